@@ -1,0 +1,41 @@
+"""The errors that users are meant to read."""
+
+
+class JstError(Exception):
+    """A refusal. Its message gives the cause and the place, then the remedy."""
+
+    def __init__(self, message: str, remedy: str = "") -> None:
+        super().__init__(f"{message}\n{remedy}" if remedy else message)
+        self.message = message
+        self.remedy = remedy
+
+
+class ModelError(JstError):
+    """A model cannot be read, or cannot be prepared as asked."""
+
+
+class DataError(JstError):
+    """Samples cannot be read, or do not fit the model's inputs."""
+
+
+class OutOfRangeError(JstError):
+    """A value left the range that the int64 model checks."""
+
+
+class FormatError(JstError):
+    """One of our own files is damaged, too new, or belongs to something else."""
+
+
+class ProverError(JstError):
+    """The prover is missing, or failed."""
+
+
+def check_version(what: str, found: object, supported: int) -> None:
+    """Refuse a format version that this release cannot read."""
+    if type(found) is not int or found < 1:
+        raise FormatError(f"{what} has no valid format version.", "Write it again with jst.")
+    if found > supported:
+        raise FormatError(
+            f"{what} has format version {found}; this jst reads up to version {supported}.",
+            "Upgrade jst.",
+        )

@@ -1,0 +1,50 @@
+"""Progress of long work, on stderr. The library is silent until `show` is called."""
+
+import sys
+import time
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from typing import TypeVar
+
+T = TypeVar("T")
+
+_QUIET_SECONDS = 2.0
+_shown = False
+
+
+def show(enabled: bool = True) -> None:
+    """Turn progress on or off for this process."""
+    global _shown
+    _shown = enabled
+
+
+def note(message: str) -> None:
+    """Report one line of progress."""
+    if _shown:
+        print(message, file=sys.stderr, flush=True)
+
+
+@contextmanager
+def stage(description: str) -> Iterator[None]:
+    """Announce a step, with a spinner while it runs on a terminal."""
+    if _shown and sys.stderr.isatty():
+        from rich.console import Console
+        from rich.text import Text
+
+        with Console(stderr=True).status(Text(description)):
+            yield
+    else:
+        note(f"{description} ...")
+        yield
+
+
+def track(items: Collection[T], description: str) -> Iterator[T]:
+    """Iterate, reporting the count and the time left every few seconds."""
+    started = reported = time.monotonic()
+    for done, item in enumerate(items, start=1):
+        yield item
+        now = time.monotonic()
+        if now - reported > _QUIET_SECONDS and done < len(items):
+            left = (now - started) / done * (len(items) - done)
+            note(f"{description}: {done}/{len(items)}, about {left:.0f} s left")
+            reported = now

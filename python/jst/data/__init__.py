@@ -1,0 +1,1 @@
+"""Samples in, outputs out, and the statistics gathered between them."""

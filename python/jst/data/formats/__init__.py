@@ -1,0 +1,1 @@
+"""One module per kind of data file; `jst.data.sources` has the table of suffixes."""

@@ -1,0 +1,139 @@
+"""OUT files: writing a model's outputs, and checking what such a file states."""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jst.data.batch import listed
+from jst.data.formats.json_files import load_json
+from jst.data.formats.numpy_files import load_npz, save_npz
+from jst.data.formats.reading import reading
+from jst.errors import DataError, check_version
+from jst.files import StrPath, atomic_path, write_bytes
+from jst.tensors import Ints, Reals
+
+VERSION = 1
+
+_REMEDY = "Give the file that was written with this proof."
+
+
+def check_output_path(path: StrPath) -> str:
+    """Return an OUT file's suffix, or refuse it; call this before any long work."""
+    suffix = Path(path).suffix.lower()
+    if suffix not in (".npz", ".json"):
+        raise DataError(f"Cannot tell the format of {path}.", "End its name in .npz or .json.")
+    return suffix
+
+
+def describe_outputs(outputs: Mapping[str, Ints], scales: Mapping[str, int]) -> dict[str, Any]:
+    """One sample as in a .json OUT file: `output`, `rescaled_output`, and both by name."""
+    by_name = {
+        name: {
+            "output": np.ravel(values).tolist(),
+            "rescaled_output": _reals(values, scales[name]).ravel().tolist(),
+        }
+        for name, values in outputs.items()
+    }
+    joined = {
+        field: [value for fields in by_name.values() for value in fields[field]]
+        for field in ("output", "rescaled_output")
+    }
+    return {**joined, "outputs": by_name}
+
+
+def write_outputs(
+    path: StrPath, samples: Sequence[Mapping[str, Ints]], scales: Mapping[str, int]
+) -> None:
+    """Write the integer outputs of `samples`, each in the model's order, as .npz or .json."""
+    if check_output_path(path) == ".json":
+        records = [{"version": VERSION, **describe_outputs(each, scales)} for each in samples]
+        write_bytes(path, f"{json.dumps(records[0] if len(records) == 1 else records)}\n".encode())
+        return
+    arrays = {
+        name: _reals(np.stack([each[name] for each in samples]), scales[name])
+        for name in samples[0]
+    }
+    with atomic_path(path) as temporary:
+        save_npz(temporary, arrays)
+
+
+def check_outputs(
+    path: StrPath, outputs: Mapping[str, Ints], scales: Mapping[str, int], sample: int | None = None
+) -> None:
+    """Raise `DataError` unless the file covers every output and all it states is `outputs`.
+
+    `sample` picks from a file of several. A field that cannot be checked is refused too.
+    """
+    check = _check_json if check_output_path(path) == ".json" else _check_npz
+    with reading(Path(path)):
+        check(Path(path), outputs, scales, sample)
+
+
+def _reals(values: Ints, scale: int) -> Reals:
+    return np.asarray(np.asarray(values) / float(scale), dtype=np.float64)
+
+
+def _check_npz(
+    path: Path, outputs: Mapping[str, Ints], scales: Mapping[str, int], sample: int | None
+) -> None:
+    arrays = load_npz(path)
+    for name, array in arrays.items():
+        shape = np.shape(outputs.get(name, array))
+        if array.shape != shape and array.shape[1:] != shape:
+            raise DataError(f"{path}: {name!r} has shape {array.shape}, not {shape}.", _REMEDY)
+        stack = array[None] if array.shape == shape else array
+        arrays[name] = stack[_position(path, len(stack), sample)]
+    _check_same(
+        str(path),
+        {name: np.ravel(array).tolist() for name, array in arrays.items()},
+        {name: _reals(outputs[name], scales[name]).ravel().tolist() for name in outputs},
+        optional=False,
+    )
+
+
+def _check_json(
+    path: Path, outputs: Mapping[str, Ints], scales: Mapping[str, int], sample: int | None
+) -> None:
+    stated = load_json(path)
+    if isinstance(stated, list):
+        stated = stated[_position(path, len(stated), sample)]
+    if isinstance(stated, dict):
+        check_version(str(path), stated.pop("version", VERSION), VERSION)
+    _check_same(str(path), stated, describe_outputs(outputs, scales), optional=True)
+
+
+def _position(path: Path, count: int, sample: int | None) -> int:
+    if count == 1:
+        return 0
+    if sample is None or not 0 <= sample < count:
+        raise DataError(f"{path} has {count} samples.", "Choose one of them with --sample K.")
+    return sample
+
+
+def _check_same(place: str, stated: Any, proved: Any, *, optional: bool) -> None:
+    """Compare JSON values. Levels alternate: fields are `optional`, output names are not."""
+    if isinstance(proved, list):
+        _check_values(place, stated, proved)
+        return
+    if not isinstance(stated, dict) or not stated:
+        raise DataError(f"{place} states no outputs.", _REMEDY)
+    if unknown := [key for key in stated if key not in proved]:
+        raise DataError(f"{place} has {listed(unknown)}, which the proof does not state.", _REMEDY)
+    if not optional and (missing := [key for key in proved if key not in stated]):
+        raise DataError(f"{place} lacks the output {listed(missing)}.", _REMEDY)
+    for key in stated:
+        _check_same(f"{place}: {key!r}", stated[key], proved[key], optional=not optional)
+
+
+def _check_values(place: str, stated: Any, proved: list[float]) -> None:
+    if not isinstance(stated, list) or len(stated) != len(proved):
+        raise DataError(f"{place} is not a flat list of {len(proved)} values.", _REMEDY)
+    for index, (value, wanted) in enumerate(zip(stated, proved, strict=True)):
+        if value != wanted:
+            raise DataError(
+                f"{place} has {repr(value)[:40]} at {index}, but the proof states {wanted}.",
+                _REMEDY,
+            )

@@ -1,0 +1,111 @@
+"""Cutting a stored array into samples of an input's shape."""
+
+import math
+
+from jst.errors import DataError
+from jst.tensors import Array, Shape, TensorSpec
+
+Declared = tuple[int | None, ...]
+
+
+def split(array: Array, spec: TensorSpec, place: str, *, flat: bool, exact_rank: bool) -> Array:
+    """View `array` as [samples, *shape of one sample].
+
+    Samples lie along a new leading axis or along axis 0, where an unknown dimension counts as 1.
+    Unless `exact_rank`, axes of length 1 may be missing or extra.
+    """
+    shape = _stacked(array.shape, spec, place)
+    if shape is None and (flat or not exact_rank):
+        shape = _without_unit_axes(array.shape, spec.shape)
+    if shape is None and flat:
+        shape = _unflattened(array.shape, spec.shape)
+    if shape is None:
+        raise _mismatch(array.shape, spec, place, flat)
+    return array.reshape(shape)
+
+
+def fits(shape: Shape, declared: Declared) -> bool:
+    """Tell whether `shape` has the declared rank and agrees with every known dimension."""
+    return len(shape) == len(declared) and all(
+        wanted in (None, size) for size, wanted in zip(shape, declared, strict=True)
+    )
+
+
+def show(shape: Declared) -> str:
+    """Write a shape as [1,3,?,?]."""
+    return f"[{','.join('?' if size is None else str(size) for size in shape)}]"
+
+
+def unit_batch(declared: Declared) -> Declared:
+    """Set an unknown first dimension to 1."""
+    return (1, *declared[1:]) if declared and declared[0] is None else declared
+
+
+def _stacked(shape: Shape, spec: TensorSpec, place: str) -> Shape | None:
+    declared = spec.shape
+    if shape == declared:
+        return (1, *shape)
+    if shape and fits(shape[1:], declared):
+        return shape
+    if not shape or not declared or declared[0] == 0 or not fits(shape[1:], declared[1:]):
+        return None
+    rows = declared[0] or 1
+    if shape[0] % rows:
+        raise DataError(
+            f"{place}: input {spec.name!r} has {shape[0]} rows, which is not a multiple of the "
+            f"{rows} in its shape {show(declared)}.",
+            f"Give {rows} rows for each sample.",
+        )
+    return (shape[0] // rows, rows, *shape[1:])
+
+
+def _without_unit_axes(shape: Shape, declared: Declared) -> Shape | None:
+    one = unit_batch(declared)
+    known = tuple(size for size in one if size is not None)
+    if len(known) < len(one):
+        batch_left_out = len(shape) > 1 and one[0] == 1 and fits(shape, one[1:])
+        return (1, 1, *shape) if batch_left_out else None
+    if _squeezed(shape) == _squeezed(known):
+        return (1, *known)
+    if shape and _squeezed(shape[1:]) == _squeezed(known):
+        return (shape[0], *known)
+    return None
+
+
+def _unflattened(shape: Shape, declared: Declared) -> Shape | None:
+    one = unit_batch(declared)
+    size = math.prod(size for size in one if size is not None)
+    if len(shape) not in (1, 2) or one.count(None) > 1 or size == 0:
+        return None
+    free, rest = divmod(shape[-1], size)
+    if rest or free == 0 or (free != 1 and None not in one):
+        return None
+    return (math.prod(shape[:-1]), *(free if size is None else size for size in one))
+
+
+def _squeezed(shape: Shape) -> Shape:
+    return tuple(size for size in shape if size != 1)
+
+
+def _mismatch(shape: Shape, spec: TensorSpec, place: str, flat: bool) -> DataError:
+    declared = spec.shape
+    message = (
+        f"{place}: input {spec.name!r} has shape {show(shape)}, "
+        f"but the model takes {show(declared)}."
+    )
+    if len(declared) == 4 and len(shape) >= 3:
+        a, b, c = shape[-3:]
+        for found, wanted, moved, axes in (
+            ("NHWC", "NCHW", (c, a, b), "-1, -3"),
+            ("NCHW", "NHWC", (b, c, a), "-3, -1"),
+        ):
+            if fits(moved, declared[1:]):
+                return DataError(
+                    f"{message} The data looks like {found}, and the model like {wanted}.",
+                    f"Move the channels with numpy.moveaxis(data, {axes}).",
+                )
+    remedy = "Give that shape, with several samples along axis 0."
+    if flat and None not in unit_batch(declared):
+        size = math.prod(size or 1 for size in declared)
+        remedy = f"Give {size} values for each sample, flat or in that shape."
+    return DataError(message, remedy)

@@ -1,0 +1,1 @@
+"""The Int64 kernels for ONNX Runtime."""

@@ -1,0 +1,1 @@
+"""Proof backends. They implement the statements and know no neural network."""

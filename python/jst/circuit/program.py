@@ -1,0 +1,150 @@
+"""The constraint program: a few statements over whole tensors of BN254 scalars.
+
+A program is self-contained. Advice names its honest value as data, so a stored program yields
+its witness from the inputs alone, whatever the gadgets look like by then. Coefficient arrays
+are int64, or object arrays of Python integers where int64 is too small.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from jst.tensors import Array, Ints, Shape
+from jst_ops.window import Window
+
+FIELD = 21888242871839275222246405745257275088548364400416034343698204186575808495617
+
+Ref = int
+"""A tensor: the position in the program of the statement that defines it."""
+
+
+@dataclass(frozen=True)
+class Elementwise:
+    """a × b, broadcast."""
+
+
+@dataclass(frozen=True)
+class Contraction:
+    """a @ b over the last two axes, batches broadcast."""
+
+
+@dataclass(frozen=True)
+class Convolution:
+    """a [N, C, ...] convolved with b [M, C / group, ...], padded with zeros."""
+
+    window: Window
+    group: int
+
+
+Form = Elementwise | Contraction | Convolution
+"""A bilinear map."""
+
+
+@dataclass(frozen=True, eq=False)
+class Private:
+    """A value that the prover supplies under `name`: an input, a salt or hidden weights."""
+
+    shape: Shape
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Advice:
+    """A value that the prover is free to choose. Honestly it is HINTS[hint](*operands, *data)."""
+
+    shape: Shape
+    hint: str
+    operands: tuple[Ref, ...]
+    data: tuple[Array, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Public:
+    """Field elements of the statement, in program order, constrained to equal `x`."""
+
+    shape: Shape
+    name: str
+    x: Ref
+
+
+@dataclass(frozen=True, eq=False)
+class Constant:
+    """Values fixed in the circuit."""
+
+    shape: Shape
+    values: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Select:
+    """Static movement: the `sources` flattened and joined, then read at `indices`."""
+
+    shape: Shape
+    sources: tuple[Ref, ...]
+    indices: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Combine:
+    """Σ coefficients[i] × terms[i] + offset, elementwise, everything broadcast to `shape`."""
+
+    shape: Shape
+    terms: tuple[Ref, ...]
+    coefficients: tuple[Array, ...]
+    offset: Array
+
+
+@dataclass(frozen=True, eq=False)
+class Product:
+    """form(a, b). With a Constant operand this is a linear map, and costs no constraint."""
+
+    shape: Shape
+    form: Form
+    a: Ref
+    b: Ref
+
+
+@dataclass(frozen=True, eq=False)
+class AssertBilinear:
+    """form(a, b) = c. A backend may check a contraction or convolution with a challenge."""
+
+    form: Form
+    a: Ref
+    b: Ref
+    c: Ref
+
+
+@dataclass(frozen=True, eq=False)
+class AssertZero:
+    """Every element of x is 0."""
+
+    x: Ref
+
+
+@dataclass(frozen=True, eq=False)
+class AssertRange:
+    """Every element of x is an integer from `low` to `high`, both included: no more, no less."""
+
+    x: Ref
+    low: int
+    high: int
+
+
+@dataclass(frozen=True, eq=False)
+class AssertTable:
+    """Along its last axis, x [..., C] holds rows of `table` [R, C]. Its first column is unique."""
+
+    x: Ref
+    table: Array
+
+
+Definition = Private | Advice | Public | Constant | Select | Combine | Product
+Assertion = AssertBilinear | AssertZero | AssertRange | AssertTable
+Statement = Definition | Assertion
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """Statements in order of use, each with the model layer that it is counted under."""
+
+    statements: tuple[Statement, ...]
+    layers: tuple[str, ...]

@@ -1,0 +1,1 @@
+"""The int64 model: its primitives, their derived ranges, and its ONNX file."""

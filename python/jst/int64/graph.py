@@ -1,0 +1,127 @@
+"""The int64 model in memory: tensors that know the primitive and operands that make them."""
+
+import math
+from collections.abc import Container, Iterable, Sequence
+from dataclasses import dataclass, field
+from fractions import Fraction
+from functools import cached_property
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+
+from jst.errors import ModelError
+from jst.int64.interval import INT64, Interval
+from jst.tensors import Array, Ints, Shape, TensorSpec
+
+
+class Op(Protocol):
+    """A primitive. Instances are immutable and hold only attributes."""
+
+    def shape(self, *shapes: Shape) -> Shape:
+        """The result's shape. Raises ValueError for operands that do not fit."""
+
+    def interval(self, *operands: "Tensor") -> Interval:
+        """Bounds on the result. Raises ValueError if a precondition is not proved."""
+
+    def evaluate(self, *operands: Array) -> Array:
+        """The result: exact for int64 operands, ordinary arithmetic for float64."""
+
+
+class NoRoomError(ModelError):
+    """Interval analysis cannot show that a result fits in int64."""
+
+
+@dataclass(eq=False, repr=False)
+class Tensor:
+    """An input (no `op`, no `value`), a constant, or the result of `op`.
+
+    `interval` is derived, never observed: it holds for every input that passes the range
+    checks. `scale` and `layer` (the float model's node) only serve messages and reports.
+    """
+
+    shape: Shape
+    interval: Interval
+    op: Op | None = None
+    operands: tuple["Tensor", ...] = ()
+    value: Ints | None = None
+    scale: Fraction = Fraction(1)
+    layer: str = ""
+    source: str = ""
+    """The float model's tensor that this one stands for, if there is one."""
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+
+def constant(value: Array | int) -> Tensor:
+    """A constant tensor."""
+    array = np.asarray(value, dtype=np.int64)
+    return Tensor(array.shape, Interval.of(array), value=array)
+
+
+def apply(op: Op, *operands: Tensor, scale: Fraction = Fraction(1), layer: str = "") -> Tensor:
+    """The result of `op`, once interval analysis has shown that it cannot wrap."""
+    shape = op.shape(*(operand.shape for operand in operands))
+    interval = op.interval(*operands)
+    if interval not in INT64:
+        raise NoRoomError(
+            f"Node '{layer}' needs {interval.peak.bit_length() + 1} bits, and int64 has 64."
+        )
+    return Tensor(shape, interval, op, operands, scale=scale, layer=layer)
+
+
+@dataclass(frozen=True)
+class Port:
+    """An input or output under the float model's name and type. Real value = int64 / `scale`.
+
+    An input's tensor is round-half-even(real × scale), has the interval INT64, and is read
+    by one RangeCheck only.
+    """
+
+    spec: TensorSpec
+    scale: int
+    tensor: Tensor
+
+
+@dataclass(frozen=True)
+class Graph:
+    """A whole int64 model. `notes` is JSON that records how it was made."""
+
+    inputs: tuple[Port, ...]
+    outputs: tuple[Port, ...]
+    notes: dict[str, Any] = field(default_factory=dict)
+
+    @cached_property
+    def tensors(self) -> list[Tensor]:
+        """Every tensor, inputs first, and operands before their results."""
+        return walk(port.tensor for port in (*self.inputs, *self.outputs))
+
+
+class HasOperands(Protocol):
+    """A node of an expression graph."""
+
+    @property
+    def operands(self) -> Sequence[Self]:
+        """The nodes that it reads."""
+
+
+Node = TypeVar("Node", bound=HasOperands)
+
+
+def walk(roots: Iterable[Node], known: Container[Node] = ()) -> list[Node]:
+    """All that `roots` depend on, operands first, without entering the nodes in `known`."""
+    order: dict[Node, None] = {}
+    entered: set[Node] = set()
+    stack = list(roots)[::-1]
+    while stack:
+        node = stack[-1]
+        if node in known:
+            stack.pop()
+        elif node in entered:
+            order.setdefault(stack.pop())
+        else:
+            entered.add(node)
+            stack.extend(operand for operand in node.operands[::-1] if operand not in order)
+    return list(order)

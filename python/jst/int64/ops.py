@@ -1,0 +1,266 @@
+"""The arithmetic primitives: for each, its shape, its derived interval and its value."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from jst.int64.graph import Tensor
+from jst.int64.interval import Interval
+from jst.tensors import Array, Ints, Shape
+from jst_ops import arithmetic
+from jst_ops.window import Window
+
+_ZERO = Interval(0, 0)
+
+
+class Elementwise:
+    """Operands broadcast as in numpy."""
+
+    def shape(self, *shapes: Shape) -> Shape:
+        return np.broadcast_shapes(*shapes)
+
+
+@dataclass(frozen=True)
+class Add(Elementwise):
+    """a + b."""
+
+    def interval(self, *operands: Tensor) -> Interval:
+        a, b = operands
+        return a.interval + b.interval
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(operands[0] + operands[1])
+
+
+@dataclass(frozen=True)
+class Mul(Elementwise):
+    """a × b."""
+
+    def interval(self, *operands: Tensor) -> Interval:
+        a, b = operands
+        return Interval(0, a.interval.peak**2) if a is b else a.interval * b.interval
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(operands[0] * operands[1])
+
+
+@dataclass(frozen=True)
+class Max(Elementwise):
+    """The larger of a and b."""
+
+    def interval(self, *operands: Tensor) -> Interval:
+        a, b = (operand.interval for operand in operands)
+        return Interval(max(a.low, b.low), max(a.high, b.high))
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(np.maximum(operands[0], operands[1]))
+
+
+@dataclass(frozen=True)
+class Relu(Elementwise):
+    """The larger of x and 0."""
+
+    def interval(self, *operands: Tensor) -> Interval:
+        (x,) = operands
+        return Interval(max(x.interval.low, 0), max(x.interval.high, 0))
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(np.maximum(operands[0], 0))
+
+
+@dataclass(frozen=True)
+class Rescale(Elementwise):
+    """floor(x / divisor), for a fixed positive divisor."""
+
+    divisor: int
+
+    def interval(self, *operands: Tensor) -> Interval:
+        (x,) = operands
+        if not 0 < self.divisor < 2**63:
+            raise ValueError(f"the divisor {self.divisor} is not a positive int64")
+        return Interval(x.interval.low // self.divisor, x.interval.high // self.divisor)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(operands[0] // self.divisor)
+
+
+@dataclass(frozen=True)
+class Divide(Elementwise):
+    """floor(a / b), for b proved positive."""
+
+    def interval(self, *operands: Tensor) -> Interval:
+        a, b = (operand.interval for operand in operands)
+        if b.low < 1:
+            raise ValueError("the divisor is not proved positive")
+        corners = [x // y for x in (a.low, a.high) for y in (b.low, b.high)]
+        return Interval(min(corners), max(corners))
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(operands[0] // operands[1])
+
+
+@dataclass(frozen=True)
+class RangeCheck(Elementwise):
+    """x itself, where every element lies in `bounds`; otherwise the run fails.
+
+    `subject` names the float model's tensor. `headroom` is the factor that made the bounds out
+    of the observed `peak` (a real value); both are None where the bounds have another origin.
+    """
+
+    bounds: Interval
+    subject: str
+    headroom: float | None = None
+    peak: float | None = None
+
+    def interval(self, *operands: Tensor) -> Interval:
+        (x,) = operands
+        both = x.interval & self.bounds
+        if both.low > both.high:
+            raise ValueError(f"no value of '{self.subject}' can pass its range check")
+        return both
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0]
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """table[x], for a constant table with any number of trailing axes and x proved a row."""
+
+    def shape(self, *shapes: Shape) -> Shape:
+        x, table = shapes
+        return (*x, *table[1:])
+
+    def interval(self, *operands: Tensor) -> Interval:
+        x, table = operands
+        if table.value is None or not table.shape:
+            raise ValueError("the table is not a constant array")
+        if x.interval not in Interval(0, table.shape[0] - 1):
+            raise ValueError("the index is not proved to be a row of the table")
+        return table.interval
+
+    def evaluate(self, *operands: Array) -> Array:
+        x, table = operands
+        return np.asarray(table[x.astype(np.int64)])
+
+
+@dataclass(frozen=True, eq=False)
+class Piecewise(Elementwise):
+    """values[i] + slopes[i] × (x − edges[i]), for the i with edges[i] ≤ x < edges[i + 1].
+
+    The edges rise strictly, and x is proved to lie between the first and the last.
+    """
+
+    edges: Ints
+    values: Ints
+    slopes: Ints
+
+    def interval(self, *operands: Tensor) -> Interval:
+        (x,) = operands
+        widths = np.diff(self.edges.astype(object))
+        if not widths.shape == self.values.shape == self.slopes.shape or (widths < 1).any():
+            raise ValueError("the table's edges, values and slopes do not fit together")
+        if x.interval not in Interval(int(self.edges[0]), int(self.edges[-1]) - 1):
+            raise ValueError("the operand is not proved to lie inside the table")
+        return Interval.of(self.values) | Interval.of(self.values + self.slopes * (widths - 1))
+
+    def evaluate(self, *operands: Array) -> Array:
+        return arithmetic.piecewise(operands[0], self.edges, self.values, self.slopes)
+
+
+@dataclass(frozen=True)
+class MaxPool:
+    """The largest element of each window over [N, C, ...]. Padding never wins."""
+
+    window: Window
+
+    def shape(self, *shapes: Shape) -> Shape:
+        (x,) = shapes
+        positions = _positions(self.window, x)
+        real = arithmetic.max_pool(np.ones((1, 1, *x[2:]), np.int64), self.window)
+        if real.min() != 1:
+            raise ValueError("a pooling window holds only padding")
+        return (*x[:2], *positions)
+
+    def interval(self, *operands: Tensor) -> Interval:
+        return operands[0].interval
+
+    def evaluate(self, *operands: Array) -> Array:
+        return arithmetic.max_pool(operands[0], self.window)
+
+
+@dataclass(frozen=True)
+class Conv:
+    """Convolution of x [N, C, ...] with w [M, C / group, ...], plus the constant bias [M]."""
+
+    window: Window
+    group: int
+
+    def shape(self, *shapes: Shape) -> Shape:
+        x, w, bias = shapes
+        fits = len(x) == len(w) > 2 and w[2:] == self.window.kernel and bias == w[:1]
+        if not fits or x[1] != w[1] * self.group or w[0] % self.group:
+            raise ValueError(f"cannot convolve {x} with {w} in {self.group} groups")
+        return (x[0], w[0], *_positions(self.window, x))
+
+    def interval(self, *operands: Tensor) -> Interval:
+        x, w, bias = operands
+        seen = x.interval | _ZERO if any(self.window.pads) else x.interval
+        if w.value is None or bias.value is None:
+            return _sum_of(math.prod(w.shape[1:]), seen * w.interval) + bias.interval
+        return _weighted_sum(seen, w.value.reshape(w.shape[0], -1), 1, bias.value[:, None])
+
+    def evaluate(self, *operands: Array) -> Array:
+        x, w, bias = operands
+        result = arithmetic.conv(x, w, self.window, self.group)
+        result += bias.reshape(-1, *[1] * (x.ndim - 2))
+        return result
+
+
+@dataclass(frozen=True)
+class MatMul:
+    """a @ b over the last two axes, batches broadcast, plus a constant bias that broadcasts."""
+
+    def shape(self, *shapes: Shape) -> Shape:
+        a, b, bias = shapes
+        if min(len(a), len(b)) < 2 or a[-1] != b[-2]:
+            raise ValueError(f"cannot multiply matrices {a} and {b}")
+        result = (*np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1])
+        if np.broadcast_shapes(result, bias) != result:
+            raise ValueError(f"the bias {bias} does not broadcast to {result}")
+        return result
+
+    def interval(self, *operands: Tensor) -> Interval:
+        a, b, bias = operands
+        if bias.value is not None and b.value is not None:
+            return _weighted_sum(a.interval, b.value, -2, bias.value)
+        if bias.value is not None and a.value is not None:
+            return _weighted_sum(b.interval, a.value, -1, bias.value)
+        return _sum_of(a.shape[-1], a.interval * b.interval) + bias.interval
+
+    def evaluate(self, *operands: Array) -> Array:
+        a, b, bias = operands
+        return np.asarray(arithmetic.matmul(a, b) + bias)
+
+
+def _positions(window: Window, x: Shape) -> Shape:
+    positions = window.output_shape(x[2:])
+    if min(positions, default=0) < 1:
+        raise ValueError(f"the window {window.kernel} does not fit in {x}")
+    return positions
+
+
+def _sum_of(count: int, term: Interval) -> Interval:
+    return Interval(count * term.low, count * term.high)
+
+
+def _weighted_sum(x: Interval, weights: Ints, axis: int, bias: Ints) -> Interval:
+    """Bounds on Σ weight × x + bias, sum by sum, from the weights' signs."""
+    fits = Interval.of(weights).peak * weights.shape[axis] < 2**63
+    terms = weights if fits else weights.astype(object)
+    positive = np.maximum(terms, 0).sum(axis, keepdims=True).astype(object)
+    negative = terms.sum(axis, keepdims=True).astype(object) - positive
+    low = positive * x.low + negative * x.high + bias.astype(object)
+    high = positive * x.high + negative * x.low + bias.astype(object)
+    return Interval(int(low.min()), int(high.max()))

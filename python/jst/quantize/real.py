@@ -1,0 +1,176 @@
+"""The real-valued graph that ONNX operators are lowered to, before any scale is chosen.
+
+It has the int64 model's primitives, and in place of its rescales and tables the few below.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from jst.errors import ModelError
+from jst.int64 import ops
+from jst.int64.graph import walk
+from jst.tensors import Array, Reals, Shape, TensorSpec
+
+
+class UnsupportedError(ModelError):
+    """A node has no lowering in this form. The message is the reason alone."""
+
+
+class RealOp(Protocol):
+    """A primitive over float64."""
+
+    def shape(self, *shapes: Shape) -> Shape:
+        """The result's shape."""
+
+    def evaluate(self, *operands: Array) -> Array:
+        """The result."""
+
+
+@dataclass(frozen=True)
+class Floor(ops.Elementwise):
+    """The largest integer that is at most x."""
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(np.floor(operands[0]))
+
+
+@dataclass(frozen=True)
+class Step(ops.Elementwise):
+    """1 where x ≥ 0, else 0."""
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(operands[0] >= 0, dtype=np.float64)
+
+
+@dataclass(frozen=True)
+class Quotient(ops.Elementwise):
+    """a / b."""
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(operands[0] / operands[1])
+
+
+@dataclass(frozen=True)
+class Function(ops.Elementwise):
+    """Any function of one real, which becomes a table. It gives NaN where it is undefined."""
+
+    f: Callable[[Reals], Reals]
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(self.f(np.asarray(operands[0], np.float64)), np.float64)
+
+
+@dataclass(frozen=True)
+class Require(ops.Elementwise):
+    """x, which must lie from `low` to `high`. Anything else is a named error at run time."""
+
+    low: float
+    high: float
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0]
+
+
+@dataclass(eq=False, repr=False)
+class Value:
+    """An input (no `op`, no `constant`), a constant, or the result of `op`.
+
+    A `whole` value holds integers only (booleans are 0 and 1), and is never rounded.
+    `layer` is the ONNX node that it came from, and `source` the ONNX tensor that it equals.
+    """
+
+    shape: Shape
+    op: RealOp | None = None
+    operands: tuple["Value", ...] = ()
+    constant: Array | None = None
+    whole: bool = False
+    layer: str = ""
+    source: str = ""
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def rank(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    def __add__(self, other: "Operand") -> "Value":
+        return apply(ops.Add(), self, other)
+
+    def __mul__(self, other: "Operand") -> "Value":
+        return apply(ops.Mul(), self, other)
+
+    def __neg__(self) -> "Value":
+        return self * -1
+
+    def __sub__(self, other: "Operand") -> "Value":
+        return self + -lift(other)
+
+    def __rsub__(self, other: "Operand") -> "Value":
+        return -self + other
+
+    def __truediv__(self, other: "Operand") -> "Value":
+        divisor = lift(other)
+        if divisor.constant is not None and self.constant is None:
+            return self * (1 / divisor)
+        return apply(Quotient(), self, divisor)
+
+    def __rtruediv__(self, other: "Operand") -> "Value":
+        return lift(other) / self
+
+    __radd__ = __add__
+    __rmul__ = __mul__
+    __array_ufunc__ = None  # so that `array * value` comes here
+
+
+Operand = Value | Array | float
+
+
+def lift(operand: Operand) -> Value:
+    """The operand as a Value. Integer constants stay int64, and all others become float64."""
+    if isinstance(operand, Value):
+        return operand
+    array = np.asarray(operand)
+    if array.dtype.kind in "biu":
+        if array.dtype == np.uint64 and (array >= 2**63).any():
+            raise UnsupportedError("a constant does not fit in int64")
+        return Value(array.shape, constant=array.astype(np.int64, copy=False), whole=True)
+    array = array.astype(np.float64, copy=False)
+    with np.errstate(invalid="ignore"):
+        whole = all((part % 1 == 0).all() for part in (array.flat[:16], array))
+    return Value(array.shape, constant=array, whole=whole)
+
+
+def apply(op: RealOp, *operands: Operand) -> Value:
+    """The result of `op`, computed now if every operand is a constant."""
+    values = tuple(lift(operand) for operand in operands)
+    shape = op.shape(*(value.shape for value in values))
+    arrays = [value.constant for value in values if value.constant is not None]
+    if len(arrays) == len(values):
+        common = np.result_type(*arrays)
+        with np.errstate(all="ignore"):
+            return lift(op.evaluate(*(array.astype(common, copy=False) for array in arrays)))
+    whole = isinstance(op, Floor | Step) or (
+        not isinstance(op, Quotient | Function) and all(value.whole for value in values)
+    )
+    return Value(shape, op, values, whole=whole)
+
+
+@dataclass(frozen=True)
+class RealGraph:
+    """A whole lowered model. `quantized` says that it rounds values itself, with Q/DQ."""
+
+    inputs: dict[TensorSpec, Value]
+    outputs: dict[TensorSpec, Value]
+    quantized: bool = False
+
+    def values(self) -> list[Value]:
+        """Every value, inputs first, and operands before their results."""
+        return walk([*self.inputs.values(), *self.outputs.values()])

@@ -1,0 +1,91 @@
+"""The arithmetic under the kernels, in numpy alone.
+
+int64 operands give the exact result whenever that fits int64. Floats and Python's integers
+(object arrays) get their ordinary arithmetic.
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import DTypeLike
+
+from jst_ops.limbs import Array, exactly
+from jst_ops.window import Window
+
+_BLOCK_ELEMENTS = 1 << 18
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """a @ b over the last two axes, batches broadcast."""
+    if a.dtype == b.dtype == np.int64:
+        return exactly(_float_matmul, a, b, a.shape[-1])
+    return np.asarray(a @ b)
+
+
+def conv(x: Array, w: Array, window: Window, group: int) -> Array:
+    """The convolution of x [N, C, ...] with w [M, C / group, ...], padded with zeros."""
+    if x.dtype == w.dtype == np.int64:
+        product = partial(_conv, window=window, group=group, work=np.float64, result=np.int64)
+        return exactly(product, x, w, math.prod(w.shape[1:]))
+    dtype = np.result_type(x, w)
+    return _conv(x, w, window, group, dtype, dtype)
+
+
+def max_pool(x: Array, window: Window) -> Array:
+    """The largest element of each window over [N, C, ...]; the lowest value if it has none."""
+    lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
+    for axis, count in enumerate(window.output_shape(x.shape[2:])):
+        size, stride, before = x.shape[2 + axis], window.strides[axis], (slice(None),) * (2 + axis)
+        pooled = np.full((*x.shape[: 2 + axis], count, *x.shape[3 + axis :]), lowest, x.dtype)
+        for tap in range(window.kernel[axis]):
+            offset = tap * window.dilations[axis] - window.pads[axis]
+            first, last = max(0, -(offset // stride)), min(count - 1, (size - 1 - offset) // stride)
+            if first <= last:
+                target = pooled[*before, first : last + 1]
+                seen = x[*before, first * stride + offset : last * stride + offset + 1 : stride]
+                np.maximum(target, seen, out=target)
+        x = pooled
+    return x
+
+
+def piecewise(x: Array, edges: Array, values: Array, slopes: Array) -> Array:
+    """values[i] + slopes[i] × (x − edges[i]) on the piece i of x. The outer pieces extend."""
+    flat = x.reshape(-1)
+    piece = np.searchsorted(edges[1:-1], flat, side="right")
+    return np.asarray(values[piece] + slopes[piece] * (flat - edges[piece])).reshape(x.shape)
+
+
+def _float_matmul(a: Array, b: Array) -> Array:
+    return np.asarray(a.astype(np.float64) @ b.astype(np.float64), np.int64)
+
+
+def _conv(
+    x: Array, w: Array, window: Window, group: int, work: DTypeLike, result: DTypeLike
+) -> Array:
+    """One matrix product per group and per block of output rows that fits the cache."""
+    rows, *others = positions = window.output_shape(x.shape[2:])
+    terms, row_size = math.prod(w.shape[1:]), math.prod(others)
+    weights = w.astype(work, copy=False).reshape(group, len(w) // group, terms)
+    out = np.empty((len(x), *weights.shape[:2], rows * row_size), result)
+    step = max(1, max(_BLOCK_ELEMENTS, w.size) // max(1, group * terms * row_size))
+    for sample, patches in enumerate(_patches(x, window, work)):
+        for row in range(0, rows, step):
+            block = patches[..., row : row + step, *[slice(None)] * len(others)]
+            width = min(step, rows - row) * row_size
+            columns = np.ascontiguousarray(block).reshape(group, terms, width)
+            out[sample, :, :, row * row_size : row * row_size + width] = weights @ columns
+    return out.reshape(len(x), len(w), *positions)
+
+
+def _patches(x: Array, window: Window, dtype: DTypeLike) -> Array:
+    """A view [N, C, *kernel, *positions] of x, padded and converted."""
+    rank = len(window.kernel)
+    axes = list(zip(x.shape[2:], window.pads[:rank], window.pads[rank:], strict=True))
+    padded = np.zeros((*x.shape[:2], *(a + size + b for size, a, b in axes)), dtype)
+    padded[..., *(slice(a, a + size) for size, a, _ in axes)] = x
+    view = sliding_window_view(padded, (*padded.shape[:2], *window.spans))[0, 0]
+    steps = (*window.strides, 1, 1, *window.dilations)
+    view = view[tuple(slice(None, None, step) for step in steps)]
+    return view.transpose(*range(rank, view.ndim), *range(rank))

@@ -1,0 +1,50 @@
+"""Exact int64 sums of products on float64 BLAS."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array = NDArray[Any]
+Bilinear = Callable[[Array, Array], Array]
+
+_EXACT_BITS = 53
+
+
+def peak(x: Array) -> int:
+    """The largest magnitude in an integer array."""
+    return max(-int(x.min()), int(x.max())) if x.size else 0
+
+
+def exactly(product: Bilinear, a: Array, b: Array, terms: int) -> Array:
+    """`product(a, b)` modulo 2^64, where each result sums at most `terms` products.
+
+    `product` works in float64 and returns int64. That is exact, in any order of summation, while
+    the absolute products add up to at most 2^53; larger operands are cut into limbs for which
+    they do.
+    """
+    peak_a, peak_b = peak(a), peak(b)
+    if peak_a * peak_b * terms <= 1 << _EXACT_BITS:
+        return product(a, b)
+    bits_a, bits_b = peak_a.bit_length(), peak_b.bit_length()
+    room = _EXACT_BITS - (terms - 1).bit_length()
+    width = min(range(1, room), key=lambda w: -(-bits_a // w) * -(-bits_b // (room - w)))
+    limbs_b = _split(b, bits_b, room - width)
+    parts = (
+        product(limb_a, limb_b) << (shift_a + shift_b)
+        for shift_a, limb_a in _split(a, bits_a, width)
+        for shift_b, limb_b in limbs_b
+        if shift_a + shift_b < 64
+    )
+    total = next(parts)
+    for part in parts:
+        total += part
+    return total
+
+
+def _split(x: Array, bits: int, width: int) -> list[tuple[int, Array]]:
+    """(shift, limb) with Σ limb × 2^shift = x and |limb| ≤ 2^width. The last has the sign."""
+    *lower, top = range(0, bits, width)
+    limbs = [(shift, (x >> shift) & ((1 << width) - 1)) for shift in lower]
+    return [*limbs, (top, x >> top if top else x)]

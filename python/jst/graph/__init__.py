@@ -1,0 +1,1 @@
+"""ONNX graphs: loading, saving, running, and the passes that every tool shares."""

@@ -1,0 +1,78 @@
+"""Small questions about nodes and values."""
+
+from collections.abc import Iterator
+from functools import cache
+
+import onnx
+import onnx_ir as ir
+
+from jst.tensors import Shape
+
+
+def is_op(node: ir.Node | None, *op_types: str) -> bool:
+    """Whether `node` is one of these operators of the default domain."""
+    return node is not None and node.domain == "" and node.op_type in op_types
+
+
+def describe(node: ir.Node) -> str:
+    """A node as messages name it."""
+    return f"{node.op_type} node '{node.name}'"
+
+
+def input_at(node: ir.Node, index: int) -> ir.Value | None:
+    """An optional input."""
+    return node.inputs[index] if index < len(node.inputs) else None
+
+
+def required_input(node: ir.Node, index: int) -> ir.Value:
+    """An input that the operator cannot do without."""
+    value = input_at(node, index)
+    if value is None:
+        raise ValueError(f"input {index} is missing")
+    return value
+
+
+def static_shape(value: ir.Value | None) -> Shape | None:
+    """A value's shape if every dimension is known."""
+    if value is None or value.shape is None or not value.shape.is_static():
+        return None
+    return value.shape.numpy()
+
+
+def use_count(value: ir.Value) -> int:
+    """How many node inputs read a value, plus one if it is a graph output."""
+    # `Value.uses()` copies, which is quadratic for a constant shared by every node.
+    return len(value._uses) + value.is_graph_output()
+
+
+def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
+    """The graphs in a node's attributes."""
+    for attribute in node.attributes.values():
+        if attribute.is_ref():
+            continue
+        if attribute.type == ir.AttributeType.GRAPH:
+            yield attribute.as_graph()
+        elif attribute.type == ir.AttributeType.GRAPHS:
+            yield from attribute.as_graphs()
+
+
+def all_values(graph: ir.Graph) -> Iterator[ir.Value]:
+    """Each value that a graph defines, once, without those of its subgraphs."""
+    yield from graph.inputs
+    yield from (value for value in graph.initializers.values() if not value.is_graph_input())
+    for node in graph:
+        yield from node.outputs
+
+
+def schema_of(node: ir.Node, model: ir.Model) -> onnx.defs.OpSchema | None:
+    """ONNX's definition of a node's operator at the model's opset; None for a custom one."""
+    version = model.opset_imports.get(node.domain)
+    return None if version is None else _schema(node.op_type, version, node.domain)
+
+
+@cache
+def _schema(op_type: str, version: int, domain: str) -> onnx.defs.OpSchema | None:
+    try:
+        return onnx.defs.get_schema(op_type, version, domain)
+    except onnx.defs.SchemaError:
+        return None

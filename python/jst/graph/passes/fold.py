@@ -1,0 +1,105 @@
+"""Constant folding, and with it the folding of shape subgraphs."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+import onnx_ir as ir
+
+from jst.graph import limits
+from jst.graph.constants import tensor_of
+from jst.graph.edit import Builder
+from jst.graph.evaluate import evaluate
+from jst.graph.nodes import describe, is_op, schema_of, static_shape, subgraphs
+from jst.graph.passes.base import NodePass, why_left
+from jst.graph.passes.identities import is_training_dropout
+from jst.graph.passes.shapes import InferShapes
+from jst.tensors import Array
+
+_RANDOM = (
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
+    *("Bernoulli", "Multinomial"),
+)
+_WIDENING = 8  # Stored constants may grow this much for free, as from int8 to double.
+
+
+def is_dequantize(node: ir.Node) -> bool:
+    """Whether a node is a DequantizeLinear, which folding keeps by default."""
+    return is_op(node, "DequantizeLinear")
+
+
+class FoldConstants(NodePass):
+    """Infer shapes, and replace nodes of constant inputs, Shape and Size with initializers.
+
+    Random operators stay, and so do the nodes for which `keep` holds.
+    """
+
+    def __init__(self, keep: Callable[[ir.Node], bool] = is_dequantize) -> None:
+        self.keep = keep
+        self._shapes = InferShapes()
+
+    def begin(self, model: ir.Model) -> None:
+        super().begin(model)
+        self._shapes.begin(model)
+        self._growth = -_WIDENING * sum(map(_bytes, model.graph.initializers.values()))
+
+    def rewrite(self, node: ir.Node) -> bool:
+        self._shapes.attempt(node)
+        if why_left(node) or self.keep(node):
+            return False
+        results = self._results(node)
+        if results is None:
+            return False
+        builder, sources = Builder(node), {v for v in node.inputs if v and v.is_initializer()}
+        pairs = zip(results, node.outputs, strict=True)
+        made = [builder.constant(result, value.name or "") for result, value in pairs]
+        builder.replace(*made)
+        self._growth += sum(map(_bytes, made))
+        self._growth -= sum(_bytes(value) for value in sources if not value.is_initializer())
+        return True
+
+    def _results(self, node: ir.Node) -> list[Array | ir.TensorProtocol] | None:
+        if is_op(node, "Shape", "Size"):
+            return _measure(node)
+        if is_op(node, "Constant") or (is_op(node, "Identity") and _is_constant(node.inputs[0])):
+            tensor = tensor_of(node.inputs[0] if node.inputs else node.outputs[0])
+            self._growth -= (
+                0 if node.inputs or tensor is None else _WIDENING * _bytes(node.outputs[0])
+            )
+            return None if tensor is None else [tensor]
+        if not self._is_foldable(node):
+            return None
+        growth = self._growth + sum(map(_bytes, node.outputs))
+        limits.GROWTH_BYTES.check(growth, f"Folding up to {describe(node)} would add")
+        results = evaluate(node, self.model)
+        return None if results is None else list(results)
+
+    def _is_foldable(self, node: ir.Node) -> bool:
+        return (
+            all(value is None or _is_constant(value) for value in node.inputs)
+            and all(isinstance(value.type, ir.TensorType) for value in node.outputs)
+            and schema_of(node, self.model) is not None
+            and not (is_op(node, *_RANDOM) or is_training_dropout(node) or list(subgraphs(node)))
+        )
+
+
+def _is_constant(value: ir.Value | None) -> bool:
+    return value is not None and not value.is_graph_input() and tensor_of(value) is not None
+
+
+def _bytes(value: ir.Value) -> int:
+    if value.dtype is None:
+        return 0
+    width = 8 if value.dtype == ir.DataType.STRING else value.dtype.itemsize
+    return int(math.prod(static_shape(value) or ()) * width)
+
+
+def _measure(node: ir.Node) -> list[Array | ir.TensorProtocol] | None:
+    source = node.inputs[0]
+    if source is None or source.shape is None:
+        return None
+    dims = source.shape.dims[node.attributes.get_int("start") : node.attributes.get_int("end")]
+    sizes = [dim for dim in dims if isinstance(dim, int)]
+    if len(sizes) < len(dims):
+        return None
+    return [np.array(sizes if node.op_type == "Shape" else math.prod(sizes), np.int64)]

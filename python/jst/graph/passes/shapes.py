@@ -1,0 +1,116 @@
+"""Types and shapes, inferred one node at a time so that folding can feed them."""
+
+import math
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+
+from jst.graph import limits
+from jst.graph.constants import array_of, constant_of, tensor_of
+from jst.graph.evaluate import run_alone
+from jst.graph.nodes import describe, schema_of, static_shape, subgraphs
+from jst.graph.passes.base import LeftAlone, NodePass
+
+_LONGEST_PARAMETER = 2**14  # Longer constants are data, and decide no shape.
+
+
+class InferShapes(NodePass):
+    """Set the type and shape of each node's outputs, keeping what was declared where ONNX cannot.
+
+    A node whose inputs do not fit it gets no shapes, and `why_left` gives ONNX's reason.
+    """
+
+    def rewrite(self, node: ir.Node) -> bool:
+        schema = schema_of(node, self.model)
+        if schema is None or any(value is not None and value.type is None for value in node.inputs):
+            return False
+        try:
+            inferred = _infer(node, schema, self.model)
+        except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+            reason = str(error).strip().splitlines()[0].split("Error] ")[-1]
+            raise LeftAlone(f"it is not valid ONNX: {reason}") from error
+        for index, value in enumerate(node.outputs):
+            if f"out{index}" in inferred:
+                _merge(value, inferred[f"out{index}"])
+                _check_size(node, value)
+        if node.domain == "ai.onnx.ml" or not schema.has_type_and_shape_inference_function:
+            _probe(node, self.model)
+        return False
+
+
+def _probe(node: ir.Node, model: ir.Model) -> None:
+    """Run on zeros an operator that ONNX has no full rule for; no such shape depends on data."""
+    if all(static_shape(value) is not None for value in node.outputs):
+        return
+    arrays = [constant_of(value) for value in node.inputs]
+    for index, value in enumerate(node.inputs):
+        if value is not None and arrays[index] is None:
+            shape = static_shape(value)
+            if shape is None or value.dtype is None:
+                return
+            arrays[index] = np.zeros(shape, value.dtype.numpy())
+    for value, result in zip(node.outputs, run_alone(node, model, arrays), strict=True):
+        if isinstance(result, np.ndarray):
+            value.type = value.type or ir.TensorType(ir.DataType.from_numpy(result.dtype))
+            value.shape = ir.Shape(result.shape)
+
+
+def _infer(node: ir.Node, schema: onnx.defs.OpSchema, model: ir.Model) -> dict[str, onnx.TypeProto]:
+    proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain)
+    proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
+    proto.input.extend("" if value is None else f"in{i}" for i, value in enumerate(node.inputs))
+    proto.output.extend(f"out{index}" for index in range(len(node.outputs)))
+    named = {f"in{i}": value for i, value in enumerate(node.inputs) if value is not None}
+    data = {}
+    for name, value in named.items():
+        tensor = None if value.is_graph_input() else tensor_of(value)
+        if tensor is not None and len(tensor.shape) <= 1 and tensor.size <= _LONGEST_PARAMETER:
+            data[name] = onnx.numpy_helper.from_array(array_of(tensor), name)
+    for graph in subgraphs(node):
+        read = (value for child in graph.all_nodes() for value in child.inputs if value is not None)
+        named |= {v.name or "": v for v in read if v.type and not _is_inside(v, node)}
+    types = {name: type_proto(value) for name, value in named.items()}
+    opsets = [onnx.helper.make_opsetid(*pair) for pair in model.opset_imports.items()]
+    return onnx.shape_inference.infer_node_outputs(schema, proto, types, data, None, opsets)
+
+
+def _is_inside(value: ir.Value, node: ir.Node) -> bool:
+    return any(value.graph in (graph, *graph.subgraphs()) for graph in subgraphs(node))
+
+
+def type_proto(value: ir.Value) -> onnx.TypeProto:
+    """A value's type and shape as ONNX stores them."""
+    assert value.type is not None
+    proto = ir.serde.serialize_type(value.type)
+    if value.shape is not None:
+        ir.serde.serialize_shape_into(proto, value.shape)
+    return proto
+
+
+def _merge(value: ir.Value, inferred: onnx.TypeProto) -> None:
+    if inferred.HasField("map_type") or inferred.sequence_type.elem_type.HasField("map_type"):
+        return
+    kind = ir.serde.deserialize_type_proto_for_type(inferred)
+    if kind is not None and kind.dtype != ir.DataType.UNDEFINED:
+        value.type = kind
+    shape = ir.serde.deserialize_type_proto_for_shape(inferred)
+    if shape is None:
+        return
+    if any(isinstance(dim, int) and dim < 0 for dim in shape):
+        raise LeftAlone(f"its output would have shape {shape}")
+    if value.shape is not None and len(value.shape) == len(shape):
+        pairs = zip(shape, value.shape, strict=True)
+        shape = ir.Shape([new if isinstance(new, int) or new.value else old for new, old in pairs])
+    value.shape = shape
+
+
+def _check_size(node: ir.Node, value: ir.Value) -> None:
+    subject = f"The output '{value.name}' of {describe(node)} has"
+    limits.RANK.check(len(value.shape or ()), subject)
+    size = math.prod(static_shape(value) or ())
+    # Stored weights may be as large as their file, and so may what is made from them.
+    if size > limits.ELEMENTS.most and all(
+        size > math.prod(static_shape(source) or ()) for source in node.inputs
+    ):
+        limits.ELEMENTS.check(size, subject)

@@ -1,0 +1,55 @@
+"""The quantizer's pipeline: from any exporter's model to a plain, static graph."""
+
+from collections.abc import Sequence
+
+import onnx_ir as ir
+from onnx_ir.passes.common import InlinePass
+
+from jst.graph.io import ModelSource, load_model
+from jst.graph.passes.base import Sweep, run_passes, why_left
+from jst.graph.passes.batchnorm import FoldBatchNorm
+from jst.graph.passes.casts import CleanCasts
+from jst.graph.passes.cut import CutAt
+from jst.graph.passes.dead_code import RemoveDeadCode
+from jst.graph.passes.fold import FoldConstants
+from jst.graph.passes.half import HalfToFloat
+from jst.graph.passes.identities import RemoveIdentities
+from jst.graph.passes.initializers import ConstantsToInitializers, WeightsOutOfInputs
+from jst.graph.passes.input_shapes import FixInputShapes, InputShapes
+from jst.graph.passes.names import UniqueNames
+from jst.graph.passes.opset import UpgradeOpset
+
+__all__ = ["prepare", "why_left"]
+
+OPSET = 18
+
+
+def prepare(
+    model: ModelSource,
+    *,
+    input_shapes: InputShapes | None = None,
+    cut_at: Sequence[str] = (),
+) -> ir.Model:
+    """A copy of the model with the same inputs and outputs, ready for lowering.
+
+    It has opset 18 or later, unique names, static shapes, float32 for half precision, and
+    initializers for all that is constant but DequantizeLinear. A node that cannot be handled
+    stays, perhaps with no shapes after it; `why_left` gives the reason.
+    """
+    return run_passes(
+        load_model(model),
+        [
+            WeightsOutOfInputs(),
+            InlinePass(),
+            UniqueNames(),
+            CutAt(cut_at),
+            RemoveDeadCode(),
+            ConstantsToInitializers(),
+            FixInputShapes(input_shapes),
+            UpgradeOpset(OPSET),
+            HalfToFloat(),
+            Sweep(RemoveIdentities(), FoldConstants(), CleanCasts()),
+            RemoveDeadCode(),
+            FoldBatchNorm(),
+        ],
+    )

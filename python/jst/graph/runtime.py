@@ -1,0 +1,167 @@
+"""Running a model in ONNX Runtime."""
+
+import re
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_ir as ir
+import onnxruntime as ort
+
+from jst.errors import JstError, ModelError
+from jst.graph.io import ModelSource, load_model, serialized
+from jst.graph.nodes import schema_of
+from jst.graph.passes.cut import find_values
+from jst.graph.passes.initializers import WeightsOutOfInputs
+from jst.graph.passes.names import UniqueNames
+from jst.tensors import Array, Sample
+
+_FATAL_ONLY = 4
+# Types that ONNX Runtime cannot exchange with numpy, and which float32 holds exactly.
+_AS_FLOAT = ("BFLOAT16", "FLOAT8", "FLOAT4", "INT4", "UINT4", "INT2", "UINT2")
+
+
+class Session:
+    """A model loaded in ONNX Runtime, by default with its optimizations off.
+
+    `outputs` may name any tensors of the main graph. `providers` are ONNX Runtime's names, or
+    short ones such as "cpu" and "cuda". `threads=0` uses every core.
+    """
+
+    def __init__(
+        self,
+        model: ModelSource,
+        *,
+        outputs: Sequence[str] | None = None,
+        providers: Sequence[str] = ("cpu",),
+        optimize: bool = False,
+        threads: int = 0,
+    ) -> None:
+        model = load_model(model)
+        graph = model.graph
+        WeightsOutOfInputs()(model)
+        wanted = list(dict.fromkeys(graph.outputs))
+        wanted = wanted if outputs is None else find_values(graph, outputs)
+        self.input_names = [value.name or "" for value in graph.inputs]
+        self.output_names = [value.name or "" for value in wanted]
+        self._narrow = {
+            v.name: v.dtype.numpy() for v in (*graph.inputs, *wanted) if v.dtype and _is_narrow(v)
+        }
+        self._fetched = _expose(model, wanted)
+        make_loadable(model)
+        self._session = _open(model, resolve_providers(providers), _options(optimize, threads))
+
+    def run(self, sample: Sample) -> dict[str, Array]:
+        """The outputs for one sample, by name."""
+        if missing := [name for name in self.input_names if name not in sample]:
+            raise ModelError(f"The sample lacks the model's input '{missing[0]}'.")
+        feed = {
+            name: np.asarray(sample[name], np.float32 if name in self._narrow else None)
+            for name in self.input_names
+        }
+        try:
+            results = self._session.run(self._fetched, feed) if self._fetched else []
+        except Exception as error:  # ONNX Runtime's errors share no other base class.
+            raise ModelError(f"ONNX Runtime cannot run the model: {_cause(error)}") from error
+        return {
+            name: result.astype(self._narrow[name]) if name in self._narrow else result
+            for name, result in zip(self.output_names, results, strict=True)
+        }
+
+
+def resolve_providers(names: Sequence[str]) -> list[str]:
+    """ONNX Runtime's names for the providers; one that is not installed is an error."""
+    available = {_short(name): name for name in ort.get_available_providers()}
+    for name in names:
+        if _short(name) not in available:
+            raise JstError(
+                f"This ONNX Runtime has no '{name}' provider.",
+                f"Choose from {', '.join(available)}, or install a build that has it.",
+            )
+    return [available[_short(name)] for name in names]
+
+
+def make_loadable(model: ir.Model) -> None:
+    """Lower version numbers that ONNX Runtime does not know yet, where that changes no node."""
+    ir_version, opset = _newest_versions()
+    model.ir_version = min(model.ir_version, ir_version)
+    if model.opset_imports.get("", 0) > opset and not model.functions:
+        schemas = (schema_of(node, model) for node in model.graph.all_nodes() if not node.domain)
+        if all(schema is None or schema.since_version <= opset for schema in schemas):
+            model.opset_imports[""] = opset
+
+
+def _short(provider: str) -> str:
+    return provider.lower().removesuffix("executionprovider")
+
+
+def _is_narrow(value: ir.Value) -> bool:
+    return isinstance(value.type, ir.TensorType) and value.type.dtype.name.startswith(_AS_FLOAT)
+
+
+def _expose(model: ir.Model, wanted: list[ir.Value]) -> list[str]:
+    """Make `wanted` the outputs, pass narrow types as float32, and return the names to fetch."""
+    graph, float32 = model.graph, ir.DataType.FLOAT
+    graph.outputs.clear()
+    for value in wanted:
+        if _is_narrow(value):
+            graph.append(ir.node("Cast", [value], {"to": int(float32)}))
+            value = graph[-1].outputs[0]
+            value.dtype = float32
+        graph.outputs.append(value)
+    for value in graph.inputs:
+        if _is_narrow(value) and value.dtype and value.uses():
+            cast = ir.node("Cast", [None], {"to": int(value.dtype)})
+            value.replace_all_uses_with(cast.outputs[0])
+            cast.replace_input_with(0, value)
+            graph.insert_before(graph[0], cast)
+        if _is_narrow(value):
+            value.dtype = float32
+    UniqueNames()(model)
+    return [value.name or "" for value in graph.outputs]
+
+
+def _options(optimize: bool, threads: int) -> Any:
+    options = ort.SessionOptions()
+    options.log_severity_level = _FATAL_ONLY
+    options.intra_op_num_threads = threads
+    if not optimize:
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    return options
+
+
+def _open(model: ir.Model, providers: list[str], options: Any) -> Any:
+    with serialized(model) as content:
+        if isinstance(content, str):  # Leave large weights mapped, instead of copying them.
+            options.add_session_config_entry("session.disable_prepacking", "1")
+        try:
+            return ort.InferenceSession(content, options, providers, enable_fallback=False)
+        except Exception as error:
+            raise ModelError(f"ONNX Runtime cannot load the model: {_cause(error)}") from error
+
+
+def _cause(error: Exception) -> str:
+    """ONNX Runtime's message without its status code and C++ source locations."""
+    text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error).strip())
+    return re.sub(r"\S+\.(?:cc|h):\d+ [^(]*\(.*?\)(?: const)?(?: \[with .*?\])? ", "", text)
+
+
+@cache
+def _newest_versions() -> tuple[int, int]:
+    """The newest IR version and opset that the installed ONNX Runtime loads."""
+
+    def loads(ir_version: int, opset: int) -> bool:
+        header = f'<ir_version: {ir_version}, opset_import: ["": {opset}]>'
+        proto = onnx.parser.parse_model(f"{header} g (float x) => (float y) {{ y = Relu(x) }}")
+        try:
+            ort.InferenceSession(proto.SerializeToString(), _options(False, 1))
+        except Exception:
+            return False
+        return True
+
+    ir_version = next(v for v in range(onnx.IR_VERSION, 0, -1) if loads(v, 13))
+    newest = onnx.defs.onnx_opset_version()
+    return ir_version, next(v for v in range(newest, 0, -1) if loads(ir_version, v))

@@ -4,7 +4,7 @@ from jst.errors import DataError
 
 MAX_ARRAY_BYTES = 8 << 30
 """The arrays of one binary file, unpacked."""
-MAX_TEXT_BYTES = 512 << 20
+MAX_TEXT_BYTES = 256 << 20
 """One JSON or CSV file."""
 MAX_INFLATION = 500
 """Unpacked size over file size, for archives that unpack to more than `FREE_INFLATION_BYTES`."""

@@ -10,11 +10,12 @@ import numpy as np
 
 from jst.data import limits, shapes, values
 from jst.data.batch import Batch
+from jst.data.formats.images import Images
 from jst.data.sources import DataSource, batches_of
 from jst.errors import DataError
 from jst.tensors import Array, Sample, TensorSpec
 
-__all__ = ["DataSource", "pick_sample", "random_samples", "read_samples"]
+__all__ = ["DataSource", "Images", "pick_sample", "random_samples", "read_samples"]
 
 _Stack = Mapping[str, Array]
 

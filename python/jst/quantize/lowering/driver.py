@@ -1,0 +1,176 @@
+"""Lower a prepared model node by node, and gather every reason why that fails."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from jst.errors import ModelError
+from jst.int64.graph import walk
+from jst.int64.movement import Movement
+from jst.quantize.lowering import dtypes
+from jst.quantize.lowering.layout import broadcast_to, compact
+from jst.quantize.lowering.registry import Lowering, Node, lowering_of
+from jst.quantize.real import RealGraph, UnsupportedError, Value, lift
+from jst.tensors import Shape, TensorSpec
+
+_ROUNDING_OPERATORS = {"QuantizeLinear", "QLinearConv", "QLinearMatMul"}
+
+
+@dataclass(frozen=True)
+class Problem:
+    """Why a node cannot be lowered. For an input or output, `op_type` is that word."""
+
+    node: str
+    op_type: str
+    reason: str
+
+    def __str__(self) -> str:
+        return f"'{self.node}' ({self.op_type}): {self.reason}"
+
+
+def lower(model: ir.Model) -> RealGraph:
+    """The real graph of a prepared model. Raises one ModelError that lists every problem."""
+    run = _Run(model.graph)
+    if run.problems:
+        listed = "".join(f"\n  {problem}" for problem in run.problems)
+        raise ModelError(
+            f"The model cannot be quantized:{listed}",
+            "End the model before these nodes with --cut-at TENSOR, or export it without them.",
+        )
+    quantized = any(node.op_type in _ROUNDING_OPERATORS for node in model.graph)
+    return RealGraph(run.inputs, run.outputs, quantized)
+
+
+def find_problems(model: ir.Model) -> list[Problem]:
+    """All that keeps a prepared model from being lowered, but for what only follows from that."""
+    return _Run(model.graph).problems
+
+
+class _Run:
+    """One pass over a graph. Stand-ins for a failed node's results let the rest be checked."""
+
+    def __init__(self, graph: ir.Graph) -> None:
+        self.problems: list[Problem] = []
+        self.inputs: dict[TensorSpec, Value] = {}
+        self.outputs: dict[TensorSpec, Value] = {}
+        self._values: dict[ir.Value, Value] = {}
+        self._spoiled: set[ir.Value] = set()
+        self._labelled: set[Value] = set()
+        for tensor in graph.inputs:
+            if tensor.const_value is None:
+                self._add_input(tensor)
+        for node in graph:
+            self._add_node(node)
+        for tensor in graph.outputs:
+            self._add_output(tensor)
+
+    def _add_input(self, tensor: ir.Value) -> None:
+        name, shape = tensor.name or "", _static_shape(tensor)
+        try:
+            dtype = dtypes.numeric_type(tensor)
+            if shape is None:
+                raise UnsupportedError("its shape is not fixed; give it with --input-shape")
+            if 0 in shape:
+                raise UnsupportedError("it is empty")
+        except UnsupportedError as error:
+            self._fail(Problem(name, "input", str(error)), [tensor])
+            return
+        value = Value(shape, whole=dtypes.is_whole(dtype))
+        self.inputs[TensorSpec(name, dtype.numpy(), shape)] = value
+        self._record(name, tensor, value)
+        self._record(name, tensor, dtypes.fit(value, dtype))
+
+    def _add_node(self, node: ir.Node) -> None:
+        name = node.name or node.outputs[0].name or node.op_type
+        spoiled = {index for index, each in enumerate(node.inputs) if each in self._spoiled}
+        if spoiled:
+            self._spoiled.update(node.outputs)
+        try:
+            lowering = lowering_of(node)
+            lost = any(node.inputs[index] not in self._values for index in spoiled)
+            if lost or spoiled & lowering.parameters.keys():
+                self._fail(None, node.outputs)
+                return
+            operands = [None if each is None else self._read(each) for each in node.inputs]
+            results = _results(lowering, Node(node), operands)
+            _check_constants(walk(results, self._labelled))
+        except UnsupportedError as error:
+            self._fail(Problem(name, node.op_type, str(error)), node.outputs)
+        except (ValueError, LookupError, ArithmeticError) as error:
+            reason = f"its inputs and attributes do not fit: {error}"
+            self._fail(None if spoiled else Problem(name, node.op_type, reason), node.outputs)
+        else:
+            for tensor, value in zip(node.outputs, results, strict=False):
+                self._record(name, tensor, value)
+
+    def _add_output(self, tensor: ir.Value) -> None:
+        if tensor in self._spoiled:
+            return
+        name = tensor.name or ""
+        try:
+            dtype, value = dtypes.numeric_type(tensor), self._read(tensor)
+            if not value.size:
+                raise UnsupportedError("it is empty")
+            dtypes.check_representable(value)
+        except UnsupportedError as error:
+            self.problems.append(Problem(name, "output", str(error)))
+        else:
+            self.outputs[TensorSpec(name, dtype.numpy(), value.shape)] = value
+
+    def _read(self, tensor: ir.Value) -> Value:
+        if tensor not in self._values:
+            if tensor.const_value is None:
+                raise UnsupportedError(f"nothing computes '{tensor.name}'")
+            if tensor.const_value.dtype == ir.DataType.STRING:
+                raise UnsupportedError(f"'{tensor.name}' holds strings")
+            self._values[tensor] = lift(tensor.const_value.numpy())
+            self._values[tensor].source = tensor.name or ""
+        return self._values[tensor]
+
+    def _record(self, layer: str, tensor: ir.Value, value: Value) -> None:
+        for new in walk([value], self._labelled):
+            new.layer = new.layer or layer
+            self._labelled.add(new)
+        value.source = value.source or tensor.name or ""
+        self._values[tensor] = value
+
+    def _fail(self, problem: Problem | None, tensors: Sequence[ir.Value]) -> None:
+        if problem is not None:
+            self.problems.append(problem)
+        self._spoiled.update(tensors)
+        for tensor in tensors:
+            shape = _static_shape(tensor)
+            if shape is not None and tensor.dtype is not None:
+                self._values[tensor] = Value(shape, whole=dtypes.is_whole(tensor.dtype))
+
+
+def _results(lowering: Lowering, node: Node, operands: list[Value | None]) -> list[Value]:
+    """The node's results, with broadcasting put off and integer overflow made an error."""
+    shape = None
+    if lowering.elementwise:
+        shape = np.broadcast_shapes(*(each.shape for each in operands if each is not None))
+        operands = [None if each is None else compact(each) for each in operands]
+    results = lowering(node, operands)
+    for index, tensor in enumerate(node.onnx.outputs):
+        if index >= len(results):
+            if node.needs(index):
+                raise UnsupportedError(f"its output '{tensor.name}' is not supported")
+        elif tensor.dtype is not None and tensor.dtype.is_integer():
+            result = results[index]
+            if result not in operands and not isinstance(result.op, Movement):
+                results[index] = dtypes.fit(result, tensor.dtype)
+    return results if shape is None else [broadcast_to(result, shape) for result in results]
+
+
+def _check_constants(new_values: Iterable[Value]) -> None:
+    for value in new_values:
+        for operand in value.operands:
+            dtypes.check_representable(operand)
+
+
+def _static_shape(tensor: ir.Value) -> Shape | None:
+    if tensor.shape is None or not tensor.shape.is_static():
+        return None
+    return tensor.shape.numpy()

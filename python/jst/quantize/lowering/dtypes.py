@@ -1,0 +1,57 @@
+"""What ONNX element types mean for real values."""
+
+import ml_dtypes
+import onnx_ir as ir
+
+from jst.quantize.algebra import require
+from jst.quantize.real import UnsupportedError, Value
+
+HUGE = 2.0**63
+"""No int64 holds a value of this size, at any scale."""
+
+_FLOATS = {ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16, ir.DataType.BFLOAT16}
+
+
+def is_whole(dtype: ir.DataType) -> bool:
+    """Whether the type holds integers or booleans."""
+    return dtype == ir.DataType.BOOL or dtype.is_integer()
+
+
+def check_type(dtype: ir.DataType) -> ir.DataType:
+    """The type, if it is an integer, a boolean or a float of 16 bits or more."""
+    if dtype not in _FLOATS and not is_whole(dtype):
+        raise UnsupportedError(f"the type {dtype.name.lower()} is not supported")
+    return dtype
+
+
+def numeric_type(tensor: ir.Value) -> ir.DataType:
+    """The element type of a model's input or output, which must be a tensor of numbers."""
+    if not isinstance(tensor.type, ir.TensorType):
+        raise UnsupportedError("it is not a tensor of a known type")
+    return check_type(tensor.type.dtype)
+
+
+def limits(dtype: ir.DataType) -> tuple[int, int]:
+    """The least and greatest value of an integer or boolean type."""
+    if dtype == ir.DataType.BOOL:
+        return 0, 1
+    info = ml_dtypes.iinfo(dtype.numpy())
+    return int(info.min), min(int(info.max), 2**63 - 1)
+
+
+def fit(x: Value, dtype: ir.DataType) -> Value:
+    """x, where leaving the type's range is a named error. Planning sees to int64's own."""
+    if not is_whole(dtype) or dtype == ir.DataType.INT64:
+        return x
+    return require(x, *limits(dtype))
+
+
+def check_representable(x: Value) -> None:
+    """Refuse a constant that no scale can turn into int64."""
+    if x.constant is None or x.constant.dtype.kind != "f" or not x.size:
+        return
+    for extreme in (x.constant.min(), x.constant.max()):
+        if not abs(extreme) < HUGE:
+            raise UnsupportedError(
+                f"a constant holds {extreme:g}, and is not a mask that only reaches Softmax or Exp"
+            )

@@ -1,0 +1,74 @@
+"""Shared compositions that only rearrange: axes, broadcasting and fixed routes."""
+
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from jst.int64.movement import Take
+from jst.quantize.algebra import reshape, take, transpose
+from jst.quantize.real import UnsupportedError, Value, lift
+from jst.tensors import Array, Shape
+
+
+def axis_of(axis: int, rank: int) -> int:
+    """The axis counted from the front."""
+    if not -rank <= axis < rank:
+        raise UnsupportedError(f"a tensor of rank {rank} has no axis {axis}")
+    return int(axis) % rank
+
+
+def axes_of(axes: Iterable[int], rank: int) -> list[int]:
+    """The axes counted from the front, sorted, each once."""
+    return sorted({axis_of(axis, rank) for axis in axes})
+
+
+def along(x: Value, axis: int, rank: int) -> Value:
+    """The vector x, shaped to broadcast along that axis of a tensor of that rank."""
+    return reshape(x, (x.size, *[1] * (rank - 1 - axis_of(axis, rank))))
+
+
+def move_axis(x: Value, source: int, target: int) -> Value:
+    """x with one axis moved, and the others in their order."""
+    order = list(range(x.rank))
+    order.insert(axis_of(target, x.rank), order.pop(axis_of(source, x.rank)))
+    return transpose(x, order)
+
+
+def broadcast_to(x: Value, shape: Sequence[int]) -> Value:
+    """x repeated to fill `shape`. `compact` undoes this."""
+    target = tuple(shape)
+    if np.broadcast_shapes(x.shape, target) != target:
+        raise ValueError(f"cannot broadcast {x.shape} to {target}")
+    if x.shape == target:
+        return x
+    if x.constant is not None:
+        return lift(np.broadcast_to(x.constant, target))
+    x = reshape(x, (1,) * (len(target) - x.rank) + x.shape)
+    for axis, size in enumerate(target):
+        if x.shape[axis] != size:
+            x = take(x, np.zeros(size, np.int64), axis)
+    return x
+
+
+def compact(x: Value) -> Value:
+    """x with length 1 on every axis along which it is known only to repeat."""
+    if x.constant is not None:
+        array = x.constant
+        for axis in range(x.rank):
+            if array.shape[axis] > 1 and (array == (first := array.take([0], axis))).all():
+                array = first
+        return x if array is x.constant else lift(array)
+    while isinstance(x.op, Take) and x.op.indices.ndim == 1 == x.operands[0].shape[x.op.axis]:
+        x = x.operands[0]
+    return x
+
+
+def positions(shape: Shape) -> Array:
+    """Each element's place in row-major order."""
+    return np.arange(math.prod(shape)).reshape(shape)
+
+
+def route(x: Value, places: Array) -> Value:
+    """The elements of x at these row-major places."""
+    return take(reshape(x, (x.size,)), places, 0)

@@ -1,0 +1,7 @@
+"""One module for each family of operators. Importing them fills the registry."""
+
+import importlib
+import pkgutil
+
+for _module in pkgutil.iter_modules(__path__):
+    importlib.import_module(f"{__name__}.{_module.name}")

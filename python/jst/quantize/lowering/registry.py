@@ -1,0 +1,131 @@
+"""The table of lowerings. A lowering's signature says what its operator takes.
+
+Positional parameters are the node's inputs: a `Value` may be computed, an `Array` must be a
+constant, and an omitted input is None. Keyword-only parameters are its attributes, and any other
+attribute is refused. The one named `node` receives a `Node`. The result is a Value for each output.
+"""
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, TypeVar, get_args
+
+import onnx_ir as ir
+
+from jst.quantize.real import UnsupportedError, Value
+
+Rule = TypeVar("Rule", bound=Callable[..., Value | Sequence[Value]])
+ML = "ai.onnx.ml"
+
+EXPANDED = ("GRU", "If", "LSTM", "Loop", "RNN", "Scan", "ZipMap")
+"""Operators that graph passes replace before lowering, where their form allows it."""
+
+
+@dataclass(frozen=True)
+class Node:
+    """What a lowering may ask about its node, beyond operands and attributes."""
+
+    onnx: ir.Node
+
+    def input_type(self, index: int = 0) -> ir.DataType:
+        """The element type of an input."""
+        return _type_of(self.onnx.inputs[index])
+
+    def output_type(self) -> ir.DataType:
+        """The element type of the first output."""
+        return _type_of(self.onnx.outputs[0])
+
+    def needs(self, index: int) -> bool:
+        """Whether anything reads that output."""
+        outputs = self.onnx.outputs[index : index + 1]
+        return any(output.uses() or output.is_graph_output() for output in outputs)
+
+
+@dataclass(frozen=True)
+class Lowering:
+    """How one operator is lowered. `elementwise` ones may see operands before broadcasting."""
+
+    rule: Callable[..., Value | Sequence[Value]]
+    domain: str
+    elementwise: bool
+    note: str
+
+    @cached_property
+    def signature(self) -> inspect.Signature:
+        """The rule's parameters."""
+        return inspect.signature(self.rule)
+
+    @cached_property
+    def parameters(self) -> dict[int, str]:
+        """The inputs that must be constants: names by position."""
+        return {
+            index: each.name
+            for index, each in enumerate(self.signature.parameters.values())
+            if each.kind is each.POSITIONAL_OR_KEYWORD
+            and Value not in (each.annotation, *get_args(each.annotation))
+        }
+
+    def __call__(self, node: Node, operands: Sequence[Value | None]) -> list[Value]:
+        """The node's results."""
+        arguments: list[Any] = list(operands)
+        for index, operand in enumerate(operands):
+            if operand is not None and index in self.parameters:
+                if operand.constant is None:
+                    raise UnsupportedError(f"its input '{self.parameters[index]}' is not constant")
+                arguments[index] = operand.constant
+        keywords = {name: _plain(attribute) for name, attribute in node.onnx.attributes.items()}
+        if unknown := sorted(keywords.keys() - self.signature.parameters.keys()):
+            raise UnsupportedError(f"its attribute '{unknown[0]}' is not supported")
+        if "node" in self.signature.parameters:
+            keywords["node"] = node
+        try:
+            self.signature.bind(*arguments, **keywords)
+        except TypeError as error:
+            raise UnsupportedError(f"its inputs and attributes do not fit: {error}") from None
+        results = self.rule(*arguments, **keywords)
+        return [results] if isinstance(results, Value) else list(results)
+
+
+LOWERINGS: dict[str, Lowering] = {}
+
+
+def lowers(
+    *op_types: str, domain: str = "", elementwise: bool = False, note: str = ""
+) -> Callable[[Rule], Rule]:
+    """Register the lowering of these operators. `note` tells users of its limits."""
+
+    def register(rule: Rule) -> Rule:
+        LOWERINGS.update(dict.fromkeys(op_types, Lowering(rule, domain, elementwise, note)))
+        return rule
+
+    return register
+
+
+def lowering_of(node: ir.Node) -> Lowering:
+    """The lowering for this node."""
+    domain = "" if node.domain == "ai.onnx" else node.domain
+    lowering = LOWERINGS.get(node.op_type)
+    if lowering is not None and lowering.domain == domain:
+        return lowering
+    if node.op_type in EXPANDED:
+        raise UnsupportedError("it cannot be expanded: its course or length is not fixed")
+    where = f" of domain '{domain}'" if domain else ""
+    raise UnsupportedError(f"the operator {node.op_type}{where} is not supported")
+
+
+def supported_operators() -> list[str]:
+    """The names of all operators that can be quantized, sorted."""
+    return sorted([*LOWERINGS, *EXPANDED])
+
+
+def _type_of(value: ir.Value | None) -> ir.DataType:
+    if value is None or value.dtype is None:
+        raise UnsupportedError("the type of one of its tensors is not known")
+    return value.dtype
+
+
+def _plain(attribute: ir.Attr) -> Any:
+    if attribute.type == ir.AttributeType.TENSOR:
+        return attribute.as_tensor().numpy()
+    return attribute.value

@@ -1,0 +1,58 @@
+"""ONNX's ways to describe a sliding window, folded into explicit pads."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from jst.quantize.real import UnsupportedError
+from jst.tensors import Shape
+from jst_ops.window import Window
+
+
+def window_of(
+    spatial: Shape,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    pads: Sequence[int],
+    dilations: Sequence[int],
+    auto_pad: str = "NOTSET",
+) -> Window:
+    """The window that these attributes describe. Empty ones take their defaults."""
+    plain = Window.plain(*kernel)
+    window = Window(
+        plain.kernel,
+        tuple(strides) or plain.strides,
+        (tuple(pads) if auto_pad in ("NOTSET", "") else ()) or plain.pads,
+        tuple(dilations) or plain.dilations,
+    )
+    lengths = {len(kernel), len(window.strides), len(window.dilations), len(window.pads) / 2}
+    if lengths != {len(spatial)} or not spatial:
+        raise UnsupportedError(f"its window does not have the {len(spatial)} axes of its input")
+    if min(window.kernel + window.strides + window.dilations) < 1 or min(window.pads) < 0:
+        raise UnsupportedError("its window has a negative pad, or a size or step below 1")
+    if auto_pad in ("NOTSET", "", "VALID"):
+        return window
+    totals = [
+        max((-(-size // stride) - 1) * stride + span - size, 0)
+        for size, stride, span in zip(spatial, window.strides, window.spans, strict=True)
+    ]
+    return replace(window, pads=split_pads(totals, auto_pad))
+
+
+def split_pads(totals: Sequence[int], auto_pad: str) -> tuple[int, ...]:
+    """Each axis's padding halved. SAME_UPPER puts an odd one at the end, SAME_LOWER in front."""
+    small, large = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    return {"SAME_UPPER": (*small, *large), "SAME_LOWER": (*large, *small)}[auto_pad]
+
+
+def with_ceiling(window: Window, spatial: Shape) -> Window:
+    """The window padded for `ceil_mode`: a last partial one counts unless it starts in padding."""
+    rank = len(spatial)
+    pads = list(window.pads)
+    for axis, size in enumerate(spatial):
+        stride, span = window.strides[axis], window.spans[axis]
+        room = size + pads[axis] + pads[rank + axis] - span
+        last = -(-room // stride) * stride
+        if last >= size + pads[axis]:
+            last -= stride
+        pads[rank + axis] = max(pads[rank + axis] + last - room, 0)
+    return replace(window, pads=tuple(pads))

@@ -1,7 +1,8 @@
 """The arithmetic under the kernels, in numpy alone.
 
 int64 operands give the exact result whenever that fits int64. Floats and Python's integers
-(object arrays) get their ordinary arithmetic.
+(object arrays) get their ordinary arithmetic. With `wrap=False`, products that might not fit
+come back as Python's integers.
 """
 
 import math
@@ -17,18 +18,18 @@ from jst_ops.window import Window
 _BLOCK_ELEMENTS = 1 << 18
 
 
-def matmul(a: Array, b: Array) -> Array:
+def matmul(a: Array, b: Array, *, wrap: bool = True) -> Array:
     """a @ b over the last two axes, batches broadcast."""
     if a.dtype == b.dtype == np.int64:
-        return exactly(_float_matmul, a, b, a.shape[-1])
+        return exactly(_float_matmul, a, b, a.shape[-1], wrap=wrap)
     return np.asarray(a @ b)
 
 
-def conv(x: Array, w: Array, window: Window, group: int) -> Array:
+def conv(x: Array, w: Array, window: Window, group: int, *, wrap: bool = True) -> Array:
     """The convolution of x [N, C, ...] with w [M, C / group, ...], padded with zeros."""
     if x.dtype == w.dtype == np.int64:
         product = partial(_conv, window=window, group=group, work=np.float64, result=np.int64)
-        return exactly(product, x, w, math.prod(w.shape[1:]))
+        return exactly(product, x, w, math.prod(w.shape[1:]), wrap=wrap)
     dtype = np.result_type(x, w)
     return _conv(x, w, window, group, dtype, dtype)
 
@@ -57,6 +58,13 @@ def piecewise(x: Array, edges: Array, values: Array, slopes: Array) -> Array:
     return np.asarray(values[piece] + slopes[piece] * (flat - edges[piece])).reshape(x.shape)
 
 
+def floor_divide(x: Array, divisor: int) -> Array:
+    """floor(x / divisor), for a positive divisor."""
+    if x.dtype == np.int64 and divisor.bit_count() == 1:
+        return np.asarray(x >> (divisor.bit_length() - 1))
+    return np.asarray(x // divisor)
+
+
 def _float_matmul(a: Array, b: Array) -> Array:
     return np.asarray(a.astype(np.float64) @ b.astype(np.float64), np.int64)
 
@@ -82,9 +90,9 @@ def _conv(
 def _patches(x: Array, window: Window, dtype: DTypeLike) -> Array:
     """A view [N, C, *kernel, *positions] of x, padded and converted."""
     rank = len(window.kernel)
-    axes = list(zip(x.shape[2:], window.pads[:rank], window.pads[rank:], strict=True))
-    padded = np.zeros((*x.shape[:2], *(a + size + b for size, a, b in axes)), dtype)
-    padded[..., *(slice(a, a + size) for size, a, _ in axes)] = x
+    starts = zip(window.pads[:rank], x.shape[2:], strict=True)
+    padded = np.zeros(window.padded(x.shape), dtype)
+    padded[..., *(slice(start, start + size) for start, size in starts)] = x
     view = sliding_window_view(padded, (*padded.shape[:2], *window.spans))[0, 0]
     steps = (*window.strides, 1, 1, *window.dilations)
     view = view[tuple(slice(None, None, step) for step in steps)]

@@ -9,6 +9,9 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Bilinear = Callable[[Array, Array], Array]
 
+SAFE = 2**62
+"""Two magnitudes below this add up within int64."""
+
 _EXACT_BITS = 53
 
 
@@ -17,27 +20,28 @@ def peak(x: Array) -> int:
     return max(-int(x.min()), int(x.max())) if x.size else 0
 
 
-def exactly(product: Bilinear, a: Array, b: Array, terms: int) -> Array:
-    """`product(a, b)` modulo 2^64, where each result sums at most `terms` products.
+def exactly(product: Bilinear, a: Array, b: Array, terms: int, *, wrap: bool) -> Array:
+    """`product(a, b)`, where each result sums at most `terms` products.
 
     `product` works in float64 and returns int64. That is exact, in any order of summation, while
     the absolute products add up to at most 2^53; larger operands are cut into limbs for which
-    they do.
+    they do. Results that might reach 2^62 come modulo 2^64 with `wrap`, else as Python's integers.
     """
     peak_a, peak_b = peak(a), peak(b)
-    if peak_a * peak_b * terms <= 1 << _EXACT_BITS:
+    bound = peak_a * peak_b * terms
+    if bound <= 1 << _EXACT_BITS:
         return product(a, b)
     bits_a, bits_b = peak_a.bit_length(), peak_b.bit_length()
     room = _EXACT_BITS - (terms - 1).bit_length()
     width = min(range(1, room), key=lambda w: -(-bits_a // w) * -(-bits_b // (room - w)))
+    dtype = np.int64 if wrap or bound < SAFE else object
     limbs_b = _split(b, bits_b, room - width)
     parts = (
-        product(limb_a, limb_b) << (shift_a + shift_b)
+        product(limb_a, limb_b).astype(dtype, copy=False) << (shift_a + shift_b)
         for shift_a, limb_a in _split(a, bits_a, width)
         for shift_b, limb_b in limbs_b
-        if shift_a + shift_b < 64
     )
-    total = next(parts)
+    total: Array = next(parts)
     for part in parts:
         total += part
     return total

@@ -1,19 +1,12 @@
 """Taking a model's inputs from a sample, and scaling them as the int64 file does."""
 
-from typing import Any
-
 import numpy as np
 
-from jst.data.values import convert
+from jst.data.values import convert, is_float
 from jst.errors import DataError
 from jst.int64.graph import Port
 from jst.tensors import Array, Ints, Sample
 from jst_ops.scaling import scale_integers, scale_reals
-
-
-def is_real(dtype: np.dtype[Any]) -> bool:
-    """Tell whether inputs of this type are scaled in float64 and not as integers."""
-    return "float" in dtype.name
 
 
 def take_input(port: Port, sample: Sample) -> Array:
@@ -27,7 +20,7 @@ def take_input(port: Port, sample: Sample) -> Array:
             f"Input '{name}' has shape {list(value.shape)}.",
             f"The model takes {list(port.tensor.shape)}.",
         )
-    if value.dtype == dtype or (is_real(dtype) and is_real(value.dtype)):
+    if value.dtype == dtype or (is_float(dtype) and is_float(value.dtype)):
         with np.errstate(over="ignore"):
             return value.astype(dtype, copy=False)
     return convert(value[None], port.spec, "The sample").reshape(value.shape)
@@ -35,6 +28,6 @@ def take_input(port: Port, sample: Sample) -> Array:
 
 def scale_input(value: Array, scale: int) -> Ints:
     """round-half-even(value × scale), or the lowest int64 where that has no int64 form."""
-    if is_real(value.dtype):
+    if is_float(value.dtype):
         return scale_reals(value, scale)
     return scale_integers(value if value.dtype == np.uint64 else value.astype(np.int64), scale)

@@ -82,7 +82,7 @@ class Rescale(Elementwise):
         return Interval(x.interval.low // self.divisor, x.interval.high // self.divisor)
 
     def evaluate(self, *operands: Array) -> Array:
-        return np.asarray(operands[0] // self.divisor)
+        return arithmetic.floor_divide(operands[0], int(self.divisor))
 
 
 @dataclass(frozen=True)
@@ -159,7 +159,8 @@ class Piecewise(Elementwise):
     def interval(self, *operands: Tensor) -> Interval:
         (x,) = operands
         widths = np.diff(self.edges.astype(object))
-        if not widths.shape == self.values.shape == self.slopes.shape or (widths < 1).any():
+        fits = widths.shape == self.values.shape == self.slopes.shape == (max(1, widths.size),)
+        if not fits or (widths < 1).any():
             raise ValueError("the table's edges, values and slopes do not fit together")
         if x.interval not in Interval(int(self.edges[0]), int(self.edges[-1]) - 1):
             raise ValueError("the operand is not proved to lie inside the table")
@@ -177,11 +178,7 @@ class MaxPool:
 
     def shape(self, *shapes: Shape) -> Shape:
         (x,) = shapes
-        positions = _positions(self.window, x)
-        real = arithmetic.max_pool(np.ones((1, 1, *x[2:]), np.int64), self.window)
-        if real.min() != 1:
-            raise ValueError("a pooling window holds only padding")
-        return (*x[:2], *positions)
+        return self.window.output_of_pool(x)
 
     def interval(self, *operands: Tensor) -> Interval:
         return operands[0].interval
@@ -199,10 +196,9 @@ class Conv:
 
     def shape(self, *shapes: Shape) -> Shape:
         x, w, bias = shapes
-        fits = len(x) == len(w) > 2 and w[2:] == self.window.kernel and bias == w[:1]
-        if not fits or x[1] != w[1] * self.group or w[0] % self.group:
-            raise ValueError(f"cannot convolve {x} with {w} in {self.group} groups")
-        return (x[0], w[0], *_positions(self.window, x))
+        if bias != w[:1]:
+            raise ValueError(f"the bias {bias} does not fit the weights {w}")
+        return self.window.output_of_conv(x, w, self.group)
 
     def interval(self, *operands: Tensor) -> Interval:
         x, w, bias = operands
@@ -242,13 +238,6 @@ class MatMul:
     def evaluate(self, *operands: Array) -> Array:
         a, b, bias = operands
         return np.asarray(arithmetic.matmul(a, b) + bias)
-
-
-def _positions(window: Window, x: Shape) -> Shape:
-    positions = window.output_shape(x[2:])
-    if min(positions, default=0) < 1:
-        raise ValueError(f"the window {window.kernel} does not fit in {x}")
-    return positions
 
 
 def _sum_of(count: int, term: Interval) -> Interval:

@@ -1,0 +1,49 @@
+"""Reading the attributes of the core operators."""
+
+import logging
+from dataclasses import replace
+from fractions import Fraction
+
+from jst_ops.window import Window
+
+
+def integers(text: str) -> tuple[int, ...]:
+    """The list in a comma string such as "1,1"."""
+    return tuple(int(item) for item in text.split(",")) if text.strip() else ()
+
+
+def read_window(kernel: tuple[int, ...], strides: str, pads: str, dilations: str) -> Window:
+    """The window that the attributes describe. An empty list has its ONNX default."""
+    plain = Window.plain(*kernel)
+    return Window(
+        kernel,
+        integers(strides) or plain.strides,
+        integers(pads) or plain.pads,
+        integers(dilations) or plain.dilations,
+    )
+
+
+def auto_padded(window: Window, auto_pad: str, spatial: tuple[int, ...]) -> Window:
+    """The window with the padding that `auto_pad` asks for."""
+    if auto_pad in ("", "NOTSET"):
+        return window
+    if auto_pad == "VALID":
+        return replace(window, pads=(0,) * len(window.pads))
+    if auto_pad not in ("SAME_UPPER", "SAME_LOWER"):
+        raise ValueError(f"auto_pad {auto_pad!r} is unknown")
+    axes = zip(spatial, window.strides, window.spans, strict=True)
+    totals = [max(0, (size - 1) // stride * stride + span - size) for size, stride, span in axes]
+    less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
+    return replace(window, pads=(*less, *more) if auto_pad == "SAME_UPPER" else (*more, *less))
+
+
+def read_factor(name: str, value: float) -> Fraction:
+    """`alpha` or `beta`, which onnxruntime-extensions hands over rounded to six decimals."""
+    factor = Fraction(f"{value:.6f}")
+    if factor != value:
+        logging.getLogger(__name__).warning(
+            "Int64Gemm takes %s as %f. Fold it into the weights to keep all its digits.",
+            name,
+            value,
+        )
+    return factor

@@ -1,0 +1,164 @@
+"""The ONNX file around an int64 model: its version, its checksum and where its arrays lie."""
+
+import hashlib
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from google.protobuf.message import DecodeError
+from onnx import numpy_helper
+
+from jst.errors import FormatError, ModelError, check_version
+from jst.files import StrPath, atomic_path, write_bytes
+from jst.tensors import Ints
+from jst_ops import DOMAIN
+
+VERSION = 1
+OPSETS = {"": 21, DOMAIN: 1}
+IR_VERSION = 10
+
+_VERSION_KEY, _DESCRIPTION_KEY, _CHECKSUM_KEY = "jst.version", "jst.model", "jst.sha256"
+_PROTOBUF_BYTES = 2**31 - 1
+_INLINE_BYTES = 1024
+
+
+@dataclass(frozen=True)
+class Contents:
+    """An ONNX graph without its initializers, those by name, and the metadata as JSON text."""
+
+    graph: onnx.GraphProto
+    arrays: dict[str, Ints]
+    description: str
+
+    def checksum(self) -> str:
+        """SHA-256 of all that the model says, however its arrays are stored."""
+        shapes = json.dumps({name: array.shape for name, array in self.arrays.items()})
+        parts = (*self.graph.input, *self.graph.node, *self.graph.output)
+        digest = hashlib.sha256(f"{self.description}{shapes}".encode())
+        for part in parts:
+            digest.update(hashlib.sha256(part.SerializeToString()).digest())
+        for array in self.arrays.values():
+            digest.update(_raw(array))
+        return digest.hexdigest()
+
+
+def pack(contents: Contents, data_file: str | None = None) -> onnx.ModelProto:
+    """The ONNX model. Large arrays are only referred to if `data_file` is to hold them."""
+    opsets = [onnx.helper.make_opsetid(*opset) for opset in OPSETS.items()]
+    model = onnx.helper.make_model(
+        contents.graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="jst"
+    )
+    properties = {_VERSION_KEY: str(VERSION), _DESCRIPTION_KEY: contents.description}
+    onnx.helper.set_model_props(model, {**properties, _CHECKSUM_KEY: contents.checksum()})
+    offset = 0
+    for name, array in contents.arrays.items():
+        tensor = model.graph.initializer.add(name=name, dims=array.shape)
+        tensor.data_type = onnx.TensorProto.INT64
+        if data_file is None or array.nbytes <= _INLINE_BYTES:
+            tensor.raw_data = bytes(_raw(array))
+            continue
+        tensor.data_location = onnx.TensorProto.EXTERNAL
+        for key, value in {"location": data_file, "offset": offset, "length": array.nbytes}.items():
+            tensor.external_data.add(key=key, value=str(value))
+        offset += array.nbytes
+    return model
+
+
+def save(contents: Contents, path: StrPath) -> None:
+    """Write the model, with its large arrays in `<path>.data` if it would pass 2 GiB."""
+    size = contents.graph.ByteSize() + len(contents.description) + _INLINE_BYTES
+    size += sum(
+        a.nbytes + len(name.encode()) + _INLINE_BYTES for name, a in contents.arrays.items()
+    )
+    if size <= _PROTOBUF_BYTES:
+        write_bytes(path, pack(contents).SerializeToString())
+        return
+    data = Path(f"{Path(path)}.data")
+    with atomic_path(path) as model_file, atomic_path(data) as data_file:
+        model_file.write_bytes(pack(contents, data.name).SerializeToString())
+        with data_file.open("wb") as stream:
+            large = (array for array in contents.arrays.values() if array.nbytes > _INLINE_BYTES)
+            stream.writelines(map(_raw, large))
+
+
+def load(path: StrPath) -> Contents:
+    """The contents of a file that is ours, not too new, and as it was written."""
+    model = parse(path)
+    properties = {entry.key: entry.value for entry in model.metadata_props}
+    if not is_ours(model):
+        raise ModelError(
+            f"{path} is not an int64 model written by jst.",
+            "If it is a float model, run `jst quantize` on it first.",
+        )
+    check_version(str(path), _number(properties.get(_VERSION_KEY)), VERSION)
+    try:
+        contents = _unpack(model, properties.get(_DESCRIPTION_KEY, ""), Path(path).parent)
+    except (ValueError, TypeError, OSError, RuntimeError, onnx.checker.ValidationError) as error:
+        raise damaged(path, str(error)) from error
+    if contents.checksum() != properties.get(_CHECKSUM_KEY):
+        raise damaged(path, "its checksum does not match, so it changed after it was written")
+    return contents
+
+
+def parse(path: StrPath) -> onnx.ModelProto:
+    """The ONNX model in a file, without its external data."""
+    try:
+        if Path(path).exists() and not Path(path).is_file():
+            raise ModelError(f"{path} is not a file.", "Give the path of an .onnx file.")
+        if Path(path).stat().st_size > _PROTOBUF_BYTES:
+            raise DecodeError
+        model = onnx.ModelProto.FromString(Path(path).read_bytes())
+        if not model.HasField("graph"):
+            raise DecodeError
+    except OSError as error:
+        raise ModelError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
+    except DecodeError as error:
+        raise damaged(path, "it is cut short, or is not an ONNX file") from error
+    return model
+
+
+def is_ours(model: onnx.ModelProto) -> bool:
+    """Tell whether the model has any of our metadata."""
+    keys = (_VERSION_KEY, _DESCRIPTION_KEY, _CHECKSUM_KEY)
+    return any(entry.key in keys for entry in model.metadata_props)
+
+
+def damaged(path: StrPath, reason: str) -> FormatError:
+    """The error for a file that cannot be trusted."""
+    return FormatError(
+        f"{path} is not a valid int64 model: {reason.rstrip('.')}.",
+        "Copy it again, or make it again with `jst quantize`.",
+    )
+
+
+def _unpack(model: onnx.ModelProto, description: object, folder: Path) -> Contents:
+    graph = model.graph
+    opsets = [(opset.domain, opset.version) for opset in model.opset_import]
+    if opsets != list(OPSETS.items()) or model.ir_version != IR_VERSION:
+        raise ValueError("its ONNX versions are not those of its format")
+    if model.functions or graph.sparse_initializer or graph.value_info:
+        raise ValueError("it has functions, sparse initializers or annotated values")
+    arrays = {tensor.name: _array(tensor, folder) for tensor in graph.initializer}
+    if len(arrays) != len(graph.initializer):
+        raise ValueError("two initializers share a name")
+    if not isinstance(description, str) or not all(isinstance(name, str) for name in arrays):
+        raise ValueError("it holds text that is not UTF-8")
+    bare = onnx.helper.make_graph(graph.node, "int64", graph.input, graph.output)
+    return Contents(bare, arrays, description)
+
+
+def _array(tensor: onnx.TensorProto, folder: Path) -> Ints:
+    if tensor.data_type != onnx.TensorProto.INT64 or min(tensor.dims, default=0) < 0:
+        raise ValueError(f"the initializer '{tensor.name}' is not an int64 array")
+    return numpy_helper.to_array(tensor, str(folder))
+
+
+def _raw(array: Ints) -> memoryview:
+    return np.ascontiguousarray(array, "<i8").reshape(-1).data
+
+
+def _number(text: Any) -> int | None:
+    return int(text) if isinstance(text, str) and text.isdecimal() and len(text) < 10 else None

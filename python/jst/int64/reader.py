@@ -1,0 +1,206 @@
+"""From ONNX nodes back to primitives.
+
+The nodes are the truth. Shapes and intervals are derived again, and a node counts only if it is
+exactly what its primitive is written as. The metadata adds names and scales, never arithmetic.
+"""
+
+import json
+from collections import Counter, deque
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any, TypeVar
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from jst.int64 import ops
+from jst.int64.container import Contents
+from jst.int64.forms import GUARD, PRODUCTS, READERS, Form, form_of, input_forms
+from jst.int64.graph import Graph, NoRoomError, Op, Port, Tensor, apply, constant
+from jst.int64.interval import INT64
+from jst.tensors import Shape, TensorSpec
+
+MAX_TENSOR_ELEMENTS = 2**31
+
+T = TypeVar("T")
+Record = Mapping[str, Any]
+
+_FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+
+
+def read(contents: Contents) -> Graph:
+    """The graph that `contents` describe. Raises ValueError, with the place, for anything else."""
+    reader = _Reader(contents)
+    try:
+        return reader.graph()
+    except KeyError as error:
+        raise ValueError(f"{reader.place}: {error} is missing") from error
+    except (*_FAULTS, NoRoomError) as error:
+        raise ValueError(f"{reader.place}: {error}") from error
+
+
+class _Reader:
+    def __init__(self, contents: Contents) -> None:
+        self.contents = contents
+        self.nodes = deque(contents.graph.node)
+        self.tensors: dict[str, Tensor] = {}
+        self.records: Mapping[str, Record] = {}
+        self.place = "the metadata"
+
+    def graph(self) -> Graph:
+        description, proto = json.loads(self.contents.description), self.contents.graph
+        self.records, notes = description["tensors"], _typed(description["notes"], dict)
+        names = [*self.contents.arrays, *(declared.name for declared in proto.input)]
+        names += [name for node in proto.node for name in node.output]
+        if "" in names or len(set(names)) != len(names):
+            raise ValueError("two values share a name, or one has none")
+        inputs = [self._input(*p) for p in zip(proto.input, description["inputs"], strict=True)]
+        while self.nodes:
+            self._primitive(self._next())
+        outputs = [self._output(*p) for p in zip(proto.output, description["outputs"], strict=True)]
+        graph = Graph(tuple(inputs), tuple(outputs), notes)
+        self._require_checks(graph)
+        return graph
+
+    def _next(self) -> onnx.NodeProto:
+        node = self.nodes.popleft()
+        self.place = f"node '{node.name}'"
+        return node
+
+    def _input(self, declared: onnx.ValueInfoProto, record: Record) -> Port:
+        self.place = f"input '{declared.name}'"
+        shape = tuple(dim.dim_value for dim in declared.type.tensor_type.shape.dim)
+        port = _port(record, Tensor(_limited(shape), INT64))
+        _require_declared(declared, port.spec.name, port.spec.dtype, shape)
+        cast, scale = input_forms(port.spec.dtype, port.scale)
+        name = self._match(self._next(), cast, [declared.name])
+        name = self._match(self._next(), scale, [name])
+        self.tensors[name] = _labelled(port.tensor, self.records[name])
+        return port
+
+    def _output(self, declared: onnx.ValueInfoProto, record: Record) -> Port:
+        self.place = f"output '{declared.name}'"
+        tensor = self._tensor(declared.name)
+        _require_declared(declared, declared.name, np.dtype(np.int64), tensor.shape)
+        return _port(record, tensor)
+
+    def _primitive(self, node: onnx.NodeProto) -> None:
+        if node.op_type == "Identity":
+            name = self._match(node, Form("Identity"), node.input[:1])
+            self.tensors[name] = self._tensor(node.input[0])
+            return
+        if node.op_type not in READERS:
+            raise ValueError(f"the operator {node.op_type} is unknown")
+        count, make = READERS[node.op_type]
+        operands = node.input[:count]
+        parameters = [self.contents.arrays[name] for name in node.input[len(operands) :]]
+        attributes = {given.name: helper.get_attribute_value(given) for given in node.attribute}
+        op = make(attributes, *parameters)
+        name = node.output[0]
+        if isinstance(op, ops.RangeCheck):
+            name = self._guard(operands[0], name)
+            op = _described(op, self.records[name]["check"])
+        record = self.records[name]
+        divisor = (
+            parameters[0].item() if node.op_type in PRODUCTS and attributes["rescale"] else None
+        )
+        own = record if divisor is None else record["product"]
+        tensor = _apply(op, [self._tensor(operand) for operand in operands], own)
+        self._match(node, form_of(tensor, divisor), operands)
+        if divisor is not None:
+            tensor = _apply(ops.Rescale(divisor), [tensor], record)
+        self.tensors[name] = tensor
+
+    def _guard(self, x: str, index: str) -> str:
+        """Take the Gather and the Add that give a range check its effect."""
+        gather = self._next()
+        table = gather.input[0]
+        self._require_form(gather, GUARD, [table, index], [table])
+        return self._match(self._next(), Form("Add"), [x, gather.output[0]])
+
+    def _match(self, node: onnx.NodeProto, form: Form, operands: Sequence[str]) -> str:
+        parameters = node.input[len(operands) :]
+        self._require_form(node, form, [*operands, *parameters], parameters)
+        return str(node.output[0])
+
+    def _require_form(
+        self, node: onnx.NodeProto, form: Form, inputs: Sequence[str], parameters: Sequence[str]
+    ) -> None:
+        arrays = [self.contents.arrays[name] for name in parameters]
+        same = len(arrays) == len(form.parameters) and all(
+            map(np.array_equal, arrays, form.parameters)
+        )
+        if not same or node != form.node(inputs, node.output[0], node.name):
+            raise ValueError(f"it is not the {form.op_type} that this format has there")
+
+    def _tensor(self, name: str) -> Tensor:
+        if name not in self.tensors:
+            tensor = constant(self.contents.arrays[name])
+            if tensor.interval not in INT64:
+                raise ValueError(f"the constant '{name}' holds the lowest int64")
+            self.tensors[name] = _labelled(tensor, self.records[name])
+        return self.tensors[name]
+
+    def _require_checks(self, graph: Graph) -> None:
+        """No input is used unchecked, and no check fails a run that the graph would pass."""
+        self.place = "the graph"
+        if not set(self.tensors.values()) <= set(graph.tensors):
+            raise ValueError("a node leads to no output")
+        unchecked = {port.tensor for port in graph.outputs}
+        checks: Counter[Tensor] = Counter()
+        for tensor in graph.tensors:
+            (checks if isinstance(tensor.op, ops.RangeCheck) else unchecked).update(tensor.operands)
+        for port in graph.inputs:
+            if port.tensor in unchecked or checks[port.tensor] > 1:
+                raise ValueError(f"input '{port.spec.name}' is not read by one range check alone")
+
+
+def _typed(value: object, kind: type[T]) -> T:
+    if not isinstance(value, kind):
+        raise TypeError(f"{value!r:.40} is not of type {kind.__name__}")
+    return value
+
+
+def _limited(shape: Shape) -> Shape:
+    if min(shape, default=0) < 0 or np.prod(shape, dtype=object) > MAX_TENSOR_ELEMENTS:
+        raise ValueError(f"the shape {shape} is past the limit of {MAX_TENSOR_ELEMENTS} elements")
+    return shape
+
+
+def _apply(op: Op, operands: Sequence[Tensor], record: Record) -> Tensor:
+    if isinstance(op, ops.Conv | ops.MaxPool):
+        _limited(op.window.padded(operands[0].shape))
+    _limited(op.shape(*(operand.shape for operand in operands)))
+    return _labelled(apply(op, *operands, layer=record["layer"]), record)
+
+
+def _labelled(tensor: Tensor, record: Record) -> Tensor:
+    numerator, denominator = record["scale"]
+    tensor.scale = Fraction(_typed(numerator, int), _typed(denominator, int))
+    tensor.layer, tensor.source = _typed(record["layer"], str), _typed(record["source"], str)
+    if not tensor.scale:
+        raise ValueError("a scale is zero")
+    return tensor
+
+
+def _described(check: ops.RangeCheck, record: Record) -> ops.RangeCheck:
+    headroom, peak = (None if record[k] is None else float(record[k]) for k in ("headroom", "peak"))
+    return replace(check, subject=_typed(record["subject"], str), headroom=headroom, peak=peak)
+
+
+def _port(record: Record, tensor: Tensor) -> Port:
+    dtype = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(record["type"]))
+    if _typed(record["scale"], int) < 1:
+        raise ValueError("its scale is not positive")
+    spec = TensorSpec(_typed(record["name"], str), dtype, tensor.shape)
+    return Port(spec, record["scale"], tensor)
+
+
+def _require_declared(
+    declared: onnx.ValueInfoProto, name: str, dtype: np.dtype[Any], shape: Shape
+) -> None:
+    kind = helper.np_dtype_to_tensor_dtype(dtype)
+    if declared != helper.make_tensor_value_info(name, kind, shape):
+        raise ValueError(f"it is not declared as '{name}', {dtype.name} {list(shape)}")

@@ -1,0 +1,157 @@
+"""From a graph of primitives to ONNX nodes."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+from jst.errors import ModelError
+from jst.int64 import ops
+from jst.int64.container import Contents
+from jst.int64.forms import GUARD, PRODUCTS, Form, form_of, input_forms
+from jst.int64.graph import Graph, Port, Tensor
+from jst.int64.interval import INT64
+from jst.tensors import Ints
+
+_NAMED_AS_LAYER = (*PRODUCTS, "Int64Relu", "Int64MaxPool")
+
+
+def write(graph: Graph) -> Contents:
+    """The nodes, arrays and metadata of `graph`. Equal graphs give equal contents."""
+    return _Writer(graph).contents()
+
+
+class _Names:
+    """Hands out each name once."""
+
+    def __init__(self, taken: Iterable[str] = ()) -> None:
+        self._taken = set(taken)
+        self._tries: Counter[str] = Counter()
+
+    def fresh(self, wish: str) -> str:
+        name = wish
+        while name in self._taken:
+            self._tries[wish] += 1
+            name = f"{wish}_{self._tries[wish]}"
+        self._taken.add(name)
+        return name
+
+
+class _Writer:
+    def __init__(self, graph: Graph) -> None:
+        self.graph = graph
+        self.nodes: list[onnx.NodeProto] = []
+        self.arrays: dict[str, Ints] = {}
+        self.records: dict[str, dict[str, Any]] = {}
+        self.names: dict[Tensor, str] = {}
+        self.node_names = _Names()
+        self.value_names = _Names(port.spec.name for port in graph.inputs)
+        self.outputs = [(self.value_names.fresh(port.spec.name), port) for port in graph.outputs]
+        self.promised = {port.tensor: name for name, port in reversed(self.outputs)}
+
+    def contents(self) -> Contents:
+        for port in self.graph.inputs:
+            self._input(port)
+        fused = _fused_products(self.graph)
+        for tensor in self.graph.tensors:
+            if tensor.value is not None:
+                self.arrays[self._name(tensor, "constant")] = tensor.value
+            elif tensor.op is not None and tensor not in fused:
+                self._result(tensor, tensor.operands[0] in fused)
+        for name, port in self.outputs:
+            if self.names[port.tensor] != name:
+                self._node(Form("Identity"), [self.names[port.tensor]], name, name)
+        inputs = [_declare(p.spec.name, p.spec.dtype, p) for p in self.graph.inputs]
+        outputs = [_declare(name, np.dtype(np.int64), port) for name, port in self.outputs]
+        description = {
+            "inputs": [_port_record(port) for port in self.graph.inputs],
+            "outputs": [_port_record(port) for port in self.graph.outputs],
+            "notes": self.graph.notes,
+            "tensors": self.records,
+        }
+        text = json.dumps(description, sort_keys=True, separators=(",", ":"))
+        return Contents(helper.make_graph(self.nodes, "int64", inputs, outputs), self.arrays, text)
+
+    def _input(self, port: Port) -> None:
+        name = port.spec.name
+        if not 0 < port.scale <= INT64.high:
+            raise ModelError(
+                f"The scale of input '{name}' does not fit int64.", "Choose a smaller scale."
+            )
+        cast, scale = input_forms(port.spec.dtype, port.scale)
+        wide = self._node(cast, [name], self.value_names.fresh(f"{name}/wide"), name)
+        self._node(scale, [wide], self._name(port.tensor, f"{name}/scaled"), name)
+
+    def _result(self, tensor: Tensor, fused: bool) -> None:
+        op = tensor.op
+        main = tensor.operands[0] if fused else tensor
+        form = form_of(main, op.divisor if fused and isinstance(op, ops.Rescale) else None)
+        name = self._name(tensor, tensor.source or f"{tensor.layer}/{form.op_type}".lstrip("/"))
+        operands = [self.names[operand] for operand in main.operands]
+        if fused:
+            self.records[name]["product"] = _tensor_record(main)
+        if isinstance(op, ops.RangeCheck):
+            operands.append(self._guard(form, operands[0], name, op.subject, tensor.layer))
+            form = Form("Add")
+        self._node(form, operands, name, main.layer)
+
+    def _guard(self, check: Form, x: str, name: str, subject: str, layer: str) -> str:
+        """A zero that exists only if `x` passes `check`. Adding it makes all readers wait."""
+        index = self._node(check, [x], self.value_names.fresh(f"{name}/fault"), layer)
+        zero = self.value_names.fresh(f"{name}/passed")
+        (table,) = self._parameters(GUARD, zero)
+        title = self.node_names.fresh(f"Tensor '{subject}' is out of range")
+        self.nodes.append(GUARD.node([table, index], zero, title))
+        return zero
+
+    def _name(self, tensor: Tensor, wish: str) -> str:
+        if tensor.op is not None and tensor in self.promised:
+            name = self.promised[tensor]
+        else:
+            name = self.value_names.fresh(tensor.source or wish)
+        self.names[tensor], self.records[name] = name, _tensor_record(tensor)
+        return name
+
+    def _node(self, form: Form, operands: Sequence[str], output: str, layer: str) -> str:
+        title = layer if form.op_type in _NAMED_AS_LAYER else f"{layer}/{form.op_type}".lstrip("/")
+        inputs = [*operands, *self._parameters(form, output)]
+        self.nodes.append(form.node(inputs, output, self.node_names.fresh(title or form.op_type)))
+        return output
+
+    def _parameters(self, form: Form, output: str) -> list[str]:
+        scaled = form.op_type in (*PRODUCTS, "Int64Rescale") or form.op_type.startswith("Int64From")
+        wish = f"{output}/{'scale' if scaled else 'parameter'}"
+        named = {self.value_names.fresh(wish): array for array in form.parameters}
+        self.arrays.update(named)
+        return list(named)
+
+
+def _fused_products(graph: Graph) -> set[Tensor]:
+    """The products that nothing but one Rescale reads."""
+    readers = Counter(operand for tensor in graph.tensors for operand in tensor.operands)
+    readers.update(port.tensor for port in graph.outputs)
+    rescaled = (t.operands[0] for t in graph.tensors if isinstance(t.op, ops.Rescale))
+    return {t for t in rescaled if isinstance(t.op, ops.Conv | ops.MatMul) and readers[t] == 1}
+
+
+def _declare(name: str, dtype: np.dtype[Any], port: Port) -> onnx.ValueInfoProto:
+    shape = [int(size) for size in port.tensor.shape]
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(dtype), shape)
+
+
+def _port_record(port: Port) -> dict[str, Any]:
+    kind = onnx.TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(port.spec.dtype))
+    return {"name": port.spec.name, "type": kind, "scale": int(port.scale)}
+
+
+def _tensor_record(tensor: Tensor) -> dict[str, Any]:
+    scale = [int(part) for part in tensor.scale.as_integer_ratio()]
+    record: dict[str, Any] = {"scale": scale, "layer": tensor.layer, "source": tensor.source}
+    if isinstance(op := tensor.op, ops.RangeCheck):
+        headroom, peak = (None if x is None else float(x) for x in (op.headroom, op.peak))
+        record["check"] = {"subject": op.subject, "headroom": headroom, "peak": peak}
+    return record

@@ -69,6 +69,11 @@ class Builder:
         node.outputs[0].name = name
         return self.add(node).outputs[0]
 
+    def stack(self, pieces: Sequence[ir.Value | None], axis: int) -> ir.Value:
+        """The pieces joined along a new axis, at opset 13 or later."""
+        axes = self.value([axis])
+        return self.op("Concat", *(self.op("Unsqueeze", p, axes) for p in pieces), axis=axis)
+
     def add(self, node: ir.Node) -> ir.Node:
         """Insert a node made elsewhere."""
         self.graph.insert_after(self._last, node)
@@ -82,6 +87,8 @@ class Builder:
             if new is not None and use_count(old):
                 self._take_over(old, new)
         remove(self.node)
+        for value in self._fresh:
+            drop_if_unused(value)
 
     def _take_over(self, old: ir.Value, new: ir.Value) -> None:
         clash = new.is_initializer() and self.graph.initializers.get(old.name or "", new) is not new

@@ -8,7 +8,7 @@ import onnx_ir as ir
 
 from jst.errors import ModelError
 from jst.graph.constants import constant_of
-from jst.graph.nodes import is_op, static_shape
+from jst.graph.nodes import RESHAPES, is_op, static_shape
 from jst.graph.passes.base import LeftAlone
 from jst.graph.runtime import Session
 from jst.tensors import Array
@@ -20,7 +20,7 @@ def _reshape(node: ir.Node, data: Array, *_: Array) -> Array:
 
 # What shape subgraphs and large weights mostly pass through, without the cost of a session.
 _IN_NUMPY: dict[str, Callable[..., Any]] = {
-    **dict.fromkeys(("Reshape", "Flatten", "Squeeze", "Unsqueeze"), _reshape),
+    **dict.fromkeys(RESHAPES, _reshape),
     "Transpose": lambda node, x: x.transpose(node.attributes.get_ints("perm")).copy(),
     "Concat": lambda node, *parts: np.concatenate(parts, node.attributes.get_int("axis")),
     "Gather": lambda node, x, indices: np.take(x, indices, node.attributes.get_int("axis", 0)),
@@ -36,13 +36,13 @@ def evaluate(node: ir.Node, model: ir.Model) -> list[Array]:
     if is_op(node, *_IN_NUMPY) and static_shape(node.outputs[0]) is not None:
         with np.errstate(all="ignore"):
             return [np.asarray(_IN_NUMPY[node.op_type](node, *arrays))]
-    if is_op(node, "Div", "Mod") and _traps(*arrays):
-        raise LeftAlone("it divides an integer by zero, or overflows")
     return run_alone(node, model, arrays)
 
 
 def run_alone(node: ir.Node, model: ir.Model, arrays: list[Array | None]) -> list[Array]:
     """Run a node by itself on the given inputs; `LeftAlone` if ONNX Runtime cannot."""
+    if is_op(node, "Div", "Mod") and _traps(*arrays):
+        raise LeftAlone("it divides an integer by zero, or overflows")
     inputs = [
         None if array is None else ir.val(f"in{index}", const_value=ir.tensor(array))
         for index, array in enumerate(arrays)

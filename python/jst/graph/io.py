@@ -18,11 +18,11 @@ from jst.graph.constants import array_of
 from jst.graph.nodes import all_values
 from jst.graph.passes.zipmap import DropZipMap
 from jst.graph.reader import read_proto
+from jst.graph.stored import EXTERNAL_FROM_BYTES
 from jst.tensors import TensorSpec
 
 ModelSource = StrPath | onnx.ModelProto | ir.Model
 
-_EXTERNAL_FROM_BYTES = 1024
 _ALIGNMENT = 64
 _ONE_FILE_BYTES = 2**31 - 2**26  # Protobuf's limit, less room for the nodes.
 _IN_MEMORY_BYTES = 2**27
@@ -142,7 +142,12 @@ def _parse(path: Path) -> onnx.ModelProto:
 
 
 def _clone(source: ir.Model) -> ir.Model:
-    model = source.clone()
+    try:
+        model = source.clone()
+    except RuntimeError as error:
+        raise ModelError(
+            "The model reads a tensor before anything computes it.", "Sort or mend its graph."
+        ) from error
     for graph in model.graphs():
         for value in all_values(graph):  # A clone shares its types, and setting `dtype` edits them.
             value.type = copy.deepcopy(value.type)
@@ -177,7 +182,7 @@ def _write_split(model: ir.Model, model_file: Path, data_file: Path, location: s
     stored: dict[ir.Value, ir.TensorProtocol] = {}
     with data_file.open("wb") as file:
         for value, tensor in _weights(model).items():
-            if tensor.nbytes < _EXTERNAL_FROM_BYTES:
+            if tensor.nbytes < EXTERNAL_FROM_BYTES:
                 continue
             file.write(bytes(-file.tell() % _ALIGNMENT))
             shape, name = ir.Shape(tensor.shape.numpy()), value.name or ""

@@ -6,12 +6,27 @@ from functools import cache
 import onnx
 import onnx_ir as ir
 
+from jst.graph.constants import constant_of
 from jst.tensors import Shape
+
+RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
+_RANDOM = (
+    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
+    *("Bernoulli", "Multinomial"),
+)
 
 
 def is_op(node: ir.Node | None, *op_types: str) -> bool:
     """Whether `node` is one of these operators of the default domain."""
     return node is not None and node.domain == "" and node.op_type in op_types
+
+
+def is_random(node: ir.Node) -> bool:
+    """Whether a node may draw random numbers, as Dropout does in training mode."""
+    if is_op(node, "Dropout") and input_at(node, 2) is not None:
+        training = constant_of(node.inputs[2])
+        return training is None or bool(training.any())
+    return is_op(node, *_RANDOM)
 
 
 def describe(node: ir.Node) -> str:

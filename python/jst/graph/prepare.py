@@ -1,23 +1,28 @@
 """The quantizer's pipeline: from any exporter's model to a plain, static graph."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import onnx_ir as ir
-from onnx_ir.passes.common import InlinePass
 
 from jst.graph.io import ModelSource, load_model
 from jst.graph.passes.base import Sweep, run_passes, why_left
 from jst.graph.passes.batchnorm import FoldBatchNorm
 from jst.graph.passes.casts import CleanCasts
+from jst.graph.passes.control_flow import InlineBranches, UnrollLoops
 from jst.graph.passes.cut import CutAt
 from jst.graph.passes.dead_code import RemoveDeadCode
 from jst.graph.passes.fold import FoldConstants
+from jst.graph.passes.functions import ExpandOperators, InlineFunctions
 from jst.graph.passes.half import HalfToFloat
 from jst.graph.passes.identities import RemoveIdentities
 from jst.graph.passes.initializers import ConstantsToInitializers, WeightsOutOfInputs
 from jst.graph.passes.input_shapes import FixInputShapes, InputShapes
 from jst.graph.passes.names import UniqueNames
 from jst.graph.passes.opset import UpgradeOpset
+from jst.graph.passes.recurrent import UnrollRecurrent
+from jst.graph.passes.reshapes import CollapseReshapes
+from jst.graph.passes.sequences import ResolveSequences
+from jst.graph.passes.validate import Validate
 
 __all__ = ["prepare", "why_left"]
 
@@ -29,26 +34,39 @@ def prepare(
     *,
     input_shapes: InputShapes | None = None,
     cut_at: Sequence[str] = (),
+    expand: Callable[[ir.Node], bool] = lambda _: False,
 ) -> ir.Model:
     """A copy of the model with the same inputs and outputs, ready for lowering.
 
     It has opset 18 or later, unique names, static shapes, float32 for half precision, and
     initializers for all that is constant but DequantizeLinear. A node that cannot be handled
-    stays, perhaps with no shapes after it; `why_left` gives the reason.
+    stays, perhaps with no shapes after it; `why_left` gives the reason. Nodes for which
+    `expand` holds give way to the function that defines their operator, if ONNX has one.
     """
     return run_passes(
         load_model(model),
         [
             WeightsOutOfInputs(),
-            InlinePass(),
             UniqueNames(),
+            InlineFunctions(),
             CutAt(cut_at),
             RemoveDeadCode(),
+            Validate(),
             ConstantsToInitializers(),
             FixInputShapes(input_shapes),
             UpgradeOpset(OPSET),
             HalfToFloat(),
-            Sweep(RemoveIdentities(), FoldConstants(), CleanCasts()),
+            Sweep(
+                RemoveIdentities(),
+                FoldConstants(),
+                CleanCasts(),
+                CollapseReshapes(),
+                InlineBranches(),
+                UnrollLoops(),
+                UnrollRecurrent(),
+                ResolveSequences(),
+                ExpandOperators(expand),
+            ),
             RemoveDeadCode(),
             FoldBatchNorm(),
         ],

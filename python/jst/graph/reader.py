@@ -1,53 +1,167 @@
 """From a parsed file to an `ir.Model`, refusing what is damaged or past the limits."""
 
+import graphlib
+import math
+from collections import ChainMap, defaultdict
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import onnx
 import onnx_ir as ir
+from google.protobuf.message import Message
 
 from jst.errors import ModelError
 from jst.graph import limits
-from jst.graph.sparse import dense
+from jst.graph.stored import check_tensor, dense
 
 _Body = onnx.GraphProto | onnx.FunctionProto
+_Parts = dict[type, list[Any]]
 
 
 def read_proto(proto: onnx.ModelProto, folder: Path | None) -> ir.Model:
     """Take over `proto`, whose external data lies in `folder`."""
-    bodies = [body for top in (proto.graph, *proto.functions) for body in _bodies(top, 0)]
-    limits.NODES.check(sum(len(body.node) for body in bodies), "The model has")
-    for body in bodies:
-        _densify(body)
-        _drop_map_types(body)
-    model = ir.serde.deserialize_model(proto)
+    try:
+        _check_size(proto)
+        parts: _Parts = defaultdict(list)
+        _collect(proto, parts)
+        _check_tensors(proto, parts, folder)
+        _normalize(parts)
+        for body in (proto.graph, *proto.functions):
+            _sort(body, ChainMap(), top=body is proto.graph)
+        model = ir.serde.deserialize_model(proto)
+    except OSError as error:
+        raise ModelError(f"Cannot read {error.filename}: {error.strerror}.") from error
+    except (ValueError, TypeError, LookupError, RuntimeError, AssertionError) as error:
+        cause: BaseException = error
+        while cause.__cause__ is not None:
+            cause = cause.__cause__
+        raise ModelError(
+            f"The model is damaged: {str(cause).rstrip('.') or 'a field has the wrong type'}.",
+            "Export the model again.",
+        ) from error
     if folder is not None:
         ir.external_data.set_base_dir(model.graph, folder)
     return model
 
 
-def _bodies(body: _Body, depth: int) -> Iterator[_Body]:
-    limits.NESTING.check(depth, "The model has")
-    yield body
-    for node in body.node:
-        for attribute in node.attribute:
-            for graph in [attribute.g] if attribute.HasField("g") else attribute.graphs:
-                yield from _bodies(graph, depth + 1)
+def _subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        yield from [attribute.g] if attribute.HasField("g") else attribute.graphs
 
 
-def _densify(body: _Body) -> None:
-    if isinstance(body, onnx.GraphProto):
-        body.initializer.extend(map(dense, body.sparse_initializer))
-        body.ClearField("sparse_initializer")
-    for node in body.node:
-        for attribute in node.attribute:
-            if node.op_type == "Constant" and attribute.HasField("sparse_tensor"):
-                tensor = dense(attribute.sparse_tensor)
-                attribute.CopyFrom(onnx.helper.make_attribute("value", tensor))
+def _check_size(proto: onnx.ModelProto) -> None:
+    """Limit the nesting and the number of nodes, as they will be with functions inlined."""
+    functions = {(f.domain, f.name, f.overload): f for f in proto.functions}
+    sizes: dict[tuple[object, int], int] = {}
+
+    def size(body: _Body, depth: int) -> int:
+        limits.NESTING.check(depth, "The model has recursion, or at least")
+        total = len(body.node)
+        limits.NODES.check(total, "The model has")
+        for node in body.node:
+            total += sum(size(graph, depth + 1) for graph in _subgraphs(node))
+            if functions and (key := (node.domain, node.op_type, node.overload)) in functions:
+                if (key, depth) not in sizes:
+                    sizes[key, depth] = size(functions[key], depth + 1)
+                total += sizes[key, depth]
+        return total
+
+    limits.NODES.check(size(proto.graph, 0), "With its functions and subgraphs, the model has")
 
 
-def _drop_map_types(body: _Body) -> None:
-    """`onnx_ir` has no map type; `DropZipMap` gives such an output a tensor's."""
-    for info in (*body.value_info, *(body.output if isinstance(body, onnx.GraphProto) else ())):
+def _collect(message: Message, parts: _Parts) -> None:
+    """Gather all messages by type. Protobuf hands over text that is not UTF-8 as bytes."""
+    parts[type(message)].append(message)
+    for field, content in message.ListFields():
+        if field.type == field.TYPE_MESSAGE:
+            for child in content if field.is_repeated else [content]:
+                _collect(child, parts)
+        elif field.type == field.TYPE_STRING and bytes in map(
+            type, content if field.is_repeated else [content]
+        ):
+            raise ValueError(f"the {field.name} of a {type(message).__name__} is not text")
+
+
+def _check_tensors(proto: onnx.ModelProto, parts: _Parts, folder: Path | None) -> None:
+    weights = {id(tensor): tensor for tensor in proto.graph.initializer}
+    for tensor in parts[onnx.TensorProto]:
+        check_tensor(tensor, folder, inline=id(tensor) not in weights)
+    sparse_size = sum(math.prod(map(abs, tensor.dims)) for tensor in parts[onnx.SparseTensorProto])
+    limits.ELEMENTS.check(sparse_size, "The model's sparse tensors have")
+    stored = {tensor.name for tensor in weights.values()}
+    for info in proto.graph.input:
+        dims = [max(dim.dim_value, 1) for dim in info.type.tensor_type.shape.dim]
+        limits.RANK.check(len(dims), f"Input '{info.name}' has")
+        if info.name not in stored:
+            limits.ELEMENTS.check(math.prod(dims), f"Input '{info.name}' has")
+            if not info.name or not info.type.WhichOneof("value"):
+                raise ValueError(f"input '{info.name}' has no name or no type")
+
+
+def _normalize(parts: _Parts) -> None:
+    """Spell each thing the one way that `onnx_ir` and the passes know."""
+    for graph in parts[onnx.GraphProto]:
+        graph.initializer.extend(map(dense, graph.sparse_initializer))
+        graph.ClearField("sparse_initializer")
+    for attribute in parts[onnx.AttributeProto]:
+        if attribute.name == "sparse_value" and attribute.HasField("sparse_tensor"):
+            attribute.CopyFrom(onnx.helper.make_attribute("value", dense(attribute.sparse_tensor)))
+        if not attribute.type and not attribute.ref_attr_name:
+            raise ValueError(f"attribute '{attribute.name}' has no type")
+    for dim in parts[onnx.TensorShapeProto.Dimension]:
+        if dim.dim_value < 0:
+            dim.ClearField("dim_value")
+    for opset in parts[onnx.OperatorSetIdProto]:
+        opset.domain = "" if opset.domain == "ai.onnx" else opset.domain
+        if not 0 <= opset.version < 2**31:
+            raise ValueError(f"{opset.version} is not an opset")
+    for info in parts[onnx.ValueInfoProto]:
         if info.type.HasField("map_type") or info.type.sequence_type.elem_type.HasField("map_type"):
             info.ClearField("type")
+
+
+def _sort(body: _Body, outer: ChainMap[str, int], *, top: bool = False) -> set[str]:
+    """Put the nodes in order, and return the names that they read from the graphs around."""
+    scope = outer.new_child(_definitions(body))
+    own, free = scope.maps[0], set()
+    sources: dict[int, list[int]] = {}
+    for index, node in enumerate(body.node):
+        names = {name for name in node.input if name}.union(
+            *(_sort(g, scope) for g in _subgraphs(node))
+        )
+        sources[index] = sorted(own[name] for name in names if own.get(name, -1) >= 0)
+        for name in sorted(names.difference(own)):
+            if name not in outer:
+                raise ValueError(f"{_describe(node)} reads '{name}', which nothing defines")
+            free.add(name)
+    outputs = [out if isinstance(out, str) else out.name for out in body.output]
+    if not top and (missing := [name for name in outputs if name not in own]):
+        raise ValueError(f"nothing in '{body.name}' computes its output '{missing[0]}'")
+    if any(source >= index for index, found in sources.items() for source in found):
+        try:
+            nodes = [body.node[i] for i in graphlib.TopologicalSorter(sources).static_order()]
+        except graphlib.CycleError as error:
+            raise ValueError(f"{_describe(body.node[error.args[1][0]])} is on a cycle") from None
+        del body.node[:]
+        body.node.extend(nodes)
+    return free
+
+
+def _definitions(body: _Body) -> dict[str, int]:
+    """The index of the node that defines each name; -1 for inputs and initializers."""
+    inputs = [each if isinstance(each, str) else each.name for each in body.input]
+    weights = [t.name for t in body.initializer] if isinstance(body, onnx.GraphProto) else []
+    if len(set(inputs)) < len(inputs) or len(set(weights) - {""}) < len(weights):
+        raise ValueError("two inputs or two initializers share a name, or one has none")
+    defined = dict.fromkeys(inputs + weights, -1)
+    for index, node in enumerate(body.node):
+        for name in filter(None, node.output):
+            if name in defined:
+                raise ValueError(f"tensor '{name}' is defined twice")
+            defined[name] = index
+    return defined
+
+
+def _describe(node: onnx.NodeProto) -> str:
+    return f"{node.op_type} node '{node.name or ', '.join(node.output)}'"

@@ -10,16 +10,11 @@ from jst.graph import limits
 from jst.graph.constants import tensor_of
 from jst.graph.edit import Builder
 from jst.graph.evaluate import evaluate
-from jst.graph.nodes import describe, is_op, schema_of, static_shape, subgraphs
-from jst.graph.passes.base import NodePass, why_left
-from jst.graph.passes.identities import is_training_dropout
+from jst.graph.nodes import describe, is_op, is_random, schema_of, static_shape, subgraphs
+from jst.graph.passes.base import LeftAlone, NodePass
 from jst.graph.passes.shapes import InferShapes
 from jst.tensors import Array
 
-_RANDOM = (
-    *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
-    *("Bernoulli", "Multinomial"),
-)
 _WIDENING = 8  # Stored constants may grow this much for free, as from int8 to double.
 
 
@@ -44,11 +39,11 @@ class FoldConstants(NodePass):
         self._growth = -_WIDENING * sum(map(_bytes, model.graph.initializers.values()))
 
     def rewrite(self, node: ir.Node) -> bool:
-        self._shapes.attempt(node)
-        if why_left(node) or self.keep(node):
-            return False
-        results = self._results(node)
+        self._shapes.rewrite(node)
+        results = None if self.keep(node) else self._results(node)
         if results is None:
+            if schema_of(node, self.model) is not None and _loses_shape(node):
+                raise LeftAlone("the shape of its output depends on the values of its input")
             return False
         builder, sources = Builder(node), {v for v in node.inputs if v and v.is_initializer()}
         pairs = zip(results, node.outputs, strict=True)
@@ -79,8 +74,14 @@ class FoldConstants(NodePass):
             all(value is None or _is_constant(value) for value in node.inputs)
             and all(isinstance(value.type, ir.TensorType) for value in node.outputs)
             and schema_of(node, self.model) is not None
-            and not (is_op(node, *_RANDOM) or is_training_dropout(node) or list(subgraphs(node)))
+            and not (is_random(node) or list(subgraphs(node)))
         )
+
+
+def _loses_shape(node: ir.Node) -> bool:
+    tensors = [value for value in node.outputs if isinstance(value.type, ir.TensorType)]
+    known = all(value is None or static_shape(value) is not None for value in node.inputs)
+    return known and any(static_shape(value) is None for value in tensors)
 
 
 def _is_constant(value: ir.Value | None) -> bool:

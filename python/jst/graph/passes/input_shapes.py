@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from jst.errors import ModelError
 from jst.graph import limits
-from jst.graph.nodes import schema_of
+from jst.graph.nodes import schema_of, subgraphs
 
 InputShapes = Mapping[str, Sequence[int]]
 
@@ -40,9 +40,14 @@ class FixInputShapes(ir.passes.InPlacePass):
             _set_shape(value, _resolve(value, sizes), sizes)
         for node in model.graph.all_nodes():
             if schema_of(node, model) is not None:
-                for value in node.outputs:
-                    value.shape = None
+                _forget_shapes(node)
         return ir.passes.PassResult(model, True)
+
+
+def _forget_shapes(node: ir.Node) -> None:
+    fixed = 2 if node.op_type == "Loop" else 0  # Its counter and its condition.
+    for value in (*node.outputs, *(v for body in subgraphs(node) for v in body.inputs[fixed:])):
+        value.shape = None
 
 
 def _symbol(dim: int | ir.SymbolicDim) -> str | None:

@@ -1,5 +1,6 @@
 """Types and shapes, inferred one node at a time so that folding can feed them."""
 
+import copy
 import math
 
 import numpy as np
@@ -24,6 +25,10 @@ class InferShapes(NodePass):
     def rewrite(self, node: ir.Node) -> bool:
         schema = schema_of(node, self.model)
         if schema is None or any(value is not None and value.type is None for value in node.inputs):
+            return False
+        if bodies := list(subgraphs(node)):  # ONNX's own rule would need the whole scope.
+            for value, inner in zip(node.outputs[::-1], bodies[0].outputs[::-1], strict=False):
+                value.type = value.type or copy.deepcopy(inner.type)
             return False
         try:
             inferred = _infer(node, schema, self.model)
@@ -56,31 +61,27 @@ def _probe(node: ir.Node, model: ir.Model) -> None:
             value.shape = ir.Shape(result.shape)
 
 
-def _infer(node: ir.Node, schema: onnx.defs.OpSchema, model: ir.Model) -> dict[str, onnx.TypeProto]:
-    proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain)
+def signature(node: ir.Node) -> tuple[onnx.NodeProto, dict[str, onnx.TypeProto]]:
+    """A node as ONNX's own functions take it, reading `in0`, `in1`, ..., and their known types."""
+    proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain, name=node.name)
     proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
     proto.input.extend("" if value is None else f"in{i}" for i, value in enumerate(node.inputs))
     proto.output.extend(f"out{index}" for index in range(len(node.outputs)))
-    named = {f"in{i}": value for i, value in enumerate(node.inputs) if value is not None}
+    return proto, {f"in{i}": _type_proto(v) for i, v in enumerate(node.inputs) if v and v.type}
+
+
+def _infer(node: ir.Node, schema: onnx.defs.OpSchema, model: ir.Model) -> dict[str, onnx.TypeProto]:
+    proto, types = signature(node)
     data = {}
-    for name, value in named.items():
-        tensor = None if value.is_graph_input() else tensor_of(value)
+    for name, value in zip(proto.input, node.inputs, strict=True):
+        tensor = None if value is None or value.is_graph_input() else tensor_of(value)
         if tensor is not None and len(tensor.shape) <= 1 and tensor.size <= _LONGEST_PARAMETER:
             data[name] = onnx.numpy_helper.from_array(array_of(tensor), name)
-    for graph in subgraphs(node):
-        read = (value for child in graph.all_nodes() for value in child.inputs if value is not None)
-        named |= {v.name or "": v for v in read if v.type and not _is_inside(v, node)}
-    types = {name: type_proto(value) for name, value in named.items()}
     opsets = [onnx.helper.make_opsetid(*pair) for pair in model.opset_imports.items()]
     return onnx.shape_inference.infer_node_outputs(schema, proto, types, data, None, opsets)
 
 
-def _is_inside(value: ir.Value, node: ir.Node) -> bool:
-    return any(value.graph in (graph, *graph.subgraphs()) for graph in subgraphs(node))
-
-
-def type_proto(value: ir.Value) -> onnx.TypeProto:
-    """A value's type and shape as ONNX stores them."""
+def _type_proto(value: ir.Value) -> onnx.TypeProto:
     assert value.type is not None
     proto = ir.serde.serialize_type(value.type)
     if value.shape is not None:

@@ -1,0 +1,86 @@
+"""Calls replaced by bodies: a model's own functions, and those that define ONNX operators."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import onnx
+import onnx_ir as ir
+
+from jst.graph.edit import Builder
+from jst.graph.nodes import schema_of
+from jst.graph.passes.base import LeftAlone, NodePass
+from jst.graph.passes.opset_changes import changes_between
+from jst.graph.passes.shapes import signature
+from jst.graph.splice import splice
+
+
+class InlineFunctions(NodePass):
+    """Inline the model's local functions. Unlike `onnx_ir`'s inliner, this takes linear time."""
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        result = super().call(model)
+        if not any(node.op_identifier() in model.functions for node in model.graph.all_nodes()):
+            model.functions.clear()
+        return result
+
+    def rewrite(self, node: ir.Node) -> bool:
+        function = self.model.functions.get(node.op_identifier())
+        if function is not None:
+            _inline(node, function, function.attributes, self.model)
+        return function is not None
+
+
+class ExpandOperators(NodePass):
+    """Replace the nodes for which `wanted` holds with ONNX's own function body, if there is one."""
+
+    def __init__(self, wanted: Callable[[ir.Node], bool]) -> None:
+        self.wanted = wanted
+
+    def rewrite(self, node: ir.Node) -> bool:
+        schema = schema_of(node, self.model)
+        if schema is None or any(value and value.type is None for value in node.inputs):
+            return False
+        has_body = schema.has_function or schema.has_context_dependent_function  # type: ignore[attr-defined]
+        if not has_body or not self.wanted(node):
+            return False
+        body = _schema_body(node, schema, self.model.opset_imports[node.domain])
+        if not body:
+            return False
+        defaults = {
+            name: ir.serde.deserialize_attribute(attribute.default_value)
+            for name, attribute in schema.attributes.items()
+            if attribute.default_value.type
+        }
+        function = ir.serde.deserialize_function(onnx.FunctionProto.FromString(body))
+        _inline(node, function, defaults, self.model)
+        return True
+
+
+def _schema_body(node: ir.Node, schema: Any, opset: int) -> bytes:
+    if fixed := [version for version in schema.function_opset_versions if version <= opset]:
+        return bytes(schema.get_function_with_opset_version(max(fixed)))
+    versions = [v for v in schema.context_dependent_function_opset_versions if v <= opset]
+    if not versions:
+        return b""
+    proto, types = signature(node)
+    encoded = [types.get(name, onnx.TypeProto()).SerializeToString() for name in proto.input]
+    build = schema.get_context_dependent_function_with_opset_version
+    return bytes(build(max(versions), proto.SerializeToString(), encoded))
+
+
+def _inline(
+    node: ir.Node, function: ir.Function, defaults: Mapping[str, ir.Attr], model: ir.Model
+) -> None:
+    for domain, version in function.opset_imports.items():
+        model.opset_imports.setdefault(domain, version)
+    low, high = sorted(
+        o.get("", model.opset_imports.get("", 0))
+        for o in (function.opset_imports, model.opset_imports)
+    )
+    for inner in function.all_nodes():
+        if inner.domain == "" and changes_between(inner.op_type, low, high):
+            raise LeftAlone(
+                f"its body has {inner.op_type}, which differs in opsets {low} and {high}"
+            )
+    builder = Builder(node)
+    builder.replace(*splice(builder, function.graph, node.inputs, {**defaults, **node.attributes}))

@@ -1,0 +1,36 @@
+"""Clean-up of chains of Reshape, Flatten, Squeeze and Unsqueeze."""
+
+import onnx_ir as ir
+
+from jst.graph.edit import Builder, remove
+from jst.graph.nodes import RESHAPES, is_op, required_input, static_shape, use_count
+from jst.graph.passes.base import NodePass
+
+
+class CollapseReshapes(NodePass):
+    """Make one Reshape of a chain, or none if it ends in the shape that it began with.
+
+    Only chains with static shapes at both ends change, and graph outputs keep a producer.
+    """
+
+    def rewrite(self, node: ir.Node) -> bool:
+        if not is_op(node, *RESHAPES):
+            return False
+        source = middle = required_input(node, 0)
+        shape, first = static_shape(node.outputs[0]), middle.producer()
+        if first is not None and is_op(first, *RESHAPES):
+            source = required_input(first, 0)
+        if shape is None or 0 in shape:
+            return False
+        builder = Builder(node)
+        same = [value for value in (source, middle) if static_shape(value) == shape]
+        if same and not node.outputs[0].is_graph_output():
+            builder.replace(same[0])
+        elif source is not middle and static_shape(source) is not None:
+            merged = ir.node("Reshape", [source, builder.value(shape)], name=node.name)
+            builder.replace(builder.add(merged).outputs[0])
+        else:
+            return False
+        if first is not None and source is not middle and not use_count(middle):
+            remove(first)
+        return True

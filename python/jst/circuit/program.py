@@ -5,13 +5,13 @@ its witness from the inputs alone, whatever the gadgets look like by then. Coeff
 are int64, or object arrays of Python integers where int64 is too small.
 """
 
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
 
+from jst.circuit.prime import FIELD as FIELD
 from jst.tensors import Array, Ints, Shape
 from jst_ops.window import Window
-
-FIELD = 21888242871839275222246405745257275088548364400416034343698204186575808495617
 
 Ref = int
 """A tensor: the position in the program of the statement that defines it."""
@@ -148,3 +148,28 @@ class Program:
 
     statements: tuple[Statement, ...]
     layers: tuple[str, ...]
+
+    def shape(self, ref: Ref) -> Shape:
+        """The shape of the tensor `ref`."""
+        statement = self.statements[ref]
+        assert isinstance(statement, Definition)
+        return statement.shape
+
+
+_ONE_REF = ("x", "a", "b", "c")
+_MANY_REFS = ("operands", "sources", "terms")
+
+
+def reads(statement: Statement) -> list[Ref]:
+    """The tensors that `statement` reads."""
+    fields = vars(statement)
+    single = [fields[name] for name in _ONE_REF if name in fields]
+    return single + [ref for name in _MANY_REFS for ref in fields.get(name, ())]
+
+
+def renumbered(statement: Statement, new: Callable[[Ref], Ref]) -> Statement:
+    """`statement`, reading `new(ref)` in place of each `ref`."""
+    fields = vars(statement)
+    changes: dict[str, Any] = {name: new(fields[name]) for name in _ONE_REF if name in fields}
+    changes |= {name: tuple(map(new, fields[name])) for name in _MANY_REFS if name in fields}
+    return replace(statement, **changes)

@@ -1,0 +1,161 @@
+"""Writing programs: new ones for gadgets, and rewritten ones for backends."""
+
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+
+import numpy as np
+
+from jst.circuit import field
+from jst.circuit.program import (
+    Advice,
+    AssertBilinear,
+    AssertRange,
+    AssertTable,
+    AssertZero,
+    Constant,
+    Definition,
+    Elementwise,
+    Form,
+    Private,
+    Product,
+    Program,
+    Public,
+    Ref,
+    Select,
+    Statement,
+    renumbered,
+)
+from jst.circuit.solve import gather
+from jst.circuit.wire import ONE, Operand, Wire
+from jst.tensors import Array, Shape
+
+
+class Builder:
+    """A growing program. Statements are counted under the current `layer`."""
+
+    def __init__(self) -> None:
+        self.layer = ""
+        self.statements: list[Statement] = []
+        self._layers: list[str] = []
+        self._tables: dict[object, Array] = {}
+
+    def finish(self) -> Program:
+        """The program so far."""
+        return Program(tuple(self.statements), tuple(self._layers))
+
+    def emit(self, statement: Statement) -> Ref:
+        """Append a statement as it is."""
+        self.statements.append(statement)
+        self._layers.append(self.layer)
+        return len(self.statements) - 1
+
+    def shape(self, ref: Ref) -> Shape:
+        """The shape of the tensor `ref`."""
+        statement = self.statements[ref]
+        assert isinstance(statement, Definition)
+        return statement.shape
+
+    def wire(self, ref: Ref) -> Wire:
+        """The tensor `ref` as a wire."""
+        statement = self.statements[ref]
+        if isinstance(statement, Constant):
+            return self.lift(statement.values).broadcast(statement.shape)
+        return Wire(self, self.shape(ref), {ref: ONE})
+
+    def lift(self, value: Operand) -> Wire:
+        """A wire as it is, and numbers as a constant wire."""
+        if isinstance(value, Wire):
+            return value
+        values = field.elements(value)
+        return Wire(self, values.shape, {}, values)
+
+    def private(self, name: str, shape: Shape) -> Wire:
+        """A value that the prover supplies, so far unconstrained."""
+        return self.wire(self.emit(Private(shape, name)))
+
+    def public(self, name: str, x: Wire) -> None:
+        """Make x part of the statement."""
+        self.emit(Public(x.shape, name, x.ref))
+
+    def advice(
+        self, hint: str, shape: Shape, operands: Sequence[Wire], *data: Array | Sequence[int] | int
+    ) -> Wire:
+        """A value of the prover's choice, so far unconstrained."""
+        refs = tuple(operand.ref for operand in operands)
+        return self.wire(self.emit(Advice(shape, hint, refs, tuple(map(field.elements, data)))))
+
+    def limbs(self, x: Wire, shifts: Sequence[int], widths: Sequence[int]) -> Wire:
+        """Unconstrained advice [..., L]: the `widths[i]` bits of x from bit `shifts[i]` up."""
+        return self.advice("limbs/1", (*x.shape, len(widths)), [x], shifts, widths)
+
+    def product(self, form: Form, a: Wire, b: Wire) -> Wire:
+        """form(a, b)."""
+        if a.constant is not None and b.constant is not None:
+            return self.lift(field.bilinear(form, a.constant, b.constant))
+        shape = field.bilinear_shape(form, a.shape, b.shape)
+        return self.wire(self.emit(Product(shape, form, a.ref, b.ref)))
+
+    def move(self, route: Callable[..., Array], *sources: Wire) -> Wire:
+        """The elements of `sources`, rearranged as `route` rearranges arrays."""
+        starts = accumulate((source.size for source in sources), initial=0)
+        positions = [
+            np.arange(start, start + source.size).reshape(source.shape)
+            for source, start in zip(sources, starts, strict=False)
+        ]
+        indices = np.asarray(route(*positions))
+        constants = [source.constant for source in sources if source.constant is not None]
+        if len(constants) == len(sources):
+            return self.lift(gather(constants, indices))
+        if len(sources) == 1 and np.array_equal(indices, positions[0]):
+            return sources[0]
+        refs = tuple(source.ref for source in sources)
+        return self.wire(self.emit(Select(indices.shape, refs, indices)))
+
+    def concatenate(self, parts: Sequence[Operand], axis: int = 0) -> Wire:
+        """The parts joined along `axis`."""
+        return self.move(lambda *arrays: np.concatenate(arrays, axis), *map(self.lift, parts))
+
+    def assert_zero(self, x: Wire) -> None:
+        """x = 0."""
+        self.emit(AssertZero(x.ref))
+
+    def assert_product(self, a: Wire, b: Wire, c: Operand, form: Form | None = None) -> None:
+        """form(a, b) = c, elementwise unless a form is given."""
+        form = form or Elementwise()
+        result = self.lift(c).broadcast(field.bilinear_shape(form, a.shape, b.shape))
+        self.emit(AssertBilinear(form, a.ref, b.ref, result.ref))
+
+    def assert_range(self, x: Wire, low: int, high: int) -> None:
+        """low ≤ x ≤ high. One or two values need no decomposition."""
+        if low == high:
+            self.assert_zero(x - low)
+        elif low + 1 == high:
+            self.assert_product(x - low, x - high, 0)
+        else:
+            self.emit(AssertRange(x.ref, low, high))
+
+    def assert_table(self, x: Wire, table: Array) -> None:
+        """x [..., C] holds rows of `table` [R, C]. Equal tables become one array object."""
+        table = field.elements(table)
+        content = table.tobytes() if table.dtype == np.int64 else tuple(table.flat)
+        self.emit(AssertTable(x.ref, self._tables.setdefault((table.shape, content), table)))
+
+
+Rule = Callable[[Builder, Statement], Wire | bool]
+"""Writes what replaces a statement, whose refs are already the builder's. It returns the new
+wire for a definition, True for a replaced assertion, or False to keep the statement."""
+
+
+def rewrite(program: Program, rule: Rule) -> Program:
+    """`program` with `rule` applied to each statement. Layers are kept."""
+    builder = Builder()
+    moved: dict[Ref, Ref] = {}
+    for ref, old in enumerate(program.statements):
+        builder.layer = program.layers[ref]
+        statement = renumbered(old, moved.__getitem__)
+        result = rule(builder, statement)
+        if isinstance(result, Wire):
+            moved[ref] = result.ref
+        elif not result:
+            moved[ref] = builder.emit(statement)
+    return builder.finish()

@@ -1,0 +1,53 @@
+"""The checker: whether a witness satisfies a program, in the field and with no prover."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from jst.circuit import field, hints
+from jst.circuit.program import (
+    AssertBilinear,
+    Assertion,
+    AssertRange,
+    AssertTable,
+    AssertZero,
+    Program,
+    Ref,
+)
+from jst.circuit.solve import Values
+from jst.errors import JstError
+from jst.tensors import Array
+
+
+class UnsatisfiedError(JstError):
+    """A witness breaks a constraint."""
+
+
+def check(program: Program, values: Values) -> None:
+    """Raise UnsatisfiedError, naming the layer, unless every assertion holds."""
+    for ref in violations(program, values):
+        raise UnsatisfiedError(
+            f"The witness breaks a constraint of '{program.layers[ref]}' "
+            f"({type(program.statements[ref]).__name__}, statement {ref}).",
+            "Make the witness again with this circuit, from an input within its checked ranges.",
+        )
+
+
+def violations(program: Program, values: Values) -> Iterator[Ref]:
+    """The positions of the assertions that fail."""
+    for ref, statement in enumerate(program.statements):
+        if isinstance(statement, Assertion) and not np.all(_holds(statement, values)):
+            yield ref
+
+
+def _holds(statement: Assertion, values: Values) -> Array:
+    match statement:
+        case AssertBilinear(form, a, b, c):
+            return np.asarray(field.bilinear(form, values[a], values[b]) == values[c])
+        case AssertZero(x):
+            return np.asarray(values[x] == 0)
+        case AssertRange(x, low, high):
+            return np.asarray((values[x] >= low) & (values[x] <= high))
+        case AssertTable(x, table):
+            rows = field.elements(table)
+            return np.asarray(hints.row(values[x][..., 0], rows[:, 0], rows) == values[x])

@@ -1,0 +1,89 @@
+"""The witness: the value of every tensor of a program, from its private values alone."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+
+from jst.circuit import field
+from jst.circuit.hints import HINTS
+from jst.circuit.program import (
+    Advice,
+    Combine,
+    Constant,
+    Definition,
+    Private,
+    Product,
+    Program,
+    Public,
+    Ref,
+    Select,
+)
+from jst.errors import FormatError
+from jst.tensors import Array
+
+Values = dict[Ref, Array]
+"""Field elements as `jst.circuit.field` holds them: signed, and int64 where they fit."""
+
+Forge = Callable[[Advice, Array], Array]
+"""A dishonest prover, for tests: given advice and its honest value, the value to use."""
+
+
+def solve(program: Program, privates: Mapping[str, Array], forge: Forge | None = None) -> Values:
+    """The value of every definition. Assertions are not looked at: that is `check`'s job."""
+    values: Values = {}
+    for ref, statement in enumerate(program.statements):
+        if not isinstance(statement, Definition):
+            continue
+        value = _value(statement, values, privates)
+        if value.shape != statement.shape:
+            value = np.broadcast_to(value, statement.shape)
+        if forge and isinstance(statement, Advice):
+            value = np.broadcast_to(field.elements(forge(statement, value)), statement.shape)
+        values[ref] = value
+    return values
+
+
+def public_values(program: Program, values: Values) -> list[int]:
+    """The statement that a proof is about: field elements from 0 to FIELD − 1, in order."""
+    return [
+        element
+        for ref, statement in enumerate(program.statements)
+        if isinstance(statement, Public)
+        for element in field.residues(values[ref]).ravel().tolist()
+    ]
+
+
+def gather(sources: list[Array], indices: Array) -> Array:
+    """The `sources` flattened and joined, then read at `indices`."""
+    joined = np.concatenate([source.ravel() for source in sources])
+    return np.asarray(joined[indices], dtype=joined.dtype)
+
+
+def _value(statement: Definition, values: Values, privates: Mapping[str, Array]) -> Array:
+    match statement:
+        case Private():
+            return _private(statement, privates)
+        case Advice(_, hint, operands, data):
+            return HINTS[hint](*(values[operand] for operand in operands), *data)
+        case Public():
+            return values[statement.x]
+        case Constant():
+            return field.elements(statement.values)
+        case Select(_, sources, indices):
+            return field.elements(gather([values[source] for source in sources], indices))
+        case Combine(_, terms, coefficients, offset):
+            for term, coefficient in zip(terms, coefficients, strict=True):
+                offset = field.add(offset, field.multiply(values[term], coefficient))
+            return offset
+        case Product(_, form, a, b):
+            return field.bilinear(form, values[a], values[b])
+
+
+def _private(statement: Private, privates: Mapping[str, Array]) -> Array:
+    value = privates.get(statement.name)
+    if value is None or np.shape(value) != statement.shape:
+        raise FormatError(
+            f"The circuit needs a private value '{statement.name}' of shape {statement.shape}.",
+            "Make the witness again with this circuit.",
+        )
+    return field.elements(value)

@@ -1,0 +1,131 @@
+"""A program as bytes. Equal programs give equal bytes, on any machine.
+
+After the magic come the version and the index's length (little-endian uint32), a JSON index of
+statements and arrays, the arrays, and the SHA-256 of all that. Each distinct array is kept once,
+in the narrowest signed type that holds it.
+"""
+
+import hashlib
+import json
+import math
+import struct
+from pathlib import Path
+from typing import Any, get_args
+
+import numpy as np
+
+from jst.circuit import field
+from jst.circuit.program import Form, Program, Statement
+from jst.circuit.validate import validate
+from jst.errors import FormatError, check_version
+from jst.files import StrPath, write_bytes
+from jst.tensors import Array, Shape
+from jst_ops.window import Window
+
+VERSION = 1
+_MAGIC = b"jst program\n"
+_HEADER = struct.Struct(f"<{len(_MAGIC)}sII")
+_CHECKSUM_BYTES = 32
+_WIDE = 32
+_KINDS = {kind.__name__: kind for kind in (*get_args(Statement), *get_args(Form), Window)}
+_REMEDY = "Compile the model again."
+
+_Arrays = dict[tuple[Shape, int, bytes], int]
+
+
+def save_program(program: Program, path: StrPath) -> None:
+    """Write `program` to a file."""
+    write_bytes(path, to_bytes(program))
+
+
+def load_program(path: StrPath) -> Program:
+    """Read a program from a file."""
+    try:
+        content = Path(path).read_bytes()
+    except OSError as error:
+        raise FormatError(f"Cannot read {path}: {error.strerror}.", _REMEDY) from error
+    return from_bytes(content, str(path))
+
+
+def to_bytes(program: Program) -> bytes:
+    """The stored form of `program`."""
+    arrays: _Arrays = {}
+    index = {
+        "statements": _encode(program.statements, arrays),
+        "layers": program.layers,
+        "arrays": [(shape, width) for shape, width, _ in arrays],
+    }
+    text = json.dumps(index, separators=(",", ":")).encode()
+    body = b"".join([_HEADER.pack(_MAGIC, VERSION, len(text)), text, *(key[2] for key in arrays)])
+    return body + hashlib.sha256(body).digest()
+
+
+def from_bytes(content: bytes, what: str = "The constraint program") -> Program:
+    """The program in `content`. Raises FormatError unless it is whole and well formed."""
+    if not content.startswith(_MAGIC) or len(content) < _HEADER.size + _CHECKSUM_BYTES:
+        raise FormatError(f"{what} is not a constraint program.", _REMEDY)
+    _, version, length = _HEADER.unpack_from(content)
+    check_version(what, version, VERSION)
+    body = memoryview(content)[:-_CHECKSUM_BYTES]
+    if hashlib.sha256(body).digest() != content[-_CHECKSUM_BYTES:]:
+        raise FormatError(f"{what} is truncated or damaged.", _REMEDY)
+    try:
+        index = json.loads(bytes(body[_HEADER.size : _HEADER.size + length]))
+        arrays = _read_arrays(index["arrays"], body[_HEADER.size + length :])
+        program = Program(_decode(index["statements"], arrays), tuple(index["layers"]))
+        validate(program)
+    except (
+        ArithmeticError,
+        AttributeError,
+        LookupError,
+        RecursionError,
+        TypeError,
+        ValueError,
+    ) as e:
+        raise FormatError(f"{what} is malformed ({e}).", _REMEDY) from e
+    return program
+
+
+def _encode(value: Any, arrays: _Arrays) -> Any:
+    if isinstance(value, np.ndarray):
+        return {"array": arrays.setdefault(_array_key(value), len(arrays))}
+    if isinstance(value, tuple):
+        return [_encode(item, arrays) for item in value]
+    if type(value).__name__ in _KINDS:
+        return {type(value).__name__: _encode(tuple(vars(value).values()), arrays)}
+    return value if isinstance(value, str) else int(value)
+
+
+def _decode(value: Any, arrays: list[Array]) -> Any:
+    if isinstance(value, list):
+        return tuple(_decode(item, arrays) for item in value)
+    if isinstance(value, dict):
+        ((kind, content),) = value.items()
+        return arrays[content] if kind == "array" else _KINDS[kind](*_decode(content, arrays))
+    if type(value) not in (int, str):
+        raise TypeError(f"{value!r} is no integer")
+    return value
+
+
+def _array_key(array: Array) -> tuple[Shape, int, bytes]:
+    values = field.elements(array)
+    if values.dtype == object:
+        wide = (value.to_bytes(_WIDE, "little", signed=True) for value in values.ravel().tolist())
+        return values.shape, _WIDE, b"".join(wide)
+    bits = field.peak(values).bit_length()
+    width = next((width for width in (1, 2, 4) if bits < 8 * width), 8)
+    return values.shape, width, values.astype(f"<i{width}").tobytes()
+
+
+def _read_arrays(index: list[tuple[list[int], int]], data: memoryview) -> list[Array]:
+    arrays = []
+    for shape, width in index:
+        length = math.prod(map(int, shape)) * int(width)
+        raw, data = data[:length], data[length:]
+        if width == _WIDE:
+            parts = (raw[i : i + _WIDE] for i in range(0, len(raw), _WIDE))
+            flat = field.elements([int.from_bytes(part, "little", signed=True) for part in parts])
+        else:
+            flat = np.frombuffer(raw, f"<i{width:d}").astype(np.int64)
+        arrays.append(flat.reshape(shape))
+    return arrays

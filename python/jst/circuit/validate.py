@@ -1,0 +1,70 @@
+"""What makes a program well formed. Checked on loading, since a file can hold anything."""
+
+import math
+
+import numpy as np
+
+from jst.circuit import field
+from jst.circuit import program as p
+from jst.circuit.hints import HINTS
+from jst.tensors import Shape
+
+_MOST_ELEMENTS = 2**31
+
+
+def validate(program: p.Program) -> None:
+    """Raise ValueError unless each statement reads earlier tensors, of shapes that fit."""
+    shapes: dict[p.Ref, Shape] = {}
+    for ref, (statement, layer) in enumerate(zip(program.statements, program.layers, strict=True)):
+        known = isinstance(statement, p.Statement) and isinstance(layer, str)
+        if not known or not all(operand in shapes for operand in p.reads(statement)):
+            raise ValueError(f"statement {ref} is unknown, or reads what is not defined")
+        if isinstance(statement, p.Definition):
+            shapes[ref] = statement.shape
+            if min(statement.shape, default=0) < 0 or math.prod(statement.shape) > _MOST_ELEMENTS:
+                raise ValueError(f"statement {ref} has an impossible shape")
+        if not _fits(statement, shapes):
+            raise ValueError(f"the parts of statement {ref} do not fit together")
+
+
+def _fits(statement: p.Statement, shapes: dict[p.Ref, Shape]) -> bool:
+    match statement:
+        case p.Private(_, name):
+            return isinstance(name, str)
+        case p.Advice(_, hint, _, data):
+            return hint in HINTS and all(isinstance(array, np.ndarray) for array in data)
+        case p.Public(shape, _, x):
+            return shape == shapes[x]
+        case p.Constant(shape, values):
+            return np.broadcast_shapes(shape, values.shape) == shape
+        case p.Select(shape, sources, indices):
+            count = sum(math.prod(shapes[source]) for source in sources)
+            return indices.shape == shape and bool(np.all((indices >= 0) & (indices < count)))
+        case p.Combine(shape, terms, coefficients, offset):
+            parts = [shapes[term] for term in terms] + [c.shape for c in (*coefficients, offset)]
+            paired = len(terms) == len(coefficients)
+            return paired and all(np.broadcast_shapes(shape, part) == shape for part in parts)
+        case p.Product(shape, form, a, b):
+            return _result(form, shapes[a], shapes[b]) == shape
+        case p.AssertBilinear(form, a, b, c):
+            result = _result(form, shapes[a], shapes[b])
+            return result is not None and np.broadcast_shapes(result, shapes[c]) == result
+        case p.AssertZero():
+            return True
+        case p.AssertRange(_, low, high):
+            return -p.FIELD // 8 < low <= high < p.FIELD // 8
+        case p.AssertTable(x, table):
+            columns = table.ndim == 2 and table.size > 0 and shapes[x][-1:] == table.shape[1:]
+            return columns and len(set(table[:, 0].tolist())) == len(table)
+
+
+def _result(form: p.Form, a: Shape, b: Shape) -> Shape | None:
+    if isinstance(form, p.Contraction):
+        fits = min(len(a), len(b)) >= 2 and a[-1] == b[-2]
+    elif isinstance(form, p.Convolution):
+        window, group = form.window, form.group
+        steps = min(group, *window.strides, *window.dilations) > 0 and min(window.pads) >= 0
+        fits = steps and b[2:] == window.kernel and a[1] == b[1] * group and b[0] % group == 0
+    else:
+        fits = isinstance(form, p.Elementwise)
+    return field.bilinear_shape(form, a, b) if fits else None

@@ -41,9 +41,10 @@ def random_graph(seed, *, steps=8, bits=6, max_size=200):
         try:
             result = step(maker, maker.pick(maker.pool[-3:]))
         except (NoRoomError, ValueError):
+            result = None
+        if result is None or result.size > max_size:
             done += maker.rng.random() < 0.02
-            continue
-        if result.size <= max_size:
+        else:
             result.source = f"t{done}"
             maker.pool.append(result)
             done += 1

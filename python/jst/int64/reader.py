@@ -5,6 +5,7 @@ exactly what its primitive is written as. The metadata adds names and scales, ne
 """
 
 import json
+import math
 from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -15,14 +16,14 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from jst.errors import ModelError
+from jst.graph import limits
 from jst.int64 import ops
 from jst.int64.container import Contents
 from jst.int64.forms import GUARD, PRODUCTS, READERS, Form, form_of, input_forms
-from jst.int64.graph import Graph, NoRoomError, Op, Port, Tensor, apply, constant
+from jst.int64.graph import Graph, Op, Port, Tensor, apply, constant
 from jst.int64.interval import INT64
 from jst.tensors import Shape, TensorSpec
-
-MAX_TENSOR_ELEMENTS = 2**31
 
 T = TypeVar("T")
 Record = Mapping[str, Any]
@@ -37,7 +38,9 @@ def read(contents: Contents) -> Graph:
         return reader.graph()
     except KeyError as error:
         raise ValueError(f"{reader.place}: {error} is missing") from error
-    except (*_FAULTS, NoRoomError) as error:
+    except ModelError as error:
+        raise ValueError(f"{reader.place}: {error.message}") from error
+    except _FAULTS as error:
         raise ValueError(f"{reader.place}: {error}") from error
 
 
@@ -164,8 +167,10 @@ def _typed(value: object, kind: type[T]) -> T:
 
 
 def _limited(shape: Shape) -> Shape:
-    if min(shape, default=0) < 0 or np.prod(shape, dtype=object) > MAX_TENSOR_ELEMENTS:
-        raise ValueError(f"the shape {shape} is past the limit of {MAX_TENSOR_ELEMENTS} elements")
+    if min(shape, default=0) < 0:
+        raise ValueError(f"the shape {shape} has a negative size")
+    limits.RANK.check(len(shape), "a tensor has")
+    limits.ELEMENTS.check(math.prod(shape), "a tensor has")
     return shape
 
 

@@ -1,0 +1,13 @@
+from .api.quantize import QuantizeResult as QuantizeResult
+from .api.quantize import check_model as check_model
+from .api.quantize import quantize_model as quantize_model
+from .api.run import RunResult as RunResult
+from .api.run import run_model as run_model
+from .data.metrics import Accuracy as Accuracy
+from .errors import DataError as DataError
+from .errors import FormatError as FormatError
+from .errors import JstError as JstError
+from .errors import ModelError as ModelError
+from .errors import OutOfRangeError as OutOfRangeError
+from .errors import ProverError as ProverError
+from .quantize.options import QuantizeOptions as QuantizeOptions

@@ -1,0 +1,5 @@
+"""`python -m jst`."""
+
+from jst.cli import main
+
+main()

@@ -1,0 +1,74 @@
+"""Checking and quantizing a float model."""
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from jst.data.metrics import Accuracy
+from jst.data.samples import DataSource
+from jst.errors import JstError, ModelError
+from jst.files import StrPath, refuse_overwrite
+from jst.graph.io import ModelSource
+from jst.graph.prepare import prepare
+from jst.int64.file import is_int64_model, save_graph
+from jst.quantize.lowering import Problem, find_problems
+from jst.quantize.options import QuantizeOptions
+from jst.quantize.pipeline import quantize_graph
+
+
+@dataclass(frozen=True)
+class QuantizeResult:
+    """Where the int64 model is, how accurate it was, and the record of how it was made.
+
+    Without data, `accuracy` is measured on random input, and is None if that could not run.
+    """
+
+    path: Path
+    accuracy: Accuracy | None
+    notes: Mapping[str, Any]
+
+
+def check_model(
+    model: ModelSource,
+    *,
+    input_shapes: Mapping[str, Sequence[int]] | None = None,
+    cut_at: Sequence[str] = (),
+) -> list[Problem]:
+    """Every node that cannot be quantized, with the reason. An empty list means that all can."""
+    _refuse_int64(model)
+    return find_problems(prepare(model, input_shapes=input_shapes, cut_at=cut_at))
+
+
+def quantize_model(
+    model: ModelSource,
+    output: StrPath | None = None,
+    *,
+    data: DataSource | None = None,
+    options: QuantizeOptions | None = None,
+) -> QuantizeResult:
+    """Write the int64 model, by default as `<stem>.int64.onnx` beside `model`."""
+    path = int64_path(model, output)
+    refuse_overwrite(path, model, data)
+    _refuse_int64(model)
+    result = quantize_graph(model, data, options or QuantizeOptions())
+    save_graph(result.graph, path)
+    return QuantizeResult(path, result.accuracy, result.graph.notes)
+
+
+def int64_path(model: ModelSource, output: StrPath | None) -> Path:
+    """Where the int64 form of `model` goes."""
+    if output is not None:
+        return Path(output)
+    if not isinstance(model, str | os.PathLike):
+        raise JstError("A model in memory has no folder to write beside.", "Give an output path.")
+    return Path(model).with_name(f"{Path(model).stem}.int64.onnx")
+
+
+def _refuse_int64(model: ModelSource) -> None:
+    if isinstance(model, str | os.PathLike) and is_int64_model(model):
+        raise ModelError(
+            f"{model} is an int64 model already.",
+            "Give the float model, or go on with `jst run` or `jst compile`.",
+        )

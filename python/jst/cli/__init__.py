@@ -1,0 +1,50 @@
+"""The `jst` command. Command modules import the API only when they run, so help is instant."""
+
+from typing import Annotated
+
+import typer
+
+from jst.cli import check, quantize, run
+from jst.cli.frame import register
+
+_ROAD, _TOOLS = "From a model to a proof, in order", "Tools"
+
+_COMMANDS = [
+    (_ROAD, "check", check.check),
+    (_ROAD, "quantize", quantize.quantize),
+    (_ROAD, "run", run.run),
+]
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+for _panel, _name, _function in _COMMANDS:
+    register(app, _name, _function, _panel)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        print(f"jst {version('jst-zk')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    context: typer.Context,
+    debug: Annotated[bool, typer.Option("--debug", hidden=True)] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Prove that an output came from an ONNX model, without showing the input."""
+    context.obj = debug
+
+
+def main() -> None:
+    """Run the command line."""
+    app(prog_name="jst")

@@ -1,0 +1,90 @@
+"""How a command's result reaches the user: as text and tables, or as one JSON object."""
+
+import json
+import math
+import os
+import re
+import shlex
+import sys
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows under headings. Numbers are right-aligned; text is never taken for markup."""
+
+    headings: Sequence[str]
+    rows: Iterable[Sequence[object]]
+
+
+@dataclass(frozen=True)
+class Report:
+    """`fields` is the JSON object and `lines` the text. A `failure` makes the exit status 1."""
+
+    fields: Mapping[str, Any]
+    lines: Sequence[str | Table] = ()
+    next: Sequence[object] = ()
+    """The words after `jst` of the command to run next."""
+    failure: str = ""
+
+
+def show(report: Report, *, as_json: bool) -> None:
+    """Print the report on stdout, and its failure on stderr."""
+    if as_json:
+        failure = {"message": report.failure} if report.failure else {}
+        print(json.dumps(_plain({"ok": not report.failure, **report.fields, **failure})))
+    else:
+        for line in report.lines:
+            print_line(line)
+        if report.next and not report.failure:
+            print_line(f"Next: jst {shlex.join(map(str, report.next))}")
+    if report.failure:
+        print(f"Error: {printable(report.failure)}", file=sys.stderr)
+
+
+def print_line(line: str | Table, *, stderr: bool = False) -> None:
+    """Print text or a table."""
+    if isinstance(line, str):
+        print(printable(line), file=sys.stderr if stderr else sys.stdout, flush=True)
+        return
+    from rich import box, console, table, text
+
+    rows = [list(row) for row in line.rows]
+    grid = table.Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    for index, heading in enumerate(line.headings):
+        numeric = any(isinstance(row[index], int | float) for row in rows)
+        grid.add_column(heading, justify="right" if numeric else "left", overflow="fold")
+    for row in rows:
+        grid.add_row(*(text.Text(_cell(cell)) for cell in row))
+    terminal = console.Console(stderr=stderr)
+    if not terminal.is_terminal:
+        terminal.width = 200
+    terminal.print(grid)
+
+
+def printable(text: str) -> str:
+    """Text without control characters: names come from files that others wrote."""
+    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "\ufffd", text)
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:.3g}"
+    if isinstance(value, int):
+        return f"{value:,}"
+    return "" if value is None else printable(str(value))
+
+
+def _plain(value: Any) -> Any:
+    """JSON has no paths, arrays, NaN or infinity."""
+    if isinstance(value, Mapping):
+        return {key: _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_plain(item) for item in value]
+    if hasattr(value, "tolist"):
+        return _plain(value.tolist())
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return os.fspath(value) if isinstance(value, os.PathLike) else value

@@ -1,0 +1,79 @@
+"""`jst quantize`."""
+
+from typing import TYPE_CHECKING, Any
+
+import jst
+from jst.cli import quantize_options as flags
+from jst.cli.options import (
+    CalibrationData,
+    ModelArgument,
+    ModelOption,
+    ModelOutputPath,
+    model_path,
+)
+from jst.cli.output import Report
+
+if TYPE_CHECKING:
+    from jst import QuantizeResult
+
+
+def quantize(
+    model: ModelArgument = None,
+    model_option: ModelOption = None,
+    output: ModelOutputPath = None,
+    data: CalibrationData = None,
+    tolerance: flags.Tolerance = flags.DEFAULTS.tolerance,
+    headroom: flags.Headroom = flags.DEFAULT_HEADROOM,
+    scale_base: flags.ScaleBase = flags.DEFAULTS.scale_base,
+    scale_exponent: flags.ScaleExponent = None,
+    input_range: flags.InputRange = None,
+    input_shape: flags.InputShape = None,
+    cut_at: flags.CutAt = None,
+    no_rescale: flags.NoRescale = None,
+) -> Report:
+    """Rewrite a float model to exact int64 operators, and measure the error."""
+    options = flags.quantize_options(
+        tolerance,
+        headroom,
+        scale_base,
+        scale_exponent,
+        input_range,
+        input_shape,
+        cut_at,
+        no_rescale,
+    )
+    result = jst.quantize_model(model_path(model, model_option), output, data=data, options=options)
+    return Report(
+        {"output": result.path, **accuracy_fields(result)},
+        [f"Wrote {result.path}.", *describe(result)],
+        ["compile", result.path, "-c", "circuit"],
+    )
+
+
+def accuracy_fields(result: "QuantizeResult") -> dict[str, Any]:
+    """The JSON keys that say how a model was quantized and how well."""
+    accuracy = result.accuracy
+    return {
+        "error": accuracy and accuracy.error,
+        "top1_agreement": accuracy and accuracy.top1_agreement,
+        **result.notes,
+    }
+
+
+def describe(result: "QuantizeResult") -> list[str]:
+    """The same in words, ending with the error."""
+    notes, accuracy = result.notes, result.accuracy
+    if notes["mode"] == "uniform":
+        limit = f", values checked to ±{notes['limit']:g}" if "limit" in notes else ""
+        how = f"One scale, {notes['scale']}{limit}. Data (-d) alone gives a cheaper circuit."
+    else:
+        how = f"A scale per tensor, {notes['bits']}-bit activations."
+    if accuracy is None:
+        return [how, "The error was not measured. Give typical inputs with -d."]
+    kind = "calibration" if notes["calibration_samples"] else "random"
+    share = accuracy.top1_agreement
+    agreement = "" if share is None else f", top-1 agreement {share:.1%}"
+    return [
+        how,
+        f"Measured error {accuracy.error:.2g}{agreement}, on {accuracy.samples} {kind} samples.",
+    ]

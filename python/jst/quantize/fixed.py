@@ -1,0 +1,99 @@
+"""Fixed-point steps on int64 tensors: constants, changes of scale and range checks."""
+
+import math
+from dataclasses import replace
+from fractions import Fraction
+
+import numpy as np
+
+from jst.errors import ModelError
+from jst.int64 import ops
+from jst.int64.graph import NoRoomError, Op, Tensor, apply, constant
+from jst.int64.interval import INT64, Interval
+from jst.tensors import Array
+
+
+def power_of_two(at_most: float) -> Fraction:
+    """The largest power of two that does not exceed a positive number."""
+    return Fraction(2) ** (math.frexp(at_most)[1] - 1)
+
+
+def peak_of(values: Array) -> float:
+    """The largest magnitude, or 0 for no values."""
+    return max(-float(values.min(initial=0)), float(values.max(initial=0)))
+
+
+def exact_scale(values: Array, at_most: Fraction, base: int = 2) -> Fraction:
+    """The least power of `base` from 1 up that makes `values` whole, or else `at_most`."""
+
+    def is_whole(part: Array, scale: Fraction) -> bool:
+        return bool((part * float(scale) % 1 == 0).all())
+
+    scale = Fraction(1)
+    for part in (values.flat[:64], values):
+        if not is_whole(part, at_most):
+            return at_most
+        while scale < at_most and not is_whole(part, scale):
+            scale *= base
+    return min(scale, at_most)
+
+
+def scaled(values: Array, scale: Fraction, layer: str) -> Tensor:
+    """A constant at `scale`, rounded to nearest."""
+    if not peak_of(values) * float(scale) < 2**63:
+        raise NoRoomError(f"A constant of node '{layer}' does not fit in int64 at its scale.")
+    if values.dtype.kind == "i" and scale.denominator == 1 and scale < 2**63:
+        integers = values * int(scale)
+    else:
+        integers = np.rint(values * float(scale))
+    return replace(constant(integers), scale=scale, layer=layer)
+
+
+def follow(op: Op, x: Tensor, *others: Tensor, scale: Fraction | None = None) -> Tensor:
+    """Apply `op` within x's layer, at x's scale unless another is given."""
+    result = apply(op, x, *others, scale=scale or x.scale, layer=x.layer)
+    result.source = x.source
+    return result
+
+
+def convert(x: Tensor, scale: Fraction, *, into_bias: bool = False) -> Tensor:
+    """x at another scale: exact if that is finer, else rounded to nearest.
+
+    With `into_bias`, x has no other reader, so its own bias may carry the rounding.
+    """
+    if scale == x.scale:
+        return x
+    if scale > x.scale:
+        return follow(ops.Mul(), x, _integer(int(scale / x.scale), x), scale=scale)
+    divisor = int(x.scale / scale)
+    half = _integer(divisor, x).interval.high // 2
+    if into_bias and isinstance(x.op, ops.Conv | ops.MatMul):
+        a, b, bias = x.operands
+        if bias.value is not None and bias.interval + Interval(half, half) in INT64:
+            shifted = replace(constant(bias.value + half), scale=bias.scale, layer=bias.layer)
+            rounded = apply(x.op, a, b, shifted, scale=x.scale, layer=x.layer)
+            rounded.source = x.source
+            return follow(ops.Rescale(divisor), rounded, scale=scale)
+    return follow(ops.Rescale(divisor), follow(ops.Add(), x, constant(half)), scale=scale)
+
+
+def check(
+    x: Tensor, bounds: Interval, headroom: float | None = None, peak: float | None = None
+) -> Tensor:
+    """x, checked to lie in `bounds` unless its interval already proves that."""
+    if x.interval in bounds:
+        return x
+    subject = x.source or x.layer
+    both = x.interval & bounds
+    if both.low > both.high:
+        raise ModelError(
+            f"No value of '{subject}' can lie in the range that node '{x.layer}' needs.",
+            "Check the model, and that the data or --input-range suit it.",
+        )
+    return follow(ops.RangeCheck(bounds & INT64, subject, headroom, peak), x)
+
+
+def _integer(value: int, beside: Tensor) -> Tensor:
+    if value >= 2**63:
+        raise NoRoomError(f"Node '{beside.layer}' needs a change of scale beyond int64.")
+    return constant(value)

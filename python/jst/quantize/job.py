@@ -1,0 +1,112 @@
+"""A model made ready for planning: prepared, lowered, rewritten and calibrated."""
+
+import difflib
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import onnx_ir as ir
+
+from jst import progress
+from jst.data.samples import DataSource, read_samples
+from jst.errors import DataError, ModelError
+from jst.graph.io import ModelSource, input_specs, load_model
+from jst.graph.prepare import prepare
+from jst.int64.graph import Graph
+from jst.quantize.calibration import calibrate, trace_real
+from jst.quantize.equalize import equalize
+from jst.quantize.fuse import fuse_tables
+from jst.quantize.lowering import lower
+from jst.quantize.measure import Reference, float_session
+from jst.quantize.options import QuantizeOptions
+from jst.quantize.rewrite import simplify
+from jst.quantize.search import Study
+from jst.tensors import Array, Sample, Shape
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Job:
+    """The float model, its calibration samples (perhaps none), and the study made of them."""
+
+    model: ir.Model
+    samples: Sequence[Sample]
+    study: Study
+
+    @cached_property
+    def reference(self) -> Reference:
+        """Runs the float model."""
+        try:
+            return float_session(self.model, self.study.options.cut_at).run
+        except ModelError as error:
+            _log.warning("%s The error is measured against jst's own float64 run.", error.message)
+            return self._in_float64
+
+    def annotated(self, graph: Graph, **notes: Any) -> Graph:
+        """The graph with a record of how it was made."""
+        options = self.study.options
+        common = {
+            "already_quantized": self.study.graph.quantized,
+            "calibration_samples": len(self.samples),
+            "headroom": options.headroom,
+            "tolerance": options.tolerance,
+        }
+        return replace(graph, notes=common | notes)
+
+    def _in_float64(self, sample: Sample) -> dict[str, Array]:
+        graph = self.study.graph
+        wanted = set(graph.outputs.values())
+        arrays = {value: array for value, array in trace_real(graph, sample) if value in wanted}
+        return {
+            spec.name: (arrays[x] if x.constant is None else x.constant).astype(spec.dtype)
+            for spec, x in graph.outputs.items()
+        }
+
+
+def start_job(source: ModelSource, data: DataSource | None, options: QuantizeOptions) -> Job:
+    """Do all that comes before the choice of scales."""
+    model = load_model(source)
+    samples: Sequence[Sample] = ()
+    shapes = dict(options.input_shapes)
+    if data is not None:
+        specs = [
+            replace(spec, shape=tuple(shapes.get(spec.name, spec.shape)))
+            for spec in input_specs(model)
+        ]
+        samples = read_samples(data, specs)
+        shapes = {**_common_shapes(samples), **shapes}
+    with progress.stage("Preparing the model"):
+        graph = lower(prepare(model, input_shapes=shapes, cut_at=options.cut_at))
+    _check_names(options.no_rescale, {value.layer for value in graph.values()})
+    simplify(graph)
+    if samples and options.scale_exponent is None and not graph.quantized:
+        equalize(graph, samples)
+    ranges = calibrate(graph, samples)
+    fuse_tables(graph, ranges)
+    return Job(model, samples, Study(graph, ranges, options))
+
+
+def _common_shapes(samples: Sequence[Sample]) -> dict[str, Shape]:
+    shapes = {name: array.shape for name, array in samples[0].items()}
+    for index, sample in enumerate(samples):
+        for name, array in sample.items():
+            if array.shape != shapes[name]:
+                raise DataError(
+                    f"Input '{name}' has shape {array.shape} in sample {index}, "
+                    f"but {shapes[name]} in the first.",
+                    "A circuit has one fixed shape: pad or crop the samples to it.",
+                )
+    return shapes
+
+
+def _check_names(nodes: Sequence[str], known: set[str]) -> None:
+    for name in nodes:
+        if name not in known:
+            close = " or ".join(map(repr, difflib.get_close_matches(name, known)))
+            raise ModelError(
+                f"--no-rescale names '{name}', which is not a computing node of the model.",
+                f"Did you mean {close}?" if close else "Give the name of a node.",
+            )

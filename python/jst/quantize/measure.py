@@ -1,0 +1,47 @@
+"""The error of an int64 graph against the float model in ONNX Runtime."""
+
+from collections.abc import Callable, Collection, Mapping, Sequence
+
+from onnx_ir.passes.common import InlinePass
+
+from jst import progress
+from jst.data.metrics import Accuracy, ErrorMeter
+from jst.graph.io import ModelSource, load_model
+from jst.graph.passes.base import run_passes
+from jst.graph.passes.cut import CutAt
+from jst.graph.passes.half import HalfToFloat
+from jst.graph.passes.names import UniqueNames
+from jst.graph.runtime import Session
+from jst.int64.evaluate import evaluate
+from jst.int64.graph import Graph
+from jst.tensors import Array, Ints, Sample
+
+Reference = Callable[[Sample], Mapping[str, Array]]
+
+
+def float_session(model: ModelSource, outputs: Sequence[str] = ()) -> Session:
+    """The model as its author wrote it, but in float32 if it has half precision."""
+    passes = [InlinePass(), UniqueNames(), CutAt(outputs), HalfToFloat()]
+    return Session(run_passes(load_model(model), passes))
+
+
+def real_outputs(graph: Graph, outputs: Mapping[str, Ints]) -> dict[str, Array]:
+    """Outputs in real values. Those of an integer or boolean type stay exact integers."""
+    exact = {p.spec.name for p in graph.outputs if p.spec.dtype.kind in "biu" and p.scale == 1}
+    scales = {port.spec.name: float(port.scale) for port in graph.outputs}
+    return {name: x if name in exact else x / scales[name] for name, x in outputs.items()}
+
+
+def meter_for(graph: Graph) -> ErrorMeter:
+    """A meter that takes an already quantized model's 8- and 16-bit outputs for scores."""
+    small = [port.spec.name for port in graph.outputs if port.spec.dtype.itemsize <= 2]
+    scores = [p.spec.name for p in graph.outputs if p.spec.name in small and p.spec.dtype != bool]
+    return ErrorMeter(quantities=scores if graph.notes.get("already_quantized") else ())
+
+
+def measure(graph: Graph, reference: Reference, samples: Collection[Sample]) -> Accuracy:
+    """Compare the two on every sample. Raises OutOfRangeError."""
+    meter = meter_for(graph)
+    for sample in progress.track(samples, "Measuring the error"):
+        meter.add(reference(sample), real_outputs(graph, evaluate(graph, sample)))
+    return meter.result()

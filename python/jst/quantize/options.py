@@ -1,0 +1,42 @@
+"""What a user can ask of the quantizer."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from jst.errors import JstError
+
+GUARANTEED: Literal["guaranteed"] = "guaranteed"
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuantizeOptions:
+    """The flags of `jst quantize`, under the same names."""
+
+    tolerance: float = 0.005
+    headroom: float | Literal["guaranteed"] = 4.0
+    scale_base: int = 2
+    scale_exponent: int | None = None
+    input_range: tuple[float, float] | None = None
+    input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    cut_at: Sequence[str] = ()
+    no_rescale: Sequence[str] = ()
+
+    def __post_init__(self) -> None:
+        low, high = self.input_range or (0, 1)
+        guaranteed = self.headroom == GUARANTEED
+        number = not isinstance(self.headroom, str) and 1 <= self.headroom < math.inf
+        rules = {
+            "--tolerance must be a positive number.": 0 < self.tolerance < math.inf,
+            "--headroom must be 1 or more, or 'guaranteed'.": guaranteed or number,
+            "--headroom guaranteed needs --input-range.": not guaranteed or self.input_range,
+            "--scale-base must be 2 or more.": self.scale_base >= 2,
+            "--scale-exponent must be from 0 to 31.": 0 <= (self.scale_exponent or 0) <= 31,
+            "--input-range must be finite, with LO below HI.": -math.inf < low < high < math.inf,
+            "cut_at and no_rescale take a list of names.": not isinstance(self.cut_at, str)
+            and not isinstance(self.no_rescale, str),
+        }
+        for message, holds in rules.items():
+            if not holds:
+                raise JstError(message)

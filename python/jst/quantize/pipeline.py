@@ -1,0 +1,112 @@
+"""The quantizer from end to end, in both its modes."""
+
+import logging
+import math
+from dataclasses import dataclass
+
+from jst.data.metrics import Accuracy
+from jst.data.samples import DataSource, random_samples
+from jst.errors import JstError, ModelError, OutOfRangeError
+from jst.graph.io import ModelSource
+from jst.int64.graph import Graph, NoRoomError
+from jst.quantize.job import Job, start_job
+from jst.quantize.measure import measure
+from jst.quantize.options import QuantizeOptions
+from jst.quantize.planner import Planner
+from jst.quantize.precision import BLIND_LIMIT, Uniform, Widths
+from jst.quantize.search import MOST_BITS, fewest_bits
+
+_log = logging.getLogger(__name__)
+_RANDOM_SAMPLES = 8
+_DEFAULTS = QuantizeOptions()
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """An int64 graph and its measured accuracy, which is None if no random input could run."""
+
+    graph: Graph
+    accuracy: Accuracy | None
+
+
+def quantize_graph(
+    model: ModelSource, data: DataSource | None = None, options: QuantizeOptions = _DEFAULTS
+) -> Quantized:
+    """Quantize with a scale per tensor if there is data and no exponent, else with one scale."""
+    return finish_job(start_job(model, data, options))
+
+
+def finish_job(job: Job) -> Quantized:
+    """Choose the scales, and measure the result against the float model."""
+    options = job.study.options
+    calibrated = bool(job.samples) and options.scale_exponent is None
+    try:
+        result = _calibrated(job) if calibrated else _uniform(job)
+    except NoRoomError as error:
+        remedy = (
+            "Narrow --input-range, raise --tolerance, or give --headroom a number."
+            if isinstance(options.headroom, str)
+            else "Lower --headroom or --scale-exponent, or let calibration data (-d) set the scales."
+        )
+        raise NoRoomError(error.message, remedy) from error
+    accuracy = result.accuracy
+    if accuracy is not None and _misses(accuracy, options):
+        missed = f"The error is {accuracy.error:.3g}, above the tolerance {options.tolerance:g}."
+        if calibrated and not job.study.graph.quantized:
+            raise ModelError(
+                f"{missed} More bits do not help, or do not fit in int64.",
+                "Raise --tolerance, lower --headroom, or --cut-at an earlier tensor.",
+            )
+        _log.warning(missed)
+    return result
+
+
+def _misses(accuracy: Accuracy, options: QuantizeOptions) -> bool:
+    return not accuracy.error <= options.tolerance
+
+
+def _calibrated(job: Job) -> Quantized:
+    """The search saw some samples and our own float run; all samples and the model decide."""
+    first = fewest_bits(job.study, job.samples)
+    candidates = sorted({min(first + more, MOST_BITS) for more in (0, 1, 3, 6, 10)})
+    results: list[tuple[Graph, Accuracy]] = []
+    for bits in candidates[:1] if job.study.graph.quantized else candidates:
+        try:
+            graph = job.annotated(job.study.plan(Widths.of(bits)), mode="calibrated", bits=bits)
+            results.append((graph, measure(graph, job.reference, job.samples)))
+        except (NoRoomError, OutOfRangeError) as error:
+            failure = error
+        if results and not _misses(results[-1][1], job.study.options):
+            break
+    if not results:
+        raise failure
+    return Quantized(*min(results, key=lambda result: result[1].error))
+
+
+def _uniform(job: Job) -> Quantized:
+    graph = _widest_uniform(job)
+    if job.samples:
+        return Quantized(graph, measure(graph, job.reference, job.samples))
+    low, high = job.study.options.input_range or (-1.0, 1.0)
+    samples = random_samples(list(job.study.graph.inputs), _RANDOM_SAMPLES, low=low, high=high)
+    try:
+        accuracy = measure(graph, job.reference, samples)
+    except JstError as error:
+        _log.warning("The error could not be measured on random input. %s", error.message)
+        return Quantized(graph, None)
+    return Quantized(graph, accuracy if math.isfinite(accuracy.error) else None)
+
+
+def _widest_uniform(job: Job) -> Graph:
+    study, limit = job.study, BLIND_LIMIT
+    while True:
+        precision = Uniform(study.ranges, study.options, limit)
+        try:
+            graph = Planner(study.graph, precision).plan()
+        except NoRoomError:
+            if job.samples or precision.headroom is None or limit <= 1:
+                raise
+            limit /= 2
+        else:
+            notes = {} if job.samples or precision.headroom is None else {"limit": limit}
+            return job.annotated(graph, mode="uniform", scale=int(precision.unit), **notes)

@@ -1,0 +1,132 @@
+"""Rewrites of the real graph that keep its meaning and make the circuit cheaper.
+
+Each changes a value in place, so that what reads it is unaffected.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+
+import numpy as np
+
+from jst.int64 import ops
+from jst.quantize.real import RealGraph, Value, apply, lift
+from jst.tensors import Array
+
+Readers = dict[Value, list[Value | None]]
+
+
+def readers_of(graph: RealGraph) -> Readers:
+    """For each value, what reads it, once per operand slot. None stands for an output."""
+    readers: Readers = defaultdict(list)
+    for value in graph.values():
+        for operand in value.operands:
+            readers[operand].append(value)
+    for value in graph.outputs.values():
+        readers[value].append(None)
+    return readers
+
+
+def simplify(graph: RealGraph) -> None:
+    """Merge each value with an operand that only it reads, wherever a rule allows."""
+    readers = readers_of(graph)
+    for value in graph.values():
+        _absorb_input_factor(value)
+        computed = [operand for operand in value.operands if operand.constant is None]
+        if len(computed) == 1 and len(readers[computed[0]]) == 1:
+            any(rule(value, computed[0]) for rule in _RULES)
+
+
+def _constant_operand(value: Value, op: type) -> Array | None:
+    if not isinstance(value.op, op):
+        return None
+    return next((x.constant for x in value.operands if x.constant is not None), None)
+
+
+def _real_weights(value: Value) -> Array | None:
+    """A contraction's constant weights, unless they are an exact integer sum or selection."""
+    weights = value.operands[1].constant if isinstance(value.op, ops.Conv | ops.MatMul) else None
+    return weights if weights is not None and weights.dtype.kind == "f" else None
+
+
+def _along(constant: Array, axis: int, value: Value) -> Array | None:
+    """The constant as one number for each entry of `axis`, if it varies along no other."""
+    full = constant.reshape((1,) * (value.rank - constant.ndim) + constant.shape)
+    first = full[tuple(slice(None if i == axis else 1) for i in range(value.rank))]
+    return np.broadcast_to(first.ravel(), value.shape[axis]) if (full == first).all() else None
+
+
+def _become(value: Value, inner: Value, *operands: Value | Array) -> bool:
+    value.op, value.layer = inner.op, inner.layer
+    value.operands = tuple(lift(operand) for operand in operands)
+    return True
+
+
+def _fold_bias(value: Value, inner: Value) -> bool:
+    """(x ∗ w + b) + c = x ∗ w + (b + c)."""
+    addend = _constant_operand(value, ops.Add)
+    if addend is None or value.shape != inner.shape:
+        return False
+    if isinstance(inner.op, ops.Conv):
+        addend = _along(addend, 1, value)
+    if addend is None or not isinstance(inner.op, ops.Conv | ops.MatMul):
+        return False
+    x, w, bias = inner.operands
+    return _become(value, inner, x, w, bias + addend)
+
+
+def _fold_factor(value: Value, inner: Value) -> bool:
+    """(x ∗ w + b) × c = x ∗ (w × c) + b × c, for one c per output channel."""
+    factor, weights = _constant_operand(value, ops.Mul), _real_weights(inner)
+    if factor is None or weights is None or value.shape != inner.shape:
+        return False
+    is_conv = isinstance(inner.op, ops.Conv)
+    factor = _along(factor, 1 if is_conv else value.rank - 1, value)
+    if factor is None:
+        return False
+    spread = factor.reshape(-1, *[1] * (weights.ndim - 1)) if is_conv else factor
+    x, _, bias = inner.operands
+    return _become(value, inner, x, weights * spread, bias * factor)
+
+
+def _merge_factors(value: Value, inner: Value) -> bool:
+    """(x × b) × c = x × (b × c), for real b and c."""
+    outer, first = _constant_operand(value, ops.Mul), _constant_operand(inner, ops.Mul)
+    if outer is None or first is None or value.whole:
+        return False
+    x = next(operand for operand in inner.operands if operand.constant is None)
+    return _become(value, value, x, outer.astype(np.float64) * first)
+
+
+def _pool_first(value: Value, inner: Value) -> bool:
+    """Pooling commutes with Relu and with rounding, and leaves them fewer elements.
+
+    Overlapping windows stay last: they compare so often that narrow operands matter more.
+    """
+    if not isinstance(value.op, ops.MaxPool) or not isinstance(inner.op, ops.Relu):
+        return False
+    window = value.op.window
+    if any(span > stride for span, stride in zip(window.spans, window.strides, strict=True)):
+        return False
+    pooled = apply(value.op, inner.operands[0])
+    pooled.layer, pooled.source = value.layer, value.source
+    return _become(value, inner, pooled)
+
+
+def _absorb_input_factor(value: Value) -> None:
+    """(n × c) ∗ w = n ∗ (w × c), so that integers n, once dequantized, need no rounding."""
+    weights = _real_weights(value)
+    factor = None if weights is None else _constant_operand(value.operands[0], ops.Mul)
+    if weights is None or factor is None or factor.size != 1:
+        return
+    scaled, _, bias = value.operands
+    x = next(operand for operand in scaled.operands if operand.constant is None)
+    if x.whole and x.shape == scaled.shape:
+        _become(value, value, x, weights * factor.item(), bias)
+
+
+_RULES: tuple[Callable[[Value, Value], bool], ...] = (
+    _fold_bias,
+    _fold_factor,
+    _merge_factors,
+    _pool_first,
+)

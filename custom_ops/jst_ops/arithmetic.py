@@ -92,8 +92,8 @@ def _patches(x: Array, window: Window, dtype: DTypeLike) -> Array:
     rank = len(window.kernel)
     starts = zip(window.pads[:rank], x.shape[2:], strict=True)
     padded = np.zeros(window.padded(x.shape), dtype)
-    padded[..., *(slice(start, start + size) for start, size in starts)] = x
-    view = sliding_window_view(padded, (*padded.shape[:2], *window.spans))[0, 0]
+    padded[:, :, *(slice(start, start + size) for start, size in starts)] = x
+    view: Array = sliding_window_view(padded, (*padded.shape[:2], *window.spans))[0, 0]
     steps = (*window.strides, 1, 1, *window.dilations)
     view = view[tuple(slice(None, None, step) for step in steps)]
     return view.transpose(*range(rank, view.ndim), *range(rank))

@@ -62,7 +62,7 @@ class Int64Session:
 
 def _fed(value: Array) -> Array | onnxruntime.OrtValue:
     """Types that numpy lacks, such as bfloat16, reach ONNX Runtime as their bits."""
-    value = np.require(value, requirements="CA")
+    value = np.require(value, requirements=["C", "A"])
     if value.dtype.isbuiltin == 1:
         return value
     kind = onnx.helper.np_dtype_to_tensor_dtype(value.dtype)

@@ -11,11 +11,14 @@ from jst.int64.graph import walk
 from jst.int64.movement import Movement
 from jst.quantize.lowering import dtypes
 from jst.quantize.lowering.layout import broadcast_to, compact
+from jst.quantize.lowering.masks import Masks
 from jst.quantize.lowering.registry import Lowering, Node, lowering_of
 from jst.quantize.real import RealGraph, UnsupportedError, Value, lift
 from jst.tensors import Shape, TensorSpec
 
-_ROUNDING_OPERATORS = {"QuantizeLinear", "QLinearConv", "QLinearMatMul"}
+_ROUNDING_OPERATORS = {"QuantizeLinear", "QLinearConv", "QLinearMatMul", "DynamicQuantizeLinear"}
+_MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+"""What a lowering raises for a node that breaks its operator's schema."""
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class _Run:
         self._values: dict[ir.Value, Value] = {}
         self._spoiled: set[ir.Value] = set()
         self._labelled: set[Value] = set()
+        self._masks = Masks(graph)
         for tensor in graph.inputs:
             if tensor.const_value is None:
                 self._add_input(tensor)
@@ -94,11 +98,11 @@ class _Run:
                 self._fail(None, node.outputs)
                 return
             operands = [None if each is None else self._read(each) for each in node.inputs]
-            results = _results(lowering, Node(node), operands)
+            results = _results(lowering, Node(node), operands, self._masks)
             _check_constants(walk(results, self._labelled))
         except UnsupportedError as error:
             self._fail(Problem(name, node.op_type, str(error)), node.outputs)
-        except (ValueError, LookupError, ArithmeticError) as error:
+        except _MALFORMED as error:
             reason = f"its inputs and attributes do not fit: {error}"
             self._fail(None if spoiled else Problem(name, node.op_type, reason), node.outputs)
         else:
@@ -146,13 +150,15 @@ class _Run:
                 self._values[tensor] = Value(shape, whole=dtypes.is_whole(tensor.dtype))
 
 
-def _results(lowering: Lowering, node: Node, operands: list[Value | None]) -> list[Value]:
+def _results(
+    lowering: Lowering, node: Node, operands: list[Value | None], masks: Masks
+) -> list[Value]:
     """The node's results, with broadcasting put off and integer overflow made an error."""
     shape = None
     if lowering.elementwise:
         shape = np.broadcast_shapes(*(each.shape for each in operands if each is not None))
         operands = [None if each is None else compact(each) for each in operands]
-    results = lowering(node, operands)
+    results = lowering(node, masks.adapt(node.onnx, operands))
     for index, tensor in enumerate(node.onnx.outputs):
         if index >= len(results):
             if node.needs(index):

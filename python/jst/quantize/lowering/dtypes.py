@@ -41,9 +41,11 @@ def limits(dtype: ir.DataType) -> tuple[int, int]:
 
 def fit(x: Value, dtype: ir.DataType) -> Value:
     """x, where leaving the type's range is a named error. Planning sees to int64's own."""
-    if not is_whole(dtype) or dtype == ir.DataType.INT64:
+    if not is_whole(dtype):
         return x
-    return require(x, *limits(dtype))
+    if not x.whole:
+        raise UnsupportedError(f"it is not supported for {dtype.name.lower()}")
+    return x if dtype == ir.DataType.INT64 else require(x, *limits(dtype))
 
 
 def check_representable(x: Value) -> None:
@@ -53,5 +55,6 @@ def check_representable(x: Value) -> None:
     for extreme in (x.constant.min(), x.constant.max()):
         if not abs(extreme) < HUGE:
             raise UnsupportedError(
-                f"a constant holds {extreme:g}, and is not a mask that only reaches Softmax or Exp"
+                f"it needs the constant {extreme:g}, which int64 cannot hold "
+                "(such masks work only where all they reach is Softmax or Exp)"
             )

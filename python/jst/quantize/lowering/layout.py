@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from jst.int64.movement import Take
-from jst.quantize.algebra import reshape, take, transpose
-from jst.quantize.real import UnsupportedError, Value, lift
+from jst.quantize.algebra import concat, reshape, take, transpose
+from jst.quantize.real import Operand, UnsupportedError, Value, lift
 from jst.tensors import Array, Shape
 
 
@@ -72,3 +72,13 @@ def positions(shape: Shape) -> Array:
 def route(x: Value, places: Array) -> Value:
     """The elements of x at these row-major places."""
     return take(reshape(x, (x.size,)), places, 0)
+
+
+def take_or_fill(x: Value, indices: Array, axis: int, fill: Operand = 0) -> Value:
+    """The entries at `indices` along `axis`, and the scalar `fill` where an index is outside."""
+    size = x.shape[axis]
+    inside = (indices >= 0) & (indices < size)
+    if not inside.all():
+        layer = (*x.shape[:axis], 1, *x.shape[axis + 1 :])
+        x = concat([x, broadcast_to(reshape(lift(fill), ()), layer)], axis)
+    return take(x, np.where(inside, indices, size), axis)

@@ -74,15 +74,13 @@ class Lowering:
                 if operand.constant is None:
                     raise UnsupportedError(f"its input '{self.parameters[index]}' is not constant")
                 arguments[index] = operand.constant
+        declared = self.signature.parameters.values()
         keywords = {name: _plain(attribute) for name, attribute in node.onnx.attributes.items()}
-        if unknown := sorted(keywords.keys() - self.signature.parameters.keys()):
-            raise UnsupportedError(f"its attribute '{unknown[0]}' is not supported")
+        for name in keywords:
+            if not any(name == each.name or each.kind is each.VAR_KEYWORD for each in declared):
+                raise UnsupportedError(f"its attribute '{name}' is not supported")
         if "node" in self.signature.parameters:
             keywords["node"] = node
-        try:
-            self.signature.bind(*arguments, **keywords)
-        except TypeError as error:
-            raise UnsupportedError(f"its inputs and attributes do not fit: {error}") from None
         results = self.rule(*arguments, **keywords)
         return [results] if isinstance(results, Value) else list(results)
 

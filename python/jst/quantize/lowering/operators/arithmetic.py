@@ -1,13 +1,30 @@
 """Arithmetic."""
 
-from jst.quantize.algebra import concat, relu
-from jst.quantize.lowering.registry import lowers
-from jst.quantize.real import Value
+import operator
+from functools import reduce
+
+import numpy as np
+
+from jst.quantize.algebra import concat, function, step
+from jst.quantize.lowering import integers
+from jst.quantize.lowering.compare import absolute, capped_at, raised_to
+from jst.quantize.lowering.layout import axis_of, broadcast_to, route, take_or_fill
+from jst.quantize.lowering.registry import Node, lowers
+from jst.quantize.real import UnsupportedError, Value, lift
+from jst.tensors import Array
+
+_MOST_FACTORS = 4
+"""Up to this power, products are cheaper than a table."""
 
 
-@lowers("Add", elementwise=True)
-def _add(a: Value, b: Value) -> Value:
-    return a + b
+@lowers("Add", "Sum", elementwise=True)
+def _sum(*terms: Value) -> Value:
+    return reduce(operator.add, terms)
+
+
+@lowers("Mean", elementwise=True)
+def _mean(*terms: Value) -> Value:
+    return _sum(*terms) / len(terms)
 
 
 @lowers("Sub", elementwise=True)
@@ -20,11 +37,95 @@ def _mul(a: Value, b: Value) -> Value:
     return a * b
 
 
-@lowers("Relu", elementwise=True)
-def _relu(x: Value) -> Value:
-    return relu(x)
+@lowers("Div", elementwise=True, note="dividing by zero is an error")
+def _div(a: Value, b: Value, *, node: Node) -> Value:
+    if b.constant is not None and not b.constant.all():
+        raise UnsupportedError("it divides by zero")
+    return integers.divide_truncating(a, b) if node.output_type().is_integer() else a / b
 
 
-@lowers("Concat")
-def _concat(*parts: Value, axis: int) -> Value:
-    return concat(parts, axis)
+@lowers("Reciprocal", elementwise=True, note="dividing by zero is an error")
+def _reciprocal(x: Value) -> Value:
+    return 1 / x
+
+
+@lowers("Neg", elementwise=True)
+def _neg(x: Value) -> Value:
+    return -x
+
+
+@lowers("Abs", elementwise=True)
+def _abs(x: Value) -> Value:
+    return absolute(x)
+
+
+@lowers("Sign", elementwise=True)
+def _sign(x: Value) -> Value:
+    return step(x) - step(-x)
+
+
+@lowers("Floor", elementwise=True)
+def _floor(x: Value) -> Value:
+    return integers.round_down(x)
+
+
+@lowers("Ceil", elementwise=True)
+def _ceil(x: Value) -> Value:
+    return integers.round_up(x)
+
+
+@lowers("Round", elementwise=True)
+def _round(x: Value) -> Value:
+    return integers.round_even(x)
+
+
+@lowers("Max", elementwise=True)
+def _max(*operands: Value) -> Value:
+    return reduce(raised_to, operands)
+
+
+@lowers("Min", elementwise=True)
+def _min(*operands: Value) -> Value:
+    return reduce(capped_at, operands)
+
+
+@lowers("Clip", elementwise=True)
+def _clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+    x = x if low is None else raised_to(x, low)
+    return x if high is None else capped_at(x, high)
+
+
+@lowers("Pow", elementwise=True, note="a computed exponent needs a positive float base")
+def _pow(x: Value, y: Value) -> Value:
+    if y.constant is None:
+        if x.constant is not None and (x.constant <= 0).any():
+            raise UnsupportedError("its exponent is computed, and its base is not positive")
+        return function(np.exp, y * function(np.log, x))
+    if y.size == 1:
+        return _power(x, y.constant.item())
+    x = broadcast_to(x, np.broadcast_shapes(x.shape, y.shape))
+    exponents = np.broadcast_to(y.constant, x.shape).ravel()
+    groups = [_power(route(x, np.flatnonzero(exponents == p)), p) for p in np.unique(exponents)]
+    return route(concat(groups, 0), exponents.argsort(kind="stable").argsort().reshape(x.shape))
+
+
+@lowers("CumSum")
+def _cumulative_sum(x: Value, axis: Array, *, exclusive: int = 0, reverse: int = 0) -> Value:
+    along = axis_of(axis.item(), x.rank)
+    places, back = np.arange(x.shape[along]), 1 if reverse else -1
+    if exclusive:
+        x = take_or_fill(x, places + back, along)
+    for level in range((len(places) - 1).bit_length()):
+        x = x + take_or_fill(x, places + back * 2**level, along)
+    return x
+
+
+def _power(x: Value, exponent: float) -> Value:
+    if exponent == -1:
+        return 1 / x
+    if exponent % 1 or not 0 <= exponent <= (63 if x.whole else _MOST_FACTORS):
+        return function(lambda v: v ** float(exponent), x)
+    if exponent < 2:
+        return x if exponent else broadcast_to(lift(1), x.shape)
+    root = _power(x, exponent // 2)
+    return root * root * x if exponent % 2 else root * root

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jst.quantize.algebra import concat, conv, reshape, take, transpose
-from jst.quantize.lowering.layout import along
+from jst.quantize.algebra import conv, reshape, take, transpose
+from jst.quantize.lowering.layout import along, take_or_fill
 from jst.quantize.lowering.registry import lowers
 from jst.quantize.lowering.windows import split_pads, window_of
 from jst.quantize.real import UnsupportedError, Value
@@ -60,7 +60,7 @@ def _conv_transpose(
         raise UnsupportedError("its pads leave no output")
     for axis, (span, stride) in enumerate(zip(window.spans, window.strides, strict=True)):
         places = np.arange(sizes[axis] + span - 1) + crop[axis] - (span - 1)
-        x = _spread(x, axis + 2, places, stride)
+        x = take_or_fill(x, np.where(places % stride, -1, places // stride), axis + 2)
     ordinary = Window(window.kernel, (1,) * rank, (0,) * 2 * rank, window.dilations)
     return _biased_conv(x, _mirrored(w, group), b, ordinary, group)
 
@@ -70,15 +70,6 @@ def _biased_conv(x: Value, w: Value, b: Value | None, window: Window, group: int
         return conv(x, w, b, window, group)
     result = conv(x, w, np.zeros(w.shape[0], np.int64), window, group)
     return result if b is None else result + along(b, 1, x.rank)
-
-
-def _spread(x: Value, axis: int, places: Sequence[int] | np.ndarray, stride: int) -> Value:
-    """Those places of an axis on which x's entries lie `stride` apart, with zeros all round."""
-    size = x.shape[axis]
-    index, offset = np.divmod(places, stride)
-    zeros = np.zeros((*x.shape[:axis], 1, *x.shape[axis + 1 :]), np.int64)
-    inside = (offset == 0) & (index >= 0) & (index < size)
-    return take(concat([x, zeros], axis), np.where(inside, index, size), axis)
 
 
 def _mirrored(w: Value, group: int) -> Value:

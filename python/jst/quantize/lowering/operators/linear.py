@@ -1,13 +1,20 @@
 """Matrix products."""
 
-from jst.quantize.algebra import matmul, reshape, transpose
+import numpy as np
+
+from jst.int64.movement import Reshape
+from jst.quantize.algebra import lookup, matmul, maximum, reshape, transpose
+from jst.quantize.lowering.compare import OneHot, minimum
 from jst.quantize.lowering.registry import lowers
 from jst.quantize.real import Value
 
 
 @lowers("MatMul")
 def matrix_product(a: Value, b: Value) -> Value:
-    """a @ b as in numpy, where either may be a vector."""
+    """a @ b as in numpy, where either may be a vector. A one-hot picks rows of a constant."""
+    if b.constant is not None and b.rank == 2 and (index := _hot_index(a)) is not None:
+        inside = minimum(maximum(index, -1), b.shape[0])
+        return lookup(inside + 1, np.pad(b.constant, ((1, 1), (0, 0))))
     left = reshape(a, (1, a.size)) if a.rank == 1 else a
     right = reshape(b, (b.size, 1)) if b.rank == 1 else b
     result = matmul(left, right)
@@ -29,11 +36,21 @@ def _gemm(
     a = transpose(a, (1, 0)) if transA else a
     b = transpose(b, (1, 0)) if transB else b
     if alpha == 1:
-        result = matmul(a, b)
+        result = matrix_product(a, b)
     elif b.constant is not None:
-        result = matmul(a, b * alpha)
+        result = matrix_product(a, b * alpha)
     else:
         result = matmul(a, b) * alpha if a.constant is None else matmul(a * alpha, b)
     if c is None or beta == 0:
         return result
     return result + (c if beta == 1 else c * beta)
+
+
+def _hot_index(x: Value) -> Value | None:
+    """Where each row of x holds its 1, if x is known to be one-hot."""
+    hot = x
+    while isinstance(hot.op, Reshape):
+        hot = hot.operands[0]
+    if isinstance(hot, OneHot) and hot.index is not None and hot.shape[-1:] == x.shape[-1:]:
+        return reshape(hot.index, x.shape[:-1])
+    return None

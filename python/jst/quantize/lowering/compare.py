@@ -1,0 +1,119 @@
+"""Shared compositions that compare and choose. None of them rounds its operands."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from jst.quantize.algebra import concat, maximum, relu, step
+from jst.quantize.lowering.dtypes import HUGE
+from jst.quantize.lowering.layout import along
+from jst.quantize.lowering.sums import largest
+from jst.quantize.real import Operand, Value, lift
+
+
+@dataclass(eq=False, repr=False)
+class OneHot(Value):
+    """A value that is 1 at `index` of its last axis, and 0 elsewhere."""
+
+    index: Value | None = None
+
+
+def at_least(a: Operand, b: Operand) -> Value:
+    """1 where a ≥ b."""
+    a, b = lift(a), lift(b)
+    for bound, side in ((a, 1), (b, -1)):
+        if bound.constant is not None and (np.abs(bound.constant / HUGE) >= 0.5).all():
+            return lift(np.sign(bound.constant) == side)
+    return step(a - b)
+
+
+def greater(a: Operand, b: Operand) -> Value:
+    """1 where a > b."""
+    return 1 - at_least(b, a)
+
+
+def equal(a: Operand, b: Operand) -> Value:
+    """1 where a = b."""
+    return at_least(a, b) * at_least(b, a)
+
+
+def one_hot(index: Value, count: int) -> Value:
+    """A last axis of length 1 widened to `count`: 1 at the whole `index`, if that lies on it."""
+    hot = equal(index, np.arange(count))
+    if hot.constant is not None:
+        return hot
+    return OneHot(hot.shape, hot.op, hot.operands, whole=True, index=index)
+
+
+def where(condition: Value, a: Operand, b: Operand) -> Value:
+    """a where the condition is 1, and b where it is 0."""
+    a, b = lift(a), lift(b)
+    if condition.constant is None and (a.constant is None) == (b.constant is None):
+        return b + condition * (a - b)
+    return condition * a + (1 - condition) * b
+
+
+def minimum(a: Operand, b: Operand) -> Value:
+    """The smaller of a and b."""
+    return -maximum(-lift(a), -lift(b))
+
+
+def raised_to(x: Value, low: Value) -> Value:
+    """max(x, low). A bound too low to matter vanishes, and a bound of zero is a Relu."""
+    if x.constant is not None and low.constant is None:
+        x, low = low, x
+    if low.constant is not None and (low.constant <= -HUGE / 2).all():
+        return x
+    if low.constant is not None and not low.constant.any():
+        return relu(x)
+    return maximum(x, low)
+
+
+def capped_at(x: Value, high: Value) -> Value:
+    """min(x, high). A bound too high to matter vanishes."""
+    if x.constant is not None and high.constant is None:
+        x, high = high, x
+    if high.constant is not None and (high.constant >= HUGE / 2).all():
+        return x
+    return minimum(x, high)
+
+
+def absolute(x: Value) -> Value:
+    """|x|."""
+    return maximum(x, -x)
+
+
+def polarity(x: Value) -> Value:
+    """1 where x ≥ 0, else −1."""
+    return 2 * step(x) - 1
+
+
+def arg_max(x: Value, axis: int, *, last: bool = False) -> Value:
+    """The first or last index of the maximum. The axis keeps length 1."""
+    count = x.shape[axis]
+    hits = step(x - largest(x, [axis]))
+    order = along(lift(np.arange(count)), axis, x.rank)
+    if last:
+        return largest(hits * order, [axis])
+    return count - 1 - largest(hits * (count - 1 - order), [axis])
+
+
+def top_k(x: Value, k: int, axis: int) -> tuple[Value, Value]:
+    """The k largest values in falling order, and their indices. Of equals, the first comes first.
+
+    Each round finds the maximum of the heights above the minimum, and sets its height to zero.
+    """
+    count = x.shape[axis]
+    priority = along(lift(count - np.arange(count)), axis, x.rank)
+    lowest = -largest(-x, [axis])
+    heights, free = x - lowest, lift(1)
+    values, indices = [], []
+    for _ in range(k):
+        remaining = heights * free
+        best = largest(remaining, [axis])
+        claims = step(remaining - best) * free * priority
+        winner = largest(claims, [axis])
+        free = free * (1 - step(claims - winner))
+        values.append(best + lowest)
+        indices.append(count - winner)
+    return concat(values, axis), concat(indices, axis)

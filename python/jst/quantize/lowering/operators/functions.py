@@ -1,0 +1,115 @@
+"""Activations and other functions of one real. A smooth one is a float function and a table."""
+
+import math
+from collections.abc import Callable
+
+import numpy as np
+from scipy import special
+
+from jst.quantize.algebra import function, relu
+from jst.quantize.lowering.compare import greater, minimum
+from jst.quantize.lowering.probability import log_softmax, softmax
+from jst.quantize.lowering.registry import lowers
+from jst.quantize.real import Operand, Value
+from jst.tensors import Reals
+
+_PLAIN: dict[str, Callable[[Reals], Reals]] = {
+    "Atan": np.arctan,
+    "Cos": np.cos,
+    "Erf": special.erf,
+    "Exp": np.exp,
+    "Log": np.log,
+    "Mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
+    "Sigmoid": special.expit,
+    "Sin": np.sin,
+    "Softplus": lambda x: np.logaddexp(x, 0),
+    "Softsign": lambda x: x / (1 + np.abs(x)),
+    "Sqrt": np.sqrt,
+    "Tanh": np.tanh,
+}
+_GELU: dict[str, Callable[[Reals], Reals]] = {
+    "none": lambda x: x * special.ndtr(x),
+    "tanh": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
+}
+
+
+def _tabulate(op_type: str, f: Callable[[Reals], Reals]) -> None:
+    @lowers(op_type, elementwise=True)
+    def rule(x: Value) -> Value:
+        return function(f, x)
+
+
+for _op_type, _f in _PLAIN.items():
+    _tabulate(_op_type, _f)
+
+
+@lowers("Gelu", elementwise=True)
+def _gelu(x: Value, *, approximate: str = "none") -> Value:
+    return function(_GELU[approximate], x)
+
+
+@lowers("Swish", elementwise=True)
+def _swish(x: Value, *, alpha: float = 1.0) -> Value:
+    return function(lambda v: v * special.expit(alpha * v), x)
+
+
+@lowers("Elu", elementwise=True)
+def _elu(x: Value, *, alpha: float = 1.0) -> Value:
+    return function(lambda v: np.maximum(v, 0) + alpha * np.expm1(np.minimum(v, 0)), x)
+
+
+@lowers("Selu", elementwise=True)
+def _selu(
+    x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
+) -> Value:
+    return _elu(x, alpha=alpha) * gamma
+
+
+@lowers("Celu", elementwise=True)
+def _celu(x: Value, *, alpha: float = 1.0) -> Value:
+    return function(lambda v: np.maximum(v, 0) + alpha * np.expm1(np.minimum(v, 0) / alpha), x)
+
+
+@lowers("Relu", elementwise=True)
+def _relu(x: Value) -> Value:
+    return relu(x)
+
+
+@lowers("LeakyRelu", elementwise=True)
+def _leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
+    return _leak(x, alpha)
+
+
+@lowers("PRelu", elementwise=True)
+def _parametric_relu(x: Value, slope: Value) -> Value:
+    return _leak(x, slope)
+
+
+@lowers("ThresholdedRelu", elementwise=True)
+def _thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
+    return x * greater(x, alpha)
+
+
+@lowers("HardSigmoid", elementwise=True)
+def _hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
+    return minimum(relu(x * alpha + beta), 1)
+
+
+@lowers("HardSwish", elementwise=True)
+def _hard_swish(x: Value) -> Value:
+    return x * _hard_sigmoid(x, alpha=1 / 6)
+
+
+@lowers("Softmax")
+def _softmax(x: Value, *, axis: int = -1) -> Value:
+    return softmax(x, axis)
+
+
+@lowers("LogSoftmax")
+def _log_softmax(x: Value, *, axis: int = -1) -> Value:
+    return log_softmax(x, axis)
+
+
+def _leak(x: Value, slope: Operand) -> Value:
+    positive = relu(x)
+    return positive + (x - positive) * slope

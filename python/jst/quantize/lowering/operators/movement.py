@@ -1,0 +1,109 @@
+"""Slicing, joining and padding. None of it costs a constraint."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from jst.quantize.algebra import concat, reshape, take, transpose
+from jst.quantize.lowering.layout import axis_of, positions, take_or_fill
+from jst.quantize.lowering.registry import Node, lowers
+from jst.quantize.real import UnsupportedError, Value, lift
+from jst.tensors import Array
+
+
+@lowers("Concat")
+def _concat(*parts: Value, axis: int) -> Value:
+    return concat(parts, axis_of(axis, max(part.rank for part in parts)))
+
+
+@lowers("Slice")
+def _slice(
+    x: Value, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
+) -> Value:
+    strides = [1] * starts.size if steps is None else steps.tolist()
+    chosen = _axes(axes, starts.size, x.rank)
+    for axis, start, end, stride in zip(
+        chosen, starts.tolist(), ends.tolist(), strides, strict=True
+    ):
+        size = x.shape[axis]
+        x = _select(x, range(size)[max(start, -size) : end : stride], axis)
+    return x
+
+
+@lowers("Split")
+def _split(
+    x: Value, split: Array | None = None, *, node: Node, axis: int = 0, num_outputs: int = 0
+) -> list[Value]:
+    axis, count = axis_of(axis, x.rank), num_outputs or len(node.onnx.outputs)
+    size = x.shape[axis]
+    lengths = [-(-size // count)] * count if split is None else split.tolist()
+    if split is not None and (sum(lengths) != size or min(lengths) < 0):
+        raise UnsupportedError(f"the parts {lengths} do not make up {size}")
+    return [_select(x, range(size)[a:b], axis) for a, b in pairwise(np.cumsum([0, *lengths]))]
+
+
+@lowers("Pad", note="every mode")
+def _pad(
+    x: Value,
+    pads: Array,
+    constant_value: Value | None = None,
+    axes: Array | None = None,
+    *,
+    mode: str = "constant",
+) -> Value:
+    fill = constant_value if constant_value is not None and constant_value.size else 0
+    style: dict[str, Any] = {"constant_values": -1} if mode == "constant" else {}
+    befores, afters = pads.reshape(2, -1).tolist()
+    for axis, before, after in zip(_axes(axes, x.rank, x.rank), befores, afters, strict=True):
+        kept = np.arange(max(-before, 0), x.shape[axis] + min(after, 0))
+        places = np.pad(kept, (max(before, 0), max(after, 0)), **style, **{"mode": mode})
+        if len(places) != x.shape[axis] + before + after or not len(places):
+            raise UnsupportedError("its negative pads remove a whole axis")
+        x = take_or_fill(x, places, axis, fill)
+    return x
+
+
+@lowers("Tile")
+def _tile(x: Value, repeats: Array) -> Value:
+    for axis, (size, count) in enumerate(zip(x.shape, repeats.tolist(), strict=True)):
+        x = _select(x, list(range(size)) * count, axis)
+    return x
+
+
+@lowers("Trilu")
+def _trilu(x: Value, k: Array | None = None, *, upper: int = 1) -> Value:
+    triangle = np.triu if upper else np.tril
+    places = triangle(positions(x.shape) + 1, 0 if k is None else k.item()) - 1
+    return take_or_fill(reshape(x, (x.size,)), places, 0)
+
+
+@lowers("DepthToSpace")
+def _depth_to_space(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    (n, _, height, width), b = x.shape, blocksize
+    depth, order = {
+        "DCR": ((b, b, -1), (0, 3, 4, 1, 5, 2)),
+        "CRD": ((-1, b, b), (0, 1, 4, 2, 5, 3)),
+    }[mode]
+    blocks = transpose(reshape(x, (n, *depth, height, width)), order)
+    return reshape(blocks, (n, -1, height * b, width * b))
+
+
+@lowers("SpaceToDepth")
+def _space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
+    (n, channels, height, width), b = x.shape, blocksize
+    order = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}[mode]
+    blocks = transpose(reshape(x, (n, channels, height // b, b, width // b, b)), order)
+    return reshape(blocks, (n, -1, height // b, width // b))
+
+
+def _axes(axes: Array | None, count: int, rank: int) -> list[int]:
+    return [axis_of(axis, rank) for axis in (range(count) if axes is None else axes.tolist())]
+
+
+def _select(x: Value, places: Sequence[int], axis: int) -> Value:
+    """`take`, where an empty result is a constant: Concat drops it, and all else refuses it."""
+    if places and x.size:
+        return take(x, places, axis)
+    return lift(np.zeros((*x.shape[:axis], len(places), *x.shape[axis + 1 :])))

@@ -1,0 +1,105 @@
+"""Normalization. Each root is taken once for a whole row, after the reduction."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from jst.quantize.algebra import conv, function, reshape
+from jst.quantize.lowering.layout import along, axis_of
+from jst.quantize.lowering.norms import unit_length
+from jst.quantize.lowering.registry import lowers
+from jst.quantize.lowering.sums import mean
+from jst.quantize.real import UnsupportedError, Value
+from jst_ops.window import Window
+
+
+@lowers("BatchNormalization", note="not in training mode")
+def _batch(
+    x: Value,
+    scale: Value,
+    bias: Value,
+    centre: Value,
+    variance: Value,
+    *,
+    epsilon: float = 1e-5,
+    momentum: float = 0.9,
+    training_mode: int = 0,
+) -> Value:
+    if training_mode:
+        raise UnsupportedError("it is in training mode")
+    gain = scale * _inverse_root(variance, epsilon)
+    return _per_channel(x, gain, bias - centre * gain)
+
+
+@lowers("LayerNormalization")
+def _layer(
+    x: Value,
+    scale: Value,
+    bias: Value | None = None,
+    *,
+    axis: int = -1,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> tuple[Value, Value, Value]:
+    standard, centre, inverse = _standardize(x, range(axis_of(axis, x.rank), x.rank), epsilon)
+    return standard * scale if bias is None else standard * scale + bias, centre, inverse
+
+
+@lowers("RMSNormalization")
+def _root_mean_square(
+    x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
+) -> Value:
+    return x * _inverse_root(mean(x * x, range(axis_of(axis, x.rank), x.rank)), epsilon) * scale
+
+
+@lowers("InstanceNormalization")
+def _instance(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
+    return _per_channel(_standardize(x, range(2, x.rank), epsilon)[0], scale, bias)
+
+
+@lowers("GroupNormalization")
+def _group(
+    x: Value,
+    scale: Value,
+    bias: Value,
+    *,
+    num_groups: int,
+    epsilon: float = 1e-5,
+    stash_type: int = 1,
+) -> Value:
+    standard, _, _ = _standardize(reshape(x, (x.shape[0], num_groups, -1)), [2], epsilon)
+    # Before opset 21 the scale and bias are per group, and from then on per channel.
+    rows = reshape(standard, (x.shape[0], scale.size, -1))
+    return reshape(_per_channel(rows, scale, bias), x.shape)
+
+
+@lowers("LpNormalization")
+def _lp(x: Value, *, axis: int = -1, p: int = 2) -> Value:
+    return unit_length(x, axis, p)
+
+
+@lowers("LRN")
+def _local_response(
+    x: Value, *, size: int, alpha: float = 1e-4, beta: float = 0.75, bias: float = 1.0
+) -> Value:
+    window = Window((size, 1), (1, 1), ((size - 1) // 2, 0, size // 2, 0), (1, 1))
+    squares = reshape(x * x, (x.shape[0], 1, x.shape[1], -1))
+    sums = conv(squares, np.ones((1, 1, size, 1), np.int64), np.zeros(1, np.int64), window)
+    return x * reshape(function(lambda s: (bias + alpha / size * s) ** -beta, sums), x.shape)
+
+
+def _standardize(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
+    """x with mean 0 and variance 1 over `axes`, its mean, and its inverse deviation."""
+    centre = mean(x, axes)
+    centred = x - centre
+    inverse = _inverse_root(mean(centred * centred, axes), epsilon)
+    return centred * inverse, centre, inverse
+
+
+def _inverse_root(variance: Value, epsilon: float) -> Value:
+    return function(lambda v: 1 / np.sqrt(v + epsilon), variance)
+
+
+def _per_channel(x: Value, gain: Value, offset: Value) -> Value:
+    axis = min(1, x.rank - 1)
+    return x * along(gain, axis, x.rank) + along(offset, axis, x.rank)

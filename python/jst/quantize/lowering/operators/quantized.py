@@ -1,0 +1,178 @@
+"""Operators of models that are quantized already. Their rounding and saturation are kept."""
+
+from typing import Any
+
+import numpy as np
+import onnx_ir as ir
+
+from jst.int64 import ops
+from jst.int64.movement import Movement
+from jst.quantize.algebra import floor, maximum, reshape, step, take
+from jst.quantize.lowering import dtypes
+from jst.quantize.lowering.compare import minimum
+from jst.quantize.lowering.integers import round_even
+from jst.quantize.lowering.layout import along, axis_of, compact
+from jst.quantize.lowering.operators.convolution import convolve
+from jst.quantize.lowering.operators.linear import matrix_product
+from jst.quantize.lowering.registry import Node, lowers
+from jst.quantize.lowering.sums import largest
+from jst.quantize.real import UnsupportedError, Value, apply, lift
+from jst.tensors import Array
+
+_TIE_BITS = 12
+"""A scale with a mantissa this short puts values exactly halfway between two levels."""
+
+
+@lowers("QuantizeLinear", note="to integer types; per tensor, axis or block")
+def _quantize_linear(
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    node: Node,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+    precision: int = 0,
+    saturate: int = 1,
+) -> Value:
+    scale, zero = (_spread(each, x, axis, block_size) for each in (scale, zero))
+    return _quantize(x, scale, zero, node.output_type())
+
+
+@lowers("DequantizeLinear", note="per tensor, axis or block")
+def _dequantize_linear(
+    x: Value,
+    scale: Value,
+    zero: Value | None = None,
+    *,
+    axis: int = 1,
+    block_size: int = 0,
+    output_dtype: int = 0,
+) -> Value:
+    return (x - _spread(zero, x, axis, block_size)) * _spread(scale, x, axis, block_size)
+
+
+@lowers("DynamicQuantizeLinear")
+def _dynamic_quantize_linear(x: Value) -> tuple[Value, Value, Value]:
+    above, below = (reshape(maximum(largest(y, range(x.rank)), 0), ()) for y in (x, -x))
+    span = above + below
+    span = span + 255 * step(-span)
+    zero = round_even(below * 255 / span)
+    return _saturate(round_even(x * 255 / span) + zero, lift(0), 255), span / 255, zero
+
+
+@lowers("MatMulInteger")
+def _matmul_integer(
+    a: Value, b: Value, a_zero: Value | None = None, b_zero: Value | None = None
+) -> Value:
+    return matrix_product(a - _spread(a_zero, a, -2), b - _spread(b_zero, b, -1))
+
+
+@lowers("QLinearMatMul")
+def _qlinear_matmul(
+    a: Value,
+    a_scale: Value,
+    a_zero: Value,
+    b: Value,
+    b_scale: Value,
+    b_zero: Value,
+    y_scale: Value,
+    y_zero: Value,
+    *,
+    node: Node,
+) -> Value:
+    y = _matmul_integer(a, b, a_zero, b_zero)
+    unit = _spread(y_scale, y, -2) / (_spread(a_scale, a, -2) * _spread(b_scale, b, -1))
+    return _quantize(y, _single(unit), _spread(y_zero, y, -2), node.output_type())
+
+
+@lowers("ConvInteger")
+def _conv_integer(
+    x: Value, w: Value, x_zero: Value | None = None, w_zero: Value | None = None, **conv: Any
+) -> Value:
+    return convolve(x - _spread(x_zero, x, 1), w - _spread(w_zero, w, 0), **conv)
+
+
+@lowers("QLinearConv")
+def _qlinear_conv(
+    x: Value,
+    x_scale: Value,
+    x_zero: Value,
+    w: Value,
+    w_scale: Value,
+    w_zero: Value,
+    y_scale: Value,
+    y_zero: Value,
+    bias: Value | None = None,
+    *,
+    node: Node,
+    **conv: Any,
+) -> Value:
+    y = _conv_integer(x, w, x_zero, w_zero, b=bias, **conv)
+    unit = _spread(_single(y_scale / (x_scale * w_scale)), y, 1)
+    return _quantize(y, unit, _spread(y_zero, y, 1), node.output_type())
+
+
+def _spread(parameter: Value | None, x: Value, axis: int, block_size: int = 0) -> Value:
+    """A scale or zero point, shaped to broadcast against x."""
+    if parameter is None:
+        return lift(0)
+    if parameter.size == 1:
+        return reshape(parameter, ())
+    if block_size:
+        return take(parameter, np.arange(x.shape[axis]) // block_size, axis_of(axis, x.rank))
+    return compact(along(parameter, axis, x.rank) if parameter.rank == 1 else parameter)
+
+
+def _single(x: Value) -> Value:
+    """A constant rounded to float32, in which runtimes combine scales."""
+    return x if x.constant is None else lift(x.constant.astype(np.float32))
+
+
+def _quantize(x: Value, scale: Value, zero: Value, dtype: ir.DataType) -> Value:
+    if not dtype.is_integer():
+        raise UnsupportedError(f"the type {dtype.name.lower()} is not supported")
+    least, most = dtypes.limits(dtype)
+    low = lift(least)
+    if scale.constant is None or (scale.constant <= 0).any():
+        return _saturate(round_even(x / scale) + zero, low, most)
+    if isinstance(x.op, ops.Relu):
+        x, low = x.operands[0], zero
+    levels = _levels(x, scale)
+    if levels is None:
+        levels = round_even(x / scale) if _may_tie(x, scale.constant) else floor(x / scale + 0.5)
+    return _saturate(levels + zero, low, most)
+
+
+def _saturate(x: Value, low: Value, high: int) -> Value:
+    return minimum(maximum(x, low), high)
+
+
+def _levels(x: Value, scale: Value) -> Value | None:
+    """x / scale, if x was dequantized with that scale and has only been moved or pooled since."""
+    if isinstance(x.op, ops.Mul) and x.operands[0].whole:
+        factor = x.operands[1]
+        same = factor.constant is not None and factor.constant == scale.constant
+        return x.operands[0] if factor.size == scale.size == 1 and same else None
+    if isinstance(x.op, Movement | ops.MaxPool):
+        parts = [_levels(operand, scale) for operand in x.operands]
+        return None if None in parts else apply(x.op, *filter(None, parts))
+    return None
+
+
+def _may_tie(x: Value, scale: Array) -> bool:
+    """Whether ties are to be expected, and worth a second rounding step to break as ONNX does.
+
+    They are not when trained weights meet an arbitrary scale: float noise decides those few.
+    """
+    if not (np.frexp(scale)[0] * 2**_TIE_BITS % 1).all():
+        return True
+    while isinstance(x.op, Movement) or (
+        isinstance(x.op, ops.Add) and x.operands[1].constant is not None
+    ):
+        x = x.operands[0]
+    if not isinstance(x.op, ops.Conv | ops.MatMul):
+        return True
+    weights = x.operands[1].constant
+    return weights is not None and weights.min() == weights.max()

@@ -53,6 +53,18 @@ def one_hot(x: Array, keys: Array, labels: Array, choices: Array) -> Array:
     return np.asarray(row(x, keys, labels)[..., None] == choices, dtype=np.int64)
 
 
+def digit(x: Array, weight: Array, most: Array) -> Array:
+    """floor(x / weight), kept between 0 and `most`."""
+    return field.elements(np.clip(*field.widened(0, _floor(x, weight), np.array(0), most)))
+
+
+def tally(*queries_and_table: Array) -> Array:
+    """For each row of the table [R, C], how many of the queries [..., C] begin as it does."""
+    *queries, table = queries_and_table
+    firsts = np.concatenate([each[..., 0].ravel() for each in queries])
+    return np.bincount(position(firsts, field.elements(table[:, 0])), minlength=len(table))
+
+
 def contraction(a: Array, b: Array) -> Array:
     """a @ b."""
     return field.bilinear(Contraction(), a, b)
@@ -89,6 +101,8 @@ HINTS: dict[str, Callable[..., Array]] = {
     "position/1": position,
     "row/1": row,
     "one_hot/1": one_hot,
+    "digit/1": digit,
+    "tally/1": tally,
     "contraction/1": contraction,
     "convolution/1": convolution,
     "sponge/1": sponge,

@@ -62,9 +62,7 @@ def _result(form: p.Form, a: Shape, b: Shape) -> Shape | None:
     if isinstance(form, p.Contraction):
         fits = min(len(a), len(b)) >= 2 and a[-1] == b[-2]
     elif isinstance(form, p.Convolution):
-        window, group = form.window, form.group
-        steps = min(group, *window.strides, *window.dilations) > 0 and min(window.pads) >= 0
-        fits = steps and b[2:] == window.kernel and a[1] == b[1] * group and b[0] % group == 0
+        return form.window.output_of_conv(a, b, form.group)
     else:
         fits = isinstance(form, p.Elementwise)
     return field.bilinear_shape(form, a, b) if fits else None

@@ -62,6 +62,8 @@ class Wire:
 
     def broadcast(self, shape: Shape) -> "Wire":
         """The elements repeated to fill `shape`."""
+        if shape == self.shape:
+            return self
         return Wire(self.builder, shape, self._terms, self._offset)
 
     def dot(self, weights: Array) -> "Wire":

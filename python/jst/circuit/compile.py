@@ -1,0 +1,123 @@
+"""From an int64 graph to the program that proves it."""
+
+from dataclasses import dataclass
+
+from jst.circuit.builder import Builder
+from jst.circuit.demands import find_demands
+from jst.circuit.gadgets import GADGETS
+from jst.circuit.gadgets.digest import digest, pack
+from jst.circuit.gadgets.ranges import ANYTHING, Bounded, confine
+from jst.circuit.gadgets.site import Site
+from jst.circuit.hiding import Hidden, hide_weights, signed_bits
+from jst.circuit.layout import Layout, Packing, Section, Visibility
+from jst.circuit.program import Program
+from jst.circuit.wire import Wire
+from jst.errors import ModelError
+from jst.int64 import ops
+from jst.int64.graph import Graph, Port, Tensor
+from jst.int64.interval import Interval
+from jst.progress import track
+from jst.tensors import Ints
+
+MOST_BITS = 120
+"""Gadgets multiply two bounded values and add a few, which at this width cannot wrap the field."""
+
+_RESERVED = ("jst.salt.", "jst.weight.")
+_DEFAULT = Visibility()
+
+
+@dataclass(frozen=True)
+class Circuit:
+    """A program and the layout of its statement.
+
+    The program's private values are the scaled inputs under their names, the salt of each hashed
+    section, and `weights`. Those are empty unless they are hashed, and then they are secret.
+    """
+
+    program: Program
+    layout: Layout
+    weights: dict[str, Ints]
+
+
+def compile_graph(graph: Graph, visibility: Visibility = _DEFAULT) -> Circuit:
+    """The circuit that is satisfied by exactly the runs of `graph` that pass its range checks."""
+    hidden = hide_weights(graph) if visibility.weights == "hashed" else Hidden(graph, {})
+    inputs = {port.tensor: port.spec.name for port in graph.inputs}
+    weights = {tensor: f"jst.weight.{i}" for i, tensor in enumerate(hidden.weights)}
+    outputs = hidden.graph.outputs
+    layout = Layout(
+        input_section(graph, visibility.inputs),
+        Section("outputs", visibility.outputs, tuple(_packing(port) for port in outputs)),
+        Section("weights", visibility.weights, tuple(map(_weight_packing, weights.items()))),
+    )
+    builder = Builder()
+    wires = _constrain(builder, hidden.graph, inputs, weights)
+    members = (list(inputs), [port.tensor for port in outputs], list(weights))
+    for section, tensors in zip(layout.sections, members, strict=True):
+        _publish(builder, section, [wires[tensor].wire for tensor in tensors])
+    values = {name: hidden.weights[tensor] for tensor, name in weights.items()}
+    return Circuit(builder.finish(), layout, values)
+
+
+def input_section(graph: Graph, visibility: str = "hashed") -> Section:
+    """The inputs at the widths of their own range checks, whatever is compiled behind them."""
+    checked = {
+        tensor.operands[0]: tensor.interval
+        for tensor in graph.tensors
+        if isinstance(tensor.op, ops.RangeCheck)
+    }
+    for port in graph.inputs:
+        if port.spec.name.startswith(_RESERVED):
+            raise ModelError(f"The input name '{port.spec.name}' is reserved.", "Rename the input.")
+    packings = (_packing(port, checked.get(port.tensor)) for port in graph.inputs)
+    return Section("inputs", visibility, tuple(packings))
+
+
+def _packing(port: Port, interval: Interval | None = None) -> Packing:
+    bits = signed_bits(interval or port.tensor.interval)
+    return Packing(port.spec.name, tuple(map(int, port.tensor.shape)), int(port.scale), bits)
+
+
+def _weight_packing(named: tuple[Tensor, str]) -> Packing:
+    tensor, name = named
+    return Packing(name, tensor.shape, 1, signed_bits(tensor.interval))
+
+
+def _constrain(
+    builder: Builder, graph: Graph, inputs: dict[Tensor, str], weights: dict[Tensor, str]
+) -> dict[Tensor, Bounded]:
+    demands, names = find_demands(graph), inputs | weights
+    wires: dict[Tensor, Bounded] = {}
+    for tensor in track(graph.tensors, "Writing constraints"):
+        builder.layer = (
+            tensor.layer if tensor.op else "(weights)" if tensor in weights else "(inputs)"
+        )
+        if tensor.value is not None:
+            made = Bounded(builder.lift(tensor.value), tensor.interval)
+        elif tensor.op is None:
+            made = Bounded(builder.private(names[tensor], tensor.shape), ANYTHING)
+        else:
+            _require_room(tensor)
+            operands = tuple(wires[operand] for operand in tensor.operands)
+            site = Site(builder, tensor, operands, demands[tensor])
+            made = GADGETS[type(tensor.op)](tensor.op, site)
+        wires[tensor] = confine(made, demands[tensor])
+    return wires
+
+
+def _require_room(tensor: Tensor) -> None:
+    if signed_bits(tensor.interval) > MOST_BITS:
+        raise ModelError(
+            f"Judged by the weights' widths alone, node '{tensor.layer}' needs "
+            f"{signed_bits(tensor.interval)} bits, and a circuit allows {MOST_BITS}.",
+            "Quantize with calibration data, or compile with --weight-visibility fixed.",
+        )
+
+
+def _publish(builder: Builder, section: Section, tensors: list[Wire]) -> None:
+    builder.layer = f"({section.role})"
+    if section.visibility == "hashed":
+        builder.public(f"digest of {section.role}", digest(builder, section, tensors))
+    elif section.visibility == "public":
+        for packing, x in zip(section.tensors, tensors, strict=True):
+            builder.public(packing.name, pack(x, packing))

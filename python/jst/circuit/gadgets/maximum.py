@@ -1,0 +1,94 @@
+"""The larger of two values, and Relu and MaxPool from that."""
+
+from functools import partial
+
+import numpy as np
+
+from jst.circuit.gadgets.ranges import Bounded, assert_natural
+from jst.circuit.gadgets.site import Site, gadget
+from jst.circuit.wire import Wire
+from jst.int64 import ops
+from jst.int64.interval import Interval
+from jst_ops.window import Window
+
+
+def larger(a: Bounded, b: Bounded) -> Wire:
+    """Advice m with (m − a)(m − b) = 0, and 2m − a − b small and not negative.
+
+    The product makes m one of the two, not just an upper bound. Then 2m − a − b is m less the
+    other one, so m is the larger. In a tie both choices are the same value.
+    """
+    if a.interval.low >= b.interval.high:
+        return a.wire
+    if b.interval.low >= a.interval.high:
+        return b.wire
+    builder = a.wire.builder
+    shape = np.broadcast_shapes(a.wire.shape, b.wire.shape)
+    least = max(a.interval.low, b.interval.low)
+    result = builder.advice("maximum/1", shape, [a.wire, b.wire], least) + least
+    builder.assert_product(result - a.wire, result - b.wire, 0)
+    assert_natural(2 * result - a.wire - b.wire, (a.interval - b.interval).peak)
+    return result
+
+
+@gadget(ops.Max)
+def maximum(op: ops.Max, site: Site) -> Bounded:
+    """See `larger`."""
+    return site.result(larger(*site.operands))
+
+
+@gadget(ops.Relu)
+def relu(op: ops.Relu, site: Site) -> Bounded:
+    """The positive part that bounding the operand has given, or else the `larger` of it and 0."""
+    (x,) = site.operands
+    zero = Bounded(site.builder.lift(0), Interval(0, 0))
+    return site.result(x.positive or larger(x, zero))
+
+
+@gadget(ops.MaxPool)
+def max_pool(op: ops.MaxPool, site: Site) -> Bounded:
+    """Trees of `larger`, one axis after another, over real elements only: padding has no wire."""
+    (x,) = site.operands
+    wire, plans = x.wire, {}
+    for axis, count in enumerate(site.tensor.shape[2:], start=2):
+        windows = _windows(op.window, axis - 2, wire.shape[axis], count)
+        used = sorted({place for window in windows for place in window})
+        wire = _take(wire, used, axis)
+        plans[axis] = [np.searchsorted(used, window).tolist() for window in windows]
+    for axis, windows in plans.items():
+        wire = _pool_axis(Bounded(wire, x.interval), windows, axis)
+    return site.result(wire)
+
+
+def _windows(window: Window, axis: int, size: int, count: int) -> list[list[int]]:
+    """The positions along one axis that each window covers."""
+    starts = (i * window.strides[axis] - window.pads[axis] for i in range(count))
+    taps = range(0, window.spans[axis], window.dilations[axis])
+    return [[start + tap for tap in taps if 0 <= start + tap < size] for start in starts]
+
+
+def _pool_axis(x: Bounded, windows: list[list[int]], axis: int) -> Wire:
+    """Halve every window until one entry is left. A pair that windows share is compared once."""
+    wire = x.wire
+    while any(len(window) > 1 for window in windows):
+        pairs: dict[tuple[int, int], int] = {}
+        windows = [_halved(window, pairs, wire.shape[axis]) for window in windows]
+        sides = (Bounded(_take(wire, list(s), axis), x.interval) for s in zip(*pairs, strict=True))
+        wire = wire.builder.concatenate([wire, larger(*sides)], axis)
+    return _take(wire, [window[0] for window in windows], axis)
+
+
+def _halved(window: list[int], pairs: dict[tuple[int, int], int], first_new: int) -> list[int]:
+    """`window` with neighbours paired, from an even position if there is a choice."""
+    if len(window) % 2 == 0:
+        single, rest = [], window
+    elif window[0] % 2:
+        single, rest = window[:1], window[1:]
+    else:
+        single, rest = window[-1:], window[:-1]
+    neighbours = zip(rest[::2], rest[1::2], strict=True)
+    return single + [pairs.setdefault(pair, first_new + len(pairs)) for pair in neighbours]
+
+
+def _take(wire: Wire, positions: list[int], axis: int) -> Wire:
+    return wire.move(partial(np.take, indices=positions, axis=axis))

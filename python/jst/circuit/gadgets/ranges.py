@@ -1,0 +1,91 @@
+"""Bounding wires as cheaply as what is already known about them allows."""
+
+from dataclasses import dataclass
+
+from jst.circuit.prime import FIELD
+from jst.circuit.wire import Wire
+from jst.int64.interval import Interval
+
+ANYTHING = Interval(-FIELD // 2, FIELD // 2)
+"""What is known of a value that the prover supplies."""
+
+
+@dataclass(frozen=True)
+class Bounded:
+    """A wire that the constraints keep in `interval`, and max(wire, 0) if that is at hand."""
+
+    wire: Wire
+    interval: Interval
+    positive: Wire | None = None
+
+
+@dataclass(frozen=True)
+class Demand:
+    """What the readers of a tensor need, seen through its range checks."""
+
+    interval: Interval
+    """Its derived interval, narrowed by every range check."""
+    rectified: bool = False
+    """A Relu reads it."""
+    tabled: Interval = ANYTHING
+    """The bounds that a table which reads it enforces by itself."""
+
+    @property
+    def splits(self) -> bool:
+        """Whether the sign has to be found."""
+        return self.rectified and self.interval.low < 0 < self.interval.high
+
+
+def all_ones(value: int) -> int:
+    """The least 2^k − 1 that is not below `value`."""
+    return (1 << value.bit_length()) - 1
+
+
+def assert_natural(x: Wire, most: int) -> None:
+    """x ≥ 0, for an x that is honestly at most `most`. The upper bound is the cheapest one."""
+    x.builder.assert_range(x, 0, all_ones(most))
+
+
+def confine(x: Bounded, demand: Demand) -> Bounded:
+    """x, held to the demanded interval with whatever checks are still missing."""
+    if x.interval in demand.interval:
+        return x
+    if demand.splits:
+        positive = x.wire.builder.advice("maximum/1", x.wire.shape, [x.wire], 0, 0)
+        assert_signed(positive, positive - x.wire, x.interval, demand.interval)
+        return Bounded(x.wire, demand.interval, positive)
+    assert_within(x.wire, x.interval, demand)
+    return Bounded(x.wire, demand.interval)
+
+
+def assert_within(x: Wire, known: Interval, demand: Demand) -> None:
+    """Keep x small, and among the values in `known` allow just the demanded ones.
+
+    A bound that `known` already implies is moved out to make the range a power of two.
+    """
+    if demand.tabled == ANYTHING or demand.tabled & known != demand.interval:
+        _assert_cheapest(x, known, demand.interval)
+
+
+def assert_signed(positive: Wire, negative: Wire, known: Interval, wanted: Interval) -> None:
+    """The wires are max(x, 0) and max(−x, 0) of their difference x, bounded as by `assert_within`.
+
+    Their product is 0, so one is 0 and the other equals their sum, which is small and not
+    negative. At x = 0 both are 0: there is no sign bit to choose. The sum is |x|, so its range
+    is also the range check of x, unless that is lopsided.
+    """
+    builder = positive.builder
+    builder.assert_product(positive, negative, 0)
+    for most in (all_ones(wanted.peak), wanted.peak):
+        if Interval(-most, most) & known == wanted:
+            builder.assert_range(positive + negative, 0, most)
+            return
+    builder.assert_range(positive, 0, wanted.high)
+    builder.assert_range(negative, 0, -wanted.low)
+
+
+def _assert_cheapest(x: Wire, known: Interval, wanted: Interval) -> None:
+    span = all_ones(wanted.high - wanted.low)
+    wider = (Interval(wanted.low, wanted.low + span), Interval(wanted.high - span, wanted.high))
+    chosen = next((bounds for bounds in wider if bounds & known == wanted), wanted)
+    x.builder.assert_range(x, chosen.low, chosen.high)

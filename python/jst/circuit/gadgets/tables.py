@@ -1,0 +1,86 @@
+"""Functions given by tables. Each gadget also keeps its operand, any field element, in the table."""
+
+import math
+
+import numpy as np
+
+from jst.circuit import field
+from jst.circuit.gadgets.algebra import bilinear
+from jst.circuit.gadgets.ranges import Bounded, assert_natural
+from jst.circuit.gadgets.site import Site, gadget
+from jst.circuit.program import Contraction
+from jst.circuit.wire import Wire
+from jst.int64 import ops
+from jst.int64.graph import Tensor
+from jst.int64.interval import Interval
+from jst.tensors import Array
+
+_MOST_SPELLED_OUT = 1 << 12
+_ROWS_WORTH_A_SEGMENT = 4
+"""A lookup by segment costs about this many constraints more than a direct one."""
+
+
+def table_domain(tensor: Tensor) -> Interval | None:
+    """The values that the first operand may have, if `tensor` is read from a table."""
+    if isinstance(tensor.op, ops.Piecewise):
+        return Interval(int(tensor.op.edges[0]), int(tensor.op.edges[-1]) - 1)
+    if isinstance(tensor.op, ops.Lookup):
+        return Interval(0, tensor.operands[1].shape[0] - 1)
+    return None
+
+
+@gadget(ops.Lookup)
+def lookup(op: ops.Lookup, site: Site) -> Bounded:
+    """The row that x numbers, of a fixed table or of a hidden one."""
+    x, table = site.wires
+    rows = table.reshape(table.shape[0], math.prod(table.shape[1:]))
+    if rows.constant is None:
+        found = _hidden_row(x, rows)
+    else:
+        found = _row(x, np.arange(table.shape[0]), rows.constant)
+    return site.result(found.reshape(*site.tensor.shape))
+
+
+@gadget(ops.Piecewise)
+def piecewise(op: ops.Piecewise, site: Site) -> Bounded:
+    """Advice for a row (edge, value, slope, last), with x − edge and last − x not negative.
+
+    Segments do not overlap, so one row fits. With segments of one width, x − edge below that
+    width says the same. A function with few arguments is spelled out and read directly.
+    """
+    (x,) = site.wires
+    builder, edges = site.builder, op.edges[:-1]
+    widths = np.diff(op.edges.astype(object))
+    if sum(widths) <= len(edges) + min(_MOST_SPELLED_OUT, _ROWS_WORTH_A_SEGMENT * x.size):
+        keys = np.arange(op.edges[0], op.edges[-1])
+        return site.result(_row(x, keys, op.evaluate(keys)[:, None])[..., 0])
+    sloped, even = bool(op.slopes.any()), min(widths) == max(widths)
+    columns = [edges, op.values] + [op.slopes] * sloped + [op.edges[1:] - 1] * (not even)
+    table = np.stack(columns, axis=1)
+    row = builder.advice("row/1", (*x.shape, len(columns)), [x], edges, table)
+    builder.assert_table(row, table)
+    inside = x - row[..., 0]
+    if even:
+        builder.assert_range(inside, 0, widths[0] - 1)
+    else:
+        assert_natural(inside, max(widths) - 1)
+        assert_natural(row[..., -1] - x, max(widths) - 1)
+    return site.result(row[..., 1] + row[..., 2] * inside if sloped else row[..., 1])
+
+
+def _row(x: Wire, keys: Array, rows: Array) -> Wire:
+    """Advice [..., C] that makes a row of the table together with x. Keys are distinct."""
+    builder = x.builder
+    found = builder.advice("row/1", (*x.shape, rows.shape[1]), [x], keys, rows)
+    table = np.column_stack(field.widened(0, keys, rows))
+    builder.assert_table(builder.concatenate([x[..., None], found], -1), table)
+    return found
+
+
+def _hidden_row(x: Wire, rows: Wire) -> Wire:
+    """Advice h @ rows, where h[i]·(x − i) = 0 leaves only h[x] free and Σ h = 1 fixes that."""
+    builder, index, keys = x.builder, x.reshape(x.size), np.arange(rows.shape[0])
+    chosen = builder.advice("one_hot/1", (x.size, len(keys)), [index], keys, keys, keys)
+    builder.assert_product(chosen, index[:, None] - keys, 0)
+    builder.assert_zero(chosen.dot(np.ones_like(keys)) - 1)
+    return bilinear(Contraction(), chosen, rows)

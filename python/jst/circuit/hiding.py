@@ -1,0 +1,61 @@
+"""Hashed weights: a graph that depends on its constants through their shapes and widths alone."""
+
+from dataclasses import dataclass, replace
+
+from jst.circuit.gadgets.tables import table_domain
+from jst.int64 import ops
+from jst.int64.graph import Graph, Tensor
+from jst.int64.interval import Interval
+from jst.tensors import Ints
+
+_WIDTH_STEP = 4
+"""Widths are rounded up to a multiple of this, so that they say little about the values."""
+
+
+@dataclass(frozen=True)
+class Hidden:
+    """A graph without constants, and the values of the bare tensors that stand for them."""
+
+    graph: Graph
+    weights: dict[Tensor, Ints]
+
+
+def signed_bits(interval: Interval) -> int:
+    """The width of the narrowest two's complement type that holds `interval`."""
+    return max(-interval.low - 1, interval.high, 0).bit_length() + 1
+
+
+def hide_weights(graph: Graph) -> Hidden:
+    """`graph` with each constant known only by its width, and every interval derived again.
+
+    Those intervals may pass int64, and may no longer prove what a table or a division needs of
+    its operand, which is then checked.
+    """
+    new: dict[Tensor, Tensor] = {}
+    weights: dict[Tensor, Ints] = {}
+    for tensor in graph.tensors:
+        if tensor.value is not None:
+            half = 1 << -(-signed_bits(tensor.interval) // _WIDTH_STEP) * _WIDTH_STEP - 1
+            new[tensor] = Tensor(tensor.shape, Interval(-half, half - 1))
+            weights[new[tensor]] = tensor.value
+        elif tensor.op is None:
+            new[tensor] = tensor
+        else:
+            new[tensor] = _derived(tensor, [new[operand] for operand in tensor.operands])
+    outputs = tuple(replace(port, tensor=new[port.tensor]) for port in graph.outputs)
+    return Hidden(Graph(graph.inputs, outputs), weights)
+
+
+def _derived(tensor: Tensor, operands: list[Tensor]) -> Tensor:
+    assert tensor.op is not None
+    if domain := table_domain(tensor):
+        operands[0] = _checked(operands[0], domain, tensor.layer)
+    if isinstance(tensor.op, ops.Divide):
+        operands[1] = _checked(operands[1], Interval(1, operands[1].interval.high), tensor.layer)
+    is_lookup = isinstance(tensor.op, ops.Lookup)
+    interval = operands[1].interval if is_lookup else tensor.op.interval(*operands)
+    return replace(tensor, operands=tuple(operands), interval=interval)
+
+
+def _checked(x: Tensor, bounds: Interval, layer: str) -> Tensor:
+    return Tensor(x.shape, x.interval & bounds, ops.RangeCheck(bounds, layer), (x,), layer=layer)

@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from jst.errors import ModelError
+from jst.graph.prepare import why_left
 from jst.int64.graph import walk
 from jst.int64.movement import Movement
 from jst.quantize.lowering import dtypes
@@ -101,7 +102,7 @@ class _Run:
             results = _results(lowering, Node(node), operands, self._masks)
             _check_constants(walk(results, self._labelled))
         except UnsupportedError as error:
-            self._fail(Problem(name, node.op_type, str(error)), node.outputs)
+            self._fail(Problem(name, node.op_type, why_left(node) or str(error)), node.outputs)
         except _MALFORMED as error:
             reason = f"its inputs and attributes do not fit: {error}"
             self._fail(None if spoiled else Problem(name, node.op_type, reason), node.outputs)

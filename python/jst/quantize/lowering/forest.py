@@ -48,7 +48,7 @@ class Branch:
 def reach(
     x: Value, roots: Iterable[Hashable], branches: Mapping[Hashable, Branch]
 ) -> tuple[list[Hashable], Value]:
-    """The leaves, which are all nodes but `branches`, and for each a column: 1 if x's row ends there."""
+    """The leaves (all nodes but `branches`), and for each a column: 1 where x's row ends there."""
     tests = sorted({branch.test for branch in branches.values()})
     column = {test: index for index, test in enumerate(tests)}
     outcomes = _outcomes(x, tests) if tests else x

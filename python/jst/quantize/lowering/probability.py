@@ -4,16 +4,16 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jst.quantize.algebra import function
+from jst.quantize.algebra import function, maximum
 from jst.quantize.lowering.sums import largest, total
 from jst.quantize.real import Value
 from jst.tensors import Reals
 
 
 def softmax(x: Value, axis: int) -> Value:
-    """exp(x), divided by its sum along the axis."""
+    """exp(x), divided by its sum along the axis. Stating that the sum is 1 or more proves it."""
     powers = function(_decay, x - largest(x, [axis]))
-    return powers / total(powers, [axis])
+    return powers / maximum(total(powers, [axis]), 1)
 
 
 def log_softmax(x: Value, axis: int) -> Value:

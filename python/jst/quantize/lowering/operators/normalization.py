@@ -97,7 +97,7 @@ def _standardize(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, 
 
 
 def _inverse_root(variance: Value, epsilon: float) -> Value:
-    return function(lambda v: 1 / np.sqrt(v + epsilon), variance)
+    return function(lambda v: 1 / np.sqrt(np.maximum(v, 0) + epsilon), variance)
 
 
 def _per_channel(x: Value, gain: Value, offset: Value) -> Value:

@@ -29,6 +29,14 @@ def array_of(tensor: ir.TensorProtocol) -> Array:
     return np.asarray(np.memmap(tensor.path, dtype, "r", offset, shape))
 
 
+def as_tensor(array: Array) -> ir.TensorProtocol:
+    """An array of numbers or of strings as a tensor."""
+    if array.dtype.kind not in "OSU":
+        return ir.tensor(np.asarray(array))
+    texts = [text if isinstance(text, bytes) else text.encode() for text in array.ravel().tolist()]
+    return ir.StringTensor(texts, shape=ir.Shape(array.shape))
+
+
 def add_constant(graph: ir.Graph, name: str, data: Array | ir.TensorProtocol) -> ir.Value:
     """Add an initializer called `name`, with a number after it if an initializer has that name."""
     unique = name
@@ -43,7 +51,7 @@ def add_constant(graph: ir.Graph, name: str, data: Array | ir.TensorProtocol) ->
 
 def set_constant(value: ir.Value, data: Array | ir.TensorProtocol) -> None:
     """Give an initializer new data, and the type and shape that go with it."""
-    tensor = ir.tensor(np.asarray(data)) if isinstance(data, np.ndarray | np.generic) else data
+    tensor = as_tensor(data) if isinstance(data, np.ndarray | np.generic) else data
     value.const_value = tensor
     value.type = ir.TensorType(tensor.dtype)
     value.shape = ir.Shape(tensor.shape.numpy())

@@ -46,7 +46,7 @@ class Builder:
         self.node = node
         self.graph = graph_of(node)
         self.prefix = node.name or node.op_type
-        self._last = node
+        self.nodes: list[ir.Node] = []
         self._fresh: set[ir.Value] = set()
 
     def constant(self, data: Array | ir.TensorProtocol, name: str = "") -> ir.Value:
@@ -76,8 +76,8 @@ class Builder:
 
     def add(self, node: ir.Node) -> ir.Node:
         """Insert a node made elsewhere."""
-        self.graph.insert_after(self._last, node)
-        self._last = node
+        self.graph.insert_after(self.nodes[-1] if self.nodes else self.node, node)
+        self.nodes.append(node)
         self._fresh.update(node.outputs)
         return node
 

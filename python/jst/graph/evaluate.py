@@ -7,7 +7,8 @@ import numpy as np
 import onnx_ir as ir
 
 from jst.errors import ModelError
-from jst.graph.constants import constant_of
+from jst.graph.constants import as_tensor, constant_of
+from jst.graph.io import to_proto
 from jst.graph.nodes import RESHAPES, is_op, static_shape
 from jst.graph.passes.base import LeftAlone
 from jst.graph.runtime import Session
@@ -40,28 +41,42 @@ def evaluate(node: ir.Node, model: ir.Model) -> list[Array]:
 
 
 def run_alone(node: ir.Node, model: ir.Model, arrays: list[Array | None]) -> list[Array]:
-    """Run a node by itself on the given inputs; `LeftAlone` if ONNX Runtime cannot."""
+    """Run a node by itself on the given inputs; `LeftAlone` if that fails."""
     if is_op(node, "Div", "Mod") and _traps(*arrays):
         raise LeftAlone("it divides an integer by zero, or overflows")
+    alone = _model_of(node, arrays, model)
+    try:
+        session = Session(alone, threads=1)
+    except ModelError as error:  # It has no kernel for many types, and none for the newest opset.
+        return _run_reference(alone, error.message)
+    try:
+        return list(session.run({}).values())
+    except ModelError as error:
+        raise LeftAlone(error.message) from error
+
+
+def _model_of(node: ir.Node, arrays: list[Array | None], model: ir.Model) -> ir.Model:
     inputs = [
-        None if array is None else ir.val(f"in{index}", const_value=ir.tensor(array))
+        None if array is None else ir.val(f"in{index}", const_value=as_tensor(array))
         for index, array in enumerate(arrays)
     ]
     outputs = [ir.Value(name=f"out{i}", type=value.type) for i, value in enumerate(node.outputs)]
     alone = ir.Node(
         node.domain, node.op_type, inputs, node.attributes.values(), outputs=outputs, name=node.name
     )
-    graph = ir.Graph(
-        [],
-        outputs,
-        nodes=[alone],
-        initializers=[value for value in inputs if value is not None],
-        opset_imports=dict(model.opset_imports),
-    )
+    weights = [value for value in inputs if value is not None]
+    opsets = dict(model.opset_imports)
+    graph = ir.Graph([], outputs, nodes=[alone], initializers=weights, opset_imports=opsets)
+    return ir.Model(graph, ir_version=10)
+
+
+def _run_reference(alone: ir.Model, reason: str) -> list[Array]:
+    from onnx.reference import ReferenceEvaluator
+
     try:
-        return list(Session(ir.Model(graph, ir_version=10), threads=1).run({}).values())
-    except ModelError as error:
-        raise LeftAlone(error.message) from error
+        return list(map(np.asarray, ReferenceEvaluator(to_proto(alone)).run(None, {})))
+    except Exception as error:  # Its operators raise whatever numpy does.
+        raise LeftAlone(reason) from error
 
 
 def _traps(dividend: Array | None, divisor: Array | None, *_: Array | None) -> bool:

@@ -21,6 +21,7 @@ from jst.graph.passes.names import UniqueNames
 from jst.graph.passes.opset import UpgradeOpset
 from jst.graph.passes.recurrent import UnrollRecurrent
 from jst.graph.passes.reshapes import CollapseReshapes
+from jst.graph.passes.runtime_shapes import SettleCeilMode, SettleResize
 from jst.graph.passes.sequences import ResolveSequences
 from jst.graph.passes.validate import Validate
 
@@ -43,31 +44,35 @@ def prepare(
     stays, perhaps with no shapes after it; `why_left` gives the reason. Nodes for which
     `expand` holds give way to the function that defines their operator, if ONNX has one.
     """
+    plain = [
+        WeightsOutOfInputs(),
+        UniqueNames(),
+        InlineFunctions(),
+        CutAt(cut_at),
+        RemoveDeadCode(),
+        Validate(),
+        ConstantsToInitializers(),
+        FixInputShapes(input_shapes),
+        UpgradeOpset(OPSET),
+        SettleCeilMode(),
+        HalfToFloat(),
+    ]
     return run_passes(
-        load_model(model),
-        [
-            WeightsOutOfInputs(),
-            UniqueNames(),
-            InlineFunctions(),
-            CutAt(cut_at),
-            RemoveDeadCode(),
-            Validate(),
-            ConstantsToInitializers(),
-            FixInputShapes(input_shapes),
-            UpgradeOpset(OPSET),
-            HalfToFloat(),
-            Sweep(
-                RemoveIdentities(),
-                FoldConstants(),
-                CleanCasts(),
-                CollapseReshapes(),
-                InlineBranches(),
-                UnrollLoops(),
-                UnrollRecurrent(),
-                ResolveSequences(),
-                ExpandOperators(expand),
-            ),
-            RemoveDeadCode(),
-            FoldBatchNorm(),
-        ],
+        load_model(model), [*plain, _make_static(expand), RemoveDeadCode(), FoldBatchNorm()]
+    )
+
+
+def _make_static(expand: Callable[[ir.Node], bool]) -> Sweep:
+    """Shapes feed folding, folding feeds unrolling, and unrolling makes nodes that need both."""
+    return Sweep(
+        RemoveIdentities(),
+        CleanCasts(),
+        SettleResize(),
+        FoldConstants(),
+        CollapseReshapes(),
+        InlineBranches(),
+        UnrollLoops(),
+        UnrollRecurrent(),
+        ResolveSequences(),
+        ExpandOperators(expand),
     )

@@ -10,19 +10,28 @@ from jst.errors import ModelError
 from jst.graph.constants import array_of
 from jst.graph.io import load_model, to_proto
 from jst.graph.nodes import all_values
+from jst.graph.passes.rounding import RoundAfterEachNode
 from jst.graph.runtime import Session
 from jst.tensors import Array, Sample
 
 
 def open_session(model: ir.Model, providers: Sequence[str]) -> "Session | ReferenceSession":
-    """Load a model in ONNX Runtime, or in the reference evaluator if bfloat16 prevents that."""
+    """Load a model in ONNX Runtime.
+
+    If bf16 kernels are missing, those nodes compute in float32 and round. If ONNX Runtime
+    still cannot load it, the reference evaluator runs it that way.
+    """
     try:
         return Session(model, providers=providers)
     except ModelError:
         values = (value for graph in model.graphs() for value in all_values(graph))
         if not any(value.dtype == ir.DataType.BFLOAT16 for value in values):
             raise
-    return ReferenceSession(model)
+    model = RoundAfterEachNode()(load_model(model)).model
+    try:
+        return Session(model, providers=providers)
+    except ModelError:
+        return ReferenceSession(model)
 
 
 class ReferenceSession:

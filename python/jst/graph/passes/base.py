@@ -52,6 +52,10 @@ class NodePass(ir.passes.InPlacePass):
             raise ModelError(
                 f"{describe(node)} is malformed: {error}", "Export the model again."
             ) from error
+        except MemoryError as error:
+            raise ModelError(
+                f"There is not enough memory to prepare {describe(node)}.", "Use a smaller model."
+            ) from error
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         self.begin(model)

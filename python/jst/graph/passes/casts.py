@@ -36,19 +36,29 @@ def is_lossless(source: ir.DataType | None, target: ir.DataType | None) -> bool:
 class CleanCasts(NodePass):
     """Skip the lossless first Cast of a chain, and drop a Cast to the type a value already has.
 
-    A Cast that produces a graph output stays. Types come from `InferShapes`.
+    CastLike becomes Cast. A Cast that produces a graph output stays. Types come from `InferShapes`.
     """
 
     def rewrite(self, node: ir.Node) -> bool:
+        spelled = is_op(node, "CastLike") and _spell_as_cast(node)
         if not is_op(node, "Cast"):
             return False
         target = ir.DataType(node.attributes["to"].as_int())
         shortened = _skip_lossless(node, target)
         source = required_input(node, 0)
         if source.dtype != target or node.outputs[0].is_graph_output():
-            return shortened
+            return spelled or shortened
         Builder(node).replace(source)
         return True
+
+
+def _spell_as_cast(node: ir.Node) -> bool:
+    target = required_input(node, 1).dtype
+    if target is not None:
+        node.op_type = "Cast"
+        node.attributes.add(ir.AttrInt64("to", int(target)))
+        node.resize_inputs(1)
+    return target is not None
 
 
 def _skip_lossless(node: ir.Node, target: ir.DataType) -> bool:

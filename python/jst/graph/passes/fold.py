@@ -1,7 +1,7 @@
 """Constant folding, and with it the folding of shape subgraphs."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import onnx_ir as ir
@@ -49,25 +49,21 @@ class FoldConstants(NodePass):
         pairs = zip(results, node.outputs, strict=True)
         made = [builder.constant(result, value.name or "") for result, value in pairs]
         builder.replace(*made)
-        self._growth += sum(map(_bytes, made))
+        self._growth += sum(_bytes(value) for value in made if value.is_initializer())
         self._growth -= sum(_bytes(value) for value in sources if not value.is_initializer())
         return True
 
-    def _results(self, node: ir.Node) -> list[Array | ir.TensorProtocol] | None:
+    def _results(self, node: ir.Node) -> Sequence[Array | ir.TensorProtocol] | None:
         if is_op(node, "Shape", "Size"):
             return _measure(node)
-        if is_op(node, "Constant") or (is_op(node, "Identity") and _is_constant(node.inputs[0])):
-            tensor = tensor_of(node.inputs[0] if node.inputs else node.outputs[0])
-            self._growth -= (
-                0 if node.inputs or tensor is None else _WIDENING * _bytes(node.outputs[0])
-            )
-            return None if tensor is None else [tensor]
         if not self._is_foldable(node):
             return None
+        if is_op(node, "Constant", "Identity"):
+            tensor = tensor_of(node.inputs[0] if node.inputs else node.outputs[0])
+            return None if tensor is None else [tensor]
         growth = self._growth + sum(map(_bytes, node.outputs))
         limits.GROWTH_BYTES.check(growth, f"Folding up to {describe(node)} would add")
-        results = evaluate(node, self.model)
-        return None if results is None else list(results)
+        return evaluate(node, self.model)
 
     def _is_foldable(self, node: ir.Node) -> bool:
         return (
@@ -95,7 +91,7 @@ def _bytes(value: ir.Value) -> int:
     return int(math.prod(static_shape(value) or ()) * width)
 
 
-def _measure(node: ir.Node) -> list[Array | ir.TensorProtocol] | None:
+def _measure(node: ir.Node) -> list[Array] | None:
     source = node.inputs[0]
     if source is None or source.shape is None:
         return None

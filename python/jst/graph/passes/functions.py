@@ -7,9 +7,9 @@ import onnx
 import onnx_ir as ir
 
 from jst.graph.edit import Builder
-from jst.graph.nodes import schema_of
+from jst.graph.nodes import schema_of, subgraphs
 from jst.graph.passes.base import LeftAlone, NodePass
-from jst.graph.passes.opset_changes import changes_between
+from jst.graph.passes.opset_changes import changes_between, convert
 from jst.graph.passes.shapes import signature
 from jst.graph.splice import splice
 
@@ -51,8 +51,9 @@ class ExpandOperators(NodePass):
             for name, attribute in schema.attributes.items()
             if attribute.default_value.type
         }
-        function = ir.serde.deserialize_function(onnx.FunctionProto.FromString(body))
-        _inline(node, function, defaults, self.model)
+        proto = onnx.FunctionProto.FromString(body)
+        _omit_uncomputed_outputs(proto)
+        _inline(node, ir.serde.deserialize_function(proto), defaults, self.model)
         return True
 
 
@@ -68,19 +69,24 @@ def _schema_body(node: ir.Node, schema: Any, opset: int) -> bytes:
     return bytes(build(max(versions), proto.SerializeToString(), encoded))
 
 
+def _omit_uncomputed_outputs(function: onnx.FunctionProto) -> None:
+    """A body built for one node lists optional outputs that it skips; make them absent inputs."""
+    computed = {name for node in function.node for name in node.output}
+    function.input.extend(name for name in function.output if name not in computed)
+
+
 def _inline(
     node: ir.Node, function: ir.Function, defaults: Mapping[str, ir.Attr], model: ir.Model
 ) -> None:
     for domain, version in function.opset_imports.items():
         model.opset_imports.setdefault(domain, version)
-    low, high = sorted(
-        o.get("", model.opset_imports.get("", 0))
-        for o in (function.opset_imports, model.opset_imports)
-    )
+    own = model.opset_imports.get("", 0)
+    written = function.opset_imports.get("", own)
     for inner in function.all_nodes():
-        if inner.domain == "" and changes_between(inner.op_type, low, high):
-            raise LeftAlone(
-                f"its body has {inner.op_type}, which differs in opsets {low} and {high}"
-            )
+        if inner.domain == "" and changes_between(inner.op_type, own, written):
+            raise LeftAlone(f"its body has {inner.op_type} of opset {written}, newer than {own}")
     builder = Builder(node)
     builder.replace(*splice(builder, function.graph, node.inputs, {**defaults, **node.attributes}))
+    for added in builder.nodes if written < own else ():
+        for inner in (*(each for body in subgraphs(added) for each in body.all_nodes()), added):
+            convert(inner, written, own)

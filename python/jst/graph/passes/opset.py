@@ -11,7 +11,7 @@ from jst.errors import ModelError
 from jst.graph.nodes import is_op
 from jst.graph.passes.base import NodePass
 from jst.graph.passes.functions import InlineFunctions
-from jst.graph.passes.opset_changes import NEED_TYPES, changes_between
+from jst.graph.passes.opset_changes import NEED_TYPES, convert
 from jst.graph.passes.shapes import InferShapes
 
 OLDEST_OPSET = 7
@@ -44,11 +44,4 @@ class UpgradeOpset(NodePass):
         return ir.passes.PassResult(model, True)
 
     def rewrite(self, node: ir.Node) -> bool:
-        if node.domain != "" or node not in self._old:
-            return False
-        node.version = None
-        changes = changes_between(node.op_type, self._source, self.target)
-        for convert in changes:
-            if node.graph is not None:
-                convert(node)
-        return bool(changes)
+        return node in self._old and convert(node, self._source, self.target)

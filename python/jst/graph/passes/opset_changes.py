@@ -16,6 +16,15 @@ _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
 NEED_TYPES = (*_SOFTMAXES, "BatchNormalization", "Clip", "Pad")
 
 
+def convert(node: ir.Node, source: int, target: int) -> bool:
+    """Take a node from opset `source` to `target`, and say whether it had to change."""
+    changes = changes_between(node.op_type, source, target) if node.domain == "" else []
+    for change in changes:
+        if node.graph is not None:
+            change(node)
+    return bool(changes)
+
+
 def changes_between(op_type: str, source: int, target: int) -> list[Conversion]:
     """The conversions that take an operator from opset `source` to `target`, in order."""
     found = []

@@ -10,7 +10,7 @@ import onnx_ir as ir
 from jst.graph import limits
 from jst.graph.constants import array_of, constant_of, tensor_of
 from jst.graph.evaluate import run_alone
-from jst.graph.nodes import describe, schema_of, static_shape, subgraphs
+from jst.graph.nodes import describe, is_op, schema_of, static_shape, subgraphs
 from jst.graph.passes.base import LeftAlone, NodePass
 
 _LONGEST_PARAMETER = 2**14  # Longer constants are data, and decide no shape.
@@ -66,7 +66,7 @@ def signature(node: ir.Node) -> tuple[onnx.NodeProto, dict[str, onnx.TypeProto]]
     proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain, name=node.name)
     proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
     proto.input.extend("" if value is None else f"in{i}" for i, value in enumerate(node.inputs))
-    proto.output.extend(f"out{index}" for index in range(len(node.outputs)))
+    proto.output.extend("" if v.name == "" else f"out{i}" for i, v in enumerate(node.outputs))
     return proto, {f"in{i}": _type_proto(v) for i, v in enumerate(node.inputs) if v and v.type}
 
 
@@ -77,8 +77,21 @@ def _infer(node: ir.Node, schema: onnx.defs.OpSchema, model: ir.Model) -> dict[s
         tensor = None if value is None or value.is_graph_input() else tensor_of(value)
         if tensor is not None and len(tensor.shape) <= 1 and tensor.size <= _LONGEST_PARAMETER:
             data[name] = onnx.numpy_helper.from_array(array_of(tensor), name)
+    _relax(node, types, data)
     opsets = [onnx.helper.make_opsetid(*pair) for pair in model.opset_imports.items()]
     return onnx.shape_inference.infer_node_outputs(schema, proto, types, data, None, opsets)
+
+
+def _relax(
+    node: ir.Node, types: dict[str, onnx.TypeProto], data: dict[str, onnx.TensorProto]
+) -> None:
+    """Respell the parameters that ONNX Runtime takes and ONNX's inference does not."""
+    for name, tensor in data.items():
+        if is_op(node, "Range") and tensor.dims == [1]:
+            del tensor.dims[:], types[name].tensor_type.shape.dim[:]
+        elif is_op(node, "Pad") and name == "in3":
+            axes = onnx.numpy_helper.to_array(tensor).astype(np.int64)
+            tensor.CopyFrom(onnx.numpy_helper.from_array(axes, name))
 
 
 def _type_proto(value: ir.Value) -> onnx.TypeProto:

@@ -1,8 +1,19 @@
+from .api.autocast import AutocastResult as AutocastResult
+from .api.autocast import autocast_model as autocast_model
+from .api.autocast import convert_to_f16 as convert_to_f16
+from .api.autocast import convert_to_mixed_precision as convert_to_mixed_precision
+from .api.compare import compare_model as compare_model
 from .api.quantize import QuantizeResult as QuantizeResult
 from .api.quantize import check_model as check_model
 from .api.quantize import quantize_model as quantize_model
 from .api.run import RunResult as RunResult
 from .api.run import run_model as run_model
+from .api.surgery import apply_surgery as apply_surgery
+from .api.surgery import list_surgeries as list_surgeries
+from .api.surgery import make_dla_compatible as make_dla_compatible
+from .api.surgery import run_graph_surgery as run_graph_surgery
+from .autocast.options import AutocastOptions as AutocastOptions
+from .data.formats.images import Images as Images
 from .data.metrics import Accuracy as Accuracy
 from .errors import DataError as DataError
 from .errors import FormatError as FormatError
@@ -11,3 +22,5 @@ from .errors import ModelError as ModelError
 from .errors import OutOfRangeError as OutOfRangeError
 from .errors import ProverError as ProverError
 from .quantize.options import QuantizeOptions as QuantizeOptions
+from .report.comparison import Comparison as Comparison
+from .surgery.runner import SurgeryResult as SurgeryResult

@@ -4,7 +4,7 @@ from typing import Annotated
 
 import typer
 
-from jst.cli import check, quantize, run
+from jst.cli import autocast, check, compare, quantize, run, surgery
 from jst.cli.frame import register
 
 _ROAD, _TOOLS = "From a model to a proof, in order", "Tools"
@@ -13,6 +13,9 @@ _COMMANDS = [
     (_ROAD, "check", check.check),
     (_ROAD, "quantize", quantize.quantize),
     (_ROAD, "run", run.run),
+    (_ROAD, "compare", compare.compare),
+    (_TOOLS, "surgery", surgery.surgery),
+    (_TOOLS, "autocast", autocast.autocast),
 ]
 
 app = typer.Typer(

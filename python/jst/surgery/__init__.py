@@ -1,0 +1,1 @@
+"""Graph surgeries that prepare a model for a deep learning accelerator (DLA)."""

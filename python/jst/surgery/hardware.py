@@ -1,0 +1,155 @@
+"""A static check of a model against the documented limits of the DLA. Nothing here runs on one."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from jst.graph.constants import tensor_of
+from jst.graph.nodes import is_op, static_shape
+from jst.surgery.layout import RANK, stored_dequantize
+from jst.surgery.options import Target
+from jst.surgery.rewrite import made_by
+from jst.surgery.values import VIEWS
+
+_T = ir.DataType
+_TYPES = (_T.FLOAT, _T.FLOAT16, _T.INT8, _T.UINT8)  # The builder runs FP32 layers in fp16.
+_COMPARISONS = ("Equal", "Greater", "Less")
+_MOST_BATCH, _MOST_LENGTH, _MOST_KERNEL, _MOST_STRIDE = 4096, 8192, 32, 8
+
+Rule = Callable[[ir.Node, str], Iterator[str]]
+
+
+@dataclass(frozen=True)
+class Violation:
+    """A node that the DLA cannot run, and every limit that it breaks."""
+
+    node: str
+    op_type: str
+    reasons: tuple[str, ...]
+
+
+def find_violations(model: ir.Model, target: str = Target.ORIN) -> list[Violation]:
+    """The nodes that break a limit, in order. Shapes must have been inferred."""
+    found = []
+    for node in model.graph:
+        rule = _RULES.get(node.op_type, _undocumented) if node.domain == "" else _undocumented
+        if reasons := tuple(dict.fromkeys([*rule(node, target), *_tensors(node, target)])):
+            found.append(Violation(node.name or "", node.op_type, reasons))
+    return found
+
+
+def _is_stored(value: ir.Value | None) -> bool:
+    return tensor_of(value) is not None or stored_dequantize(value) is not None
+
+
+def _tensors(node: ir.Node, target: str) -> Iterator[str]:
+    """The limits on every tensor that is computed at run time."""
+    most_batch = 1 if target == Target.WINDOWS else _MOST_BATCH
+    for value in (*node.inputs, *node.outputs):
+        if value is None or not value.name or _is_stored(value):
+            continue
+        compared = made_by(value, *_COMPARISONS) is not None
+        if value.dtype is not None and value.dtype not in _TYPES and not compared:
+            yield f"it has a tensor of type {value.dtype.name.lower()}"
+        shape = static_shape(value)
+        if shape is None:
+            yield "it has a shape that is not static"
+        elif is_op(node, *VIEWS) and (value.is_graph_input() or value.is_graph_output()):
+            continue  # The caller's buffer, which is only read in another shape.
+        elif len(shape) != RANK:
+            yield f"it has a tensor of rank {len(shape)}"
+        elif shape[0] > most_batch:
+            yield f"its batch is {shape[0]}, over {most_batch}"
+        elif max(shape[1:]) > _MOST_LENGTH:
+            yield f"it has a dimension of {max(shape[1:])}, over {_MOST_LENGTH}"
+
+
+def _never(reason: str) -> Rule:
+    return lambda node, target: iter([reason])
+
+
+def _supported(node: ir.Node, target: str) -> Iterator[str]:
+    yield from ()
+
+
+_undocumented = _never("the DLA has no such layer")
+
+
+def _weights(node: ir.Node, target: str) -> Iterator[str]:
+    if not _is_stored(node.inputs[1]):
+        yield "its weights are not constant"
+
+
+def _conv(node: ir.Node, target: str) -> Iterator[str]:
+    yield from _weights(node, target)
+    kernel = (static_shape(node.inputs[1]) or ())[2:]
+    if len(kernel) != 2:
+        yield "it is not 2D"
+    if (size := max(kernel, default=1)) > _MOST_KERNEL:
+        yield f"its kernel is {size}, over {_MOST_KERNEL}"
+    if (stride := max(node.attributes.get_ints("strides") or [1])) > _MOST_STRIDE:
+        yield f"its stride is {stride}, over {_MOST_STRIDE}"
+
+
+def _deconv(node: ir.Node, target: str) -> Iterator[str]:
+    yield from _conv(node, target)
+    get = node.attributes.get_ints
+    same = node.attributes.get_string("auto_pad", "").startswith("SAME")
+    if same or any(get("pads", ())) or any(get("output_padding", ())) or get("output_shape"):
+        yield "it has padding"
+    if node.attributes.get_int("group", 1) != 1:
+        yield "it has groups"
+    if any(step != 1 for step in get("dilations", ())):
+        yield "it has dilation"
+
+
+def _comparison(node: ir.Node, target: str) -> Iterator[str]:
+    sources = [(made_by(v, "DequantizeLinear"), v) for v in node.inputs if tensor_of(v) is None]
+    operands = [value if dq is None else dq.inputs[0] for dq, value in sources]
+    if any(value is not None and value.dtype != _T.INT8 for value in operands):
+        yield "comparisons run in int8 only"
+    result = node.outputs[0]
+    if result.is_graph_output() or not all(is_op(n, "Cast") for n in result.consumers()):
+        yield "its result is not cast at once"
+
+
+def _concat(node: ir.Node, target: str) -> Iterator[str]:
+    if node.attributes.get_int("axis") not in (1, 1 - len(node.outputs[0].shape or ())):
+        yield "it does not join along the channels"
+
+
+def _lrn(node: ir.Node, target: str) -> Iterator[str]:
+    if (size := node.attributes.get_int("size")) not in (3, 5, 7, 9):
+        yield f"its window is {size}, not 3, 5, 7 or 9"
+
+
+def _orin_only(node: ir.Node, target: str) -> Iterator[str]:
+    if target != Target.ORIN:
+        yield "only Orin has this layer"
+
+
+def _at_boundary(node: ir.Node, target: str) -> Iterator[str]:
+    if not any(
+        v and (v.is_graph_input() or v.is_graph_output()) for v in (*node.inputs, *node.outputs)
+    ):
+        yield "it is not at the model's boundary"
+
+
+_FAMILIES: dict[Rule, str] = {
+    _supported: """Relu Sigmoid Tanh Clip LeakyRelu PRelu Add Sub Mul Max Min MaxPool AveragePool
+        GlobalMaxPool GlobalAveragePool Resize Slice Reshape Flatten Transpose Identity Cast
+        QuantizeLinear DequantizeLinear Constant""",
+    _conv: "Conv",
+    _deconv: "ConvTranspose",
+    _weights: "MatMul Gemm",
+    _comparison: " ".join(_COMPARISONS),
+    _concat: "Concat",
+    _lrn: "LRN",
+    _orin_only: "Softmax ReduceMax",
+    _at_boundary: "Squeeze Unsqueeze",
+    _never("it is supported with restrictions only"): "Div Pow",
+    _never("Max is the only supported reduction"): "ReduceSum ReduceMean ReduceMin ReduceProd",
+    _never("it needs rewriting"): "Gather Where Not",
+}
+_RULES = {op_type: rule for rule, op_types in _FAMILIES.items() for op_type in op_types.split()}

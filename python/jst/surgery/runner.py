@@ -1,0 +1,133 @@
+"""A surgery from start to end: operate, check the result, run it beside the original."""
+
+import logging
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx_ir as ir
+
+from jst import progress
+from jst.data.metrics import Accuracy
+from jst.data.samples import DataSource, random_samples, read_samples
+from jst.data.values import is_float
+from jst.equivalence import Baseline
+from jst.errors import ModelError
+from jst.graph.io import check_model, input_specs, load_model
+from jst.graph.nodes import all_values, describe, static_shape
+from jst.graph.passes.base import why_left
+from jst.surgery.hardware import Violation, find_violations
+from jst.surgery.options import SurgeryOptions
+from jst.surgery.registry import PIPELINE, Surgery
+from jst.tensors import Sample
+
+_log = logging.getLogger(__name__)
+
+_TOLERANCE = 1e-4
+_HALF_TOLERANCES = {ir.DataType.FLOAT16: 2.0**-8, ir.DataType.BFLOAT16: 2.0**-5}
+_RANDOM_SAMPLES = 4
+
+
+@dataclass(frozen=True)
+class SurgeryResult:
+    """A checked model, and how it compares with the original."""
+
+    model: ir.Model
+    accuracy: Accuracy
+    tolerance: float
+    nodes_before: int
+    skipped: Sequence[str]
+    """Each node that a transform matched and left, with the reason."""
+    violations: Sequence[Violation] | None
+    """After the pipeline, the nodes that still break a hardware limit."""
+
+
+def operate(
+    surgery: Surgery, original: ir.Model, data: DataSource | None, options: SurgeryOptions
+) -> SurgeryResult:
+    """Apply a surgery to a copy of a model. A result that is invalid or differs is an error."""
+    samples = None if data is None else _read(data, original, options)
+    if samples is not None:
+        options = _learn_from(samples, options, shapes=surgery.name == PIPELINE)
+    model = surgery(load_model(original), options)
+    _keep_declared_outputs(original, model)
+    if _report_fixed_inputs(original, model, options) and samples is None:
+        samples = random_samples(input_specs(model), _RANDOM_SAMPLES)
+    with progress.stage("Checking the result"):
+        _check_valid(surgery, original, model)
+        accuracy = Baseline(original, samples).compare(model)
+    tolerance = _default_tolerance(original) if options.tolerance is None else options.tolerance
+    _check_unchanged(surgery, accuracy, tolerance)
+    skipped = [f"{describe(node)}: {why}" for node in model.graph if (why := why_left(node))]
+    violations = find_violations(model, options.target) if surgery.name == PIPELINE else None
+    return SurgeryResult(model, accuracy, tolerance, len(original.graph), skipped, violations)
+
+
+def _read(data: DataSource, model: ir.Model, options: SurgeryOptions) -> Sequence[Sample]:
+    given = options.input_shapes
+    specs = [replace(s, shape=tuple(given.get(s.name, s.shape))) for s in input_specs(model)]
+    return read_samples(data, specs)
+
+
+def _learn_from(
+    samples: Sequence[Sample], options: SurgeryOptions, *, shapes: bool
+) -> SurgeryOptions:
+    arrays = (array for sample in samples for array in sample.values() if is_float(array.dtype))
+    finite = options.finite_inputs and all(np.isfinite(array).all() for array in arrays)
+    seen = {name: array.shape for name, array in samples[0].items()} if shapes else {}
+    return replace(options, finite_inputs=finite, input_shapes={**seen, **options.input_shapes})
+
+
+def _keep_declared_outputs(original: ir.Model, model: ir.Model) -> None:
+    """Give back the names of unknown dimensions, which a Reshape loses."""
+    for old, new in zip(original.graph.outputs, model.graph.outputs, strict=True):
+        if static_shape(new) is None and old.shape is not None:
+            new.shape = old.shape
+
+
+def _report_fixed_inputs(original: ir.Model, model: ir.Model, options: SurgeryOptions) -> bool:
+    pairs = zip(input_specs(original), input_specs(model), strict=True)
+    fixed = [new for old, new in pairs if old.shape != new.shape]
+    for spec in fixed:
+        if spec.name not in options.input_shapes:
+            _log.warning(
+                "Input '%s' now has the static shape %s; --input-shape chooses another.",
+                spec.name,
+                list(spec.shape),
+            )
+    return bool(fixed)
+
+
+def _check_valid(surgery: Surgery, original: ir.Model, model: ir.Model) -> None:
+    try:
+        check_model(model)
+    except ModelError as error:
+        check_model(original)
+        raise ModelError(
+            f"{surgery.name} broke the model, so nothing was written. {error.message}",
+            "Run the transforms one at a time to find the one at fault, and report it.",
+        ) from error
+
+
+def _default_tolerance(model: ir.Model) -> float:
+    types = {value.dtype for value in all_values(model.graph)}
+    return max((t for dtype, t in _HALF_TOLERANCES.items() if dtype in types), default=_TOLERANCE)
+
+
+def _check_unchanged(surgery: Surgery, accuracy: Accuracy, tolerance: float) -> None:
+    changes = [
+        f"'{name}' differs in {1 - share:.2%} of its values, and must match exactly"
+        for name, share in accuracy.label_agreement.items()
+        if share < 1
+    ] + [
+        f"'{name}' has an error of {error:.3g}, over the tolerance of {tolerance:.3g}"
+        for name, error in accuracy.per_output.items()
+        if error > tolerance
+    ]
+    if changes:
+        raise ModelError(
+            f"{surgery.name} changed the outputs, so nothing was written: "
+            f"{'; '.join(changes[:3])}.",
+            "Removing Q→DQ pairs drops their rounding and saturation: see --qdq-clip and "
+            "--qdq-chain-limit 0. To accept a small error, raise --tolerance.",
+        )

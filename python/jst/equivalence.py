@@ -49,10 +49,9 @@ class Baseline:
         samples: Sequence[Sample] | None = None,
         *,
         providers: Sequence[str] = ("cpu",),
-        random_count: int = _RANDOM_SAMPLES,
     ) -> None:
-        run = open_session(model, providers).run
-        self.samples = samples or _runnable_samples(run, input_specs(model), random_count)
+        run = runner(model, providers)
+        self.samples = samples or _runnable_samples(run, input_specs(model))
         self.outputs = [
             _tensors(run(sample)) for sample in progress.track(self.samples, "Running the original")
         ]
@@ -60,23 +59,34 @@ class Baseline:
         if any(_nans(array).any() for outputs in self.outputs for array in outputs.values()):
             _log.warning("The original model gives NaN on this data; only NaN can match there.")
 
-    def compare(self, model: ir.Model) -> Accuracy:
-        """The accuracy of `model`, whose float inputs may have another precision."""
-        run, meter = open_session(model, self._providers).run, ErrorMeter()
-        types = {spec.name: spec.dtype for spec in input_specs(model)}
-        for index in progress.track(range(len(self.samples)), "Comparing"):
-            sample, wanted = self.samples[index], self.outputs[index]
-            with np.errstate(over="ignore"):
-                feed = {name: x.astype(types.get(name, x.dtype)) for name, x in sample.items()}
-            got = _tensors(run(feed))
+    def compare(self, model: ir.Model, *, limit: int | None = None) -> Accuracy:
+        """The accuracy of `model` on the first `limit` samples, by default on all."""
+        run, meter = runner(model, self._providers), ErrorMeter()
+        for index in progress.track(range(len(self.samples))[:limit], "Comparing"):
+            wanted, got = self.outputs[index], _tensors(run(self.samples[index]))
             if missing := [name for name in wanted if name not in got]:
                 raise ModelError(f"The result has lost the output '{missing[0]}'.")
             meter.add(*_without_shared_nans(wanted, got))
         return meter.result()
 
 
+def runner(model: ir.Model, providers: Sequence[str]) -> Callable[[Sample], Sample]:
+    """A function that runs `model` on samples whose floats may have another precision."""
+    session = open_session(model, providers)
+    types = {spec.name: spec.dtype for spec in input_specs(model)}
+
+    def run(sample: Sample) -> Sample:
+        with np.errstate(over="ignore"):
+            feed = {
+                name: array.astype(types.get(name, array.dtype)) for name, array in sample.items()
+            }
+        return session.run(feed)
+
+    return run
+
+
 def _runnable_samples(
-    run: Callable[[Sample], object], specs: Sequence[TensorSpec], count: int
+    run: Callable[[Sample], object], specs: Sequence[TensorSpec]
 ) -> Sequence[Sample]:
     """Random samples, with a size for the unknown dimensions that the model accepts."""
     trials = dict.fromkeys(tuple(_sized(spec, size) for spec in specs) for size in _TRIAL_SIZES)
@@ -86,8 +96,8 @@ def _runnable_samples(
             run(random_samples(sized, 1)[0])
         except ModelError:
             continue
-        return random_samples(sized, count)
-    return random_samples(last, count)
+        return random_samples(sized, _RANDOM_SAMPLES)
+    return random_samples(last, _RANDOM_SAMPLES)
 
 
 def _sized(spec: TensorSpec, size: int) -> TensorSpec:

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 import typer
 
 from jst import progress
+from jst.cli import image_options
 from jst.cli.output import Report, show
 from jst.errors import JstError
 
@@ -30,7 +31,7 @@ def register(app: typer.Typer, name: str, function: Command, panel: str | None =
     def command(context: typer.Context, as_json: bool, debug: bool, **arguments: Any) -> None:
         with _reporting():
             try:
-                report = function(**arguments)
+                report = function(**image_options.fold_into_data(arguments))
             except KeyboardInterrupt:
                 print("Interrupted.", file=sys.stderr)
                 raise typer.Exit(130) from None
@@ -48,7 +49,8 @@ def register(app: typer.Typer, name: str, function: Command, panel: str | None =
         inspect.Parameter(key, keyword, default=False, annotation=annotation)
         for key, annotation in _COMMON.items()
     ]
-    parameters = [*own, *common]
+    images = image_options.PARAMETERS if any(each.name == "data" for each in own) else []
+    parameters = [*own, *images, *common]
     vars(command)["__signature__"] = inspect.Signature(parameters)
     command.__annotations__ = {each.name: each.annotation for each in parameters}
     app.command(name, help=inspect.getdoc(function), rich_help_panel=panel)(command)

@@ -32,6 +32,13 @@ class Accuracy:
         """Whether every label, index and boolean is exactly the reference's."""
         return all(share == 1 for share in self.label_agreement.values())
 
+    def summary(self, kind: str) -> str:
+        """A sentence for the user; `kind` describes the samples."""
+        share = self.top1_agreement
+        agreement = "" if share is None else f", top-1 agreement {share:.1%}"
+        samples = f"{self.samples} {kind} sample{'s' * (self.samples != 1)}"
+        return f"Measured error {self.error:.2g}{agreement}, on {samples}."
+
 
 class ErrorMeter:
     """Accumulates `Accuracy` without keeping any output.

@@ -50,6 +50,8 @@ class Images:
     def __fspath__(self) -> str:
         return os.fspath(self.path)
 
+    __str__ = __fspath__
+
 
 def read_image(
     path: Path, specs: Sequence[TensorSpec], options: Images | None = None

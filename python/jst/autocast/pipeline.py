@@ -1,0 +1,163 @@
+"""Autocast from end to end."""
+
+import logging
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import onnx_ir as ir
+
+from jst import progress
+from jst.autocast.calibrate import calibrate, learn_types
+from jst.autocast.convert import Declaration, convert, interface_of
+from jst.autocast.options import AutocastOptions
+from jst.autocast.rules import Verdict, classify
+from jst.autocast.sanitize import custom_operators, sanitize
+from jst.autocast.tolerance import nodes_to_raise
+from jst.autocast.zipmaps import ZipMaps, find_zipmaps
+from jst.data.metrics import Accuracy
+from jst.data.samples import DataSource, read_samples
+from jst.equivalence import Baseline
+from jst.errors import JstError, ModelError
+from jst.files import StrPath
+from jst.graph.io import ModelSource, check_model, input_specs, load_model, weight_bytes
+from jst.graph.passes.rounding import RoundAfterEachNode
+from jst.graph.runtime import resolve_providers
+from jst.tensors import Sample
+
+_log = logging.getLogger(__name__)
+
+_RANKING_SAMPLES = 8
+
+
+@dataclass(frozen=True)
+class MixedModel:
+    """A converted model, with what was decided and measured."""
+
+    model: ir.Model
+    low_nodes: Sequence[str]
+    fp32_nodes: Mapping[str, str]
+    """Why each node that computes on floats stayed in FP32, by name."""
+    accuracy: Accuracy | None
+    """Against the original; None if that cannot be run."""
+    zipmaps: ZipMaps
+    weight_files: Collection[StrPath]
+    """The original's external data."""
+    is_large: bool
+    """Whether the original was over 2 GiB, so that the result's weights go to a second file."""
+
+
+def mix_precision(
+    source: ModelSource, data: DataSource | None, options: AutocastOptions, least_opset: int = 0
+) -> MixedModel:
+    """Convert a model, check the result and measure it against the original."""
+    resolve_providers(options.providers)
+    original = load_model(source)
+    zipmaps = find_zipmaps(source, original)
+    for value in original.graph.outputs:
+        if value.name in zipmaps and value.shape is None:
+            value.shape = ir.Shape([None, None])
+    samples = None if data is None else read_samples(data, input_specs(original), exact_rank=True)
+    model, interface = load_model(original), interface_of(original)
+    with progress.stage("Sanitising"):
+        sanitize(model, options, least_opset)
+    baseline, ranges = _baseline(original, model, samples, options), {}
+    if baseline is not None:
+        learn_types(model, baseline.samples[0], options.providers)
+        if options.data_max < math.inf:
+            ranges = calibrate(model, samples or baseline.samples[:1], options.providers)
+    verdict = classify(model, options, ranges)
+    if baseline is not None and options.tolerance is not None:
+        _fit_tolerance(verdict, model, interface, options, baseline)
+    with progress.stage(f"Converting to {options.low_precision_type}"):
+        result = convert(model, verdict.low, interface, options)
+        check_model(result)
+    accuracy = None if baseline is None else _measure(baseline, result, options)
+    if accuracy is not None and accuracy.error == math.inf:
+        _log.warning("The result overflows or gives NaN. Lower data_max, or set a tolerance.")
+    return MixedModel(
+        result,
+        verdict.low,
+        verdict.fp32,
+        accuracy,
+        zipmaps,
+        _weight_files(original),
+        weight_bytes(original) >= 2**31,
+    )
+
+
+def _weight_files(model: ir.Model) -> set[StrPath]:
+    tensors = (v.const_value for graph in model.graphs() for v in graph.initializers.values())
+    return {tensor.path for tensor in tensors if isinstance(tensor, ir.ExternalTensor)}
+
+
+def _measure(baseline: Baseline, model: ir.Model, options: AutocastOptions) -> Accuracy:
+    """The worse of the model as ONNX Runtime runs it, and as hardware that rounds would."""
+    as_run = baseline.compare(model)
+    if options.low_precision_type != "fp16":
+        return as_run
+    rounded = baseline.compare(RoundAfterEachNode()(load_model(model)).model)
+    return max(as_run, rounded, key=lambda accuracy: accuracy.error)
+
+
+def _baseline(
+    original: ir.Model,
+    sanitised: ir.Model,
+    samples: Sequence[Sample] | None,
+    options: AutocastOptions,
+) -> Baseline | None:
+    """The original's outputs, or the sanitised model's if only that one runs."""
+    try:
+        return Baseline(original, samples, providers=options.providers)
+    except ModelError:
+        pass
+    try:
+        return Baseline(sanitised, samples, providers=options.providers)
+    except ModelError as error:
+        if samples is not None or options.tolerance is not None:
+            raise
+        if options.data_max < math.inf and not custom_operators(sanitised):
+            raise ModelError(
+                f"The model fails on random input. {error.message}",
+                "Give calibration data with -d, or skip calibration with --data-max inf.",
+            ) from error
+        _log.warning("The result is neither calibrated nor measured. %s", error.message)
+    return None
+
+
+def _fit_tolerance(
+    verdict: Verdict,
+    model: ir.Model,
+    interface: Mapping[str, Declaration],
+    options: AutocastOptions,
+    baseline: Baseline,
+) -> None:
+    """Move nodes from `verdict.low` to `verdict.fp32` until the error is within the tolerance."""
+    tolerance = options.tolerance or 0.0
+
+    def error_without(raised: Collection[str]) -> float:
+        low = set(verdict.low).difference(raised)
+        return _measure(
+            baseline, convert(model, low, interface, options, quiet=True), options
+        ).error
+
+    def sensitivity(low: Collection[str]) -> float:
+        alone = convert(model, low, interface, replace(options, keep_io_types=True), quiet=True)
+        return baseline.compare(RoundAfterEachNode()(alone).model, limit=_RANKING_SAMPLES).error
+
+    if error_without(()) <= tolerance:
+        return
+    candidates = [name for name in verdict.low if name not in verdict.included]
+    if (least := error_without(candidates)) > tolerance:
+        remedies = ["Raise --tolerance"]
+        remedies += [] if options.keep_io_types else ["add --keep-io-types"]
+        remedies += ["include fewer nodes"] if verdict.included else []
+        raise JstError(
+            f"The error is {least:.3g}, over the tolerance {tolerance:g}, "
+            "even with every node that may be in FP32.",
+            f"{', or '.join(remedies)}.",
+        )
+    raised = nodes_to_raise(candidates, sensitivity, lambda each: error_without(each) <= tolerance)
+    verdict.low = [name for name in verdict.low if name not in raised]
+    for name, error in raised.items():
+        verdict.fp32[name] = f"the tolerance {tolerance:g} needs it: its sensitivity is {error:.2g}"

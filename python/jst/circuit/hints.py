@@ -14,6 +14,11 @@ from jst.tensors import Array
 from jst_ops.window import Window
 
 
+def copy(x: Array) -> Array:
+    """x itself."""
+    return x
+
+
 def quotient(a: Array, b: Array, base: Array) -> Array:
     """How far floor(a / b) lies above `base`, or 0."""
     return _larger(field.add(_floor(a, b), -base), np.array(0))
@@ -94,11 +99,11 @@ def _larger(a: Array, b: Array) -> Array:
 
 
 HINTS: dict[str, Callable[..., Array]] = {
+    "copy/1": copy,
     "quotient/1": quotient,
     "shortfall/1": shortfall,
     "maximum/1": maximum,
     "limbs/1": limbs,
-    "position/1": position,
     "row/1": row,
     "one_hot/1": one_hot,
     "digit/1": digit,

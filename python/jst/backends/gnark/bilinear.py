@@ -1,0 +1,113 @@
+"""Bilinear maps over cells: free with a constant side, else checked term by term or by challenge.
+
+Freivalds' check weighs each element of form(a, b) − c with a monomial r^i s^j of its own and
+asserts that the sum is zero. a, b and c are fixed before r is drawn, so a wrong element leaves a
+polynomial that is not zero. The weights factor into one for a and one for b, so the cost follows
+the sizes of a, b and c, not the number of multiplications.
+"""
+
+import math
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from jst.backends.gnark.challenges import GAP_BITS, Challenges
+from jst.backends.gnark.system import Cells, System
+from jst.circuit.program import Contraction, Convolution, Form
+from jst.tensors import Array
+from jst_ops.window import Window
+
+
+def align(form: Form, a: Array, b: Array) -> tuple[Array, Array]:
+    """Arrange cells or constants so that (a × b).sum(-1) lists form(a, b) in order."""
+    if isinstance(form, Contraction):
+        return a[..., :, None, :], b.swapaxes(-1, -2)[..., None, :, :]
+    if isinstance(form, Convolution):
+        patches = np.moveaxis(_windows(a, form.window), 2, 1)
+        patches = patches.reshape(*patches.shape[:2], form.group, -1).swapaxes(1, 2)
+        return patches[:, :, None], b.reshape(form.group, len(b) // form.group, 1, -1)
+    return a[..., None], b[..., None]
+
+
+def assert_bilinear(
+    system: System, challenges: Challenges, form: Form, a: Cells, b: Cells, c: Cells
+) -> None:
+    """Assert form(a, b) = c in the cheaper way."""
+    if isinstance(form, Contraction):
+        (n, k), m = a.shape[-2:], b.shape[-1]
+        folded = a.size - a.size // n + b.size - b.size // m + c.size + c.size // (n * m) * k
+        if c.size * k > folded + n + m + GAP_BITS:
+            return _check_contraction(system, challenges, a, b, c)
+    elif isinstance(form, Convolution):
+        folded = a.size + b.size + c.size + (1 + len(a)) * form.group * b[0].size
+        if c.size * b[0].size > folded + a[0, 0].size + len(b) + GAP_BITS:
+            return _check_convolution(system, challenges, form, a, b, c)
+    else:
+        return system.assert_product(a, b, c)
+    left, right = align(form, a, b)
+    return _assert_dot(system, left, right, c.reshape(np.broadcast(left, right).shape[:-1]))
+
+
+def _assert_dot(system: System, a: Cells, b: Cells, c: Cells) -> None:
+    """(a × b).sum(-1) = c, with the last product as the assertion."""
+    others = system.sum(system.multiply(a[..., :-1], b[..., :-1]))
+    system.assert_product(a[..., -1], b[..., -1], system.subtract(c, others))
+
+
+def _check_contraction(
+    system: System, challenges: Challenges, a: Cells, b: Cells, c: Cells
+) -> None:
+    """Row i weighs r^i and column j weighs s^j. Each matrix of a batch has its own equation."""
+    r, s = challenges.r, challenges.s
+    _assert_dot(system, r.fold(a.swapaxes(-1, -2)), s.fold(b), r.fold(s.fold(c)))
+
+
+def _check_convolution(
+    system: System, challenges: Challenges, form: Convolution, x: Cells, w: Cells, y: Cells
+) -> None:
+    """Filter m of a group weighs s^m. Each image and group has its own equation.
+
+    Cut the padded input into a grid of stride-sized tiles, and weigh each input by r^(its tile's
+    number). Output p meets, through kernel offset k, the tile numbered tile(p) + shift(k). So with
+    the weight r^(last − shift(k)) on each offset, all of p's terms weigh r^(tile(p) + last).
+    """
+    window, rank = form.window, x.ndim - 2
+    starts, ends = window.pads[:rank], window.pads[rank:]
+    padded = [a + size + b for a, size, b in zip(starts, x.shape[2:], ends, strict=True)]
+    grid = [-(-size // stride) for size, stride in zip(padded, window.strides, strict=True)]
+    tiles = np.ravel_multi_index(
+        np.ix_(*(np.arange(n) // stride for n, stride in zip(padded, window.strides, strict=True))),
+        grid,
+    )
+    inside = tuple(slice(a, a + size) for a, size in zip(starts, x.shape[2:], strict=True))
+    met = _slide(tiles, window)
+    shifts, last = met[0], met[0, -1]
+    r = challenges.r.first(math.prod(grid))
+
+    weighed = _windows(system.multiply(x, r[tiles[inside]]), window)
+    inputs = system.sum(weighed.swapaxes(-1, -2)).reshape(len(x), form.group, -1)
+    by_group = w.reshape(form.group, len(w) // form.group, w.shape[1], -1)
+    filters = system.multiply(challenges.s.fold(np.moveaxis(by_group, 1, -1)), r[last - shifts])
+    outputs = system.multiply(y.reshape(len(x), *by_group.shape[:2], -1), r[met[:, 0] + last])
+    total = challenges.s.fold(system.sum(outputs))
+    _assert_dot(system, inputs, filters.reshape(form.group, -1), total)
+
+
+def _windows(x: Array, window: Window) -> Array:
+    """[N, C, positions, kernel offsets]. Padding is 0, both as a constant and as a cell."""
+    rank = len(window.kernel)
+    padded = np.zeros(
+        (*x.shape[:2], *np.add(x.shape[2:], np.add(window.pads[:rank], window.pads[rank:]))),
+        x.dtype,
+    )
+    inside = (slice(a, a + size) for a, size in zip(window.pads, x.shape[2:], strict=False))
+    padded[(..., *inside)] = x
+    return _slide(padded, window)
+
+
+def _slide(padded: Array, window: Window) -> Array:
+    """Replace the spatial axes by [positions, kernel offsets]."""
+    rank = len(window.kernel)
+    views = sliding_window_view(padded, window.spans, axis=tuple(range(-rank, 0)))
+    steps = (slice(None, None, step) for step in (*window.strides, *window.dilations))
+    return views[(..., *steps)].reshape(*padded.shape[:-rank], -1, math.prod(window.kernel))

@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 from jst_ops.limbs import Array, exactly
 from jst_ops.window import Window
 
-_BLOCK_ELEMENTS = 1 << 18
+_BLOCK_ELEMENTS = 1 << 20
 
 
 def matmul(a: Array, b: Array, *, wrap: bool = True) -> Array:

@@ -1,14 +1,14 @@
 """Running a graph in numpy, with the kernels' own arithmetic."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 
 import numpy as np
 
 from jst.int64.graph import Graph, Tensor
 from jst.int64.inputs import scale_input, take_input
-from jst.int64.ops import RangeCheck
-from jst.int64.overflow import check_range
-from jst.tensors import Ints, Sample
+from jst.int64.overflow import Excess, find_excess, out_of_range
+from jst.tensors import Array, Ints, Sample
 
 
 def scale_inputs(graph: Graph, sample: Sample) -> dict[str, Ints]:
@@ -21,20 +21,11 @@ def scale_inputs(graph: Graph, sample: Sample) -> dict[str, Ints]:
 def trace(graph: Graph, sample: Sample) -> Iterator[tuple[Tensor, Ints]]:
     """Every tensor with its value, in the order of `graph.tensors`. Raises OutOfRangeError."""
     given = {port.tensor: (take_input(port, sample), port.scale) for port in graph.inputs}
-    live = {tensor: scale_input(*real) for tensor, real in given.items()}
-    last_reader = {operand: tensor for tensor in graph.tensors for operand in tensor.operands}
-    for tensor in graph.tensors:
-        if tensor.op is None:
-            value = live[tensor] if tensor.value is None else tensor.value
-        else:
-            value = tensor.op.evaluate(*(live[operand] for operand in tensor.operands))
-        if isinstance(tensor.op, RangeCheck):
-            check_range(tensor, value, given.get(tensor.operands[0]))
-        for operand in tensor.operands:
-            if last_reader[operand] is tensor:
-                live.pop(operand, None)
-        if tensor in last_reader:
-            live[tensor] = value
+    inputs = {tensor: scale_input(*real) for tensor, real in given.items()}
+    for tensor, value in _unchecked(graph, inputs, np.int64):
+        source = given.get(tensor.operands[0]) if tensor.operands else None
+        if excess := find_excess(tensor, value, source):
+            raise out_of_range(excess, _all_excesses(graph, given))
         yield tensor, value
 
 
@@ -43,3 +34,33 @@ def evaluate(graph: Graph, sample: Sample) -> dict[str, Ints]:
     wanted = {port.tensor for port in graph.outputs}
     values = {tensor: value for tensor, value in trace(graph, sample) if tensor in wanted}
     return {port.spec.name: np.array(values[port.tensor]) for port in graph.outputs}
+
+
+def _unchecked(
+    graph: Graph, inputs: Mapping[Tensor, Array], dtype: type[np.generic]
+) -> Iterator[tuple[Tensor, Array]]:
+    """Every tensor with its value. Only those that are still to be read are kept."""
+    last_reader = {operand: tensor for tensor in graph.tensors for operand in tensor.operands}
+    live: dict[Tensor, Array] = {}
+    for tensor in graph.tensors:
+        if tensor.op is not None:
+            value = tensor.op.evaluate(*(live[operand] for operand in tensor.operands))
+        else:
+            value = inputs[tensor] if tensor.value is None else np.asarray(tensor.value, dtype)
+        for operand in tensor.operands:
+            if last_reader[operand] is tensor:
+                live.pop(operand, None)
+        if tensor in last_reader:
+            live[tensor] = value
+        yield tensor, value
+
+
+def _all_excesses(graph: Graph, given: Mapping[Tensor, tuple[Array, int]]) -> list[Excess]:
+    """The checks that fail when the run goes on regardless, in float64, which cannot wrap."""
+    found = []
+    with np.errstate(all="ignore"), suppress(IndexError):
+        inputs = {t: np.rint(x.astype(float) * scale) for t, (x, scale) in given.items()}
+        for tensor, value in _unchecked(graph, inputs, np.float64):
+            if excess := find_excess(tensor, value):
+                found.append(excess)
+    return found

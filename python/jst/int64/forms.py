@@ -8,6 +8,7 @@ import numpy as np
 import onnx
 
 from jst.data.values import is_float
+from jst.errors import ModelError
 from jst.int64 import movement, ops
 from jst.int64.graph import Op, Tensor
 from jst.int64.interval import INT64, Interval
@@ -17,6 +18,11 @@ from jst_ops.attributes import integers, read_window
 from jst_ops.window import Window
 
 Attributes = Mapping[str, Any]
+
+_INPUT_TYPES = {
+    *("bool", "bfloat16", "float16", "float32", "float64"),
+    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +66,11 @@ def form_of(tensor: Tensor, divisor: int | None = None) -> Form:
 
 def input_forms(dtype: np.dtype[Any], scale: int) -> tuple[Form, Form]:
     """The Cast that widens an input without loss, and the kernel that scales it."""
+    if dtype.name not in _INPUT_TYPES:
+        raise ModelError(
+            f"An int64 model cannot take inputs of type {dtype.name}.",
+            "Export the model with float32 or integer inputs.",
+        )
     if is_float(dtype):
         op_type, wide = "Int64FromReal", onnx.TensorProto.DOUBLE
     elif dtype == np.uint64:

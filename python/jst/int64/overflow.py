@@ -1,51 +1,77 @@
-"""The message for a value that leaves its checked range."""
+"""Finding a value that leaves its checked range, and saying what would have held it."""
 
 import math
+from collections.abc import Iterable
+from dataclasses import dataclass
 
 from jst.errors import OutOfRangeError
 from jst.int64.graph import Tensor
-from jst.int64.interval import INT64, Interval
+from jst.int64.interval import INT64
 from jst.int64.ops import RangeCheck
-from jst.tensors import Array, Ints
+from jst.tensors import Array
+
+_MARGIN = 1.02
+"""Another quantization rounds differently, so its values differ a little."""
+_MOST_HEADROOM = 2.0**40
 
 
-def check_range(checked: Tensor, value: Ints, given: tuple[Array, int] | None = None) -> None:
-    """Raise unless `value` passes the RangeCheck `checked`.
+@dataclass(frozen=True)
+class Excess:
+    """The value that lies furthest outside a check, and the check's limits, all as real values."""
 
-    For an input, `given` holds its real values and its scale.
+    check: RangeCheck
+    value: float
+    low: float
+    high: float
+
+    @property
+    def headroom(self) -> float | None:
+        """The factor on the observed peak that reaches the value, if more headroom is the cure."""
+        if self.check.headroom is None or not self.check.peak:
+            return None
+        needed = _MARGIN * abs(self.value) / self.check.peak
+        return needed if self.check.headroom < needed < _MOST_HEADROOM else None
+
+
+def find_excess(
+    tensor: Tensor, value: Array, given: tuple[Array, int] | None = None
+) -> Excess | None:
+    """The excess, if `tensor` is a range check that `value` fails.
+
+    For the check of an input, `given` holds the real values and their scale.
     """
-    check = checked.op
-    assert isinstance(check, RangeCheck)
-    bounds, seen = check.bounds & INT64, Interval.of(value)
-    if seen in bounds or not value.size:
-        return
-    scale = given[1] if given else checked.scale
-    below = bounds.low - seen.low > seen.high - bounds.high
-    place = int(value.argmin() if below else value.argmax())
-    real = float(given[0].flat[place] if given else int(value.flat[place]) / scale)
-    low, high = float(bounds.low / scale), float(bounds.high / scale)
-    digits = next((n for n in range(6, 17) if _distinct(real, low if below else high, n)), 17)
-    raise OutOfRangeError(
-        f"Tensor '{check.subject}' holds {real:.{digits}g}, outside its checked range "
-        f"[{low:.{digits}g}, {high:.{digits}g}].",
-        _remedy(check, real),
+    if not isinstance(tensor.op, RangeCheck) or not value.size:
+        return None
+    bounds = tensor.op.bounds & INT64
+    below, above = bounds.low - value.min().item(), value.max().item() - bounds.high
+    if below <= 0 and above <= 0:
+        return None
+    place = int(value.argmin() if below > above else value.argmax())
+    scale = given[1] if given else tensor.scale
+    real = given[0].flat[place] if given else value.flat[place].item() / scale
+    return Excess(tensor.op, float(real), float(bounds.low / scale), float(bounds.high / scale))
+
+
+def out_of_range(first: Excess, later: Iterable[Excess]) -> OutOfRangeError:
+    """The error for `first`. The headroom that it names also covers the `later` checks."""
+    numbers = (first.value, first.low, first.high)
+    shown = ([f"{number:.{digits}g}" for number in numbers] for digits in range(6, 18))
+    value, low, high = next((texts for texts in shown if texts[0] not in texts[1:]), numbers)
+    return OutOfRangeError(
+        f"Tensor '{first.check.subject}' holds {value}, outside its checked range [{low}, {high}].",
+        _remedy(first, later),
     )
 
 
-def _distinct(a: float, b: float, digits: int) -> bool:
-    return f"{a:.{digits}g}" != f"{b:.{digits}g}"
-
-
-def _remedy(check: RangeCheck, real: float) -> str:
-    if not math.isfinite(real):
+def _remedy(first: Excess, later: Iterable[Excess]) -> str:
+    if not math.isfinite(first.value):
         return "Check the input: it must be finite."
-    if check.headroom is None or check.peak is None:
+    if first.check.headroom is None or first.check.peak is None:
         return "Check the input, or quantize again with data (-d) or a wider --input-range."
-    needed = abs(real) / check.peak if check.peak else math.inf
-    if not check.headroom * 0.99 < needed < 1e15:
+    if first.headroom is None:
         return "Check the input, or quantize again with calibration data (-d) that includes it."
+    needed = max(excess.headroom or 0 for excess in (first, *later))
     return (
-        f"--headroom {math.floor(max(needed * 1.01, check.headroom)) + 1} would have held it "
-        f"(this model has {check.headroom:g}). Quantize again with that, or with calibration "
-        "data (-d) that includes such inputs."
+        f"--headroom {math.ceil(needed)} would have held; this model has {first.check.headroom:g}. "
+        "Quantize again with that, or with calibration data (-d) that includes such inputs."
     )

@@ -25,8 +25,6 @@ class Int64Session:
     def __init__(self, path: StrPath) -> None:
         self.graph = load_graph(path)
         self._path = os.fspath(path)
-        # Only the main thread gets KeyboardInterrupt, which inside a kernel aborts the process.
-        self._worker = ThreadPoolExecutor(max_workers=1)
         options = jst_ops.session_options()
         options.log_severity_level = _FATAL_ONLY
         options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
@@ -41,18 +39,24 @@ class Int64Session:
     def run(self, sample: Sample) -> dict[str, Ints]:
         """The outputs by name. Raises OutOfRangeError, the same as `evaluate`."""
         feed = {port.spec.name: _fed(take_input(port, sample)) for port in self.graph.inputs}
-        options = onnxruntime.RunOptions()
         try:
-            values = self._worker.submit(self._session.run, None, feed, options).result()
+            values = self._run_interruptibly(feed)
         except Exception as error:
             evaluate(self.graph, sample)
             raise self._failure(str(error)) from error
-        finally:
-            options.terminate = True
         outputs = list(zip(self.graph.outputs, values, strict=True))
         if any(port.tensor.shape != value.shape for port, value in outputs):
             raise self._failure("a kernel gave no result")
         return {port.spec.name: value for port, value in outputs}
+
+    def _run_interruptibly(self, feed: dict[str, Array | onnxruntime.OrtValue]) -> list[Ints]:
+        """Run off the main thread: KeyboardInterrupt inside a kernel would abort the process."""
+        options = onnxruntime.RunOptions()
+        with ThreadPoolExecutor(max_workers=1) as worker:
+            try:
+                return list(worker.submit(self._session.run, None, feed, options).result())
+            finally:
+                options.terminate = True
 
     def _failure(self, reason: str) -> ModelError:
         return ModelError(

@@ -4,13 +4,11 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
 import onnx_ir as ir
 
 from jst import progress
 from jst.data.metrics import Accuracy
 from jst.data.samples import DataSource, random_samples, read_samples
-from jst.data.values import is_float
 from jst.equivalence import Baseline
 from jst.errors import ModelError
 from jst.graph.io import check_model, input_specs, load_model
@@ -47,9 +45,10 @@ def operate(
 ) -> SurgeryResult:
     """Apply a surgery to a copy of a model. A result that is invalid or differs is an error."""
     samples = None if data is None else _read(data, original, options)
-    if samples is not None:
-        options = _learn_from(samples, options, shapes=surgery.name == PIPELINE)
-    model = surgery(load_model(original), options)
+    shapes = dict(options.input_shapes)
+    if samples is not None and surgery.name == PIPELINE:
+        shapes = {name: array.shape for name, array in samples[0].items()} | shapes
+    model = surgery(load_model(original), replace(options, input_shapes=shapes))
     _keep_declared_outputs(original, model)
     if _report_fixed_inputs(original, model, options) and samples is None:
         samples = random_samples(input_specs(model), _RANDOM_SAMPLES)
@@ -67,15 +66,6 @@ def _read(data: DataSource, model: ir.Model, options: SurgeryOptions) -> Sequenc
     given = options.input_shapes
     specs = [replace(s, shape=tuple(given.get(s.name, s.shape))) for s in input_specs(model)]
     return read_samples(data, specs)
-
-
-def _learn_from(
-    samples: Sequence[Sample], options: SurgeryOptions, *, shapes: bool
-) -> SurgeryOptions:
-    arrays = (array for sample in samples for array in sample.values() if is_float(array.dtype))
-    finite = options.finite_inputs and all(np.isfinite(array).all() for array in arrays)
-    seen = {name: array.shape for name, array in samples[0].items()} if shapes else {}
-    return replace(options, finite_inputs=finite, input_shapes={**seen, **options.input_shapes})
 
 
 def _keep_declared_outputs(original: ir.Model, model: ir.Model) -> None:

@@ -5,11 +5,11 @@ from typing import Annotated
 import typer
 
 from jst.cli import autocast, check, compare, quantize, run, surgery
-from jst.cli.frame import register
+from jst.cli.frame import Command, register
 
 _ROAD, _TOOLS = "From a model to a proof, in order", "Tools"
 
-_COMMANDS = [
+_COMMANDS: list[tuple[str, str, Command]] = [
     (_ROAD, "check", check.check),
     (_ROAD, "quantize", quantize.quantize),
     (_ROAD, "run", run.run),

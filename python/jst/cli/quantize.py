@@ -56,7 +56,7 @@ def accuracy_fields(result: "QuantizeResult") -> dict[str, Any]:
     return {
         "error": accuracy and accuracy.error,
         "top1_agreement": accuracy and accuracy.top1_agreement,
-        **result.notes,
+        **{key: note for key, note in result.notes.items() if key != "channel_factors"},
     }
 
 

@@ -12,8 +12,8 @@ import numpy as np
 from jst import progress
 from jst.int64 import ops
 from jst.quantize.calibration import trace_real
-from jst.quantize.real import RealGraph, Value, lift
-from jst.quantize.rewrite import Readers, readers_of
+from jst.quantize.real import RealGraph, Value
+from jst.quantize.rewrite import Readers, per_filter, readers_of
 from jst.tensors import Array, Reals, Sample
 
 # One channel's peak is less certain than a whole tensor's, so it is lifted only part of the way.
@@ -21,12 +21,16 @@ _STRENGTH = 0.5
 _MAX_FACTOR = 16.0
 
 
-def equalize(graph: RealGraph, samples: Collection[Sample]) -> None:
-    """Rebalance, in place, each convolution that only feeds another."""
+def equalize(graph: RealGraph, samples: Collection[Sample]) -> dict[str, list[float]]:
+    """Rebalance, in place, each convolution that only feeds another.
+
+    Returns, for each ONNX tensor that is now held multiplied, the factor of each channel.
+    """
     readers = readers_of(graph)
     paths = {value: path for value in graph.values() if (path := _path_to_next(value, readers))}
+    applied: dict[str, list[float]] = {}
     if not paths:
-        return
+        return applied
     peaks = {conv: np.zeros(conv.shape[1]) for conv in paths}
     for sample in progress.track(samples, "Balancing channels"):
         for value, array in trace_real(graph, sample):
@@ -37,7 +41,10 @@ def equalize(graph: RealGraph, samples: Collection[Sample]) -> None:
         top = peaks[conv].max()
         if 0 < top < np.inf:
             ratios = top / np.maximum(peaks[conv], top / _MAX_FACTOR ** (1 / _STRENGTH))
-            _rebalance(conv, between, following, ratios**_STRENGTH)
+            factors = np.round(ratios**_STRENGTH, 2)
+            _rebalance(conv, following, factors)
+            applied |= {x.source: factors.tolist() for x in (conv, *between) if x.source}
+    return applied
 
 
 def _weights(value: Value) -> Array | None:
@@ -61,14 +68,8 @@ def _path_to_next(value: Value, readers: Readers) -> list[Value]:
     return []
 
 
-def _rebalance(conv: Value, between: list[Value], following: Value, factors: Reals) -> None:
+def _rebalance(conv: Value, following: Value, factors: Reals) -> None:
     x, weights, bias = conv.operands
     conv.operands = (x, weights * factors.reshape(-1, *[1] * (weights.rank - 1)), bias * factors)
     x, weights, bias = following.operands
-    filters, depth = weights.shape[:2]
-    groups = factors.reshape(-1, depth)
-    per_filter = np.repeat(groups, filters // len(groups), axis=0)
-    inverse = lift(1 / per_filter.reshape(filters, depth, *[1] * (weights.rank - 2)))
-    following.operands = (x, weights * inverse, bias)
-    for value in (conv, *between):
-        value.source = value.source and f"{value.source} (balanced)"
+    following.operands = (x, weights * per_filter(1 / factors, weights.shape), bias)

@@ -2,7 +2,7 @@
 
 import difflib
 import logging
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -35,6 +35,7 @@ class Job:
     model: ir.Model
     samples: Sequence[Sample]
     study: Study
+    channel_factors: Mapping[str, list[float]]
 
     @cached_property
     def reference(self) -> Reference:
@@ -51,6 +52,7 @@ class Job:
         common = {
             "already_quantized": self.study.graph.quantized,
             "calibration_samples": len(self.samples),
+            "channel_factors": self.channel_factors,
             "headroom": options.headroom,
             "tolerance": options.tolerance,
         }
@@ -81,12 +83,12 @@ def start_job(source: ModelSource, data: DataSource | None, options: QuantizeOpt
     with progress.stage("Preparing the model"):
         graph = lower(prepare(model, input_shapes=shapes, cut_at=options.cut_at))
     _check_names(options.no_rescale, {value.layer for value in graph.values()})
-    simplify(graph)
-    if samples and options.scale_exponent is None and not graph.quantized:
-        equalize(graph, samples)
+    calibrated = bool(samples) and options.scale_exponent is None
+    simplify(graph, calibrated=calibrated)
+    factors = equalize(graph, samples) if calibrated and not graph.quantized else {}
     ranges = calibrate(graph, samples)
     fuse_tables(graph, ranges)
-    return Job(model, samples, Study(graph, ranges, options))
+    return Job(model, samples, Study(graph, ranges, options), factors)
 
 
 def _common_shapes(samples: Sequence[Sample]) -> dict[str, Shape]:

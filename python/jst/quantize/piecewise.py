@@ -82,8 +82,8 @@ def survey(target: Target, domain: Interval, seen: Interval | None) -> Curve | N
         return None
     stretch = np.where(defined, np.cumsum(~defined) + 1, 0)
     votes = np.bincount(stretch[np.searchsorted(xs, probes)], minlength=stretch.max() + 1)
-    votes = votes + np.bincount(stretch) / (len(xs) + 1)
-    return Curve(target, xs[stretch == 1 + np.argmax(votes[1:])])
+    scores = votes + np.bincount(stretch) / (len(xs) + 1)
+    return Curve(target, xs[stretch == 1 + np.argmax(scores[1:])])
 
 
 def fit(curve: Curve, base: int) -> tuple[Piecewise, Fraction]:

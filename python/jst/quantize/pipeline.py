@@ -46,7 +46,7 @@ def finish_job(job: Job) -> Quantized:
         remedy = (
             "Narrow --input-range, raise --tolerance, or give --headroom a number."
             if isinstance(options.headroom, str)
-            else "Lower --headroom or --scale-exponent, or let calibration data (-d) set the scales."
+            else "Lower --headroom or --scale-exponent, or let data (-d) set the scales."
         )
         raise NoRoomError(error.message, remedy) from error
     accuracy = result.accuracy

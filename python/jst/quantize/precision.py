@@ -189,7 +189,7 @@ class Calibrated(Precision):
             peak = min(peak, max(8 * self.ranges[reader].peak, peak / 1024))
         if value.op is None and value in self._sharp and self._compared_peak <= 64 * peak:
             peak = max(peak, self._compared_peak)  # one scale, so that equal inputs stay equal
-        return power_of_two(1 / peak) * 2**bits / (2 if power_of_two(peak) == peak else 1)
+        return Fraction(2) ** (bits - math.frexp(peak)[1])
 
     def _only_reader(self, value: Value) -> Value | None:
         readers = self._readers[value]

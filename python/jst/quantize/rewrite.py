@@ -8,9 +8,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-from jst.int64 import ops
+from jst.int64 import movement, ops
+from jst.quantize.algebra import reshape
 from jst.quantize.real import RealGraph, Value, apply, lift
-from jst.tensors import Array
+from jst.tensors import Array, Shape
 
 Readers = dict[Value, list[Value | None]]
 
@@ -26,11 +27,12 @@ def readers_of(graph: RealGraph) -> Readers:
     return readers
 
 
-def simplify(graph: RealGraph) -> None:
+def simplify(graph: RealGraph, *, calibrated: bool = False) -> None:
     """Merge each value with an operand that only it reads, wherever a rule allows."""
     readers = readers_of(graph)
     for value in graph.values():
-        _absorb_input_factor(value)
+        while _absorb_operand(value, readers, freely=calibrated):
+            pass
         computed = [operand for operand in value.operands if operand.constant is None]
         if len(computed) == 1 and len(readers[computed[0]]) == 1:
             any(rule(value, computed[0]) for rule in _RULES)
@@ -62,7 +64,7 @@ def _become(value: Value, inner: Value, *operands: Value | Array) -> bool:
 
 
 def _fold_bias(value: Value, inner: Value) -> bool:
-    """(x ∗ w + b) + c = x ∗ w + (b + c)."""
+    """(x @ w + b) + c = x @ w + (b + c)."""
     addend = _constant_operand(value, ops.Add)
     if addend is None or value.shape != inner.shape:
         return False
@@ -75,7 +77,7 @@ def _fold_bias(value: Value, inner: Value) -> bool:
 
 
 def _fold_factor(value: Value, inner: Value) -> bool:
-    """(x ∗ w + b) × c = x ∗ (w × c) + b × c, for one c per output channel."""
+    """(x @ w + b) × c = x @ (w × c) + b × c, for one c per output channel."""
     factor, weights = _constant_operand(value, ops.Mul), _real_weights(inner)
     if factor is None or weights is None or value.shape != inner.shape:
         return False
@@ -112,16 +114,57 @@ def _pool_first(value: Value, inner: Value) -> bool:
     return _become(value, inner, pooled)
 
 
-def _absorb_input_factor(value: Value) -> None:
-    """(n × c) ∗ w = n ∗ (w × c), so that integers n, once dequantized, need no rounding."""
+def _absorb_operand(value: Value, readers: Readers, *, freely: bool) -> bool:
+    """(x × c) @ w = x @ (c × w) and (x + c) @ w = x @ w + c @ w, so that x needs no new rounding.
+
+    Unless `freely`, only dequantized integers are taken in: weights may come out tiny.
+    """
     weights = _real_weights(value)
-    factor = None if weights is None else _constant_operand(value.operands[0], ops.Mul)
-    if weights is None or factor is None or factor.size != 1:
-        return
-    scaled, _, bias = value.operands
-    x = next(operand for operand in scaled.operands if operand.constant is None)
-    if x.whole and x.shape == scaled.shape:
-        _become(value, value, x, weights * factor.item(), bias)
+    if weights is None:
+        return False
+    operand, _, bias = value.operands
+    step = operand.operands[0] if isinstance(operand.op, movement.Reshape) else operand
+    factor, addend = _constant_operand(step, ops.Mul), _constant_operand(step, ops.Add)
+    constant = addend if factor is None else factor
+    if constant is None or step.whole:
+        return False
+    x = next(each for each in step.operands if each.constant is None)
+    alone = len(readers[step]) == len(readers[operand]) == 1
+    if x.shape != step.shape or not (x.whole or (freely and alone)):
+        return False
+    spread = _per_weight(np.broadcast_to(constant, x.shape).reshape(operand.shape), value)
+    if spread is None:
+        return False
+    moved = reshape(x, operand.shape)
+    if moved is not x:
+        moved.layer, readers[moved] = operand.layer, [value]
+    if not alone:
+        readers[x].append(value)
+    if factor is not None:
+        return _become(value, value, moved, weights * spread, bias)
+    if not isinstance(value.op, ops.Conv):
+        return _become(
+            value, value, moved, weights, bias + (weights * spread).sum(-2, keepdims=True)
+        )
+    shift = (weights * spread).reshape(len(weights), -1).sum(1)
+    return not any(value.op.window.pads) and _become(value, value, moved, weights, bias + shift)
+
+
+def _per_weight(constant: Array, contraction: Value) -> Array | None:
+    """For each weight, the element of `constant` that it meets, if that is always the same."""
+    operand, weights, _ = contraction.operands
+    if isinstance(contraction.op, ops.Conv):
+        channels = _along(constant, 1, operand)
+        return None if channels is None else per_filter(channels, weights.shape)
+    features = _along(constant, operand.rank - 1, operand)
+    return None if features is None else features[:, None]
+
+
+def per_filter(channels: Array, weights: Shape) -> Array:
+    """A number for each input channel, laid out to broadcast over a convolution's weights."""
+    filters, depth, *kernel = weights
+    groups = channels.reshape(-1, depth, *[1] * len(kernel))
+    return np.repeat(groups, filters // len(groups), axis=0)
 
 
 _RULES: tuple[Callable[[Value, Value], bool], ...] = (

@@ -1,7 +1,9 @@
 """Finds the fewest bits at which the int64 model stays within the tolerance."""
 
+import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,14 +11,14 @@ import numpy as np
 
 from jst import progress
 from jst.data.metrics import ErrorMeter
-from jst.errors import OutOfRangeError
+from jst.errors import DataError, OutOfRangeError
 from jst.int64.evaluate import evaluate
 from jst.int64.graph import Graph, NoRoomError
 from jst.quantize.calibration import Ranges, trace_real
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.planner import Planner
 from jst.quantize.precision import Calibrated, Widths
-from jst.quantize.real import RealGraph, Value
+from jst.quantize.real import Function, RealGraph, Value
 from jst.tensors import Array, Sample, TensorSpec
 
 FEWEST_BITS, FIRST_BITS, MOST_BITS = 8, 12, 28
@@ -24,6 +26,8 @@ MARGIN = 0.6
 """The share of the tolerance that the search spends. New samples do a little worse."""
 
 _SEARCH_SAMPLES = 64
+
+Pairs = list[tuple[Sample, dict[str, Array]]]
 
 
 @dataclass(frozen=True)
@@ -68,23 +72,50 @@ def fewest_bits(study: Study, samples: Sequence[Sample]) -> int:
     count = min(len(samples), _SEARCH_SAMPLES)
     chosen = [samples[index * len(samples) // count] for index in range(count)]
     pairs = [(sample, study.reference(sample)) for sample in chosen]
+    blends = [(sample, study.reference(sample)) for sample in _blends(study, chosen)]
 
     def error_at(bits: int) -> float:
-        error = _error(study, Widths.of(bits), pairs)
+        error = _error(study, Widths.of(bits), pairs, blends)
         progress.note(f"Trying {bits} bits: error {error:.2g}")
         return error
 
     return _descend(error_at, study.options.tolerance * MARGIN)
 
 
-def _error(study: Study, widths: Widths, pairs: list[tuple[Sample, dict[str, Array]]]) -> float:
+def _blends(study: Study, samples: Sequence[Sample]) -> list[Sample]:
+    """Mixtures of neighbouring samples, for models with a function such as Softmax.
+
+    Such a function hides the error wherever it saturates, as it does on most real samples.
+    Mixtures are ambiguous, so they find its steep part, which new samples will find too.
+    """
+    graph = study.graph
+    smooth = any(isinstance(value.op, Function) for value in graph.values())
+    if not smooth or graph.quantized or any(value.whole for value in graph.inputs.values()):
+        return []
+    blends: list[Sample] = []
+    for a, b in itertools.pairwise(samples):
+        blend = {name: (0.53 * a[name] + 0.47 * b[name]).astype(a[name].dtype) for name in a}
+        with suppress(DataError):
+            if all(np.isfinite(array).all() for _, array in trace_real(graph, blend)):
+                blends.append(blend)
+    return blends
+
+
+def _error(study: Study, widths: Widths, pairs: Pairs, blends: Pairs) -> float:
     meter = ErrorMeter()
+
+    def add(sample: Sample, reference: dict[str, Array]) -> None:
+        outputs = evaluate(graph, sample)
+        reals = {p.spec.name: outputs[p.spec.name] / float(p.scale) for p in graph.outputs}
+        meter.add(reference, reals)
+
     try:
         graph = study.plan(widths, watch=True)
-        for sample, reference in pairs:
-            outputs = evaluate(graph, sample)
-            reals = {p.spec.name: outputs[p.spec.name] / float(p.scale) for p in graph.outputs}
-            meter.add(reference, reals)
+        for pair in pairs:
+            add(*pair)
+        for pair in blends:
+            with suppress(OutOfRangeError):
+                add(*pair)
     except NoRoomError:
         return math.nan
     except OutOfRangeError:

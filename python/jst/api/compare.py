@@ -1,0 +1,48 @@
+"""Comparing an int64 model with the float model that it was made from."""
+
+import os
+from pathlib import Path
+
+import numpy as np
+
+from jst.data.samples import DataSource, read_samples
+from jst.errors import DataError
+from jst.files import StrPath, refuse_overwrite, write_bytes
+from jst.graph.io import ModelSource, load_model
+from jst.int64.file import load_graph
+from jst.report.comparison import Comparison, compare
+from jst.tensors import Array, TensorSpec
+
+
+def compare_model(
+    model: ModelSource,
+    int64_model: StrPath,
+    data: DataSource,
+    *,
+    labels: StrPath | Array | None = None,
+    html: StrPath | None = None,
+) -> Comparison:
+    """Measure the error per output and per layer, and write it as a page if `html` is given."""
+    if html is not None:
+        refuse_overwrite(html, model, int64_model, data, labels)
+    graph = load_graph(int64_model)
+    samples = read_samples(data, [port.spec for port in graph.inputs])
+    classes = None if labels is None else _read_labels(labels, len(samples))
+    comparison = compare(load_model(model), graph, samples, classes)
+    if html is not None:
+        from jst.report.page import render
+
+        title = Path(model if isinstance(model, str | os.PathLike) else int64_model).name
+        write_bytes(html, render(comparison, title).encode(errors="replace"))
+    return comparison
+
+
+def _read_labels(source: StrPath | Array, count: int) -> Array:
+    spec = TensorSpec("labels", np.dtype(np.int64), (None,))
+    labels = np.concatenate([np.ravel(each["labels"]) for each in read_samples(source, [spec])])
+    if len(labels) != count:
+        raise DataError(
+            f"There are {len(labels)} labels for {count} samples.",
+            "Give one class number per sample, in the samples' order.",
+        )
+    return labels

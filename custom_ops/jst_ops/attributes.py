@@ -1,6 +1,7 @@
 """Reading the attributes of the core operators."""
 
 import logging
+import math
 from dataclasses import replace
 from fractions import Fraction
 
@@ -38,12 +39,15 @@ def auto_padded(window: Window, auto_pad: str, spatial: tuple[int, ...]) -> Wind
 
 
 def read_factor(name: str, value: float) -> Fraction:
-    """`alpha` or `beta`, which onnxruntime-extensions hands over rounded to six decimals."""
-    factor = Fraction(f"{value:.6f}")
-    if factor != value:
+    """`alpha` or `beta`, of which onnxruntime-extensions hands over six significant digits."""
+    digits = f"{value:.6g}"
+    power = math.copysign(2.0 ** round(math.log2(abs(value))), value) if value else 0.0
+    if f"{power:.6g}" == digits:
+        return Fraction(power)
+    if Fraction(digits) != value or abs(value) >= 1e6:
         logging.getLogger(__name__).warning(
-            "Int64Gemm takes %s as %f. Fold it into the weights to keep all its digits.",
+            "Int64Gemm takes %s as %s. Fold it into the weights to keep all its digits.",
             name,
-            value,
+            digits,
         )
-    return factor
+    return Fraction(digits)

@@ -86,9 +86,15 @@ def test_gemm_honours_every_attribute(seed):
     assert actual.ravel().tolist() == [math.floor(value) for value in exact.flat]
 
 
+@pytest.mark.parametrize("alpha", [2.0**-30, -(2.0**22), 3 / 128, 999_999.0])
+def test_short_factors_and_powers_of_two_are_exact(alpha, caplog):
+    result = run("Int64Gemm", [[2**40]], [[1]], 0, [1], **{**GEMM, "alpha": alpha})
+    assert (result.item(), caplog.text) == (int(alpha * 2**40), "")
+
+
 def test_a_factor_that_loses_digits_is_reported(caplog):
     assert run("Int64Gemm", [[1000]], [[1]], 0, [1], **{**GEMM, "alpha": 0.1}).item() == 100
-    assert "alpha as 0.100000" in caplog.text
+    assert "alpha as 0.1." in caplog.text
 
 
 @pytest.mark.parametrize(

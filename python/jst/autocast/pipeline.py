@@ -21,6 +21,7 @@ from jst.equivalence import Baseline
 from jst.errors import JstError, ModelError
 from jst.files import StrPath
 from jst.graph.io import ModelSource, check_model, input_specs, load_model, weight_bytes
+from jst.graph.passes.dangling import DropDanglingOutputs
 from jst.graph.passes.rounding import RoundAfterEachNode
 from jst.graph.runtime import resolve_providers
 from jst.tensors import Sample
@@ -52,7 +53,7 @@ def mix_precision(
 ) -> MixedModel:
     """Convert a model, check the result and measure it against the original."""
     resolve_providers(options.providers)
-    original = load_model(source)
+    original = DropDanglingOutputs()(load_model(source)).model
     zipmaps = find_zipmaps(source, original)
     for value in original.graph.outputs:
         if value.name in zipmaps and value.shape is None:

@@ -12,7 +12,6 @@ from jst.graph.edit import Builder
 from jst.graph.io import check_model
 from jst.graph.nodes import all_values, is_op, required_input, schema_of
 from jst.graph.passes.base import NodePass, run_passes
-from jst.graph.passes.dangling import DropDanglingOutputs
 from jst.graph.passes.dead_code import RemoveDeadCode
 from jst.graph.passes.domains import StandardDomain
 from jst.graph.passes.doubles import DoubleToFloat
@@ -26,13 +25,13 @@ from jst.graph.runtime import make_loadable
 _log = logging.getLogger(__name__)
 
 _LOW_OPSETS = {"fp16": 13, "bf16": 22}
-_QDQ_OPSET = 19
+_QDQ, _QDQ_OPSET = ("QuantizeLinear", "DequantizeLinear"), 19
 _TYPE_OPSETS = {ir.DataType.INT4: 21, ir.DataType.UINT4: 21, ir.DataType.FLOAT4E2M1: 23}
 
 
 def sanitize(model: ir.Model, options: AutocastOptions, least_opset: int = 0) -> None:
     """Prepare `model` in place, and raise unless it is then valid."""
-    run_passes(model, [DropDanglingOutputs(), WeightsOutOfInputs(), InlinePass(), UniqueNames()])
+    run_passes(model, [WeightsOutOfInputs(), InlinePass(), UniqueNames()])
     run_passes(
         model,
         [
@@ -77,9 +76,6 @@ def _needed_opset(model: ir.Model) -> int:
     if any(node.op_type in _QDQ for node in model.graph.all_nodes()):
         needs.append(_QDQ_OPSET)
     return max(needs, default=0)
-
-
-_QDQ = ("QuantizeLinear", "DequantizeLinear")
 
 
 class _SeparateCastFromOutput(NodePass):

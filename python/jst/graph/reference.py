@@ -10,7 +10,9 @@ from jst.errors import ModelError
 from jst.graph.constants import array_of
 from jst.graph.io import load_model, to_proto
 from jst.graph.nodes import all_values
+from jst.graph.passes.base import run_passes
 from jst.graph.passes.rounding import RoundAfterEachNode
+from jst.graph.passes.shapes import InferShapes
 from jst.graph.runtime import Session
 from jst.tensors import Array, Sample
 
@@ -27,7 +29,7 @@ def open_session(model: ir.Model, providers: Sequence[str]) -> "Session | Refere
         values = (value for graph in model.graphs() for value in all_values(graph))
         if not any(value.dtype == ir.DataType.BFLOAT16 for value in values):
             raise
-    model = RoundAfterEachNode()(load_model(model)).model
+    model = run_passes(load_model(model), [InferShapes(), RoundAfterEachNode()])
     try:
         return Session(model, providers=providers)
     except ModelError:

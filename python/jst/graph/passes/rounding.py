@@ -14,6 +14,7 @@ class RoundAfterEachNode(NodePass):
 
     On a CPU, ONNX Runtime skips that rounding between fp16 nodes, which hides overflow, and it
     has few bf16 kernels. ONNX's reference evaluator accumulates sums in bf16, which loses them.
+    Types come from `InferShapes`.
     """
 
     def rewrite(self, node: ir.Node) -> bool:

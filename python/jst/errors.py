@@ -30,6 +30,10 @@ class ProverError(JstError):
     """The prover is missing, or failed."""
 
 
+class InvalidProofError(JstError):
+    """A proof does not hold, or does not state what the verifier expects."""
+
+
 def check_version(what: str, found: object, supported: int) -> None:
     """Refuse a format version that this release cannot read."""
     if type(found) is not int or found < 1:

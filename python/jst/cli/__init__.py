@@ -4,16 +4,43 @@ from typing import Annotated
 
 import typer
 
-from jst.cli import autocast, check, compare, quantize, run, surgery
+from jst.cli import (
+    autocast,
+    check,
+    commit,
+    compare,
+    compile,
+    demo,
+    export,
+    inspect,
+    prove,
+    quantize,
+    run,
+    setup,
+    surgery,
+    verify,
+    witness,
+)
 from jst.cli.frame import Command, register
 
 _ROAD, _TOOLS = "From a model to a proof, in order", "Tools"
+_DEPLOY = "Deploying"
 
 _COMMANDS: list[tuple[str, str, Command]] = [
+    (_ROAD, "demo", demo.demo),
     (_ROAD, "check", check.check),
     (_ROAD, "quantize", quantize.quantize),
     (_ROAD, "run", run.run),
     (_ROAD, "compare", compare.compare),
+    (_ROAD, "compile", compile.compile_),
+    (_ROAD, "witness", witness.witness),
+    (_ROAD, "setup", setup.setup),
+    (_ROAD, "prove", prove.prove),
+    (_ROAD, "verify", verify.verify),
+    (_DEPLOY, "commit", commit.commit),
+    (_DEPLOY, "export", export.export),
+    (_DEPLOY, "calldata", export.calldata),
+    (_TOOLS, "inspect", inspect.inspect),
     (_TOOLS, "surgery", surgery.surgery),
     (_TOOLS, "autocast", autocast.autocast),
 ]

@@ -1,0 +1,101 @@
+"""Compiling a model into a circuit folder."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jst import progress
+from jst.backends.gnark.estimate import Estimate, estimate
+from jst.backends.gnark.flatten import flatten
+from jst.backends.gnark.lower import lower
+from jst.circuit.compile import compile_graph
+from jst.circuit.layout import Visibility
+from jst.data.samples import DataSource
+from jst.errors import JstError
+from jst.files import StrPath, refuse_overwrite
+from jst.int64.file import is_int64_model, load_graph
+from jst.int64.graph import Graph
+from jst.proving.folder import MODEL_FILE, SALT_FILE
+from jst.proving.install import check_target, install
+from jst.proving.keys import has_keys
+from jst.proving.records import show_element
+from jst.proving.salts import read_salt
+from jst.quantize.options import QuantizeOptions
+
+if TYPE_CHECKING:
+    from jst.api.quantize import QuantizeResult
+    from jst.graph.io import ModelSource
+
+
+@dataclass(frozen=True)
+class CompileResult:
+    """The circuit's digest and costs.
+
+    `quantized` is set if a float model was given, and `weights_digest` if the weights are hashed.
+    """
+
+    path: Path
+    digest: str
+    layers: dict[str, int]
+    estimate: Estimate
+    has_keys: bool
+    weights_digest: str | None
+    quantized: "QuantizeResult | None"
+
+    @property
+    def constraints(self) -> int:
+        """gnark's exact number of constraints, tables included."""
+        return sum(self.layers.values())
+
+
+def compile_model(
+    model: "ModelSource",
+    circuit: StrPath,
+    *,
+    visibility: Visibility | None = None,
+    data: DataSource | None = None,
+    options: QuantizeOptions | None = None,
+) -> CompileResult:
+    """Write the circuit folder. A float model is quantized first, with `data` and `options`.
+
+    Keys that still fit stay. Others move to `previous/` in the folder, with their circuit.
+    """
+    path = Path(circuit)
+    check_target(path)
+    graph, quantized = _int64_graph(model, path, data, options or QuantizeOptions())
+    with progress.stage("Compiling"):
+        compiled = compile_graph(graph, visibility or Visibility())
+        lowered = lower(compiled.program)
+        system = flatten(lowered)
+        folder = install(path, graph, compiled, lowered, system)
+    hashed = compiled.layout.weights.visibility == "hashed"
+    return CompileResult(
+        path,
+        folder.manifest.digest,
+        system.count(),
+        estimate(system),
+        has_keys(folder),
+        show_element(read_salt(path / SALT_FILE, "weights").digest) if hashed else None,
+        quantized,
+    )
+
+
+def _int64_graph(
+    model: "ModelSource", path: Path, data: DataSource | None, options: QuantizeOptions
+) -> tuple[Graph, "QuantizeResult | None"]:
+    if isinstance(model, str | os.PathLike) and is_int64_model(model):
+        if data is not None or options != QuantizeOptions():
+            raise JstError(
+                f"{model} is an int64 model already, so calibration data and quantizing options "
+                "would have no effect.",
+                "Leave them out, or give the float model.",
+            )
+        return load_graph(model), None
+    from jst.api.quantize import QuantizeResult
+    from jst.quantize.pipeline import quantize_graph
+
+    if isinstance(model, str | os.PathLike):
+        refuse_overwrite(path / MODEL_FILE, model)
+    result = quantize_graph(model, data, options)
+    return result.graph, QuantizeResult(path / MODEL_FILE, result.accuracy, result.graph.notes)

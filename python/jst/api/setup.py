@@ -1,0 +1,36 @@
+"""Making a circuit's keys alone."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from jst.backends.gnark.driver import Gnark, require_prover
+from jst.files import StrPath
+from jst.proving.folder import open_folder
+from jst.proving.keys import has_keys, load_keys, set_up
+
+
+@dataclass(frozen=True)
+class SetupResult:
+    """Where the keys are, the SHA-256 of the verifying key, and how they came about."""
+
+    path: Path
+    key: str
+    created: bool
+    from_ceremony: bool
+
+
+def setup_keys(circuit: StrPath, *, force: bool = False) -> SetupResult:
+    """Make the keys. Whoever runs this could forge proofs for them; a ceremony avoids that.
+
+    Existing keys are checked and kept, unless `force` is set: earlier proofs need them.
+    """
+    require_prover()
+    with open_folder(circuit, write=True) as folder:
+        created = force or not has_keys(folder)
+        if created:
+            keys = set_up(folder)
+        else:
+            folder.contents()
+            with Gnark() as gnark:
+                keys = load_keys(folder, gnark)
+    return SetupResult(keys.path, keys.id, created, keys.beacon is not None)

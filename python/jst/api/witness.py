@@ -1,0 +1,49 @@
+"""Making and checking a witness, with no prover."""
+
+from dataclasses import replace
+from pathlib import Path
+
+from jst.circuit.check import check
+from jst.data.outputs import check_output_path
+from jst.data.samples import DataSource, pick_sample
+from jst.files import StrPath, refuse_overwrite
+from jst.proving.compiled import Compiled
+from jst.proving.folder import open_folder
+from jst.proving.salts import read_salt
+from jst.proving.statement import Statement
+
+
+def make_witness(
+    circuit: StrPath,
+    data: DataSource,
+    witness: StrPath,
+    output: StrPath | None = None,
+    *,
+    sample: int | None = None,
+    salt: StrPath | None = None,
+) -> Statement:
+    """Run one sample, check every constraint, and write the witness for its owner's eyes only.
+
+    A path ending in .wtns gets iden3's format. `salt` is the file of a committed input.
+    The result is what a proof would state, with the outputs even if they are hashed.
+    """
+    if output is not None:
+        check_output_path(output)
+    for path in filter(None, (witness, output)):
+        refuse_overwrite(path, data, salt)
+    with open_folder(circuit) as folder:
+        folder.protect(witness, output)
+        compiled = Compiled(folder)
+    committed = None if salt is None else read_salt(salt, "inputs")
+    made = compiled.run(pick_sample(compiled.samples(data), sample), committed)
+    values, publics = compiled.solve(made, compiled.program)
+    check(compiled.program, values)
+    if Path(witness).suffix.lower() == ".wtns":
+        from jst.backends.r1cs import write_wtns
+
+        write_wtns(compiled.program, compiled.privates(made), witness)
+    else:
+        made.write(witness, compiled.manifest)
+    if output is not None:
+        compiled.write_outputs(output, [made])
+    return replace(Statement.of(compiled.layout, publics), outputs=made.outputs)

@@ -1,0 +1,93 @@
+"""`jst compile`."""
+
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import jst
+from jst.circuit.layout import InputVisibility, OutputVisibility, Visibility, WeightVisibility
+from jst.cli import quantize_options as flags
+from jst.cli.options import CalibrationData, CircuitPath, ModelArgument, ModelOption, model_path
+from jst.cli.output import Report, Table
+from jst.cli.quantize import accuracy_fields, describe
+
+if TYPE_CHECKING:
+    from jst import CompileResult
+
+_PANEL = "What a proof shows"
+_Inputs = Annotated[InputVisibility, typer.Option(help="Of the input.", rich_help_panel=_PANEL)]
+_Outputs = Annotated[OutputVisibility, typer.Option(help="Of the output.", rich_help_panel=_PANEL)]
+_Weights = Annotated[
+    WeightVisibility, typer.Option(help="Fixed weights are not secret.", rich_help_panel=_PANEL)
+]
+
+
+def compile_(
+    circuit: CircuitPath,
+    model: ModelArgument = None,
+    model_option: ModelOption = None,
+    input_visibility: _Inputs = "private",
+    output_visibility: _Outputs = "public",
+    weight_visibility: _Weights = "fixed",
+    data: CalibrationData = None,
+    tolerance: flags.Tolerance = flags.DEFAULTS.tolerance,
+    headroom: flags.Headroom = flags.DEFAULT_HEADROOM,
+    scale_base: flags.ScaleBase = flags.DEFAULTS.scale_base,
+    scale_exponent: flags.ScaleExponent = None,
+    input_range: flags.InputRange = None,
+    input_shape: flags.InputShape = None,
+    cut_at: flags.CutAt = None,
+    no_rescale: flags.NoRescale = None,
+) -> Report:
+    """Write the circuit folder, and say what proving will cost. Quantizes a float model first."""
+    options = flags.quantize_options(
+        tolerance,
+        headroom,
+        scale_base,
+        scale_exponent,
+        input_range,
+        input_shape,
+        cut_at,
+        no_rescale,
+    )
+    visibility = Visibility(input_visibility, output_visibility, weight_visibility)
+    result = jst.compile_model(
+        model_path(model, model_option), circuit, visibility=visibility, data=data, options=options
+    )
+    return _report(result)
+
+
+def _report(result: "CompileResult") -> Report:
+    cost, quantized = result.estimate, result.quantized
+    fields = {
+        "circuit": result.path,
+        "digest": result.digest,
+        "constraints": result.constraints,
+        "layers": result.layers,
+        "estimate": asdict(cost),
+        "weights_digest": result.weights_digest,
+        **(accuracy_fields(quantized) if quantized else {}),
+    }
+    rows = [(name, n, f"{n / result.constraints:6.1%}") for name, n in result.layers.items()]
+    lines: list[str | Table] = [
+        *(describe(quantized) if quantized else ()),
+        Table(["Layer", "Constraints", "Share"], [*rows, ("Total", result.constraints, "")]),
+        f"Estimated setup: {_time(cost.setup_seconds)} and {_size(cost.setup_memory)} of memory, "
+        f"for keys of {_size(cost.key_bytes)}.",
+        f"Estimated proof: {_time(cost.prove_seconds)} and {_size(cost.prove_memory)} of memory.",
+        f"Wrote {result.path}, circuit {result.digest[:12]}."
+        + " Its keys still fit." * result.has_keys,
+    ]
+    if result.weights_digest:
+        lines.append(f"Keep the folder secret, and publish this digest: {result.weights_digest}")
+    prove = ["prove", "-c", result.path, "-i", "INPUT", "-p", "proof.json"]
+    return Report(fields, lines, prove if result.has_keys else ["setup", "-c", result.path])
+
+
+def _time(seconds: float) -> str:
+    return f"{seconds:.2g} s" if seconds < 99 else f"{seconds / 60:,.0f} min"
+
+
+def _size(count: int) -> str:
+    return f"{max(count / 1e6, 1):.0f} MB" if count < 1e9 else f"{count / 1e9:,.1f} GB"

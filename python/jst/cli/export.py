@@ -1,0 +1,32 @@
+"""`jst export` and `jst calldata`."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+import jst
+from jst.cli.options import CircuitPath
+from jst.cli.output import Report
+from jst.cli.proving_options import ProofPath
+
+
+def export(
+    circuit: CircuitPath,
+    format: Annotated[Literal["r1cs", "verifier", "solidity"], typer.Option(help="What to write.")],
+    output: Annotated[Path, typer.Option("-o", "--output-path", help="Where to write it.")],
+) -> Report:
+    """Write an iden3 circuit, a small folder that is all `verify` needs, or a contract."""
+    jst.export_circuit(circuit, format, output)
+    following: dict[str, list[object]] = {
+        "r1cs": ["witness", "-c", circuit, "-i", "INPUT", "-w", "witness.wtns"],
+        "verifier": ["verify", "-c", output, "-p", "proof.json"],
+        "solidity": ["calldata", "-c", circuit, "-p", "proof.json"],
+    }
+    return Report({"output": output, "format": format}, [f"Wrote {output}."], following[format])
+
+
+def calldata(circuit: CircuitPath, proof: ProofPath) -> Report:
+    """Print a proof as the call to the exported contract's verifyProof, in hexadecimal."""
+    encoded = f"0x{jst.encode_calldata(circuit, proof).hex()}"
+    return Report({"calldata": encoded}, [encoded])

@@ -1,0 +1,28 @@
+"""`jst setup`."""
+
+from typing import Annotated
+
+import typer
+
+import jst
+from jst.cli.options import CircuitPath
+from jst.cli.output import Report
+
+
+def setup(
+    circuit: CircuitPath,
+    force: Annotated[
+        bool, typer.Option("--force", help="Replace existing keys, which earlier proofs need.")
+    ] = False,
+) -> Report:
+    """Make the keys. Whoever runs this alone could forge proofs; see `jst ceremony`."""
+    result = jst.setup_keys(circuit, force=force)
+    done = (
+        "Wrote the keys to {}." if result.created else "Kept the keys in {}; --force replaces them."
+    )
+    fields = {"keys": result.path, "key": result.key, "created": result.created}
+    return Report(
+        fields | {"from_ceremony": result.from_ceremony},
+        [done.format(result.path)],
+        ["prove", "-c", circuit, "-i", "INPUT", "-p", "proof.json"],
+    )

@@ -1,0 +1,19 @@
+"""Scaling an input as the model would, from the manifest alone."""
+
+import ml_dtypes  # noqa: F401  (teaches numpy the names of its types)
+import numpy as np
+
+from jst.data.samples import DataSource, pick_sample, read_samples
+from jst.int64.inputs import scale_input
+from jst.proving.manifest import Manifest
+from jst.proving.salts import Flat
+from jst.proving.witness import flat
+from jst.tensors import TensorSpec
+
+
+def read_inputs(manifest: Manifest, data: DataSource, sample: int | None) -> Flat:
+    """The integers that the circuit takes for one sample."""
+    tensors = manifest.layout.inputs.tensors
+    specs = [TensorSpec(t.name, np.dtype(manifest.input_types[t.name]), t.shape) for t in tensors]
+    values = pick_sample(read_samples(data, specs), sample)
+    return flat({t.name: scale_input(values[t.name], t.scale) for t in tensors})

@@ -1,4 +1,4 @@
-"""Functions given by tables. Each gadget also keeps its operand, any field element, in the table."""
+"""Functions given by tables. Each gadget also keeps any operand at all inside its table."""
 
 import math
 

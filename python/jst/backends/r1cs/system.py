@@ -1,0 +1,140 @@
+"""The wires and rank-1 constraints of a lowered program."""
+
+import math
+from collections import Counter
+from collections.abc import Iterator
+from itertools import accumulate
+
+import numpy as np
+
+from jst.backends.r1cs.expressions import Expressions, positions
+from jst.backends.r1cs.lowering import lower
+from jst.backends.r1cs.taps import PADDING, taps
+from jst.circuit import field
+from jst.circuit import program as p
+from jst.progress import track
+from jst.tensors import Array, Shape
+
+Constraints = tuple[Expressions, Expressions, Expressions]
+"""A, B and C, with A × B = C in each row."""
+
+
+def count(program: p.Program) -> dict[str, int]:
+    """The number of constraints in the exported circuit, by layer."""
+    return System(lower(program)).counts()
+
+
+class System:
+    """A lowered program as R1CS. Wire 0 holds 1; public, private and inner wires follow."""
+
+    def __init__(self, lowered: p.Program) -> None:
+        self.program = lowered
+        statements = lowered.statements
+        owners = [ref for ref, statement in enumerate(statements) if self._has_wires(statement)]
+        rank: dict[type, int] = {p.Public: 0, p.Private: 1}
+        self.owners = sorted(owners, key=lambda ref: rank.get(type(statements[ref]), 2))
+        """The tensors whose elements are wires, in the wires' order."""
+        *firsts, self.wire_count = accumulate(map(self._size, self.owners), initial=1)
+        self._first = dict(zip(self.owners, firsts, strict=True))
+
+    def wires_of(self, kind: type) -> int:
+        """The number of wires that statements of one kind define."""
+        statements = self.program.statements
+        return sum(self._size(ref) for ref in self.owners if isinstance(statements[ref], kind))
+
+    def counts(self) -> dict[str, int]:
+        """The number of constraints by layer."""
+        counts: Counter[str] = Counter()
+        for ref, layer in enumerate(self.program.layers):
+            if (shape := self._constrained_shape(ref)) is not None:
+                counts[layer] += math.prod(shape)
+        return dict(counts)
+
+    def constraints(self) -> Iterator[Constraints]:
+        """The constraints, statement by statement. Expressions are kept only while needed."""
+        last_read = self._last_reads()
+        known: dict[p.Ref, Expressions] = {}
+        for ref in track(range(len(self.program.statements)), "Writing R1CS"):
+            shape = self._constrained_shape(ref)
+            if shape is not None or ref in last_read:
+                statement = self.program.statements[ref]
+                if isinstance(statement, p.Definition):
+                    known[ref] = self._expressions(ref, known)
+                if shape is not None:
+                    yield self._constraints(ref, shape, known)
+                for operand in p.reads(statement):
+                    if last_read.get(operand) == ref:
+                        known.pop(operand, None)
+
+    def _size(self, ref: p.Ref) -> int:
+        return math.prod(self.program.shape(ref))
+
+    def _constant(self, ref: p.Ref) -> Array | None:
+        statement = self.program.statements[ref]
+        if not isinstance(statement, p.Constant):
+            return None
+        return np.broadcast_to(field.elements(statement.values), statement.shape)
+
+    def _has_wires(self, statement: p.Statement) -> bool:
+        if isinstance(statement, p.Product):
+            return self._constant(statement.a) is None and self._constant(statement.b) is None
+        return isinstance(statement, p.Public | p.Private | p.Advice)
+
+    def _constrained_shape(self, ref: p.Ref) -> Shape | None:
+        """The shape of a statement's constraints, if it has any."""
+        statement = self.program.statements[ref]
+        multiplies = isinstance(statement, p.Product) and ref in self._first
+        if multiplies or isinstance(statement, p.Public | p.Assertion):
+            return np.broadcast_shapes(*map(self.program.shape, p.reads(statement)))
+        return None
+
+    def _last_reads(self) -> dict[p.Ref, p.Ref]:
+        """For each tensor that a constraint depends on, the last statement that needs it."""
+        last: dict[p.Ref, p.Ref] = {}
+        for ref, statement in reversed(list(enumerate(self.program.statements))):
+            needed = ref in last and not isinstance(statement, p.Advice)
+            if needed or self._constrained_shape(ref) is not None:
+                for operand in p.reads(statement):
+                    last.setdefault(operand, ref)
+        return last
+
+    def _expressions(self, ref: p.Ref, known: dict[p.Ref, Expressions]) -> Expressions:
+        if ref in self._first:
+            return Expressions.of_wires(self._first[ref], self._size(ref))
+        match self.program.statements[ref]:
+            case p.Select(_, sources, indices):
+                return Expressions.joined([known[source] for source in sources]).take(indices)
+            case p.Combine(shape, terms, coefficients, offset):
+                parts = [(known[term], self.program.shape(term)) for term in terms]
+                one = Expressions.of_wires(0, 1), ()
+                return _combined(shape, [*parts, one], [*coefficients, offset])
+            case p.Product(_, form, a, b):
+                i, j = taps(form, self.program.shape(a), self.program.shape(b))
+                if (weights := self._constant(b)) is not None:
+                    return known[a].sums(i, weights.ravel()[j] * (i != PADDING))
+                return known[b].sums(j, np.ravel(self._constant(a))[i] * (i != PADDING))
+        return Expressions.of_constants(np.ravel(self._constant(ref)))
+
+    def _constraints(
+        self, ref: p.Ref, shape: Shape, known: dict[p.Ref, Expressions]
+    ) -> Constraints:
+        statement = self.program.statements[ref]
+        refs = p.reads(statement) + [ref] * isinstance(statement, p.Definition)
+        sides = [known[side].broadcast(self.program.shape(side), shape) for side in refs]
+        if isinstance(statement, p.Public):
+            parts = [(side, shape) for side in sides]
+            sides = [_combined(shape, parts, [np.array(1), np.array(-1)])]
+        zero = Expressions.of_constants(np.zeros(shape, np.int64))
+        a, b, c = [zero, zero, *sides][-3:]
+        return a, b, c
+
+
+def _combined(
+    shape: Shape, parts: list[tuple[Expressions, Shape]], coefficients: list[Array]
+) -> Expressions:
+    """Σ coefficient × part, broadcast to `shape`."""
+    starts = accumulate((len(part) for part, _ in parts), initial=0)
+    rows = [start + positions(own, shape) for (_, own), start in zip(parts, starts, strict=False)]
+    weights = [np.broadcast_to(coefficient, shape).ravel() for coefficient in coefficients]
+    everything = Expressions.joined([part for part, _ in parts])
+    return everything.sums(np.stack(rows, 1), np.stack(weights, 1))

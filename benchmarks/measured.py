@@ -1,0 +1,63 @@
+"""Runs a command as a whole process, and measures its time and peak memory under caps."""
+
+import subprocess
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+
+import psutil
+
+_POLL_SECONDS = 0.05
+
+
+class StoppedError(Exception):
+    """The command failed, or passed a cap."""
+
+
+@dataclass(frozen=True)
+class Measured:
+    """Wall time, the peak of the summed memory of the process and its children, and stdout."""
+
+    seconds: float
+    peak_bytes: int
+    output: str
+
+
+def measure(command: Sequence[object], seconds: float = 3600, memory: float = 20e9) -> Measured:
+    """Run the command. Raises StoppedError if it fails or passes a cap."""
+    with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
+        started = time.perf_counter()
+        child = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors)
+        done, peak, passed = threading.Event(), 0, ""
+
+        def watch() -> None:
+            nonlocal peak, passed
+            while not done.wait(_POLL_SECONDS) and not passed:
+                with suppress(psutil.Error):
+                    process = psutil.Process(child.pid)
+                    family = [process, *process.children(recursive=True)]
+                    peak = max(peak, sum(each.memory_info().rss for each in family))
+                    if peak > memory or time.perf_counter() - started > seconds:
+                        passed = f"{memory / 1e9:g} GB" if peak > memory else f"{seconds:g} s"
+                        for each in family:
+                            each.kill()
+
+        threading.Thread(target=watch, daemon=True).start()
+        status = child.wait()
+        elapsed = time.perf_counter() - started
+        done.set()
+        output.seek(0)
+        errors.seek(0)
+        if status:
+            cause = f"passed the cap of {passed}" if passed else f"failed: {errors.read()[-300:]}"
+            raise StoppedError(cause.strip())
+        return Measured(elapsed, peak, output.read())
+
+
+def jst(*words: object) -> Measured:
+    """Run a jst command with --json."""
+    return measure([sys.executable, "-m", "jst", *words, "--json"])

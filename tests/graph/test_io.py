@@ -55,6 +55,13 @@ def test_not_a_model(tmp_path, content):
         load_model(tmp_path / "m.onnx")
 
 
+def test_a_file_cut_off_after_its_graph():
+    proto = layer()
+    proto.ClearField("opset_import")
+    with pytest.raises(ModelError, match="names no opset"):
+        load_model(proto)
+
+
 def test_missing_file_and_folder(tmp_path):
     with pytest.raises(ModelError, match="Cannot read"):
         load_model(tmp_path / "none.onnx")

@@ -97,7 +97,7 @@ CASES = {
     "cycle in a branch": (lambda: graph(branch("y", "t", "t = Relu(y)")), "is on a cycle"),
     "undefined": (lambda: graph("y = Add(x, ghost)"), "'ghost', which nothing defines"),
     "defined twice": (lambda: graph("y = Relu(x)  y = Neg(x)"), "'y' is defined twice"),
-    "no output": (lambda: graph("z = Relu(x)"), "No node computes the output 'y'"),
+    "no output": (lambda: graph("z = Relu(x)"), "computes none of its outputs"),
     "file size": (None, "2,147,483,648 bytes"),
 }
 
@@ -153,7 +153,7 @@ def test_external_data_stays_in_the_folder(split, way):
 )
 def test_external_data_must_be_all_there(split, entries):
     point_at(split, **entries)
-    with pytest.raises(ModelError, match="damaged|not a file"):
+    with pytest.raises(ModelError, match=r"damaged|not a file"):
         load_model(split)
 
 

@@ -88,7 +88,8 @@ def test_bounds_take_the_type_of_the_data():
     assert run_plain(to_proto(model), {"x": np.array([0.0, 1, 2])})["y"].tolist() == [0.5, 1, 2]
 
 
-def test_newer_opsets_stay_and_older_ones_are_refused():
+def test_newer_opsets_stay_and_unknown_ones_are_refused():
     assert prepare(model_of(21, "y = Relu(x)")).opset_imports[""] == 21
-    with pytest.raises(ModelError, match="opset 6"):
-        prepare(model_of(6, "y = Relu(x)"))
+    for opset in (6, 999):
+        with pytest.raises(ModelError, match=f"has opset {opset}"):
+            prepare(model_of(opset, "y = Relu(x)"))

@@ -213,6 +213,15 @@ def test_shapes_are_those_of_the_runtime(call):
     prepared(parse(text, scales=np.float32([1, 1, 1.5, 1.3])))
 
 
+def test_standard_operators_in_the_runtimes_own_domain():
+    text = """g (float[5] x) => (float[5] y) <float s = {0.01}, int16 z = {3}> {
+        q = com.microsoft.QuantizeLinear(x, s, z)  d = com.microsoft.DequantizeLinear(q, s, z)
+        y = com.microsoft.Gelu(d) }"""
+    proto = parse(text, 13)
+    proto.opset_import.add(domain="com.microsoft", version=1)
+    assert {node.domain for node in prepared(proto).graph} == {""}
+
+
 def test_the_source_is_never_changed():
     proto = parse("g (float16[N] x) => (float16[N] y) { y = Add(x, w) }", 11, w=np.float16([1]))
     before, loaded = proto.SerializeToString(), load_model(proto)

@@ -17,7 +17,7 @@ BATCH, WIDTH, HIDDEN = 3, 2, 5
 
 
 def recurrent(op, given="", *, steps=4, lengths=None, fed=(), opset=14, outputs=None, **attributes):
-    """One node; `given` has the letters of its optional inputs, `fed` those that are not constant."""
+    """One node; `given` has the letters of its optional inputs, `fed` those that vary."""
     count = 2 if attributes.get("direction") == "bidirectional" else 1
     rows, swap = GATES[op] * HIDDEN, attributes.get("layout")
     arrays = {

@@ -32,7 +32,7 @@ def array_of(tensor: ir.TensorProtocol) -> Array:
 def as_tensor(array: Array) -> ir.TensorProtocol:
     """An array of numbers or of strings as a tensor."""
     if array.dtype.kind not in "OSU":
-        return ir.tensor(np.asarray(array))
+        return ir.Tensor(np.asarray(array))
     texts = [text if isinstance(text, bytes) else text.encode() for text in array.ravel().tolist()]
     return ir.StringTensor(texts, shape=ir.Shape(array.shape))
 

@@ -10,13 +10,16 @@ from jst.graph.passes.batchnorm import FoldBatchNorm
 from jst.graph.passes.casts import CleanCasts
 from jst.graph.passes.control_flow import InlineBranches, UnrollLoops
 from jst.graph.passes.cut import CutAt
+from jst.graph.passes.dangling import DropDanglingOutputs
 from jst.graph.passes.dead_code import RemoveDeadCode
+from jst.graph.passes.domains import StandardDomain
 from jst.graph.passes.fold import FoldConstants
 from jst.graph.passes.functions import ExpandOperators, InlineFunctions
 from jst.graph.passes.half import HalfToFloat
 from jst.graph.passes.identities import RemoveIdentities
 from jst.graph.passes.initializers import ConstantsToInitializers, WeightsOutOfInputs
 from jst.graph.passes.input_shapes import FixInputShapes, InputShapes
+from jst.graph.passes.layernorm import FuseLayerNorm
 from jst.graph.passes.names import UniqueNames
 from jst.graph.passes.opset import UpgradeOpset
 from jst.graph.passes.recurrent import UnrollRecurrent
@@ -28,6 +31,7 @@ from jst.graph.passes.validate import Validate
 __all__ = ["prepare", "why_left"]
 
 OPSET = 18
+_OPSET_FOR_CONTRIB = 21  # Has the Gelu and the 16-bit Q/DQ that `com.microsoft` had first.
 
 
 def prepare(
@@ -44,22 +48,25 @@ def prepare(
     stays, perhaps with no shapes after it; `why_left` gives the reason. Nodes for which
     `expand` holds give way to the function that defines their operator, if ONNX has one.
     """
+    loaded = load_model(model)
+    domains = {node.domain for node in loaded.graph.all_nodes()}
     plain = [
         WeightsOutOfInputs(),
         UniqueNames(),
         InlineFunctions(),
         CutAt(cut_at),
+        DropDanglingOutputs(),
         RemoveDeadCode(),
         Validate(),
         ConstantsToInitializers(),
         FixInputShapes(input_shapes),
-        UpgradeOpset(OPSET),
+        UpgradeOpset(_OPSET_FOR_CONTRIB if "com.microsoft" in domains else OPSET),
+        StandardDomain(),
         SettleCeilMode(),
         HalfToFloat(),
     ]
-    return run_passes(
-        load_model(model), [*plain, _make_static(expand), RemoveDeadCode(), FoldBatchNorm()]
-    )
+    fused = [RemoveDeadCode(), FoldBatchNorm(), FuseLayerNorm()]
+    return run_passes(loaded, [*plain, _make_static(expand), *fused])
 
 
 def _make_static(expand: Callable[[ir.Node], bool]) -> Sweep:

@@ -27,8 +27,10 @@ def read_proto(proto: onnx.ModelProto, folder: Path | None) -> ir.Model:
         _collect(proto, parts)
         _check_tensors(proto, parts, folder)
         _normalize(parts)
-        for body in (proto.graph, *proto.functions):
-            _sort(body, ChainMap(), top=body is proto.graph)
+        _check_opset(proto)
+        _sort(proto.graph, ChainMap(), top=True)
+        for function in proto.functions:
+            _sort(function, ChainMap())
         model = ir.serde.deserialize_model(proto)
     except OSError as error:
         raise ModelError(f"Cannot read {error.filename}: {error.strerror}.") from error
@@ -68,6 +70,13 @@ def _check_size(proto: onnx.ModelProto) -> None:
         return total
 
     limits.NODES.check(size(proto.graph, 0), "With its functions and subgraphs, the model has")
+
+
+def _check_opset(proto: onnx.ModelProto) -> None:
+    """The opset follows the graph in a file, so one that is cut there still parses."""
+    standard = any(node.domain in ("", "ai.onnx") for node in proto.graph.node)
+    if standard and all(opset.domain for opset in proto.opset_import):
+        raise ValueError("it names no opset")
 
 
 def _collect(message: Message, parts: _Parts) -> None:

@@ -30,8 +30,10 @@ def check_tensor(tensor: onnx.TensorProto, folder: Path | None, *, inline: bool)
         found = _check_external(tensor, folder, needed, inline or needed < EXTERNAL_FROM_BYTES)
     elif tensor.HasField("raw_data"):
         found = len(tensor.raw_data)
-    else:
+    elif getattr(tensor, onnx.helper.tensor_dtype_to_field(dtype)):
         found = len(ir.serde.TensorProtoTensor(tensor).tobytes())
+    else:
+        found = 0
     if found != needed:
         raise ValueError(
             f"tensor '{tensor.name}' of shape {list(tensor.dims)} needs {needed:,} bytes "

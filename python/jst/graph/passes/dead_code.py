@@ -16,7 +16,7 @@ class RemoveDeadCode(ir.passes.InPlacePass):
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         modified = _prune(model.graph)
         if model.functions:
-            modified |= common.RemoveUnusedFunctionsPass()(model).modified
+            modified |= common.RemoveUnusedFunctionsPass()(model).modified  # type: ignore[no-untyped-call]
         return ir.passes.PassResult(model, modified)
 
 

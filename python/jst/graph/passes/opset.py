@@ -30,6 +30,11 @@ class UpgradeOpset(NodePass):
                 f"The model has opset {self._source}; the oldest supported is {OLDEST_OPSET}.",
                 "Export it again with a newer opset.",
             )
+        if self._source > (newest := onnx.defs.onnx_opset_version()):
+            raise ModelError(
+                f"The model has opset {self._source}; the installed onnx knows up to {newest}.",
+                "Upgrade onnx, or export the model with an older opset.",
+            )
         if self._source >= self.target:
             return ir.passes.PassResult(model, False)
         if model.functions:

@@ -30,12 +30,16 @@ def trip_count(loop: ir.Node, model: ir.Model) -> int:
             limits.STEPS.check(step + 1, f"Unrolling {describe(loop)} would take at least")
         values = {**state, counter: np.full(static_shape(counter) or (), step, np.int64)}
         for node in nodes:
-            arrays = [value and _known(value, values) for value in node.inputs]
-            results = arrays if is_op(node, "Identity") else run_alone(node, model, arrays)
-            values.update(zip(node.outputs, results, strict=True))
+            values.update(zip(node.outputs, _compute(node, values, model), strict=True))
         state = {value: _known(updates[value], values) for value in state}
         step += 1
     return step
+
+
+def _compute(node: ir.Node, values: dict[ir.Value, Array], model: ir.Model) -> list[Array]:
+    if is_op(node, "Identity"):
+        return [_known(node.inputs[0], values)]
+    return run_alone(node, model, [None if v is None else _known(v, values) for v in node.inputs])
 
 
 def _known(value: ir.Value | None, computed: dict[ir.Value, Array] | None = None) -> Array:

@@ -3,25 +3,19 @@
 import onnx
 import onnx_ir as ir
 
-from jst.errors import ModelError
 from jst.graph.nodes import schema_of
 from jst.graph.passes.base import NodePass
 from jst.graph.passes.shapes import signature
 
 
 class Validate(NodePass):
-    """Check the inputs, outputs and attributes of standard nodes, and that outputs are computed."""
+    """Check the inputs, outputs and attributes of standard nodes."""
 
     def begin(self, model: ir.Model) -> None:
         super().begin(model)
         self._context = onnx.checker.C.CheckerContext()
         self._context.ir_version = onnx.IR_VERSION
         self._context.opset_imports = dict(model.opset_imports)
-        for value in model.graph.outputs:
-            if not (value.producer() or value.is_graph_input() or value.is_initializer()):
-                raise ModelError(
-                    f"No node computes the output '{value.name}'.", "Export the model again."
-                )
 
     def rewrite(self, node: ir.Node) -> bool:
         schema = schema_of(node, self.model)

@@ -14,7 +14,11 @@ class DropZipMap(NodePass):
         if (node.domain, node.op_type) != ("ai.onnx.ml", "ZipMap"):
             return False
         scores, result = required_input(node, 0), node.outputs[0]
-        result.type, result.shape = ir.TensorType(ir.DataType.FLOAT), scores.shape
+        labels = node.attributes.get_ints("classlabels_int64s") or node.attributes.get_strings(
+            "classlabels_strings", ()
+        )
+        result.type = ir.TensorType(ir.DataType.FLOAT)
+        result.shape = scores.shape or ir.Shape([None, len(labels)])
         self.model.opset_imports.setdefault("", 18)
         Builder(node).replace(scores)
         return True

@@ -17,7 +17,7 @@ from jst.quantize.lowering.registry import Lowering, Node, lowering_of
 from jst.quantize.real import RealGraph, UnsupportedError, Value, lift
 from jst.tensors import Shape, TensorSpec
 
-_ROUNDING_OPERATORS = {"QuantizeLinear", "QLinearConv", "QLinearMatMul", "DynamicQuantizeLinear"}
+_ROUNDING_OPERATORS = {"QuantizeLinear", "QLinearConv", "QLinearMatMul"}
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What a lowering raises for a node that breaks its operator's schema."""
 
@@ -83,7 +83,7 @@ class _Run:
             self._fail(Problem(name, "input", str(error)), [tensor])
             return
         value = Value(shape, whole=dtypes.is_whole(dtype))
-        self.inputs[TensorSpec(name, dtype.numpy(), shape)] = value
+        self.inputs[TensorSpec(name, dtypes.port_type(dtype), shape)] = value
         self._record(name, tensor, value)
         self._record(name, tensor, dtypes.fit(value, dtype))
 
@@ -122,7 +122,7 @@ class _Run:
         except UnsupportedError as error:
             self.problems.append(Problem(name, "output", str(error)))
         else:
-            self.outputs[TensorSpec(name, dtype.numpy(), value.shape)] = value
+            self.outputs[TensorSpec(name, dtypes.port_type(dtype), value.shape)] = value
 
     def _read(self, tensor: ir.Value) -> Value:
         if tensor not in self._values:

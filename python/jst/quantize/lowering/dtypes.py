@@ -1,6 +1,9 @@
 """What ONNX element types mean for real values."""
 
+from typing import Any
+
 import ml_dtypes
+import numpy as np
 import onnx_ir as ir
 
 from jst.quantize.algebra import require
@@ -17,8 +20,8 @@ def is_whole(dtype: ir.DataType) -> bool:
     return dtype == ir.DataType.BOOL or dtype.is_integer()
 
 
-def check_type(dtype: ir.DataType) -> ir.DataType:
-    """The type, if it is an integer, a boolean or a float of 16 bits or more."""
+def check_target(dtype: ir.DataType) -> ir.DataType:
+    """The type to convert to. Rounding to a float of fewer than 16 bits is not reproduced."""
     if dtype not in _FLOATS and not is_whole(dtype):
         raise UnsupportedError(f"the type {dtype.name.lower()} is not supported")
     return dtype
@@ -28,7 +31,15 @@ def numeric_type(tensor: ir.Value) -> ir.DataType:
     """The element type of a model's input or output, which must be a tensor of numbers."""
     if not isinstance(tensor.type, ir.TensorType):
         raise UnsupportedError("it is not a tensor of a known type")
-    return check_type(tensor.type.dtype)
+    dtype = tensor.type.dtype
+    return dtype if dtype.is_floating_point() else check_target(dtype)
+
+
+def port_type(dtype: ir.DataType) -> np.dtype[Any]:
+    """The type in which values enter and leave: a wider one if runtimes cannot pass their own."""
+    if dtype.is_floating_point() and dtype not in _FLOATS:
+        return np.dtype(np.float32)
+    return np.dtype(np.int8) if dtype.is_integer() and dtype.bitwidth < 8 else dtype.numpy()
 
 
 def limits(dtype: ir.DataType) -> tuple[int, int]:

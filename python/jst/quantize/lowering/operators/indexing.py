@@ -17,11 +17,11 @@ from jst.quantize.algebra import (
     transpose,
 )
 from jst.quantize.lowering.compare import minimum, one_hot, where
-from jst.quantize.lowering.integers import truncate
+from jst.quantize.lowering.integers import divide_down, truncate
 from jst.quantize.lowering.layout import axis_of, move_axis, positions, route
-from jst.quantize.lowering.registry import lowers
+from jst.quantize.lowering.registry import Node, lowers
 from jst.quantize.lowering.sums import total
-from jst.quantize.real import Value
+from jst.quantize.real import Value, lift
 from jst.tensors import Array
 
 _COMBINE: dict[str, Callable[[Value, Value], Value]] = {
@@ -75,16 +75,18 @@ def _gather_nd(x: Value, indices: Array, *, batch_dims: int = 0) -> Value:
 
 
 @lowers("ScatterND")
-def _scatter_nd(x: Value, indices: Array, updates: Value, *, reduction: str = "none") -> Value:
+def _scatter_nd(
+    x: Value, indices: Array, updates: Value, *, node: Node, reduction: str = "none"
+) -> Value:
     places = positions(x.shape)[tuple(np.moveaxis(indices, -1, 0))]
-    return _scatter(x, np.asarray(places), updates, reduction)
+    return _scatter(x, np.broadcast_to(places, updates.shape), updates, reduction, node)
 
 
 @lowers("ScatterElements")
 def _scatter_elements(
-    x: Value, indices: Array, updates: Value, *, axis: int = 0, reduction: str = "none"
+    x: Value, indices: Array, updates: Value, *, node: Node, axis: int = 0, reduction: str = "none"
 ) -> Value:
-    return _scatter(x, _element_places(x, indices, axis_of(axis, x.rank)), updates, reduction)
+    return _scatter(x, _element_places(x, indices, axis_of(axis, x.rank)), updates, reduction, node)
 
 
 @lowers("OneHot")
@@ -109,8 +111,12 @@ def _element_places(x: Value, indices: Array, axis: int) -> Array:
     return np.asarray(positions(x.shape)[tuple(grid)])
 
 
-def _scatter(x: Value, places: Array, updates: Value, reduction: str) -> Value:
+def _scatter(x: Value, places: Array, updates: Value, reduction: str, node: Node) -> Value:
     """x with updates combined into these places. A place named n times takes n rounds."""
+    if reduction == "mean":
+        sums = _scatter(x, places, updates, "add", node)
+        counts = lift(1 + np.bincount(places.ravel(), minlength=x.size).reshape(x.shape))
+        return divide_down(sums, counts) if node.output_type().is_integer() else sums / counts
     if places.size != updates.size:
         raise ValueError(f"{places.size} places do not take {updates.size} updates")
     flat, pending = reshape(x, (x.size,)), np.arange(places.size)

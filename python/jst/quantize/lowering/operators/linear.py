@@ -3,8 +3,9 @@
 import numpy as np
 
 from jst.int64.movement import Reshape
-from jst.quantize.algebra import lookup, matmul, maximum, reshape, transpose
+from jst.quantize.algebra import lookup, matmul, maximum, reshape
 from jst.quantize.lowering.compare import OneHot, minimum
+from jst.quantize.lowering.layout import move_axis
 from jst.quantize.lowering.registry import lowers
 from jst.quantize.real import Value
 
@@ -33,14 +34,16 @@ def _gemm(
     transA: int = 0,
     transB: int = 0,
 ) -> Value:
-    a = transpose(a, (1, 0)) if transA else a
-    b = transpose(b, (1, 0)) if transB else b
+    a = move_axis(a, -1, -2) if transA and a.rank > 1 else a
+    b = move_axis(b, -1, -2) if transB else b
     if alpha == 1:
         result = matrix_product(a, b)
     elif b.constant is not None:
         result = matrix_product(a, b * alpha)
+    elif a.constant is not None:
+        result = matrix_product(a * alpha, b)
     else:
-        result = matmul(a, b) * alpha if a.constant is None else matmul(a * alpha, b)
+        result = matrix_product(a, b) * alpha
     if c is None or beta == 0:
         return result
     return result + (c if beta == 1 else c * beta)

@@ -37,13 +37,15 @@ def _less_or_equal(a: Value, b: Value) -> Value:
 @lowers(
     "Equal",
     elementwise=True,
-    note="floats only against integers, multiples of 1/256, or elements picked from themselves",
+    note="floats only against multiples of 1/256, between inputs, or within one tensor",
 )
 def _equal(a: Value, b: Value) -> Value:
     for index, other in ((a, b), (b, a)):
         if index.whole and index.shape[-1:] == (1,) and _counts_up(other):
             return compare.one_hot(index, other.size)
-    if not (_is_coarse(a) or _is_coarse(b) or _origins(a) == _origins(b)):
+    origins = _origins(a) | _origins(b)
+    inputs = all(x.op is None and x.constant is None for x in origins)
+    if not (_is_coarse(a) or _is_coarse(b) or inputs or len(origins) == 1):
         raise UnsupportedError("equality of these floats would not survive rounding")
     return compare.equal(a, b)
 
@@ -87,7 +89,7 @@ def _cast_like(
 
 
 def _convert(x: Value, source: ir.DataType, target: ir.DataType) -> Value:
-    if source in (target, ir.DataType.BOOL) or not dtypes.is_whole(dtypes.check_type(target)):
+    if source in (target, ir.DataType.BOOL) or not dtypes.is_whole(dtypes.check_target(target)):
         return x
     if target == ir.DataType.BOOL:
         return 1 - compare.equal(x, 0)
@@ -110,7 +112,7 @@ def _origins(x: Value) -> set[Value]:
     opaque = {value for value in walk([x]) if not _copies(value)}
     copies = walk([x], opaque)
     read = {operand for value in copies for operand in value.operands} | {x}
-    return {value for value in read & opaque if value.constant is None or value is x}
+    return {value for value in read & opaque if value.constant is None or not _is_coarse(value)}
 
 
 def _copies(x: Value) -> bool:

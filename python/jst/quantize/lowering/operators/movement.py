@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -11,6 +11,12 @@ from jst.quantize.lowering.layout import axis_of, positions, take_or_fill
 from jst.quantize.lowering.registry import Node, lowers
 from jst.quantize.real import UnsupportedError, Value, lift
 from jst.tensors import Array
+
+_PAD_MODES: dict[str, Literal["edge", "reflect", "wrap"]] = {
+    "edge": "edge",
+    "reflect": "reflect",
+    "wrap": "wrap",
+}
 
 
 @lowers("Concat")
@@ -54,13 +60,14 @@ def _pad(
     mode: str = "constant",
 ) -> Value:
     fill = constant_value if constant_value is not None and constant_value.size else 0
-    style: dict[str, Any] = {"constant_values": -1} if mode == "constant" else {}
     befores, afters = pads.reshape(2, -1).tolist()
     for axis, before, after in zip(_axes(axes, x.rank, x.rank), befores, afters, strict=True):
-        kept = np.arange(max(-before, 0), x.shape[axis] + min(after, 0))
-        places = np.pad(kept, (max(before, 0), max(after, 0)), **style, **{"mode": mode})
-        if len(places) != x.shape[axis] + before + after or not len(places):
-            raise UnsupportedError("its negative pads remove a whole axis")
+        places = np.arange(-before, x.shape[axis] + after)
+        if not places.size:
+            raise UnsupportedError("its result is empty")
+        if mode != "constant":
+            kept = places[(places >= 0) & (places < x.shape[axis])]
+            places = np.pad(kept, (max(before, 0), max(after, 0)), _PAD_MODES[mode])
         x = take_or_fill(x, places, axis, fill)
     return x
 

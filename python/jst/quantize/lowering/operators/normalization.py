@@ -9,11 +9,11 @@ from jst.quantize.lowering.layout import along, axis_of
 from jst.quantize.lowering.norms import unit_length
 from jst.quantize.lowering.registry import lowers
 from jst.quantize.lowering.sums import mean
-from jst.quantize.real import UnsupportedError, Value
+from jst.quantize.real import Value
 from jst_ops.window import Window
 
 
-@lowers("BatchNormalization", note="not in training mode")
+@lowers("BatchNormalization")
 def _batch(
     x: Value,
     scale: Value,
@@ -24,11 +24,16 @@ def _batch(
     epsilon: float = 1e-5,
     momentum: float = 0.9,
     training_mode: int = 0,
-) -> Value:
-    if training_mode:
-        raise UnsupportedError("it is in training mode")
-    gain = scale * _inverse_root(variance, epsilon)
-    return _per_channel(x, gain, bias - centre * gain)
+) -> list[Value]:
+    if not training_mode:
+        gain = scale * _inverse_root(variance, epsilon)
+        return [_per_channel(x, gain, bias - centre * gain)]
+    standard, *moments = _standardize(x, [0, *range(2, x.rank)], epsilon)
+    running = (
+        old * momentum + reshape(new, old.shape) * (1 - momentum)
+        for old, new in zip((centre, variance), moments, strict=True)
+    )
+    return [_per_channel(standard, scale, bias), *running]
 
 
 @lowers("LayerNormalization")
@@ -41,8 +46,9 @@ def _layer(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> tuple[Value, Value, Value]:
-    standard, centre, inverse = _standardize(x, range(axis_of(axis, x.rank), x.rank), epsilon)
-    return standard * scale if bias is None else standard * scale + bias, centre, inverse
+    standard, centre, variance = _standardize(x, range(axis_of(axis, x.rank), x.rank), epsilon)
+    y = standard * scale if bias is None else standard * scale + bias
+    return y, centre, _inverse_root(variance, epsilon)
 
 
 @lowers("RMSNormalization")
@@ -89,11 +95,11 @@ def _local_response(
 
 
 def _standardize(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
-    """x with mean 0 and variance 1 over `axes`, its mean, and its inverse deviation."""
+    """x with mean 0 and variance 1 over `axes`, and the mean and variance that it had."""
     centre = mean(x, axes)
     centred = x - centre
-    inverse = _inverse_root(mean(centred * centred, axes), epsilon)
-    return centred * inverse, centre, inverse
+    variance = mean(centred * centred, axes)
+    return centred * _inverse_root(variance, epsilon), centre, variance
 
 
 def _inverse_root(variance: Value, epsilon: float) -> Value:

@@ -27,7 +27,7 @@ def _max_pool(
     storage_order: int = 0,
     strides: Sequence[int] = (),
 ) -> Value:
-    window = window_of(x.shape[2:], kernel_shape, strides, pads, dilations, auto_pad)
+    window = _pool_window(x, kernel_shape, strides, pads, dilations, auto_pad)
     return max_pool(x, with_ceiling(window, x.shape[2:]) if ceil_mode else window)
 
 
@@ -43,8 +43,11 @@ def _average_pool(
     pads: Sequence[int] = (),
     strides: Sequence[int] = (),
 ) -> Value:
-    stated = window_of(x.shape[2:], kernel_shape, strides, pads, dilations, auto_pad)
+    stated = _pool_window(x, kernel_shape, strides, pads, dilations, auto_pad)
     window = with_ceiling(stated, x.shape[2:]) if ceil_mode else stated
+    overhangs = (np.array(window.pads) > stated.pads).any()
+    if count_include_pad and overhangs and window.spans != window.kernel:
+        raise UnsupportedError("runtimes disagree on how to count a dilated window past its pads")
     counted = np.minimum(stated.pads, window.pads) * bool(count_include_pad)
     counts = _counts(x.shape[2:], window, counted.tolist())
     if counts.constant is not None and not counts.constant.all():
@@ -60,6 +63,20 @@ def _global_average_pool(x: Value) -> Value:
 @lowers("GlobalMaxPool")
 def _global_max_pool(x: Value) -> Value:
     return largest(x, range(2, x.rank))
+
+
+def _pool_window(
+    x: Value,
+    kernel: Sequence[int],
+    strides: Sequence[int],
+    pads: Sequence[int],
+    dilations: Sequence[int],
+    auto_pad: str,
+) -> Window:
+    window = window_of(x.shape[2:], kernel, strides, pads, dilations, auto_pad)
+    if auto_pad.startswith("SAME") and window.spans != window.kernel:
+        raise UnsupportedError("runtimes disagree on auto_pad with dilations; state the pads")
+    return window
 
 
 def _window_sums(x: Value, window: Window) -> Value:

@@ -7,7 +7,7 @@ import onnx_ir as ir
 
 from jst.int64 import ops
 from jst.int64.movement import Movement
-from jst.quantize.algebra import floor, maximum, reshape, step, take
+from jst.quantize.algebra import floor, maximum, reshape, take
 from jst.quantize.lowering import dtypes
 from jst.quantize.lowering.compare import minimum
 from jst.quantize.lowering.integers import round_even
@@ -15,9 +15,7 @@ from jst.quantize.lowering.layout import along, axis_of, compact
 from jst.quantize.lowering.operators.convolution import convolve
 from jst.quantize.lowering.operators.linear import matrix_product
 from jst.quantize.lowering.registry import Node, lowers
-from jst.quantize.lowering.sums import largest
 from jst.quantize.real import UnsupportedError, Value, apply, lift
-from jst.tensors import Array
 
 _TIE_BITS = 12
 """A scale with a mantissa this short puts values exactly halfway between two levels."""
@@ -51,15 +49,6 @@ def _dequantize_linear(
     output_dtype: int = 0,
 ) -> Value:
     return (x - _spread(zero, x, axis, block_size)) * _spread(scale, x, axis, block_size)
-
-
-@lowers("DynamicQuantizeLinear")
-def _dynamic_quantize_linear(x: Value) -> tuple[Value, Value, Value]:
-    above, below = (reshape(maximum(largest(y, range(x.rank)), 0), ()) for y in (x, -x))
-    span = above + below
-    span = span + 255 * step(-span)
-    zero = round_even(below * 255 / span)
-    return _saturate(round_even(x * 255 / span) + zero, lift(0), 255), span / 255, zero
 
 
 @lowers("MatMulInteger")
@@ -135,18 +124,13 @@ def _quantize(x: Value, scale: Value, zero: Value, dtype: ir.DataType) -> Value:
         raise UnsupportedError(f"the type {dtype.name.lower()} is not supported")
     least, most = dtypes.limits(dtype)
     low = lift(least)
-    if scale.constant is None or (scale.constant <= 0).any():
-        return _saturate(round_even(x / scale) + zero, low, most)
-    if isinstance(x.op, ops.Relu):
+    positive = scale.constant is not None and (scale.constant > 0).all()
+    if positive and isinstance(x.op, ops.Relu):
         x, low = x.operands[0], zero
     levels = _levels(x, scale)
     if levels is None:
-        levels = round_even(x / scale) if _may_tie(x, scale.constant) else floor(x / scale + 0.5)
-    return _saturate(levels + zero, low, most)
-
-
-def _saturate(x: Value, low: Value, high: int) -> Value:
-    return minimum(maximum(x, low), high)
+        levels = round_even(x / scale) if _may_tie(x, scale) else floor(x / scale + 0.5)
+    return minimum(maximum(levels + zero, low), most)
 
 
 def _levels(x: Value, scale: Value) -> Value | None:
@@ -161,12 +145,12 @@ def _levels(x: Value, scale: Value) -> Value | None:
     return None
 
 
-def _may_tie(x: Value, scale: Array) -> bool:
+def _may_tie(x: Value, scale: Value) -> bool:
     """Whether ties are to be expected, and worth a second rounding step to break as ONNX does.
 
     They are not when trained weights meet an arbitrary scale: float noise decides those few.
     """
-    if not (np.frexp(scale)[0] * 2**_TIE_BITS % 1).all():
+    if scale.constant is None or not (np.frexp(scale.constant)[0] * 2**_TIE_BITS % 1).all():
         return True
     while isinstance(x.op, Movement) or (
         isinstance(x.op, ops.Add) and x.operands[1].constant is not None

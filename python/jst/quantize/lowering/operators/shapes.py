@@ -19,17 +19,17 @@ def _identity(x: Value) -> Value:
 
 @lowers("Dropout", note="not in training mode")
 def _dropout(
-    x: Value, ratio: Value | None = None, training_mode: Array | None = None, *, seed: int = 0
+    x: Value, ratio: Array | None = None, training_mode: Array | None = None, *, seed: int = 0
 ) -> tuple[Value, Value]:
-    drops = ratio is None or ratio.constant is None or ratio.constant.any()
-    if training_mode is not None and training_mode.any() and drops:
+    if training_mode is not None and training_mode.any() and (ratio is None or ratio.any()):
         raise UnsupportedError("it is in training mode, where it is random")
     return x, broadcast_to(lift(1), x.shape)
 
 
 @lowers("Reshape")
 def _reshape(x: Value, shape: Array, *, allowzero: int = 0) -> Value:
-    return reshape(x, [n if n or allowzero else x.shape[axis] for axis, n in enumerate(shape)])
+    sizes = enumerate(shape.tolist())
+    return reshape(x, [size if size or allowzero else x.shape[axis] for axis, size in sizes])
 
 
 @lowers("Flatten")

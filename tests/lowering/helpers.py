@@ -1,0 +1,117 @@
+"""Small models in ONNX's text form, taken down the road from float to the circuit checker."""
+
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import numpy as np
+import onnx
+import onnxruntime
+
+from jst.circuit.check import check
+from jst.circuit.compile import compile_graph
+from jst.circuit.solve import public_values, solve
+from jst.graph.prepare import prepare
+from jst.int64.evaluate import scale_inputs
+from jst.int64.file import save_graph
+from jst.int64.runtime import Int64Session
+from jst.quantize.calibration import trace_real
+from jst.quantize.lowering import find_problems, lower
+from jst.quantize.measure import real_outputs
+from jst.quantize.pipeline import quantize_graph
+
+TOLERANCE = 0.01
+
+
+def normal(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).normal(size=shape).astype(np.float32)
+
+
+def floats(*values):
+    return np.array(values, np.float32)
+
+
+def build(body, sample, *, outputs="y", opset=21, **constants):
+    """A model with these nodes and constants, whose inputs are like `sample`."""
+    header = f'<ir_version: 10, opset_import: ["": {opset}, "ai.onnx.ml": 3, "other": 1]>'
+    model = onnx.parser.parse_model(f"{header} g () => () {{ {body} }}")
+    for name, array in sample.items():
+        dtype = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, dtype, array.shape))
+    for name, value in constants.items():
+        array = np.asarray(value)
+        literal = array.dtype == np.float64 and not isinstance(value, np.ndarray | np.generic)
+        array = array.astype(np.float32) if literal else array
+        model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    inferred = onnx.shape_inference.infer_shapes(model).graph
+    known = {info.name: info for info in (*inferred.input, *inferred.value_info)}
+    for name in outputs.split():
+        fallback = onnx.helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+        model.graph.output.append(known.get(name, fallback))
+    return model
+
+
+def float_outputs(model, sample):
+    """The right values: ONNX Runtime's, with none of jst in between."""
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads, options.log_severity_level = 1, 4
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, sample), strict=True))
+
+
+def lowered_outputs(model, sample):
+    """The outputs of the real graph in float64, before any scale is chosen."""
+    graph = lower(prepare(model))
+    arrays = dict(trace_real(graph, sample))
+    return {spec.name: arrays.get(value, value.constant) for spec, value in graph.outputs.items()}
+
+
+def circuit_outputs(graph, sample):
+    """The int64 file's outputs as reals, once its circuit holds and states those outputs."""
+    with TemporaryDirectory() as folder:
+        save_graph(graph, Path(folder, "model.int64.onnx"))
+        session = Int64Session(Path(folder, "model.int64.onnx"))
+        graph, outputs = session.graph, session.run(sample)
+    circuit = compile_graph(graph)
+    values = solve(circuit.program, scale_inputs(graph, sample))
+    check(circuit.program, values)
+    elements = public_values(circuit.program, values)
+    assert elements == [
+        element
+        for packing in circuit.layout.outputs.tensors
+        for element in packing.pack(outputs[packing.name].ravel().tolist())
+    ]
+    return real_outputs(graph, outputs)
+
+
+def assert_close(actual, expected, tolerance=TOLERANCE):
+    """Integers are equal, and floats within `tolerance` of the output's largest magnitude."""
+    assert actual.keys() == expected.keys()
+    for name, wanted in expected.items():
+        assert np.shape(actual[name]) == wanted.shape, name
+        if wanted.dtype.kind in "biu":
+            np.testing.assert_array_equal(actual[name], wanted, name)
+        else:
+            wanted = wanted.astype(np.float64)
+            slack = tolerance * (np.abs(wanted).max() or 1)
+            np.testing.assert_allclose(actual[name], wanted, 0, slack, False, name)
+
+
+def assert_agrees(model, sample, calibration=()):
+    """Float, lowered, int64 and circuit agree on `sample`. Returns the int64 graph."""
+    expected = float_outputs(model, sample)
+    assert_close(lowered_outputs(model, sample), expected, 1e-4)
+    graph = quantize_graph(model, list(calibration) or [sample]).graph
+    assert_close(circuit_outputs(graph, sample), expected)
+    return graph
+
+
+def agrees(body, sample, **more):
+    """`assert_agrees` for a model that `build` makes."""
+    return assert_agrees(build(body, sample, **more), sample)
+
+
+def problems(body, sample, **more):
+    """What `jst check` says about a model that `build` makes."""
+    return find_problems(prepare(build(body, sample, **more)))

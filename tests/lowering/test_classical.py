@@ -1,0 +1,107 @@
+"""The operators of scikit-learn's exports."""
+
+import itertools
+
+import numpy as np
+import pytest
+
+from tests.lowering.helpers import agrees, floats, normal, problems
+
+ROWS = {"x": normal(12, 3)}
+MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT"]
+
+
+def node(outputs, op, inputs="x", **attributes):
+    listed = ", ".join(f"{key}={value!r}".replace("'", '"') for key, value in attributes.items())
+    return f"{outputs} = ai.onnx.ml.{op}<{listed}>({inputs})"
+
+
+def forest(prefix, targets, *, signed=True):
+    """Random trees of uneven depth, one a lone leaf, whose thresholds are values in `ROWS`."""
+    random = np.random.default_rng(1)
+    nodes, votes = [], []
+
+    def grow(tree, numbers, depth):
+        number, feature = next(numbers), int(random.integers(3))
+        threshold = float(random.choice(ROWS["x"][:, feature]))
+        row = [tree, number, "LEAF", feature, threshold, 0, 0]
+        nodes.append(row)
+        if depth:
+            row[2] = str(random.choice(MODES))
+            row[5:] = grow(tree, numbers, depth - 1), grow(tree, numbers, depth // 2)
+        else:
+            votes.extend((tree, number, t, random.uniform(-signed / 3, 1 / 3)) for t in targets)
+        return number
+
+    for tree, depth in enumerate([4, 0, 2]):
+        grow(tree, itertools.count(), depth)
+    names = ["treeids", "nodeids", "modes", "featureids", "values", "truenodeids", "falsenodeids"]
+    names = [f"nodes_{name}" for name in names]
+    names += [f"{prefix}_{name}" for name in ("treeids", "nodeids", "ids", "weights")]
+    columns = [*zip(*nodes, strict=True), *zip(*votes, strict=True)]
+    return dict(zip(names, map(list, columns), strict=True))
+
+
+def test_scaler():
+    agrees(node("y", "Scaler", offset=[1.0, -2.0, 0.5], scale=[0.1, 3.0, -1.0]), ROWS)
+
+
+@pytest.mark.parametrize("norm", ["MAX", "L1", "L2"])
+def test_normalizer_leaves_a_row_of_zeros(norm):
+    agrees(node("y", "Normalizer", norm=norm), {"x": floats([1, -3, 2], [0, 0, 0], [-1, -2, -4])})
+
+
+@pytest.mark.parametrize("inputs", ["x, fixed", "labels, i", "x, i"])
+def test_array_feature_extractor(inputs):
+    body = f"y = ai.onnx.ml.ArrayFeatureExtractor({inputs})"
+    agrees(body, ROWS | {"i": np.array([[2], [0]])}, fixed=[1, 1], labels=[7.0, 9.0, -1.0])
+
+
+@pytest.mark.parametrize("targets", [1, 2])
+def test_linear_regressor(targets):
+    weights = {"coefficients": normal(3 * targets).tolist(), "intercepts": normal(targets).tolist()}
+    agrees(node("y", "LinearRegressor", targets=targets, **weights), ROWS)
+
+
+@pytest.mark.parametrize(
+    ("rows", "post"), [(1, "NONE"), *itertools.product([2, 4], ["NONE", "LOGISTIC", "SOFTMAX"])]
+)
+def test_linear_classifier(rows, post):
+    weights = {"coefficients": normal(3 * rows).tolist(), "intercepts": normal(rows).tolist()}
+    labels = [7, -1, 30, 4][: max(rows, 2)]
+    body = node("y, z", "LinearClassifier", classlabels_ints=labels, post_transform=post, **weights)
+    agrees(body, ROWS, outputs="y z")
+
+
+def test_string_labels_are_refused_but_their_scores_work():
+    weights = {"coefficients": normal(6).tolist(), "intercepts": [0.0, 1.0]}
+    body = node("y, z", "LinearClassifier", classlabels_strings=["a", "b"], **weights)
+    (problem,) = problems(body, ROWS, outputs="y z")
+    assert "strings" in problem.reason
+    agrees(body, ROWS, outputs="z")
+
+
+@pytest.mark.parametrize("aggregate", ["SUM", "AVERAGE"])
+@pytest.mark.parametrize("targets", [1, 2])
+def test_tree_regressor(targets, aggregate):
+    more = {"aggregate_function": aggregate, "base_values": normal(targets).tolist()}
+    trees = forest("target", range(targets))
+    agrees(node("y", "TreeEnsembleRegressor", n_targets=targets, **more, **trees), ROWS)
+
+
+@pytest.mark.parametrize("post", ["NONE", "LOGISTIC", "SOFTMAX"])
+@pytest.mark.parametrize("signed", [False, True])
+@pytest.mark.parametrize("based", [False, True])
+@pytest.mark.parametrize(("classes", "voted"), [(2, 1), (2, 2), (3, 3)])
+def test_tree_classifier(classes, voted, based, signed, post):
+    more = {"classlabels_int64s": [5, 3, 8][:classes], "post_transform": post}
+    more |= {"base_values": [0.1, -0.05, 0.02][:voted]} if based else {}
+    trees = forest("class", range(voted), signed=signed)
+    agrees(node("y, z", "TreeEnsembleClassifier", **more, **trees), ROWS, outputs="y z")
+
+
+def test_trees_with_a_cycle_are_refused():
+    trees = forest("target", [0])
+    trees["nodes_truenodeids"][1] = 0
+    (problem,) = problems(node("y", "TreeEnsembleRegressor", n_targets=1, **trees), ROWS)
+    assert "trees" in problem.reason

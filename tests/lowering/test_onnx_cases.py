@@ -1,0 +1,116 @@
+"""The onnx package's own cases: each matches and satisfies its circuit, or is refused."""
+
+import warnings
+from functools import cache
+
+import numpy as np
+import onnx
+import pytest
+from onnx.backend.test.case.node import collect_testcases
+
+from jst.circuit.check import UnsatisfiedError
+from jst.errors import JstError
+from jst.quantize.lowering import supported_operators
+from jst.quantize.lowering.registry import LOWERINGS
+from jst.quantize.pipeline import quantize_graph
+from tests.lowering.helpers import assert_close, circuit_outputs
+
+# Parameters that a lowering's signature does not show.
+CONTROL = {"CastLike": {1}, "If": {0}, "Loop": {0, 1}, "GRU": {4}, "LSTM": {4}, "RNN": {4}}
+
+
+@cache
+def cases():
+    """Every case of a listed operator."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        collected = collect_testcases()
+    listed = set(supported_operators())
+    return [
+        case
+        for case in collected
+        if len(case.model.graph.node) == 1
+        and case.model.graph.node[0].op_type in listed
+        and "_expanded" not in case.name
+    ]
+
+
+def arrays(infos, values):
+    return {
+        info.name: onnx.numpy_helper.to_array(value)
+        if isinstance(value, onnx.TensorProto)
+        else np.asarray(value)
+        if isinstance(value, np.generic | float | int)
+        else value
+        for info, value in zip(infos, values, strict=True)
+    }
+
+
+def is_finite_numeric(value):
+    numeric = isinstance(value, np.ndarray) and value.dtype.kind not in "OSUc"
+    return numeric and np.isfinite(value.astype(np.float64)).all()
+
+
+def parameters(graph):
+    """The names that some node reads as a parameter."""
+    return {
+        name
+        for node in graph.node
+        for index, name in enumerate(node.input)
+        if index in CONTROL.get(node.op_type, ())
+        or (node.op_type in LOWERINGS and index in LOWERINGS[node.op_type].parameters)
+    }
+
+
+def all_but_first(graph):
+    return parameters(graph) | {info.name for info in graph.input[1:]}
+
+
+def refusal(case, constants_of):
+    """Why the case is refused, or None if it matches. A wrong answer fails the assertion."""
+    model = onnx.ModelProto.FromString(case.model.SerializeToString())
+    graph, (inputs, outputs) = model.graph, case.data_sets[0]
+    sample, expected = arrays(graph.input, inputs), arrays(graph.output, outputs)
+    constants = constants_of(graph)
+    for info in list(graph.input):
+        if info.name in constants and isinstance(sample[info.name], np.ndarray):
+            graph.initializer.append(onnx.numpy_helper.from_array(sample.pop(info.name), info.name))
+            graph.input.remove(info)
+    try:
+        quantized = quantize_graph(model, [sample] if sample else None).graph
+        actual = circuit_outputs(quantized, sample)
+    except JstError as error:
+        assert not isinstance(error, UnsatisfiedError), case.name
+        return error.message
+    try:
+        assert_close(actual, expected)
+    except AssertionError as error:
+        raise AssertionError(f"{case.name} is silently wrong") from error
+    return None
+
+
+def is_fair(case):
+    graph, (inputs, outputs) = case.model.graph, case.data_sets[0]
+    values = [*arrays(graph.input, inputs).values(), *arrays(graph.output, outputs).values()]
+    return all(map(is_finite_numeric, values))
+
+
+def assert_most_match(chosen, constants_of):
+    refusals = {case.name: refusal(case, constants_of) for case in chosen}
+    fair = [case.name for case in chosen if is_fair(case)]
+    refused = {name: refusals[name] for name in fair if refusals[name] is not None}
+    print(f"{len(fair) - len(refused)} of {len(fair)} finite numeric cases match")
+    assert all(refused.values())
+    assert len(refused) <= len(fair) / 10, refused
+
+
+def test_the_first_case_of_each_operator():
+    first = {case.model.graph.node[0].op_type: case for case in reversed(cases())}
+    assert_most_match(first.values(), parameters)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("constants_of", [parameters, all_but_first])
+def test_every_case(constants_of):
+    assert len(cases()) > 800
+    assert_most_match(cases(), constants_of)

@@ -1,0 +1,77 @@
+"""What cannot be lowered is named, all at once, and without echoes."""
+
+import numpy as np
+import onnx_ir as ir
+import pytest
+
+from jst.errors import ModelError
+from jst.graph.prepare import prepare
+from jst.quantize.lowering import find_problems, lower
+from tests.lowering.helpers import build, normal, problems
+
+X = {"x": normal(1, 1, 4, 4)}
+
+
+def test_every_bad_node_is_listed_in_one_error():
+    body = "[first] a = Det(x) r = Relu(a) [second] b = other.Magic(r) [third] y = Acosh(b)"
+    with pytest.raises(ModelError, match=r"(?s)'first'.*'second'.*'other'.*'third'.*--cut-at"):
+        lower(prepare(build(body, X)))
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "[bad] a = other.Magic(x) r = Relu(a) y = Softmax(r)",
+        "[bad] a = NonZero(x) f = Cast<to=1>(a) y = Relu(f)",
+        "[bad] a = other.Magic(x) y = Reshape(x, a)",
+        "[bad] y = other.Relu(x)",
+    ],
+)
+def test_nothing_echoes_a_first_problem(body):
+    assert [problem.node for problem in problems(body, X)] == ["bad"]
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("y = Reshape(x, n)", "shape"),
+        ("y = CumSum(x, n)", "'axis' is not constant"),
+        ("v, y = MaxPool<kernel_shape=[2,2]>(x)", "output 'y'"),
+        ("y = Div(x, zero)", "divides by zero"),
+        ("y = Add(x, nan)", "nan"),
+        ("t = Tanh(x) y = Equal(t, x)", "survive rounding"),
+        ("y = Equal(x, tenth)", "survive rounding"),
+        ("y = Pow(n, n)", "int64"),
+        ("s = Cast<to=8>(x) y = Cast<to=1>(s)", "string"),
+        ('y = MaxPool<kernel_shape=[2,2], dilations=[2,2], auto_pad="SAME_UPPER">(x)', "disagree"),
+    ],
+)
+def test_reasons(body, reason):
+    (problem,) = problems(body, X | {"n": np.array([2])}, zero=0.0, nan=np.nan, tenth=0.1)
+    assert reason in problem.reason
+
+
+@pytest.mark.parametrize(
+    ("array", "reason"), [(np.array(["a"], object), "string"), (normal(0, 3), "empty")]
+)
+def test_inputs_that_are_no_numbers(array, reason):
+    (problem,) = problems("y = Concat<axis=0>(x, x)", {"x": array})
+    assert (problem.node, problem.op_type) == ("x", "input")
+    assert reason in problem.reason
+
+
+def test_unknown_attribute_is_not_ignored():
+    model = prepare(build("y = Relu(x)", X))
+    model.graph[0].attributes["slope"] = ir.AttrFloat32("slope", 0.1)
+    (problem,) = find_problems(model)
+    assert "'slope'" in problem.reason
+
+
+def test_values_know_their_layer_and_source():
+    body = "[dense] a = Gemm(x, w, b) [same] y = Identity(a)"
+    sample = {"x": normal(1, 2), "flag": np.array([True])}
+    graph = lower(prepare(build(body, sample, w=normal(2, 2), b=normal(2))))
+    assert [value.whole for value in graph.inputs.values()] == [False, True]
+    assert {value.layer for value in graph.values() if value.op is not None} == {"dense"}
+    assert [value.source for value in graph.outputs.values()] == ["y"]
+    assert not graph.quantized

@@ -27,10 +27,10 @@ var commands = map[string]func(*session, *request) (reply, error){
 		return reply{}, ceremony.Start1(r.Size, r.Target)
 	},
 	"contribute-1": func(_ *session, r *request) (reply, error) {
-		return reply{}, ceremony.Contribute1(r.Source, r.Target)
+		return reply{}, ceremony.Contribute1(r.Source, r.Phases[0].Files, r.Target)
 	},
 	"contribute-2": func(_ *session, r *request) (reply, error) {
-		return reply{}, ceremony.Contribute2(r.Source, r.Target)
+		return reply{}, ceremony.Contribute2(r.Source, r.Phases[1].Files, r.Target)
 	},
 	"verify-1": func(_ *session, r *request) (reply, error) {
 		_, err := ceremony.Verify1(r.Size, r.Phases[0].Files)

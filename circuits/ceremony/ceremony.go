@@ -36,11 +36,15 @@ type state[T any] interface {
 // Start1 writes the parameters of phase 1 before any contribution.
 func Start1(size uint64, target string) error { return save(mpcsetup.NewPhase1(size), target) }
 
-// Contribute1 adds fresh randomness to parameters of phase 1.
-func Contribute1(source, target string) error { return contribute[mpcsetup.Phase1](source, target) }
+// Contribute1 checks the contributions that follow the parameters in start, and adds another.
+func Contribute1(start string, files []string, target string) error {
+	return contribute[mpcsetup.Phase1](start, files, target, 1)
+}
 
-// Contribute2 adds fresh randomness to parameters of phase 2.
-func Contribute2(source, target string) error { return contribute[mpcsetup.Phase2](source, target) }
+// Contribute2 does the same for phase 2. Only Verify2 checks start itself.
+func Contribute2(start string, files []string, target string) error {
+	return contribute[mpcsetup.Phase2](start, files, target, 2)
+}
 
 // Verify1 checks that each contribution to phase 1 builds on the one before.
 func Verify1(size uint64, files []string) (*mpcsetup.Phase1, error) {
@@ -108,10 +112,13 @@ func follow[T any, S state[T]](last S, files []string, phase int) (S, error) {
 	return last, nil
 }
 
-func contribute[T any, S state[T]](source, target string) error {
-	parameters, err := load[T, S](source)
+func contribute[T any, S state[T]](start string, files []string, target string, phase int) error {
+	parameters, err := load[T, S](start)
 	if err != nil {
-		return fmt.Errorf("the latest contribution is not valid: %w", err)
+		return fmt.Errorf("the start of phase %d is not valid: %w", phase, err)
+	}
+	if parameters, err = follow(parameters, files, phase); err != nil {
+		return err
 	}
 	parameters.Contribute()
 	return save(parameters, target)

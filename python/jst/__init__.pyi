@@ -2,6 +2,12 @@ from .api.autocast import AutocastResult as AutocastResult
 from .api.autocast import autocast_model as autocast_model
 from .api.autocast import convert_to_f16 as convert_to_f16
 from .api.autocast import convert_to_mixed_precision as convert_to_mixed_precision
+from .api.ceremony import CeremonyState as CeremonyState
+from .api.ceremony import contribute as contribute
+from .api.ceremony import finish_ceremony as finish_ceremony
+from .api.ceremony import start_phase1 as start_phase1
+from .api.ceremony import start_phase2 as start_phase2
+from .api.ceremony import verify_ceremony as verify_ceremony
 from .api.commit import commit_input as commit_input
 from .api.commit import open_input as open_input
 from .api.commit import weights_digest as weights_digest

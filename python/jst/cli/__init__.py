@@ -6,6 +6,7 @@ import typer
 
 from jst.cli import (
     autocast,
+    ceremony,
     check,
     commit,
     compare,
@@ -53,6 +54,7 @@ app = typer.Typer(
 )
 for _panel, _name, _function in _COMMANDS:
     register(app, _name, _function, _panel)
+app.add_typer(ceremony.app, name="ceremony", rich_help_panel=_DEPLOY)
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,7 +1,7 @@
 """A circuit folder's keys: making them, describing them, and loading them into the prover."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -64,12 +64,12 @@ def read_keys(folder: Folder) -> Keys:
 
 
 def write_keys(
-    folder: Folder, make: Callable[[Gnark, dict[str, Any]], object], beacon: str | None = None
+    folder: Folder, command: str, arguments: dict[str, Any], beacon: str | None = None
 ) -> Keys:
-    """Have `make` fill a new folder of keys, then put it in place whole. Needs the write lock."""
+    """Have a command fill a new folder of keys, and put it in place whole. Needs the write lock."""
     circuit = folder.manifest.digest
     with atomic_folder(folder.path / KEYS_FOLDER) as path, Gnark() as gnark:
-        make(gnark, {"path": path, "circuit": circuit})
+        gnark.ask(command, keys={"path": path, "circuit": circuit}, **arguments)
         fields = {"circuit": circuit, "gnark": gnark.ask("version")["gnark"], "beacon": beacon}
         slices = [{"key": file_digest(path / VERIFYING_FILE)}]
         KEYS.write(path / KEYS_FILE, fields | {"slices": slices})
@@ -81,7 +81,7 @@ def set_up(folder: Folder) -> Keys:
     system = folder.checked(SYSTEM_FILE)
     with progress.stage(f"Setting up {folder.manifest.constraints:,} constraints"):
         try:
-            keys = write_keys(folder, lambda gnark, at: gnark.ask("setup", system=system, keys=at))
+            keys = write_keys(folder, "setup", {"system": system})
         except RefusalError as error:
             raise ProverError(
                 f"Setup failed: {error.message}", "Check the free space and the permissions."

@@ -1,0 +1,205 @@
+"""A setup by several people, sound if one contributor to each of its two phases was honest."""
+
+import re
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from jst import progress
+from jst.backends.gnark.driver import RefusalError, ask
+from jst.errors import FormatError, JstError
+from jst.files import StrPath, refuse_overwrite
+from jst.proving.folder import MANIFEST_FILE, SYSTEM_FILE, Folder, open_folder
+from jst.proving.keys import VERIFYING_FILE, Keys, has_keys, read_keys, write_keys
+from jst.proving.records import check_circuit, file_digest
+from jst.proving.transcript import (
+    CEREMONY,
+    MOST_CONSTRAINTS,
+    Contribution,
+    Transcript,
+    new_transcript,
+    open_transcript,
+)
+
+_BEACON_BYTES = 16
+
+
+@dataclass(frozen=True)
+class CeremonyState:
+    """Where a transcript stands. `key` is set once it is known to give that verifying key."""
+
+    phase: int
+    size: int
+    circuit: str | None
+    contributions: list[Contribution]
+    beacons: list[str]
+    key: str | None
+
+
+def start_phase1(transcript: StrPath, size: StrPath | int) -> CeremonyState:
+    """Begin a phase 1 for a number of constraints, or a circuit folder's. Any smaller fits too."""
+    if not isinstance(size, int):
+        with open_folder(size) as folder:
+            folder.protect(transcript)
+        size = folder.manifest.constraints
+    if not 0 < size <= MOST_CONSTRAINTS:
+        raise JstError(f"A ceremony serves 1 to {MOST_CONSTRAINTS:,} constraints, not {size:,}.")
+    _refuse_existing(transcript)
+    with new_transcript(max(1 << (size - 1).bit_length(), 2)) as made, _working("Starting phase 1"):
+        ask("start-1", size=made.size, target=made.file(1, 0))
+        made.save(transcript)
+        return _state(made)
+
+
+def start_phase2(
+    phase1: StrPath, circuit: StrPath, beacon: str, transcript: StrPath
+) -> CeremonyState:
+    """Check phase 1, close it with a beacon drawn after its last contribution, begin phase 2."""
+    beacon = _normal_beacon(beacon)
+    _refuse_existing(transcript)
+    with open_transcript(phase1) as made:
+        if made.phase != 1:
+            raise JstError(f"{phase1} is in phase 2 already.", "Give the last file of phase 1.")
+        _require_contribution(made)
+        with open_folder(circuit) as folder:
+            _check_room(made, folder)
+            shutil.copyfile(folder.checked(SYSTEM_FILE), made.path / SYSTEM_FILE)
+            shutil.copyfile(folder.path / MANIFEST_FILE, made.path / MANIFEST_FILE)
+        made.beacon = beacon
+        with _working("Checking phase 1 and starting phase 2"):
+            ask("verify-2", target=made.file(2, 0), **made.arguments())
+        made.save(transcript)
+        return _state(made)
+
+
+def contribute(source: StrPath, transcript: StrPath, name: str = "") -> CeremonyState:
+    """Add secret randomness, and forget it. Keep the receipt of the last contribution."""
+    refuse_overwrite(transcript, source)
+    _refuse_existing(transcript)
+    with open_transcript(source) as made, _working(f"Contributing to phase {made.phase}"):
+        names = made.names[made.phase - 1]
+        start, target = made.file(made.phase, 0), made.file(made.phase, len(names) + 1)
+        ask(f"contribute-{made.phase}", source=start, target=target, **made.arguments())
+        names.append(name)
+        made.save(transcript)
+        return _state(made)
+
+
+def verify_ceremony(transcript: StrPath, circuit: StrPath | None = None) -> CeremonyState:
+    """Raise unless every contribution is valid, and any keys in `circuit` come from them.
+
+    A verifier folder is enough.
+    """
+    with open_transcript(transcript) as made:
+        keys = None if circuit is None else _keys_to_check(made, transcript, circuit)
+        state = _state(made, keys)
+        with _working("Checking the transcript"):
+            if keys is None:
+                ask(f"verify-{made.phase}", **made.arguments())
+                return state
+            ask("verify-2", keys=keys.handle | {"path": made.path}, **made.arguments(keys.beacon))
+        if file_digest(made.path / VERIFYING_FILE) != keys.id:
+            raise _other_keys(keys)
+        return state
+
+
+def finish_ceremony(
+    transcript: StrPath, circuit: StrPath, beacon: str, *, force: bool = False
+) -> CeremonyState:
+    """Check both phases against the circuit, and write its keys.
+
+    The beacon is public randomness that was drawn after the last contribution.
+    """
+    beacon = _normal_beacon(beacon)
+    with open_transcript(transcript) as made, open_folder(circuit, write=True) as folder:
+        _require_phase2(made, transcript, folder)
+        _require_contribution(made)
+        if beacon == made.beacon:
+            raise JstError(
+                "This beacon closed phase 1, so it is older than the last contribution.",
+                "Draw a new one.",
+            )
+        if has_keys(folder) and not force:
+            raise JstError(f"{folder.path} has keys already.", "Replace them with --force.")
+        arguments = made.arguments(beacon) | {"system": folder.checked(SYSTEM_FILE)}
+        with _working("Checking the transcript and making the keys"):
+            keys = write_keys(folder, "verify-2", arguments, beacon)
+        return _state(made, keys)
+
+
+def _keys_to_check(made: Transcript, transcript: StrPath, circuit: StrPath) -> Keys | None:
+    with open_folder(circuit) as folder:
+        if made.phase == 1 and not has_keys(folder):
+            _check_room(made, folder)
+            return None
+        _require_phase2(made, transcript, folder)
+        keys = read_keys(folder) if has_keys(folder) else None
+    if keys is not None and not re.fullmatch("([0-9a-f]{2})+", str(keys.beacon)):
+        raise _other_keys(keys)
+    return keys
+
+
+def _other_keys(keys: Keys) -> FormatError:
+    return FormatError(
+        f"The keys in {keys.path} do not come from this ceremony.",
+        "Do not trust them on its account. To check the transcript alone, leave -c out.",
+    )
+
+
+def _state(made: Transcript, keys: Keys | None = None) -> CeremonyState:
+    circuit = made.manifest().digest if made.phase == 2 else None
+    beacons = [beacon for beacon in (made.beacon, keys.beacon if keys else None) if beacon]
+    key = keys.id if keys else None
+    return CeremonyState(made.phase, made.size, circuit, made.contributions(), beacons, key)
+
+
+def _check_room(made: Transcript, folder: Folder) -> None:
+    if folder.manifest.constraints > made.size:
+        raise JstError(
+            f"This phase 1 serves {made.size:,} constraints, and {folder.path} has "
+            f"{folder.manifest.constraints:,}.",
+            "Start a larger phase 1.",
+        )
+
+
+def _require_phase2(made: Transcript, transcript: StrPath, folder: Folder) -> None:
+    if made.phase != 2:
+        raise JstError(
+            f"{transcript} is still in phase 1, so no keys come from it.",
+            "Begin phase 2 with `jst ceremony start --phase1`.",
+        )
+    check_circuit(transcript, made.manifest().digest, folder.manifest.digest)
+
+
+def _require_contribution(made: Transcript) -> None:
+    if not made.files(made.phase):
+        raise JstError(
+            f"Phase {made.phase} has no contribution, so anyone could forge proofs.",
+            "Add one with `jst ceremony contribute`.",
+        )
+
+
+def _refuse_existing(transcript: StrPath) -> None:
+    if Path(transcript).exists():
+        raise JstError(f"{transcript} exists, and may hold contributions.", "Choose a new path.")
+
+
+def _normal_beacon(text: str) -> str:
+    digits = text.strip().lower().removeprefix("0x")
+    if not re.fullmatch(f"([0-9a-f]{{2}}){{{_BEACON_BYTES},}}", digits):
+        raise JstError(
+            f"A beacon is at least {_BEACON_BYTES} bytes in hexadecimal, not {text[:70]!r}.",
+            "Use public randomness from after the last contribution, such as a block hash.",
+        )
+    return digits
+
+
+@contextmanager
+def _working(description: str) -> Iterator[None]:
+    try:
+        with progress.stage(description):
+            yield
+    except RefusalError as error:
+        raise FormatError(f"The ceremony cannot go on: {error.message}", CEREMONY.remedy) from error

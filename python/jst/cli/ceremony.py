@@ -1,0 +1,98 @@
+"""`jst ceremony`."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import jst
+from jst.cli.frame import register
+from jst.cli.options import CircuitPath
+from jst.cli.output import Report, Table
+
+if TYPE_CHECKING:
+    from jst import CeremonyState
+
+_Transcript = Annotated[Path, typer.Argument(metavar="TRANSCRIPT", help="The latest transcript.")]
+_Output = Annotated[Path, typer.Option("-o", "--output-path", help="The new transcript.")]
+_Circuit = Annotated[Path | None, typer.Option("-c", "--circuit-path", help="The circuit folder.")]
+_BEACON = typer.Option(metavar="HEX", help="Public randomness from after the last contribution.")
+
+
+def start(
+    output: _Output,
+    circuit: _Circuit = None,
+    constraints: Annotated[
+        int | None, typer.Option(help="The size of phase 1, in place of -c.")
+    ] = None,
+    phase1: Annotated[
+        Path | None, typer.Option(help="Close this transcript of phase 1, and begin phase 2.")
+    ] = None,
+    beacon: Annotated[str | None, _BEACON] = None,
+) -> Report:
+    """Begin phase 1, which serves many circuits, or with --phase1 one circuit's phase 2."""
+    size = circuit or constraints
+    if phase1 and circuit and beacon is not None and constraints is None:
+        state = jst.start_phase2(phase1, circuit, beacon, output)
+    elif size is not None and not (phase1 or beacon or (circuit and constraints)):
+        state = jst.start_phase1(output, size)
+    else:
+        raise typer.BadParameter(
+            "give -c or --constraints; for phase 2, -c, --phase1 and --beacon."
+        )
+    return _report(state, f"Wrote {output}.", ["ceremony", "contribute", output, "-o", "NEXT"])
+
+
+def contribute(
+    transcript: _Transcript,
+    output: _Output,
+    name: Annotated[str, typer.Option(help="A name to list beside the contribution.")] = "",
+) -> Report:
+    """Add secret randomness to the transcript, and forget it."""
+    state = jst.contribute(transcript, output, name)
+    done = (
+        f"Wrote {output}. Keep your receipt, the last above, and find it in the final transcript."
+    )
+    return _report(state, done, ["ceremony", "verify", output])
+
+
+def verify(transcript: _Transcript, circuit: _Circuit = None) -> Report:
+    """Check every contribution, and with -c that the folder's keys come from them."""
+    state = jst.verify_ceremony(transcript, circuit)
+    if state.key:
+        return _report(state, f"The transcript is valid, and gives the keys in {circuit}.", [])
+    step = ["start", "-o", "NEXT", "--phase1"] if state.phase == 1 else ["finish"]
+    following = ["ceremony", *step, transcript, "-c", circuit or "DIR", "--beacon", "HEX"]
+    return _report(state, "The transcript is valid. No keys were checked.", following)
+
+
+def finish(
+    transcript: _Transcript,
+    circuit: CircuitPath,
+    beacon: Annotated[str, _BEACON],
+    force: Annotated[bool, typer.Option("--force", help="Replace existing keys.")] = False,
+) -> Report:
+    """Check both phases against the circuit, and write its keys."""
+    state = jst.finish_ceremony(transcript, circuit, beacon, force=force)
+    following = ["prove", "-c", circuit, "-i", "INPUT", "-p", "proof.json"]
+    return _report(state, f"Wrote the keys of {circuit}. Publish the transcript.", following)
+
+
+def _report(state: "CeremonyState", done: str, following: list[object]) -> Report:
+    scope = f"circuit {state.circuit}" if state.circuit else f"up to {state.size:,} constraints"
+    rows = [(each.phase, each.name, each.receipt) for each in state.contributions]
+    lines: list[str | Table] = [
+        f"Phase {state.phase}, for {scope}.",
+        *([Table(["Phase", "Name", "Receipt"], rows)] if rows else []),
+        *(f"Beacon of phase {phase}: {beacon}" for phase, beacon in enumerate(state.beacons, 1)),
+        done,
+    ]
+    return Report(asdict(state), lines, following)
+
+
+app = typer.Typer(
+    no_args_is_help=True, help="Make keys with several people, so none must be trusted."
+)
+for _function in (start, contribute, verify, finish):
+    register(app, _function.__name__, _function)

@@ -289,6 +289,17 @@ def test_26_an_invalid_result_raises_and_writes_nothing(monkeypatch, tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+def test_26_a_changed_output_type_raises(monkeypatch):
+    def widen(graph):
+        graph[0].attributes["to"] = ir.AttrInt64("to", 11)
+        graph.outputs[0].dtype = ir.DataType.DOUBLE
+
+    inject(monkeypatch, widen)
+    model = parse("g (int8[3] x) => (float[3] y) { y = Cast<to=1>(x) }")
+    with pytest.raises(jst.ModelError, match="type of the output 'y'"):
+        jst.run_graph_surgery("faulty", model)
+
+
 @pytest.mark.parametrize(
     ("output", "body", "wrong"),
     [

@@ -148,7 +148,7 @@ def _pipeline(options: SurgeryOptions) -> Passes:
     """The steps, after folding: exporters hide weights and shapes behind nodes."""
     fold = Sweep(RemoveIdentities(), FoldConstants(), InlineBranches())
     steps = [_Announced(step.name, step.passes(options)) for step in STEPS]
-    return [_Announced("Folding shapes", [fold, RemoveDeadCode()]), *steps]
+    return [_Announced("Folding shapes", [fold, RemoveDeadCode()]), *steps, CleanCasts()]
 
 
 SURGERIES = {

@@ -12,7 +12,7 @@ from jst.data.samples import DataSource, random_samples, read_samples
 from jst.equivalence import Baseline
 from jst.errors import ModelError
 from jst.graph.io import check_model, input_specs, load_model
-from jst.graph.nodes import all_values, describe, static_shape
+from jst.graph.nodes import all_values, describe, is_op, static_shape
 from jst.graph.passes.base import why_left
 from jst.surgery.hardware import Violation, find_violations
 from jst.surgery.options import SurgeryOptions
@@ -24,6 +24,7 @@ _log = logging.getLogger(__name__)
 _TOLERANCE = 1e-4
 _HALF_TOLERANCES = {ir.DataType.FLOAT16: 2.0**-8, ir.DataType.BFLOAT16: 2.0**-5}
 _RANDOM_SAMPLES = 4
+_REPORT = "Run the transforms one at a time to find the one at fault, and report it."
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,7 @@ def operate(
         _check_valid(surgery, original, model)
         accuracy = Baseline(original, samples).compare(model)
     tolerance = _default_tolerance(original) if options.tolerance is None else options.tolerance
-    _check_unchanged(surgery, accuracy, tolerance)
+    _check_unchanged(surgery, accuracy, tolerance, _remedy(original, model))
     skipped = [f"{describe(node)}: {why}" for node in model.graph if (why := why_left(node))]
     violations = find_violations(model, options.target) if surgery.name == PIPELINE else None
     return SurgeryResult(model, accuracy, tolerance, len(original.graph), skipped, violations)
@@ -95,8 +96,15 @@ def _check_valid(surgery: Surgery, original: ir.Model, model: ir.Model) -> None:
         check_model(original)
         raise ModelError(
             f"{surgery.name} broke the model, so nothing was written. {error.message}",
-            "Run the transforms one at a time to find the one at fault, and report it.",
+            _REPORT,
         ) from error
+    for old, new in zip(original.graph.outputs, model.graph.outputs, strict=True):
+        if old.name != new.name or old.dtype not in (None, new.dtype):
+            raise ModelError(
+                f"{surgery.name} changed the name or type of the output '{old.name}', "
+                "so nothing was written.",
+                _REPORT,
+            )
 
 
 def _default_tolerance(model: ir.Model) -> float:
@@ -104,7 +112,7 @@ def _default_tolerance(model: ir.Model) -> float:
     return max((t for dtype, t in _HALF_TOLERANCES.items() if dtype in types), default=_TOLERANCE)
 
 
-def _check_unchanged(surgery: Surgery, accuracy: Accuracy, tolerance: float) -> None:
+def _check_unchanged(surgery: Surgery, accuracy: Accuracy, tolerance: float, remedy: str) -> None:
     changes = [
         f"'{name}' differs in {1 - share:.2%} of its values, and must match exactly"
         for name, share in accuracy.label_agreement.items()
@@ -118,6 +126,18 @@ def _check_unchanged(surgery: Surgery, accuracy: Accuracy, tolerance: float) -> 
         raise ModelError(
             f"{surgery.name} changed the outputs, so nothing was written: "
             f"{'; '.join(changes[:3])}.",
-            "Removing Q→DQ pairs drops their rounding and saturation: see --qdq-clip and "
-            "--qdq-chain-limit 0. To accept a small error, raise --tolerance.",
+            remedy,
         )
+
+
+def _remedy(original: ir.Model, model: ir.Model) -> str:
+    before, after = (
+        sum(is_op(node, "QuantizeLinear") for node in each.graph) for each in (original, model)
+    )
+    general = "To accept a small error in a float output, raise --tolerance."
+    if after >= before:
+        return general
+    return (
+        "A removed Q→DQ pair no longer rounds or saturates: --qdq-clip all keeps the saturation, "
+        f"and --qdq-chain-limit 0 keeps the pairs. {general}"
+    )

@@ -1,6 +1,5 @@
 """What is certain about a tensor's values, whatever the model's input."""
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
@@ -37,7 +36,7 @@ def exact_range(dtype: ir.DataType) -> tuple[int, int] | None:
     if dtype.is_integer():
         return int(dtype.min), int(dtype.max)
     if is_lossless(ir.DataType.INT8, dtype):
-        most = 2 ** (int(ml_dtypes.finfo(dtype.numpy()).nmant) + 1)
+        most = 2 ** (dtype.mantissa_bitwidth + 1)
         return -most, most
     return None
 

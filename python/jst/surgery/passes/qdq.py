@@ -51,7 +51,7 @@ class RemoveQdq(Rewrite):
             return True
         # Quantizers delete a Relu before a pair that cannot go below zero.
         zero, dtype = _zero_point(quantize), dtype_of(quantize.outputs[0])
-        one_sided = zero is not None and np.isin(zero, (dtype.min, dtype.max)).any()
+        one_sided = zero is not None and np.isin(zero, [int(dtype.min), int(dtype.max)]).any()
         return bool(one_sided) and not made_by(source, "Relu", "Sigmoid", "Softmax")
 
 

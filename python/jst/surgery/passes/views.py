@@ -44,7 +44,7 @@ class TidyBoundary(Rewrite):
         source, result = required_input(node, 0), node.outputs[0]
         if result.is_graph_output():
             last = made_by(source, *RESHAPES) if node.op_type == "Identity" else None
-            return last and write.like(last)
+            return write.like(last) if last else None
         if not source.is_graph_input() or not rank_of(source) < rank_of(result) == RANK:
             return None
         lifted, dims = Frame.around(source).enter(write, source), dims_of(result)

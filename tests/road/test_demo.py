@@ -1,0 +1,62 @@
+import json
+
+import pytest
+from typer.testing import CliRunner
+
+import jst
+from jst.cli import app
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    path = tmp_path_factory.mktemp("demo") / "à l'essai"
+    result = CliRunner().invoke(app, ["demo", "-o", str(path), "--json"])
+    assert result.exit_code == 0, result.stderr
+    assert json.loads(result.stdout)["digit"] == 7
+    return path
+
+
+def test_the_classifier_reads_every_drawing(folder):
+    logits = jst.run_model(folder / "digits.int64.onnx", folder / "calibration.npy").reals["logits"]
+    assert logits.argmax(-1).ravel().tolist() == list(range(10))
+
+
+def test_a_second_run_keeps_the_keys_and_earlier_proofs(folder, tmp_path):
+    earlier = tmp_path / "proof.json"
+    earlier.write_bytes((folder / "proof.json").read_bytes())
+    assert jst.run_demo(folder).proof.read_bytes() != earlier.read_bytes()
+    assert jst.verify(folder / "circuit", earlier).outputs
+
+
+def test_a_file_of_the_users_is_not_replaced(tmp_path):
+    (tmp_path / "input.npy").write_text("mine")
+    with pytest.raises(jst.JstError, match="not the demo's"):
+        jst.run_demo(tmp_path)
+    assert (tmp_path / "input.npy").read_text() == "mine"
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("digits.onnx", "float model"),
+        ("digits.int64.onnx", "int64 model"),
+        ("circuit", "circuit folder"),
+        ("circuit/keys", "keys"),
+        ("proof.json", "proof"),
+        ("output.json", "outputs"),
+        ("input.npy", "arrays"),
+    ],
+)
+def test_inspect_knows_each_file(name, kind, folder):
+    result = CliRunner().invoke(app, ["inspect", str(folder / name)])
+    assert result.stdout.startswith(f"Kind: {kind}\n")
+
+
+def test_inspect_shows_no_secret_and_refuses_strangers(folder, tmp_path):
+    jst.make_witness(folder / "circuit", folder / "input.npy", tmp_path / "w.json")
+    facts = jst.inspect_file(tmp_path / "w.json")
+    assert set(facts) == {"kind", "version", "circuit", "bytes"}
+    assert facts["circuit"] == jst.inspect_file(folder / "circuit")["digest"]
+    (tmp_path / "notes.txt").write_text("[1, 2]")
+    with pytest.raises(jst.FormatError, match="not a file or folder of jst"):
+        jst.inspect_file(tmp_path / "notes.txt")

@@ -36,6 +36,8 @@ class Job:
     samples: Sequence[Sample]
     study: Study
     channel_factors: Mapping[str, list[float]]
+    prepared: ir.Model
+    """The model as it was lowered: its nodes' names are the study's layers."""
 
     @cached_property
     def reference(self) -> Reference:
@@ -81,14 +83,15 @@ def start_job(source: ModelSource, data: DataSource | None, options: QuantizeOpt
         samples = read_samples(data, specs)
         shapes = {**_common_shapes(samples), **shapes}
     with progress.stage("Preparing the model"):
-        graph = lower(prepare(model, input_shapes=shapes, cut_at=options.cut_at))
+        prepared = prepare(model, input_shapes=shapes, cut_at=options.cut_at)
+        graph = lower(prepared)
     _check_names(options.no_rescale, {value.layer for value in graph.values()})
     calibrated = bool(samples) and options.scale_exponent is None
     simplify(graph, calibrated=calibrated)
     factors = equalize(graph, samples) if calibrated and not graph.quantized else {}
     ranges = calibrate(graph, samples)
     fuse_tables(graph, ranges)
-    return Job(model, samples, Study(graph, ranges, options), factors)
+    return Job(model, samples, Study(graph, ranges, options), factors, prepared)
 
 
 def _common_shapes(samples: Sequence[Sample]) -> dict[str, Shape]:

@@ -72,7 +72,7 @@ def fewest_bits(study: Study, samples: Sequence[Sample]) -> int:
     count = min(len(samples), _SEARCH_SAMPLES)
     chosen = [samples[index * len(samples) // count] for index in range(count)]
     pairs = [(sample, study.reference(sample)) for sample in chosen]
-    blends = [(sample, study.reference(sample)) for sample in _blends(study, chosen)]
+    blends = [(sample, study.reference(sample)) for sample in blends_of(study, chosen)]
 
     def error_at(bits: int) -> float:
         error = _error(study, Widths.of(bits), pairs, blends)
@@ -82,7 +82,7 @@ def fewest_bits(study: Study, samples: Sequence[Sample]) -> int:
     return _descend(error_at, study.options.tolerance * MARGIN)
 
 
-def _blends(study: Study, samples: Sequence[Sample]) -> list[Sample]:
+def blends_of(study: Study, samples: Sequence[Sample]) -> list[Sample]:
     """Mixtures of neighbouring samples, for models with a function such as Softmax.
 
     Such a function hides the error wherever it saturates, as it does on most real samples.

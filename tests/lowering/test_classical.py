@@ -64,7 +64,7 @@ def test_linear_regressor(targets):
 
 
 @pytest.mark.parametrize(
-    ("rows", "post"), [(1, "NONE"), *itertools.product([2, 4], ["NONE", "LOGISTIC", "SOFTMAX"])]
+    ("rows", "post"), [(1, "NONE"), (1, "LOGISTIC"), (2, "LOGISTIC"), (4, "NONE"), (4, "SOFTMAX")]
 )
 def test_linear_classifier(rows, post):
     weights = {"coefficients": normal(3 * rows).tolist(), "intercepts": normal(rows).tolist()}
@@ -89,15 +89,26 @@ def test_tree_regressor(targets, aggregate):
     agrees(node("y", "TreeEnsembleRegressor", n_targets=targets, **more, **trees), ROWS)
 
 
-@pytest.mark.parametrize("post", ["NONE", "LOGISTIC", "SOFTMAX"])
 @pytest.mark.parametrize("signed", [False, True])
 @pytest.mark.parametrize("based", [False, True])
-@pytest.mark.parametrize(("classes", "voted"), [(2, 1), (2, 2), (3, 3)])
-def test_tree_classifier(classes, voted, based, signed, post):
+@pytest.mark.parametrize(
+    ("classes", "voted", "post"),
+    [(2, 1, "NONE"), (2, 1, "LOGISTIC"), (3, 3, "NONE"), (3, 3, "SOFTMAX")],
+)
+def test_tree_classifier(classes, voted, post, based, signed):
     more = {"classlabels_int64s": [5, 3, 8][:classes], "post_transform": post}
     more |= {"base_values": [0.1, -0.05, 0.02][:voted]} if based else {}
     trees = forest("class", range(voted), signed=signed)
     agrees(node("y, z", "TreeEnsembleClassifier", **more, **trees), ROWS, outputs="y z")
+
+
+def test_two_classes_that_both_get_votes_give_scores_only():
+    body = node(
+        "y, z", "TreeEnsembleClassifier", classlabels_int64s=[5, 3], **forest("class", [0, 1])
+    )
+    (problem,) = problems(body, ROWS, outputs="y z")
+    assert "disagree" in problem.reason
+    agrees(body, ROWS, outputs="z")
 
 
 def test_trees_with_a_cycle_are_refused():

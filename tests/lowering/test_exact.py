@@ -78,9 +78,10 @@ def test_integer_division_truncates():
 
 
 def test_large_integers_stay_exact():
-    agrees(
-        "s = Add(x, k) y = Mul(s, three)", {"x": np.array([2**55 + 1, -7])}, k=2**54 + 1, three=3
-    )
+    sample = {"x": np.array([2**55 + 1, -7])}
+    model = build("s = Add(x, k) y = Mul(s, three)", sample, k=2**54 + 1, three=3)
+    graph = quantize_graph(model, [sample]).graph
+    assert circuit_outputs(graph, sample)["y"].tolist() == [9 * 2**54 + 6, 3 * 2**54 - 18]
 
 
 @pytest.mark.parametrize("node", ["Add(x, x)", "Mul(x, x)", "Neg(x)", "Abs(x)", "Cast<to=2>(x)"])
@@ -130,8 +131,9 @@ def test_quantize_rounds_to_even_and_saturates(zero, first):
     agrees(f"r = {first}(x) y = QuantizeLinear(r, s, z)", HALVES, s=1.0, z=zero)
 
 
-def test_quantize_breaks_the_ties_of_an_average_to_even():
-    body = """d = DequantizeLinear(x, s, z) p = AveragePool<kernel_shape=[2], strides=[2]>(d)
+@pytest.mark.parametrize("size", [2, 6])
+def test_quantize_breaks_the_ties_of_an_average_to_even(size):
+    body = f"""d = DequantizeLinear(x, s, z) p = AveragePool<kernel_shape=[{size}]>(d)
         y = QuantizeLinear(p, s, z)"""
     agrees(body, {"x": np.arange(24, dtype=np.uint8).reshape(1, 1, 24)}, s=0.75, z=np.uint8(5))
 

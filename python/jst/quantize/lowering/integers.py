@@ -29,9 +29,12 @@ def truncate(x: Value) -> Value:
 
 
 def round_even(x: Value) -> Value:
-    """The nearest integer, and the even one of two."""
+    """The nearest integer, and the even one of two: floor(x/2 + 1/4) + ceil(x/2 − 1/4)."""
     if x.whole:
         return x
+    if (ratio := _ratio(x)) is not None:
+        a, b = ratio
+        return divide_down(2 * a + b, 4 * b) - divide_down(b - 2 * a, 4 * b)
     half = x * 0.5
     return floor(half + 0.25) - floor(0.25 - half)
 
@@ -69,7 +72,7 @@ def _ratio(x: Value) -> tuple[Value, Value] | None:
     a, b = x.operands
     if isinstance(x.op, real.Quotient):
         return (a, b) if b.whole else None
-    if b.constant is None or not b.constant.all():
+    if b.constant is None or not (np.abs(b.constant) > _NUDGE).all():
         return None
     divisor = np.rint(1 / b.constant)
     return (a, lift(divisor)) if np.allclose(divisor * b.constant, 1, 1e-14, 0) else None

@@ -18,7 +18,12 @@ from jst.quantize.real import UnsupportedError, Value
 Rule = TypeVar("Rule", bound=Callable[..., Value | Sequence[Value]])
 ML = "ai.onnx.ml"
 
-EXPANDED = ("GRU", "If", "LSTM", "Loop", "RNN", "Scan", "ZipMap")
+EXPANDED = {
+    **dict.fromkeys(("GRU", "LSTM", "RNN"), "unrolled over a fixed sequence length"),
+    **dict.fromkeys(("Loop", "Scan"), "unrolled over a fixed number of steps"),
+    "If": "resolved by a constant condition",
+    "ZipMap": "dropped in favour of its tensor",
+}
 """Operators that graph passes replace before lowering, where their form allows it."""
 
 
@@ -50,6 +55,11 @@ class Lowering:
     domain: str
     elementwise: bool
     note: str
+
+    @property
+    def family(self) -> str:
+        """The first line of the docstring of the rule's module."""
+        return (inspect.getdoc(inspect.getmodule(self.rule)) or "").splitlines()[0].rstrip(".")
 
     @cached_property
     def signature(self) -> inspect.Signature:
@@ -107,7 +117,7 @@ def lowering_of(node: ir.Node) -> Lowering:
     if lowering is not None and lowering.domain == domain:
         return lowering
     if node.op_type in EXPANDED:
-        raise UnsupportedError("it cannot be expanded: its course or length is not fixed")
+        raise UnsupportedError(f"it is only supported when {EXPANDED[node.op_type]}")
     where = f" of domain '{domain}'" if domain else ""
     raise UnsupportedError(f"the operator {node.op_type}{where} is not supported")
 

@@ -33,10 +33,11 @@ def transformed(scores: Value, post_transform: str) -> Value:
 
 def both_classes(score: Value, post_transform: str, *, centred: bool) -> Value:
     """Two columns from the second class's score, which is a margin if `centred`."""
-    if centred:
-        return transformed(concat([-score, score], 1), post_transform)
-    score = transformed(score, post_transform)
-    return concat([1 - score, score], 1)
+    if post_transform == "LOGISTIC":
+        score, centred = function(special.expit, score), False
+    else:
+        score = transformed(score, post_transform)
+    return concat([-score if centred else 1 - score, score], 1)
 
 
 def labels_of(winner: Value, labels: Sequence[int], node: Node) -> Value:

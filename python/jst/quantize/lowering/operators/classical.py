@@ -1,4 +1,4 @@
-"""Preprocessing and linear models, as scikit-learn exports them."""
+"""Preprocessing and linear models (ai.onnx.ml)."""
 
 from collections.abc import Sequence
 

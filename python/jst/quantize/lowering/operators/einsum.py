@@ -1,4 +1,6 @@
-"""Einsum, as batched matrix products from left to right."""
+"""Matrix products.
+
+Einsum is a series of batched ones, from left to right."""
 
 import math
 from collections.abc import Container

@@ -1,4 +1,6 @@
-"""Activations and other functions of one real. A smooth one is a float function and a table."""
+"""Activations and other functions.
+
+A smooth one is a float function and a table."""
 
 import math
 from collections.abc import Callable

@@ -1,4 +1,6 @@
-"""Gathering and scattering. A computed index outside its axis is a named error."""
+"""Gathering and scattering.
+
+A computed index outside its axis is a named error."""
 
 import operator
 from collections.abc import Callable

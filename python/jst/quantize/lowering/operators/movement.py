@@ -1,4 +1,4 @@
-"""Slicing, joining and padding. None of it costs a constraint."""
+"""Slicing, joining and padding."""
 
 from collections.abc import Sequence
 from itertools import pairwise

@@ -1,4 +1,6 @@
-"""Normalization. Each root is taken once for a whole row, after the reduction."""
+"""Normalization.
+
+Each root is taken once for a whole row, after the reduction."""
 
 from collections.abc import Sequence
 

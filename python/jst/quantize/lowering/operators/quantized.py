@@ -1,4 +1,6 @@
-"""Operators of models that are quantized already. Their rounding and saturation are kept."""
+"""Already quantized models.
+
+Their rounding and saturation are kept."""
 
 from typing import Any
 
@@ -127,22 +129,38 @@ def _quantize(x: Value, scale: Value, zero: Value, dtype: ir.DataType) -> Value:
     positive = scale.constant is not None and (scale.constant > 0).all()
     if positive and isinstance(x.op, ops.Relu):
         x, low = x.operands[0], zero
-    levels = _levels(x, scale)
-    if levels is None:
-        levels = round_even(x / scale) if _may_tie(x, scale) else floor(x / scale + 0.5)
-    return minimum(maximum(levels + zero, low), most)
+    return minimum(maximum(_nearest_level(x, scale) + zero, low), most)
 
 
-def _levels(x: Value, scale: Value) -> Value | None:
-    """x / scale, if x was dequantized with that scale and has only been moved or pooled since."""
-    if isinstance(x.op, ops.Mul) and x.operands[0].whole:
-        factor = x.operands[1]
-        same = factor.constant is not None and factor.constant == scale.constant
-        return x.operands[0] if factor.size == scale.size == 1 and same else None
-    if isinstance(x.op, Movement | ops.MaxPool):
-        parts = [_levels(operand, scale) for operand in x.operands]
-        return None if None in parts else apply(x.op, *filter(None, parts))
-    return None
+def _nearest_level(x: Value, scale: Value) -> Value:
+    if scale.constant is not None and scale.size == 1 and (found := _as_multiple(x)):
+        levels, unit = found
+        ratio = lift(unit) / scale
+        return levels if ratio.constant == 1 else round_even(levels * ratio)
+    return round_even(x / scale) if _may_tie(x, scale) else floor(x / scale + 0.5)
+
+
+def _as_multiple(x: Value) -> tuple[Value, float] | None:
+    """x as integers times one unit, if it has only been moved, pooled or scaled since it was so."""
+    if x.whole:
+        return x, 1.0
+    computed = [operand for operand in x.operands if operand.constant is None]
+    constants = [operand for operand in x.operands if operand.constant is not None]
+    if isinstance(x.op, ops.Mul) and constants and constants[0].size == 1:
+        factor, inner = np.asarray(constants[0].constant).item(), _as_multiple(computed[0])
+        if inner is None or factor <= 0:
+            return None
+        return reshape(inner[0], x.shape), inner[1] * factor
+    if isinstance(x.op, ops.Conv | ops.MatMul):
+        linear = len(computed) == 1 and constants[0].whole and not np.any(constants[1].constant)
+    else:
+        linear = isinstance(x.op, Movement | ops.MaxPool) and not constants
+    parts = {operand: _as_multiple(operand) for operand in computed} if linear else {}
+    found = {operand: part for operand, part in parts.items() if part is not None}
+    units = {unit for _, unit in found.values()}
+    if x.op is None or len(found) < len(parts) or len(units) != 1:
+        return None
+    return apply(x.op, *(found[y][0] if y in found else y for y in x.operands)), units.pop()
 
 
 def _may_tie(x: Value, scale: Value) -> bool:

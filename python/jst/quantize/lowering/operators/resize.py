@@ -1,4 +1,6 @@
-"""Resize: along each axis, every new element is a fixed weighted sum of a few old ones."""
+"""Resizing.
+
+Along each axis, every new element is a fixed weighted sum of a few old ones."""
 
 import math
 from collections.abc import Callable, Sequence

@@ -1,4 +1,4 @@
-"""Tree ensembles."""
+"""Tree ensembles (ai.onnx.ml)."""
 
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
@@ -50,9 +50,10 @@ def _classifier(
     votes, base = _read_votes(lists, "class"), _floats(lists, "base_values") or [0]
     scores = _scores(x, *_read_nodes(lists), votes, count)
     voted = {target for _, target, _ in votes}
-    if count == 2 and len(voted) == 1:
-        if voted != {0} or len(base) > 1:
-            raise UnsupportedError("runtimes disagree on this form of two classes")
+    single = count == 2 and voted == {0} and len(base) == 1
+    if count == 2 and not single and (any(base) or node.needs(0)):
+        raise UnsupportedError("runtimes disagree on two classes unless only the first gets votes")
+    if single:
         score = take(scores, [0], 1) + base[0]
         centred = any(weight < 0 for _, _, weight in votes)
         winner = greater(score, 0 if centred else 0.5)

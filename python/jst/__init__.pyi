@@ -2,6 +2,8 @@ from .api.autocast import AutocastResult as AutocastResult
 from .api.autocast import autocast_model as autocast_model
 from .api.autocast import convert_to_f16 as convert_to_f16
 from .api.autocast import convert_to_mixed_precision as convert_to_mixed_precision
+from .api.autotune import AutotuneResult as AutotuneResult
+from .api.autotune import autotune_model as autotune_model
 from .api.ceremony import CeremonyState as CeremonyState
 from .api.ceremony import contribute as contribute
 from .api.ceremony import finish_ceremony as finish_ceremony
@@ -25,6 +27,8 @@ from .api.prove import prove as prove
 from .api.quantize import QuantizeResult as QuantizeResult
 from .api.quantize import check_model as check_model
 from .api.quantize import quantize_model as quantize_model
+from .api.regions import RegionsResult as RegionsResult
+from .api.regions import model_regions as model_regions
 from .api.run import RunResult as RunResult
 from .api.run import run_model as run_model
 from .api.setup import SetupResult as SetupResult
@@ -36,6 +40,8 @@ from .api.surgery import run_graph_surgery as run_graph_surgery
 from .api.verify import verify as verify
 from .api.witness import make_witness as make_witness
 from .autocast.options import AutocastOptions as AutocastOptions
+from .autotune.latency.imports import dequantized_tensors as dequantized_tensors
+from .autotune.options import AutotuneOptions as AutotuneOptions
 from .circuit.layout import Visibility as Visibility
 from .data.formats.images import Images as Images
 from .data.metrics import Accuracy as Accuracy
@@ -46,6 +52,7 @@ from .errors import JstError as JstError
 from .errors import ModelError as ModelError
 from .errors import OutOfRangeError as OutOfRangeError
 from .errors import ProverError as ProverError
+from .graph.regions import RegionPattern as RegionPattern
 from .proving.statement import Statement as Statement
 from .quantize.options import QuantizeOptions as QuantizeOptions
 from .report.comparison import Comparison as Comparison

@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from jst.autotune.constraints.tune import tune_constraints
+from jst.autotune.options import AutotuneOptions
 from jst.data.metrics import Accuracy
 from jst.data.samples import DataSource
 from jst.errors import JstError, ModelError
@@ -15,7 +17,7 @@ from jst.graph.prepare import prepare
 from jst.int64.file import is_int64_model, save_graph
 from jst.quantize.lowering import Problem, find_problems
 from jst.quantize.options import QuantizeOptions
-from jst.quantize.pipeline import quantize_graph
+from jst.quantize.pipeline import Quantized, quantize_graph
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ def check_model(
     cut_at: Sequence[str] = (),
 ) -> list[Problem]:
     """Every node that cannot be quantized, with the reason. An empty list means that all can."""
-    _refuse_int64(model)
+    refuse_int64(model)
     return find_problems(prepare(model, input_shapes=input_shapes, cut_at=cut_at))
 
 
@@ -47,12 +49,23 @@ def quantize_model(
     *,
     data: DataSource | None = None,
     options: QuantizeOptions | None = None,
+    autotune: AutotuneOptions | None = None,
 ) -> QuantizeResult:
-    """Write the int64 model, by default as `<stem>.int64.onnx` beside `model`."""
+    """Write the int64 model, by default as `<stem>.int64.onnx` beside `model`.
+
+    With `autotune`, the widths are searched layer by layer, and the accuracy is that on the
+    samples held back from the search.
+    """
     path = int64_path(model, output)
-    refuse_overwrite(path, model, data)
-    _refuse_int64(model)
-    result = quantize_graph(model, data, options or QuantizeOptions())
+    refuse_overwrite(path, model, data, autotune and autotune.pattern_cache)
+    refuse_int64(model)
+    options = options or QuantizeOptions()
+    if autotune is None:
+        result = quantize_graph(model, data, options)
+    else:
+        state = None if autotune.state_file is None else Path(autotune.state_file)
+        tuned = tune_constraints(model, data, options, autotune, state)
+        result = Quantized(tuned.best, tuned.outcome.accuracy)
     save_graph(result.graph, path)
     return QuantizeResult(path, result.accuracy, result.graph.notes)
 
@@ -66,7 +79,8 @@ def int64_path(model: ModelSource, output: StrPath | None) -> Path:
     return Path(model).with_name(f"{Path(model).stem}.int64.onnx")
 
 
-def _refuse_int64(model: ModelSource) -> None:
+def refuse_int64(model: ModelSource) -> None:
+    """Raise unless the model is a float one."""
     if isinstance(model, str | os.PathLike) and is_int64_model(model):
         raise ModelError(
             f"{model} is an int64 model already.",

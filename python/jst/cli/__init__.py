@@ -6,6 +6,7 @@ import typer
 
 from jst.cli import (
     autocast,
+    autotune,
     ceremony,
     check,
     commit,
@@ -16,6 +17,7 @@ from jst.cli import (
     inspect,
     prove,
     quantize,
+    regions,
     run,
     setup,
     surgery,
@@ -42,6 +44,8 @@ _COMMANDS: list[tuple[str, str, Command]] = [
     (_DEPLOY, "export", export.export),
     (_DEPLOY, "calldata", export.calldata),
     (_TOOLS, "inspect", inspect.inspect),
+    (_TOOLS, "regions", regions.regions),
+    (_TOOLS, "autotune", autotune.autotune),
     (_TOOLS, "surgery", surgery.surgery),
     (_TOOLS, "autocast", autocast.autocast),
 ]

@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import jst
+from jst.cli import autotune_options as tuning
 from jst.cli import quantize_options as flags
 from jst.cli.options import (
     CalibrationData,
@@ -30,6 +31,10 @@ def quantize(
     input_shape: flags.InputShape = None,
     cut_at: flags.CutAt = None,
     no_rescale: flags.NoRescale = None,
+    autotune: tuning.Autotune = False,
+    pattern_cache: tuning.PatternCache = None,
+    min_agreement: tuning.MinAgreement = None,
+    backend: tuning.BackendOption = "gnark",
 ) -> Report:
     """Rewrite a float model to exact int64 operators, and measure the error."""
     options = flags.quantize_options(
@@ -42,7 +47,12 @@ def quantize(
         cut_at,
         no_rescale,
     )
-    result = jst.quantize_model(model_path(model, model_option), output, data=data, options=options)
+    search = tuning.autotune_options(
+        pattern_cache=pattern_cache, min_agreement=min_agreement, backend=backend
+    )
+    tuned = search if autotune or pattern_cache or min_agreement else None
+    path = model_path(model, model_option)
+    result = jst.quantize_model(path, output, data=data, options=options, autotune=tuned)
     return Report(
         {"output": result.path, **accuracy_fields(result)},
         [f"Wrote {result.path}.", *describe(result)],
@@ -66,11 +76,15 @@ def describe(result: "QuantizeResult") -> list[str]:
     if notes["mode"] == "uniform":
         limit = f", values checked to ±{notes['limit']:g}" if "limit" in notes else ""
         how = f"One scale, {notes['scale']}{limit}. Data (-d) alone gives a cheaper circuit."
+    elif notes["mode"] == "autotuned":
+        saving = f"{notes['plain_constraints']:,} to {notes['constraints']:,}"
+        how = f"Widths tuned layer by layer: from {saving} {notes['backend']} constraints."
     else:
         how = f"A scale per tensor, {notes['bits']}-bit activations."
     if accuracy is None:
         return [how, "The error was not measured. Give typical inputs with -d."]
     kind = "calibration" if notes["calibration_samples"] else "random"
+    kind = "held-back" if accuracy.samples < notes["calibration_samples"] else kind
     share = accuracy.top1_agreement
     agreement = "" if share is None else f", top-1 agreement {share:.1%}"
     return [

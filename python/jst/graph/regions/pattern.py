@@ -14,7 +14,7 @@ from jst.graph.regions.region import Region, RegionError
 _Positions = Mapping[ir.Node, int]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Match:
     """An instance in its pattern's order, so that a position means the same in every instance."""
 

@@ -1,0 +1,1 @@
+"""The objective that chooses bit widths and rescale points for the cheapest proof."""

@@ -1,0 +1,142 @@
+"""Fewer constraints within the accuracy bound.
+
+All layers draw on one budget of error. So the first stages charge for error as well as for
+constraints: cheap layers gain bits, and leave slack. The last stages spend what is left.
+"""
+
+import math
+import random
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from jst.autotune.accuracy import Bound, Judge
+from jst.autotune.constraints import moves
+from jst.autotune.constraints.probe import Probe
+from jst.autotune.constraints.units import EVERY, Units
+from jst.autotune.objective import Objective, Plan, Scores, Stage, pattern_stages, stage_of
+from jst.autotune.options import AutotuneOptions, Backend
+from jst.autotune.scheme import EMPTY, FAILED, Measurement, Scheme
+from jst.autotune.state import fingerprint
+from jst.backends import gnark, r1cs
+from jst.circuit.compile import compile_graph
+from jst.errors import ModelError, OutOfRangeError
+from jst.graph.regions import RegionPattern, RegionType, find_regions
+from jst.int64.graph import Graph
+from jst.quantize.job import Job
+from jst.quantize.precision import Widths
+from jst.quantize.search import blends_of
+from jst.tensors import Sample
+
+_COUNTS = {"gnark": gnark.count, "r1cs": r1cs.count}
+_ERROR_PRICE = 0.07  # at the bound, halving the error is worth about a tenth of the constraints
+_WORTH_ALONE = 0.02  # the share of the constraints from which an instance is tuned by itself
+
+
+def count_constraints(graph: Graph, backend: Backend) -> dict[str, int]:
+    """The backend's exact number of constraints for each layer, at the default visibility."""
+    return _COUNTS[backend](compile_graph(graph).program)
+
+
+class Constraints(Objective):
+    """Schemes are offsets from `plain`, the widths that the quantizer gives every layer."""
+
+    exact = True
+
+    def __init__(
+        self, job: Job, plain: Widths, samples: Sequence[Sample], options: AutotuneOptions
+    ) -> None:
+        self._study, self._plain, self._options = job.study, plain, options
+        self.bound = Bound(job.study.options.tolerance, options.min_agreement)
+        self.context = f"{options.backend}, {self.bound}"
+        self.probe = Probe(job.study, samples if options.min_agreement else ())
+        self._samples = [*samples, *([] if options.min_agreement else self._blends(samples))]
+        self.references = [self.probe.reference(sample) for sample in self._samples]
+        self._judge = Judge(self.bound.tightened(), self.references, self.probe.logits)
+        self._plain_load = max(1.0, self._judge(0, self.probe.run(plain, {}, self._samples)).load)
+
+        root = find_regions(job.prepared.graph)
+        patterns = pattern_stages(root, options.node_filter)
+        tuned = {node.name or "" for s in patterns for match in s.matches for node in match.nodes}
+        self._units = Units(root.wiring, tuned - self.probe.heads)
+        self._counts = count_constraints(self.graph({}), options.backend)
+        whole = stage_of(RegionPattern.of(root), [root])
+        self._spending = self._last_stages(whole, patterns)
+        patterns.sort(key=lambda stage: (stage.region.level, self._share(stage)))
+        self.stages = [whole, *filter(self._has_units, patterns), *self._spending]
+
+    def graph(self, plan: Plan) -> Graph:
+        """The int64 graph of a plan."""
+        return self._study.plan(self._plain, self.layers(plan))
+
+    def layers(self, plan: Plan) -> dict[str, Widths]:
+        """The widths of the layers that a plan changes."""
+        return self._units.widths(self._plain, plan)
+
+    def identify(self, plan: Plan) -> str:
+        try:
+            tensors = self.graph(plan).tensors
+        except ModelError:
+            return "impossible"
+        return fingerprint((type(x.op), x.shape, x.scale, x.interval) for x in tensors)
+
+    def measure(self, plan: Plan, ceiling: float) -> Measurement:
+        try:
+            cost = sum(count_constraints(self.graph(plan), self._options.backend).values())
+            if cost >= ceiling and list(plan) != self.stages[:1]:  # `slide` climbs over steps.
+                return Measurement(cost)
+            result = self._judge(
+                cost, self.probe.run(self._plain, self.layers(plan), self._samples)
+            )
+        except (ModelError, OutOfRangeError):
+            return FAILED
+        return replace(result, load=result.load / self._plain_load)
+
+    def seeds(self, stage: Stage, cached: Sequence[Scheme]) -> Sequence[Scheme]:
+        return cached[:1]
+
+    def score(self, stage: Stage, measurement: Measurement) -> float:
+        if not measurement.acceptable:
+            return math.inf
+        price = 0 if stage in self._spending else _ERROR_PRICE
+        return measurement.cost * (1 + price * measurement.load**2)
+
+    def propose(
+        self, stage: Stage, plan: Plan, scores: Scores, rng: random.Random
+    ) -> Iterator[Scheme]:
+        yield EMPTY
+        if stage is self.stages[0]:
+            yield from moves.slide(scores, self._plain.activations)
+        moves_of = moves.narrowing if stage in self._spending else moves.all_moves
+        positions = [EVERY] if stage.region.children else list(self._units.of(stage.matches[0]))
+        inputs = len(self._units.inputs) if stage.region.type == RegionType.ROOT else 0
+        chosen = [move for position in positions for move in moves_of(position)]
+        yield from moves.descend(scores, chosen + moves.input_moves(inputs))
+
+    def _last_stages(self, whole: Stage, patterns: Sequence[Stage]) -> list[Stage]:
+        """The whole model again, then each costly leaf by itself."""
+        model = RegionPattern.of(whole.region).digest
+        alone = [
+            Stage(f"region {match.region.id} of {model}", f"region {match.region.id}", (match,))
+            for stage in patterns
+            for match in stage.matches
+            if not match.children
+        ]
+        worthy = (stage for stage in alone if self._share(stage) >= _WORTH_ALONE)
+        again = replace(whole, signature=f"all of {model}", title="whole model again")
+        return [again, *sorted(worthy, key=self._share, reverse=True)]
+
+    def _has_units(self, stage: Stage) -> bool:
+        return bool(self._units.of(stage.matches[0]))
+
+    def _share(self, stage: Stage) -> float:
+        units = (unit for match in stage.matches for unit in self._units.of(match).values())
+        own = sum(self._counts.get(layer, 0) for unit in units for layer in unit)
+        return own / max(1, sum(self._counts.values()))
+
+    def _blends(self, samples: Sequence[Sample]) -> Iterator[Sample]:
+        """The quantizer's mixtures of samples, where they stay within the checked ranges."""
+        for blend in blends_of(self._study, samples):
+            with suppress(OutOfRangeError):
+                next(self.probe.run(self._plain, {}, [blend]))
+                yield blend

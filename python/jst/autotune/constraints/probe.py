@@ -1,0 +1,80 @@
+"""Running a planned graph for the reals that decide its outputs, logits included."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from jst.data.metrics import class_scores
+from jst.int64.evaluate import evaluate
+from jst.int64.graph import Port
+from jst.int64.movement import Movement
+from jst.quantize.calibration import trace_real
+from jst.quantize.planner import Planner
+from jst.quantize.precision import Calibrated, Widths
+from jst.quantize.real import Value
+from jst.quantize.search import Study
+from jst.tensors import Array, Sample, TensorSpec
+
+
+class Probe:
+    """Watches a study's deciding values and, given `samples` to find them on, their logits."""
+
+    def __init__(self, study: Study, samples: Sequence[Sample] = ()) -> None:
+        self._study = study
+        self._watched = {spec.name: value for spec, value in study.watched}
+        found = {name: _head(value) for name, value in self._watched.items() if samples}
+        self._logits = {f"{name} logits": value for name, (_, value) in found.items()}
+        references = [self.reference(sample) for sample in samples]
+        self.logits = {
+            name: f"{name} logits"
+            for name in found
+            if all(_squashes(each[f"{name} logits"], each[name]) for each in references)
+        }
+        """For each watched value that is a Softmax or Sigmoid of scores, those scores' name."""
+        self._logits = {name: self._logits[name] for name in self.logits.values()}
+        self.heads = {found[name][0] for name in self.logits}
+        """The layers that come after the logits, whose error the margins do not show."""
+
+    def reference(self, sample: Sample) -> dict[str, Array]:
+        """The watched values in float64."""
+        values = self._watched | self._logits
+        wanted = set(values.values())
+        arrays = {x: array for x, array in trace_real(self._study.graph, sample) if x in wanted}
+        return {name: arrays[value] for name, value in values.items()}
+
+    def run(
+        self, widths: Widths, layers: Mapping[str, Widths], samples: Sequence[Sample]
+    ) -> Iterator[dict[str, Array]]:
+        """The same values as the int64 graph has them. Raises NoRoomError, OutOfRangeError."""
+        study = self._study
+        precision = Calibrated(study.graph, study.ranges, study.options, widths, layers)
+        planner = Planner(study.graph, precision)
+        graph = planner.plan()
+        tensors = {name: planner.held(value) for name, value in self._watched.items()}
+        tensors |= {name: planner.rounded(value) for name, value in self._logits.items()}
+        real = np.dtype(np.float64)
+        ports = [Port(TensorSpec(name, real, x.shape), 1, x) for name, x in tensors.items()]
+        graph = replace(graph, outputs=(*graph.outputs, *ports))
+        for sample in samples:
+            outputs = evaluate(graph, sample)
+            yield {name: outputs[name] / float(x.scale) for name, x in tensors.items()}
+
+
+def _head(value: Value) -> tuple[str, Value]:
+    """The layer that computes a value, and what that layer reads."""
+    while isinstance(value.op, Movement):
+        value = value.operands[0]
+    layer = value.layer
+    while value.layer == layer and value.op is not None:
+        value = next(x for x in value.operands if x.constant is None)
+    return layer, value
+
+
+def _squashes(logits: Array, output: Array) -> bool:
+    """Whether `output` is scores between 0 and 1 that are in the order of `logits`."""
+    scores = class_scores(output)
+    if scores is None or logits.size != scores.size or scores.min() < 0 or scores.max() > 1:
+        return False
+    in_order = np.take_along_axis(scores, logits.reshape(scores.shape).argsort(axis=1), axis=1)
+    return bool((np.diff(in_order, axis=1) >= 0).all())

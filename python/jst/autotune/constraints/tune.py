@@ -1,0 +1,111 @@
+"""The constraints search from end to end."""
+
+import logging
+from dataclasses import asdict, dataclass
+from pathlib import Path
+
+from jst.autotune.accuracy import Judge, hold_back
+from jst.autotune.cache import PatternCache
+from jst.autotune.constraints.objective import Constraints, count_constraints
+from jst.autotune.objective import Plan
+from jst.autotune.options import AutotuneOptions
+from jst.autotune.result import Outcome, conclude, frontier
+from jst.autotune.search import Search
+from jst.autotune.state import State, data_fingerprint, model_fingerprint
+from jst.data.samples import DataSource
+from jst.errors import JstError, OutOfRangeError
+from jst.graph.io import ModelSource
+from jst.int64.graph import Graph
+from jst.quantize.job import Job, start_job
+from jst.quantize.measure import measure
+from jst.quantize.options import QuantizeOptions
+from jst.quantize.pipeline import finish_job
+from jst.quantize.precision import Widths
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """The plain graph, the cheapest one found, and the search that led there."""
+
+    baseline: Graph
+    best: Graph
+    outcome: Outcome
+    search: Search
+
+
+def tune_constraints(
+    model: ModelSource,
+    data: DataSource | None,
+    quantize: QuantizeOptions,
+    options: AutotuneOptions,
+    state_path: Path | None,
+) -> Tuned:
+    """Search for the cheapest int64 graph within the bound. It is never costlier than the plain."""
+    if data is None or quantize.scale_exponent is not None:
+        raise JstError(
+            "The search for fewer constraints chooses the scales from data.",
+            "Give typical inputs with -d, and no --scale-exponent.",
+        )
+    if options.objective != "constraints":
+        raise JstError(
+            "An int64 model is tuned for constraints.", "Use `jst autotune` for latency."
+        )
+    cache = PatternCache.given(options)
+    job = start_job(model, data, quantize)
+    searched, held = hold_back(job.samples, options.seed)
+    state = State.open(state_path, _configuration(job, options))
+    plain = finish_job(job).graph
+    widths = Widths.of(plain.notes["bits"])
+    objective = Constraints(job, widths, searched, options)
+    search = Search(objective, state, cache, options)
+    search.run()
+
+    references = [objective.probe.reference(sample) for sample in held]
+    judge = Judge(objective.bound, references, objective.probe.logits, objective.references)
+    for plan in _finalists(search):
+        try:
+            verdict = judge(0, objective.probe.run(widths, objective.layers(plan), held))
+            best = objective.graph(plan)
+            if not plan or (verdict.acceptable and _within_tolerance(job, best, options)):
+                break
+        except OutOfRangeError:
+            continue
+    if options.min_agreement and not verdict.acceptable:
+        _log.warning("The data cannot show %s, even for the plain model.", objective.bound)
+    costs = [sum(count_constraints(graph, options.backend).values()) for graph in (plain, best)]
+    notes = {
+        "mode": "autotuned",
+        "backend": options.backend,
+        "min_agreement": options.min_agreement,
+    }
+    notes |= {"plain_constraints": costs[0], "constraints": costs[1]}
+    best = job.annotated(best, **notes) if costs[1] < costs[0] else plain
+    accuracy = measure(best, job.reference, held)
+    outcome = conclude(search, (costs[0], min(costs)), accuracy, verdict.agreement)
+    return Tuned(plain, best, outcome, search)
+
+
+def _finalists(search: Search) -> list[Plan]:
+    """The cheapest acceptable plan, then ever safer ones in case the held-back samples refuse."""
+    acceptable = (c for c in frontier(search.candidates.values()) if c.measurement.acceptable)
+    return [*(candidate.plan for candidate in acceptable), {}]
+
+
+def _within_tolerance(job: Job, graph: Graph, options: AutotuneOptions) -> bool:
+    """The search saw our own float run; as in plain quantizing, the model itself decides."""
+    if options.min_agreement or job.study.graph.quantized:
+        return True
+    return measure(graph, job.reference, job.samples).error <= job.study.options.tolerance
+
+
+def _configuration(job: Job, options: AutotuneOptions) -> dict[str, object]:
+    return {
+        "objective": options.objective,
+        "model": model_fingerprint(job.model),
+        "data": data_fingerprint(job.samples),
+        "backend": options.backend,
+        **options.shared_configuration(),
+        **asdict(job.study.options),
+    }

@@ -1,0 +1,148 @@
+"""The search: tune each stage in turn, with the earlier winners in place."""
+
+import itertools
+import math
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+
+from jst import progress
+from jst.autotune.cache import PatternCache
+from jst.autotune.objective import Objective, Plan, Stage
+from jst.autotune.options import AutotuneOptions
+from jst.autotune.scheme import Measurement, Scheme, Trial
+from jst.autotune.state import Record, State, cache_beside
+
+MOST_DUPLICATES = 100
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A whole model that was measured."""
+
+    plan: Plan
+    measurement: Measurement
+
+
+class Search:
+    """Runs an objective's stages, journalling each trial in `state`.
+
+    A resumed search skips the finished stages, and replays the current one from its journal.
+    """
+
+    def __init__(
+        self, objective: Objective, state: State, cache: PatternCache, options: AutotuneOptions
+    ) -> None:
+        self.objective, self.state, self.cache, self.options = objective, state, cache, options
+        self.candidates: dict[str, Candidate] = {}
+        """Every distinct model measured so far, by identity, the baseline first."""
+        self.winners: list[Candidate] = []
+        """The baseline, then the best model after each stage that improved on it."""
+        self.learned = PatternCache(options.objective, dict(cache.entries))
+        self._cache_path = state.path and cache_beside(state.path)
+        if self._cache_path and self._cache_path.exists():
+            earlier = PatternCache.load(self._cache_path, options.objective)
+            self.learned.entries = earlier.entries | cache.entries
+
+    def run(self) -> None:
+        """Measure the baseline, and tune every stage."""
+        if self.state.baseline is None:
+            self.state.baseline = self.objective.measure({}, math.inf)
+            self.state.save()
+        else:
+            done = sum(len(record.trials) for record in self.state.records.values())
+            progress.note(f"Resuming from {self.state.path}, after {done} trials")
+        self.winners = [Candidate({}, self.state.baseline)]
+        self.candidates[self.objective.identify({})] = self.winners[0]
+        for number, stage in enumerate(self.objective.stages, start=1):
+            self._tune(stage, f"[{number}/{len(self.objective.stages)}] {stage.title}")
+        self._save_cache()
+
+    def _tune(self, stage: Stage, title: str) -> None:
+        record = self.state.records.setdefault(stage.signature, Record([]))
+        for trial in record.trials:
+            self._remember(stage, trial)
+        if not record.finished:
+            with progress.stage(title):
+                self._explore(stage, record)
+                record.winner, record.finished = self._choose(stage, record), True
+            self.state.save()
+        if record.winner is not None:
+            won = next(trial for trial in record.trials if trial.scheme == record.winner)
+            self.winners.append(Candidate(self._with(stage, won.scheme), won.measurement))
+            progress.note(f"{title}: down to {won.measurement.cost:,.7g}")
+        ranked = sorted(self._ranked(stage, record), key=lambda pair: pair[0] != record.winner)
+        size = len(stage.region.members)
+        self.learned.add(stage.signature, size, self.objective.context, ranked)
+        self._save_cache()
+
+    def _explore(self, stage: Stage, record: Record) -> None:
+        scores: dict[Scheme, float] = {}
+        journal = {trial.scheme: trial for trial in record.trials}
+        models, duplicates = set[str](), 0
+        for scheme in self._schemes(stage, scores):
+            known = len(models)
+            if scheme not in scores:
+                ceiling = min([self._incumbent_score(stage), *scores.values()])
+                trial = journal.get(scheme) or self._try(stage, scheme, ceiling, record)
+                scores[scheme] = self.objective.score(stage, trial.measurement)
+                models.add(trial.identity)
+            duplicates = 0 if len(models) > known else duplicates + 1
+            if len(models) >= self.options.budget.schemes or duplicates >= MOST_DUPLICATES:
+                return
+
+    def _schemes(self, stage: Stage, scores: dict[Scheme, float]) -> Iterator[Scheme]:
+        """The cached schemes, then new ones unless the cached winner still wins."""
+        objective, cached = self.objective, self.cache.schemes(stage.signature)
+        seeds = objective.seeds(stage, cached)
+        yield from seeds[:1]
+        if objective.exact and cached and cached[0] in scores:
+            alike = self.cache.entries[stage.signature].context == objective.context
+            if alike and scores[cached[0]] <= self._incumbent_score(stage):
+                return
+        rng = random.Random(f"{self.options.seed} {stage.signature}")
+        proposed = objective.propose(stage, self.winners[-1].plan, scores, rng)
+        yield from itertools.chain(seeds[1:], proposed)
+
+    def _try(self, stage: Stage, scheme: Scheme, ceiling: float, record: Record) -> Trial:
+        plan = self._with(stage, scheme)
+        identity = self.objective.identify(plan)
+        known = self.candidates.get(identity)
+        measurement = known.measurement if known else self.objective.measure(plan, ceiling)
+        trial = Trial(
+            scheme, identity, measurement, datetime.now(UTC).isoformat(timespec="seconds")
+        )
+        record.trials.append(trial)
+        self._remember(stage, trial)
+        if not known:
+            self.state.save()
+        return trial
+
+    def _choose(self, stage: Stage, record: Record) -> Scheme | None:
+        """The best scheme, if it beats the model so far."""
+        for scheme, score in self._ranked(stage, record)[:1]:
+            challenger, incumbent = self._with(stage, scheme), self.winners[-1].plan
+            if score < self._incumbent_score(stage) and self.objective.confirm(
+                challenger, incumbent
+            ):
+                return scheme
+        return None
+
+    def _ranked(self, stage: Stage, record: Record) -> list[tuple[Scheme, float]]:
+        scored = ((t.scheme, self.objective.score(stage, t.measurement)) for t in record.trials)
+        return sorted(scored, key=lambda pair: pair[1])
+
+    def _incumbent_score(self, stage: Stage) -> float:
+        return self.objective.score(stage, self.winners[-1].measurement)
+
+    def _with(self, stage: Stage, scheme: Scheme) -> Plan:
+        return {**self.winners[-1].plan, stage: scheme}
+
+    def _remember(self, stage: Stage, trial: Trial) -> None:
+        candidate = Candidate(self._with(stage, trial.scheme), trial.measurement)
+        self.candidates.setdefault(trial.identity, candidate)
+
+    def _save_cache(self) -> None:
+        if self._cache_path:
+            self.learned.save(self._cache_path)

@@ -1,0 +1,79 @@
+"""`jst regions`."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+import jst
+from jst.cli.autotune_options import BackendOption
+from jst.cli.options import CalibrationData, ModelArgument, ModelOption, model_path
+from jst.cli.output import Report
+from jst.cli.quantize_options import CutAt, InputShape, input_shapes
+
+if TYPE_CHECKING:
+    from jst import RegionsResult
+    from jst.graph.regions import Region
+
+_SIZE = typer.Option("--max-sequence-size", min=1, help="The most nodes merged into one leaf.")
+_ALL = typer.Option("--include-all-regions", help="Also show leaves with nothing to quantize.")
+_VERBOSE = typer.Option("-v", "--verbose", help="Also list nodes, boundaries and signatures.")
+
+
+def regions(
+    model: ModelArgument = None,
+    model_option: ModelOption = None,
+    data: CalibrationData = None,
+    backend: BackendOption = "gnark",
+    max_sequence_size: Annotated[int, _SIZE] = 10,
+    include_all: Annotated[bool, _ALL] = False,
+    verbose: Annotated[bool, _VERBOSE] = False,
+    input_shape: InputShape = None,
+    cut_at: CutAt = None,
+) -> Report:
+    """Print the tree of regions, with each one's pattern and share of the constraints."""
+    from jst.graph.regions import format_tree
+
+    result = jst.model_regions(
+        model_path(model, model_option),
+        data=data,
+        options=jst.QuantizeOptions(input_shapes=input_shapes(input_shape), cut_at=cut_at or ()),
+        backend=backend,
+        max_sequence_size=max_sequence_size,
+    )
+    root, total = result.root, result.constraints_of(result.root)
+
+    def shown(region: "Region") -> bool:
+        return include_all or bool(region.children) or region.quantizable or region is root
+
+    def share(region: "Region") -> str:
+        own = result.constraints_of(region) or 0
+        return f"{own:,} constraints ({own / total:.1%})" if total else ""
+
+    rows = [_fields(region, result) for region in root.walk() if shown(region)]
+    leaves = [row for row in rows if row["type"] == "LEAF"]
+    patterns = len({row["pattern"] for row in leaves})
+    lines = [*format_tree(root, share, shown), f"{len(leaves)} leaves, in {patterns} patterns."]
+    if hidden := len(root.walk()) - len(rows):
+        lines.append(f"{hidden} more have nothing to quantize; --include-all-regions shows them.")
+    for row in leaves if verbose else ():
+        lines += ["", f"LEAF {row['id']}", f"  signature: {row['signature']}"]
+        lines += (f"  {key}: {', '.join(row[key])}" for key in ("nodes", "inputs", "outputs"))
+    return Report({"regions": rows, "patterns": patterns, "constraints": total}, lines)
+
+
+def _fields(region: "Region", result: "RegionsResult") -> dict[str, Any]:
+    from jst.graph.regions import RegionPattern
+
+    pattern = RegionPattern.of(region)
+    return {
+        "id": region.id,
+        "type": str(region.type),
+        "level": region.level,
+        "pattern": pattern.digest,
+        "signature": pattern.signature,
+        "children": [child.id for child in region.children],
+        "nodes": [region.wiring.nodes[index].name for index in region.nodes],
+        "inputs": [value.name for value in region.inputs],
+        "outputs": [value.name for value in region.outputs],
+        "constraints": result.constraints_of(region),
+    }

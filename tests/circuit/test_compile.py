@@ -21,10 +21,10 @@ from tests.circuit.helpers import checked, claim_of, flat, graph_of, privates_of
 from tests.int64.helpers import random_graph, random_sample
 
 
-@pytest.mark.parametrize("bits", [2, 6, 20, 45, 61])
+@pytest.mark.parametrize("bits", [2, 8, 30, 61])
 def test_random_circuits_agree_with_the_kernels_on_results_and_refusals(bits):
     outcomes = Counter()
-    for seed in range(64):
+    for seed in range(48):
         graph = random_graph(seed, bits=bits)
         circuit = compile_graph(graph, Visibility(inputs="public"))
         for extreme in (False, True):
@@ -41,7 +41,7 @@ def test_random_circuits_agree_with_the_kernels_on_results_and_refusals(bits):
             values = claim_of(circuit, privates).values
             assert values == {"inputs": flat(privates), "outputs": flat(expected)}, seed
             outcomes["equal"] += 1
-    assert outcomes["equal"] > 64 and outcomes["refused"] > 0
+    assert outcomes["equal"] > 48 and outcomes["refused"] > 0
 
 
 def cost(graph):

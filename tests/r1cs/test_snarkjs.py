@@ -16,7 +16,8 @@ const snarkjs = require("snarkjs");
 const [r1cs, wtns] = process.argv.slice(1);
 (async () => {
   const [fresh, mixed, tau, key] = [0, 1, 2, 3].map(() => ({ type: "mem" }));
-  await snarkjs.powersOfTau.newAccumulator(await snarkjs.curves.getCurveFromName("bn128"), 5, fresh);
+  const curve = await snarkjs.curves.getCurveFromName("bn128");
+  await snarkjs.powersOfTau.newAccumulator(curve, 5, fresh);
   await snarkjs.powersOfTau.contribute(fresh, mixed, "test", "entropy");
   await snarkjs.powersOfTau.preparePhase2(mixed, tau);
   await snarkjs.zKey.newZKey(r1cs, tau, key);

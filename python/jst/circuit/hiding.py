@@ -52,9 +52,18 @@ def _derived(tensor: Tensor, operands: list[Tensor]) -> Tensor:
         operands[0] = _checked(operands[0], domain, tensor.layer)
     if isinstance(tensor.op, ops.Divide):
         operands[1] = _checked(operands[1], Interval(1, operands[1].interval.high), tensor.layer)
-    is_lookup = isinstance(tensor.op, ops.Lookup)
-    interval = operands[1].interval if is_lookup else tensor.op.interval(*operands)
-    return replace(tensor, operands=tuple(operands), interval=interval)
+    op = tensor.op
+    if isinstance(op, ops.RangeCheck):
+        op = replace(op, bounds=_chosen(op.bounds, tensor.operands[0], operands[0]))
+    interval = operands[1].interval if isinstance(op, ops.Lookup) else op.interval(*operands)
+    return replace(tensor, op=op, operands=tuple(operands), interval=interval)
+
+
+def _chosen(bounds: Interval, old: Tensor, new: Tensor) -> Interval:
+    """`bounds` without an end that only repeats what the weights' values proved of the operand."""
+    low = new.interval.low if bounds.low == old.interval.low else bounds.low
+    high = new.interval.high if bounds.high == old.interval.high else bounds.high
+    return Interval(low, high)
 
 
 def _checked(x: Tensor, bounds: Interval, layer: str) -> Tensor:

@@ -80,10 +80,10 @@ def _value(statement: Definition, values: Values, privates: Mapping[str, Array])
 
 
 def _private(statement: Private, privates: Mapping[str, Array]) -> Array:
-    value = privates.get(statement.name)
-    if value is None or np.shape(value) != statement.shape:
+    value = np.asarray(privates.get(statement.name, np.nan))
+    if value.shape != statement.shape or value.dtype.kind not in "iuO":
         raise FormatError(
-            f"The circuit needs a private value '{statement.name}' of shape {statement.shape}.",
+            f"The circuit needs '{statement.name}' as integers of shape {statement.shape}.",
             "Make the witness again with this circuit.",
         )
     return field.elements(value)

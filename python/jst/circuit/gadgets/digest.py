@@ -28,18 +28,22 @@ def digest(builder: Builder, section: Section, tensors: Sequence[Wire]) -> Wire:
 
 
 def sponge(message: Wire) -> Wire:
-    """`poseidon.sponge`, with all blocks permuted side by side.
+    """`poseidon.sponge`."""
+    return absorb(message, message.builder.lift(poseidon.first_capacity(message.size)))[1:]
 
-    The capacities between blocks are advice. The first is a constant and each further one is
+
+def absorb(message: Wire, capacity: Wire) -> Wire:
+    """The sponge's capacity and result after `message`, with all blocks permuted side by side.
+
+    The capacities between blocks are advice. The first is given and each further one is
     asserted to come out of the block before, so by induction none is free.
     """
     builder, blocks = message.builder, _in_rows(message, poseidon.RATE)
-    start = field.elements([poseidon.first_capacity(message.size)])
-    carried = builder.advice("sponge/1", (blocks.shape[0] - 1,), [blocks], start[0])
-    capacities = builder.concatenate([start, carried])
+    carried = builder.advice("sponge/1", (blocks.shape[0] - 1,), [blocks, capacity])
+    capacities = builder.concatenate([capacity.reshape(1), carried])
     states = _permute(builder.concatenate([capacities[:, None], blocks], 1))
     builder.assert_zero(states[:-1, 0] - carried)
-    return states[-1:, 1]
+    return states[-1]
 
 
 def _in_rows(flat: Wire, width: int) -> Wire:

@@ -126,8 +126,8 @@ def test_computed_gather_indices_become_int32():
 
 
 def test_shape_arithmetic_is_left_for_folding():
-    text = """g (float[N,3,4] x) => (float[N,12] y) {
-        s = Shape(x)  n = Gather(s, zero)  t = Concat<axis=0>(n, last)  y = Reshape(x, t) }"""
+    text = """g (float[N,3,4] x) => (float[N,2] y) {
+        s = Shape(x)  n = Gather(s, zero)  t = Concat<axis=0>(n, two)  y = ConstantOfShape(t) }"""
     result = operated("convert_ops_to_4d", parse(text, **CONSTANTS), {"x": normal(5, 3, 4)})
     assert tensors(result)[only(result, "Concat").output[0]][1] == (2,)
 

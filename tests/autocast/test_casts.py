@@ -178,7 +178,8 @@ def test_converting_a_converted_model(keep, first, second):
 
 def test_sequences_keep_their_type():
     model = build(
-        "(float[4] x) => (float[4] y) { a = Sin(x) s = SequenceConstruct(a, x) b = SequenceAt(s, i) y = Cos(b) }",
+        "(float[4] x) => (float[4] y) { a = Sin(x) s = SequenceConstruct(a, x)"
+        " b = SequenceAt(s, i) y = Cos(b) }",
         i=np.int64(0),
     )
     assert fp32_nodes(converted(model)) == {"b"}

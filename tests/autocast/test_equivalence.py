@@ -46,7 +46,8 @@ def test_bf16_rounds_after_each_node_and_sums_in_float32():
 
 
 def test_the_reference_evaluator_runs_what_onnx_runtime_cannot():
-    body = "(bfloat16[2] x, int8[2] i) => (bfloat16[2] y, int16[2] z) { y = Mul(x, w) s = Cast<to=5>(i) z = Relu(s) }"
+    body = "(bfloat16[2] x, int8[2] i) => (bfloat16[2] y, int16[2] z)"
+    body += " { y = Mul(x, w) s = Cast<to=5>(i) z = Relu(s) }"
     model = load_model(build(body, 22, w=np.array([2], ml_dtypes.bfloat16)))
     session = open_session(model, ["cpu"])
     assert isinstance(session, ReferenceSession)

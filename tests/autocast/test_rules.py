@@ -221,3 +221,8 @@ def test_bad_options(options):
 def test_a_choice_that_selects_nothing_warns(caplog):
     reasons(build(CHAIN, w=[1]), nodes_to_exclude=["1"], op_types_to_exclude=["relu"])
     assert "pattern '1'" in caplog.text and "no relu node" in caplog.text
+
+
+def test_a_bit_cast_reads_the_type_it_was_written_for():
+    model = build("(float[2] x) => (int32[2] y) { y = BitCast<to=6>(x) }", 26)
+    assert input_types(converted(model, {"x": [0.5, -3]}), "y") == [FP32]

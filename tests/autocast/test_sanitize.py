@@ -175,7 +175,8 @@ def test_a_cast_from_input_to_output_gets_an_identity(keep):
 def test_doubles_are_narrowed(keep):
     model = build(
         """(double[2] x) => (double[2] y) { c = Constant<value = double[1] {0.1}>() s = Shape(x)
-        o = ConstantOfShape<value = double[1] {0.7}>(s) k = Cast<to=11>(s) y = Sum(x, c, o, k, w) }""",
+        o = ConstantOfShape<value = double[1] {0.7}>(s) k = Cast<to=11>(s)
+        y = Sum(x, c, o, k, w) }""",
         w=np.float64([0.3, 0.4]),
     )
     result = converted(model, keep_io_types=keep)

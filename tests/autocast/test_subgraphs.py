@@ -50,9 +50,11 @@ def test_a_cast_that_only_a_body_reads():
 @pytest.mark.parametrize(
     "loop",
     [
-        """v, all = Loop(n, go, a) <body = b (int64 i, bool c, float[2] s) => (bool d, float[2] t, float[2] u) {
+        """v, all = Loop(n, go, a) <body = b (int64 i, bool c, float[2] s)
+            => (bool d, float[2] t, float[2] u) {
             d = Identity(c) t = Add(s, a) u = Neg(t) }>""",
-        """v, all = Scan(a, rows) <num_scan_inputs = 1, body = b (float[2] s, float[2] r) => (float[2] t, float[2] u) {
+        """v, all = Scan(a, rows) <num_scan_inputs = 1, body = b (float[2] s, float[2] r)
+            => (float[2] t, float[2] u) {
             t = Add(s, a) u = Mul(t, r) }>""",
     ],
 )

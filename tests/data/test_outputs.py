@@ -10,7 +10,8 @@ from tests.data.helpers import write
 SCALES = {"file": 4, "a/label": 1}
 FIRST = {"file": np.array([[1, -6]]), "a/label": np.array(7)}
 SECOND = {"file": np.array([[1, -6]]), "a/label": np.array(8)}
-VERSION_1 = """{"version": 1, "output": [1, -6, 7], "rescaled_output": [0.25, -1.5, 7.0], "outputs": {
+VERSION_1 = """{"version": 1, "output": [1, -6, 7], "rescaled_output": [0.25, -1.5, 7.0],
+"outputs": {
 "file": {"output": [1, -6], "rescaled_output": [0.25, -1.5]},
 "a/label": {"output": [7], "rescaled_output": [7.0]}}}"""
 
@@ -24,7 +25,7 @@ def test_what_is_written(tmp_path):
             7,
             8,
         ]
-    with pytest.raises(DataError, match="or .json"):
+    with pytest.raises(DataError, match=r"or \.json"):
         write_outputs(tmp_path / "o.txt", [FIRST], SCALES)
 
 

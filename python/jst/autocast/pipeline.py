@@ -29,6 +29,7 @@ from jst.tensors import Sample
 _log = logging.getLogger(__name__)
 
 _RANKING_SAMPLES = 8
+_MOST_NODES_AS_RUN = 2000  # ONNX Runtime takes quadratic time to load fp16 nodes on a CPU.
 
 
 @dataclass(frozen=True)
@@ -55,9 +56,6 @@ def mix_precision(
     resolve_providers(options.providers)
     original = DropDanglingOutputs()(load_model(source)).model
     zipmaps = find_zipmaps(source, original)
-    for value in original.graph.outputs:
-        if value.name in zipmaps and value.shape is None:
-            value.shape = ir.Shape([None, None])
     samples = None if data is None else read_samples(data, input_specs(original), exact_rank=True)
     model, interface = load_model(original), interface_of(original)
     with progress.stage("Sanitising"):
@@ -94,11 +92,12 @@ def _weight_files(model: ir.Model) -> set[StrPath]:
 
 def _measure(baseline: Baseline, model: ir.Model, options: AutocastOptions) -> Accuracy:
     """The worse of the model as ONNX Runtime runs it, and as hardware that rounds would."""
-    as_run = baseline.compare(model)
-    if options.low_precision_type != "fp16":
-        return as_run
-    rounded = baseline.compare(RoundAfterEachNode()(load_model(model)).model)
-    return max(as_run, rounded, key=lambda accuracy: accuracy.error)
+    forms = [RoundAfterEachNode()(load_model(model)).model]
+    if len(model.graph) <= _MOST_NODES_AS_RUN and (
+        options.low_precision_type == "fp16" or tuple(options.providers) != ("cpu",)
+    ):
+        forms.append(model)
+    return max(map(baseline.compare, forms), key=lambda accuracy: accuracy.error)
 
 
 def _baseline(

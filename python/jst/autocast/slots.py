@@ -5,13 +5,14 @@ from collections.abc import Collection, Iterator, Sequence
 import onnx
 import onnx_ir as ir
 
-from jst.graph.nodes import is_op, schema_of, subgraphs
+from jst.graph.nodes import schema_of, subgraphs
 
 FP32 = ir.DataType.FLOAT
 LOW_TYPES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
 FLOATS = (FP32, *LOW_TYPES.values())
 
 _ALWAYS_FP32 = ("Upsample", "NonMaxSuppression", "Celu")
+_TYPE_BOUND = ("BitCast", "TreeEnsemble")  # Their attributes depend on the input's type.
 
 _Formal = onnx.defs.OpSchema.FormalParameter
 
@@ -25,6 +26,8 @@ def is_opaque(node: ir.Node, model: ir.Model) -> bool:
     """Whether a node's inputs must keep their types, because the effect of a change is unknown."""
     values = [value for value in (*node.inputs, *node.outputs) if value is not None and value.name]
     plain = all(isinstance(value.type, ir.TensorType) for value in values)
+    if node.op_type in _TYPE_BOUND:
+        return True
     return not plain or schema_of(node, model) is None or any(True for _ in subgraphs(node))
 
 
@@ -33,7 +36,7 @@ def why_never_low(node: ir.Node, model: ir.Model, low_name: str) -> str | None:
     schema = schema_of(node, model)
     if schema is None:
         return "it is a custom operator"
-    if is_op(node, *_ALWAYS_FP32):
+    if node.op_type in _ALWAYS_FP32 + _TYPE_BOUND:
         return f"{node.op_type} always runs in FP32"
     if any(True for _ in subgraphs(node)):
         return None

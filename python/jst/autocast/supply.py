@@ -70,7 +70,7 @@ def _name(value: ir.Value, dtype: ir.DataType) -> str:
 def _node(
     op_type: str,
     inputs: list[ir.Value],
-    attributes: dict[str, int | ir.Tensor],
+    attributes: dict[str, int | ir.TensorProtocol],
     like: ir.Value,
     dtype: ir.DataType,
 ) -> ir.Node:

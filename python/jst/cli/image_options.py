@@ -35,8 +35,8 @@ def fold_into_data(arguments: Mapping[str, Any]) -> dict[str, Any]:
         raise typer.BadParameter("the options for images need images to read.")
     from jst.data.samples import Images
 
-    numbers = {name: _numbers(name, given[name]) for name in ("mean", "std") if name in given}
-    return {**rest, "data": Images(rest["data"], **given | numbers)}
+    given |= {name: _numbers(name, given[name]) for name in ("mean", "std") if name in given}
+    return {**rest, "data": Images(rest["data"], **given)}
 
 
 def _numbers(name: str, text: str) -> list[float]:

@@ -30,7 +30,7 @@ def check_output_path(path: StrPath) -> str:
 
 def describe_outputs(outputs: Mapping[str, Ints], scales: Mapping[str, int]) -> dict[str, Any]:
     """One sample as in a .json OUT file: `output`, `rescaled_output`, and both by name."""
-    by_name = {
+    by_name: dict[str, dict[str, Any]] = {
         name: {
             "output": np.ravel(values).tolist(),
             "rescaled_output": _reals(values, scales[name]).ravel().tolist(),

@@ -50,7 +50,7 @@ def batches_of(source: DataSource, specs: Sequence[TensorSpec]) -> Iterator[Batc
             yield _in_memory(item, f"Item {index} of the data")
 
 
-def _in_memory(item: Mapping[str, ArrayLike] | ArrayLike, place: str) -> Batch:
+def _in_memory(item: object, place: str) -> Batch:
     if isinstance(item, Mapping):
         return Batch(place, {name: as_array(item[name], f"{place}: {name!r}") for name in item})
     return Batch(place, [as_array(item, place)])

@@ -26,7 +26,7 @@ def integer_limits(dtype: np.dtype[Any]) -> tuple[int, int]:
     """The least and the greatest value of an integer or boolean type."""
     if dtype.kind == "b":
         return 0, 1
-    info = ml_dtypes.iinfo(dtype.newbyteorder("="))
+    info = ml_dtypes.iinfo(dtype.newbyteorder("="))  # type: ignore[no-untyped-call]
     return int(info.min), int(info.max)
 
 

@@ -30,7 +30,7 @@ def reduction_depth(node: ir.Node, observed: Mapping[str, Dims] | None = None) -
 
 def reduced_axes(node: ir.Node, rank: int | None) -> Sequence[int] | None:
     """The axes of a Reduce node as written, with the default spelled out; None if unknown."""
-    axes = node.attributes.get_ints("axes", ())
+    axes: Sequence[int] = node.attributes.get_ints("axes") or ()
     if (given := input_at(node, 1)) is not None:
         if (array := constant_of(given)) is None:
             return None

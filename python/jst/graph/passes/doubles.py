@@ -18,7 +18,8 @@ class DoubleToFloat(ir.passes.InPlacePass):
         modified = False
         for graph in model.graphs():
             for node in graph:
-                modified |= node.domain == "" and _narrow_attributes(node)
+                if node.domain == "" or node.op_type == "TreeEnsemble":
+                    modified |= _narrow_attributes(node)
             for value in all_values(graph):
                 if value.const_value is not None and value.const_value.dtype == _DOUBLE:
                     set_constant(value, _narrow(value.const_value, value.name))

@@ -32,10 +32,8 @@ def test_linear_steps_and_outputs_are_not_rescaled():
     assert not isinstance(graph.outputs[0].tensor.op, ops.Rescale | ops.RangeCheck)
 
 
-def test_a_range_that_intervals_prove_is_not_checked():
-    model = parse(
-        "(float[1,4] x) => (float[1,4] y) { h = MatMul(x, w) y = Relu(h) }", w=np.eye(4) / 3
-    )
+def test_a_range_that_intervals_prove_is_not_checked_again():
+    model = parse("(float[1,4] x) => (float[1,4] y) { h = Neg(x) y = Relu(h) }")
     graph = accurate(model, normal(8, 1, 4))
     assert [x.op.subject for x in made_by(graph, ops.RangeCheck)] == ["x"]
 

@@ -80,9 +80,7 @@ def convert(x: Tensor, scale: Fraction, *, into_bias: bool = False) -> Tensor:
 def check(
     x: Tensor, bounds: Interval, headroom: float | None = None, peak: float | None = None
 ) -> Tensor:
-    """x, checked to lie in `bounds` unless its interval already proves that."""
-    if x.interval in bounds:
-        return x
+    """x, checked to lie in `bounds`."""
     subject = x.source or x.layer
     both = x.interval & bounds
     if both.low > both.high:

@@ -58,12 +58,16 @@ class Planner:
         """The value rounded, and in any case checked against its range."""
         x = self.rounded(value)
         if value not in self._checked:
-            self._checked[value] = self._precision.check(value, x)
+            bounds = self._precision.bounds(value, x.scale)
+            proved = bounds is None or x.interval in bounds
+            self._checked[value] = x if proved else self._precision.check(value, x)
         return self._checked[value]
 
     def _round(self, value: Value, *, alone: bool) -> None:
         x, scale = self._held[value], self._precision.scale(value)
         if not value.whole and x.scale > scale:
+            # Stated even where these weights prove it, so that a circuit with hidden weights
+            # tells nothing by its absence. With fixed weights the circuit leaves it out.
             x = self._precision.check(value, fixed.convert(x, scale, into_bias=alone))
         self._rounded[value] = x
 

@@ -46,7 +46,9 @@ class Site:
 
     def restrict(self, x: Tensor, bounds: Interval, purpose: str) -> Tensor:
         """x, checked against bounds that this node's arithmetic needs."""
-        if self.precision.headroom is None and x.interval not in bounds:
+        if x.interval in bounds:
+            return x
+        if self.precision.headroom is None:
             raise ModelError(
                 f"The input range does not prove that node '{self.value.layer}' {purpose}.",
                 "Narrow --input-range, or give --headroom a number.",

@@ -213,6 +213,11 @@ def test_shapes_are_those_of_the_runtime(call):
     prepared(parse(text, scales=np.float32([1, 1, 1.5, 1.3])))
 
 
+def test_empty_axes_squeeze_as_in_the_runtime():
+    text = "g (float[1,2] x) => (int64[N] s) { y = Squeeze(x, axes)  s = Shape(y) }"
+    prepared(parse(text, axes=np.zeros(0, np.int64)))
+
+
 def test_standard_operators_in_the_runtimes_own_domain():
     text = """g (float[5] x) => (float[5] y) <float s = {0.01}, int16 z = {3}> {
         q = com.microsoft.QuantizeLinear(x, s, z)  d = com.microsoft.DequantizeLinear(q, s, z)

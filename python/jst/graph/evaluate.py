@@ -1,5 +1,6 @@
 """The value of one node whose inputs are all constant."""
 
+import copy
 from collections.abc import Callable
 from typing import Any
 
@@ -50,9 +51,10 @@ def run_alone(node: ir.Node, model: ir.Model, arrays: list[Array | None]) -> lis
     except ModelError as error:  # It has no kernel for many types, and none for the newest opset.
         return _run_reference(alone, error.message)
     try:
-        return list(session.run({}).values())
+        results = session.run({}).values()
     except ModelError as error:
         raise LeftAlone(error.message) from error
+    return [copy.copy(each) for each in results]  # An original keeps the session's arena alive.
 
 
 def _model_of(node: ir.Node, arrays: list[Array | None], model: ir.Model) -> ir.Model:

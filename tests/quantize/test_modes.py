@@ -160,3 +160,10 @@ def test_unknown_dimensions_come_from_the_data():
 def test_bad_options_are_refused(bad):
     with pytest.raises(JstError):
         QuantizeOptions(**bad)
+
+
+def test_an_operator_that_onnx_defines_as_a_function_needs_no_lowering():
+    model = parse("(float[1,2,4,4] x) => (float[1,2,4,4] y) { y = Attention(x, x, x) }")
+    model.opset_import[0].version = 23
+    xs = normal(8, 1, 2, 4, 4)
+    assert error_on(model, quantized(model, xs).graph, xs) <= 0.005

@@ -13,11 +13,11 @@ from jst.data.samples import DataSource
 from jst.errors import JstError, ModelError
 from jst.files import StrPath, refuse_overwrite
 from jst.graph.io import ModelSource
-from jst.graph.prepare import prepare
 from jst.int64.file import is_int64_model, save_graph
 from jst.quantize.lowering import Problem, find_problems
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.pipeline import Quantized, quantize_graph
+from jst.quantize.prepared import prepare_for_lowering
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def check_model(
 ) -> list[Problem]:
     """Every node that cannot be quantized, with the reason. An empty list means that all can."""
     refuse_int64(model)
-    return find_problems(prepare(model, input_shapes=input_shapes, cut_at=cut_at))
+    return find_problems(prepare_for_lowering(model, input_shapes, cut_at))
 
 
 def quantize_model(

@@ -13,7 +13,6 @@ from jst import progress
 from jst.data.samples import DataSource, read_samples
 from jst.errors import DataError, ModelError
 from jst.graph.io import ModelSource, input_specs, load_model
-from jst.graph.prepare import prepare
 from jst.int64.graph import Graph
 from jst.quantize.calibration import calibrate, trace_real
 from jst.quantize.equalize import equalize
@@ -21,6 +20,7 @@ from jst.quantize.fuse import fuse_tables
 from jst.quantize.lowering import lower
 from jst.quantize.measure import Reference, float_session
 from jst.quantize.options import QuantizeOptions
+from jst.quantize.prepared import prepare_for_lowering
 from jst.quantize.rewrite import simplify
 from jst.quantize.search import Study
 from jst.tensors import Array, Sample, Shape
@@ -83,7 +83,7 @@ def start_job(source: ModelSource, data: DataSource | None, options: QuantizeOpt
         samples = read_samples(data, specs)
         shapes = {**_common_shapes(samples), **shapes}
     with progress.stage("Preparing the model"):
-        prepared = prepare(model, input_shapes=shapes, cut_at=options.cut_at)
+        prepared = prepare_for_lowering(model, shapes, options.cut_at)
         graph = lower(prepared)
     _check_names(options.no_rescale, {value.layer for value in graph.values()})
     calibrated = bool(samples) and options.scale_exponent is None

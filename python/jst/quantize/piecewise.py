@@ -120,8 +120,11 @@ def _refine(target: Target, xs: Ints) -> Ints:
             raise NoRoomError("A function varies too fast for a table.")
         middle = left + (right - left) // 2
         a, b = target.at(left), target.at(right)
-        line = a + (b - a) * ((middle - left) / (right - left))
-        split = _strays(target, target.at(middle), line, 1 / 16) | (np.isnan(a) != np.isnan(b))
+        split = np.isnan(a) != np.isnan(b)
+        # The middle alone would miss a wave, or an S that is symmetric about it.
+        for inner in (middle, left + (right - left) // 5):
+            line = a + (b - a) * ((inner - left) / (right - left))
+            split |= _strays(target, target.at(inner), line, 1 / 16)
         split &= middle > left
         left, middle, right = left[split], middle[split], right[split]
         found.append(middle)

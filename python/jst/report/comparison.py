@@ -14,10 +14,10 @@ from jst.circuit.compile import compile_graph
 from jst.data.metrics import Accuracy, class_scores
 from jst.errors import DataError, ModelError, OutOfRangeError
 from jst.graph.io import input_specs
-from jst.graph.prepare import prepare
 from jst.int64.evaluate import evaluate
 from jst.int64.graph import Graph
 from jst.quantize.measure import float_session, meter_for, real_outputs
+from jst.quantize.prepared import prepare_for_lowering
 from jst.report.layers import Layer, LayerMeter
 from jst.tensors import Array, Sample
 
@@ -64,7 +64,7 @@ def compare(
             "The two models have different inputs.", "Give the int64 model made from this one."
         )
     reference, meter = float_session(model, names), meter_for(graph)
-    layer_meter = LayerMeter(prepare(model, input_shapes=shapes, cut_at=names), graph)
+    layer_meter = LayerMeter(prepare_for_lowering(model, shapes, names), graph)
     ran: list[Flip] = []
     refused: dict[int, str] = {}
     float_classes = []

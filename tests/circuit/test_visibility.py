@@ -130,6 +130,20 @@ def test_hidden_weights_give_the_same_outputs_and_the_digests_of_plain_python(se
             assert claim.values[section.role] == values
 
 
+def test_widths_may_pass_int64_where_the_values_do_not():
+    def layers(x):
+        for _ in range(3):
+            x = apply(ops.Mul(), x, constant(2**16))
+        larger = apply(ops.Max(), x, apply(ops.Mul(), x, constant(-1)))
+        return larger, rescale(x, 3), divide(x, constant(7))
+
+    graph, sample = graph_of(layers, (-(2**14), 2**14), shape=()), {"x0": np.array(-9999.0)}
+    circuit = compile_graph(graph, HIDDEN)
+    assert min(packing.bits for packing in circuit.layout.outputs.tensors) > 64
+    claim = claim_of(circuit, privates_of(circuit, graph, sample))
+    assert claim.values["outputs"] == flat(evaluate(graph, sample))
+
+
 def model(seed):
     """Every use of a constant, with values that differ by seed and widths that do not."""
     rng = np.random.default_rng(seed)

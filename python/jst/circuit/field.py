@@ -55,6 +55,11 @@ def add(a: Array, b: Array) -> Array:
     return elements(a + b)
 
 
+def subtract(a: Array, b: Array) -> Array:
+    """a − b, broadcast."""
+    return add(a, elements(-b))
+
+
 def multiply(a: Array, b: Array) -> Array:
     """a × b, broadcast."""
     a, b = widened(peak(a) * peak(b), a, b)

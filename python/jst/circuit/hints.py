@@ -21,17 +21,17 @@ def copy(x: Array) -> Array:
 
 def quotient(a: Array, b: Array, base: Array) -> Array:
     """How far floor(a / b) lies above `base`, or 0."""
-    return _larger(field.add(_floor(a, b), -base), np.array(0))
+    return _larger(field.subtract(_floor(a, b), base), np.array(0))
 
 
 def shortfall(a: Array, b: Array) -> Array:
     """How far floor(a / b) lies below 0, or 0."""
-    return _larger(field.multiply(_floor(a, b), np.array(-1)), np.array(0))
+    return _larger(field.elements(-_floor(a, b)), np.array(0))
 
 
 def maximum(a: Array, b: Array, base: Array) -> Array:
     """max(a, b) − base."""
-    return field.add(_larger(a, b), -base)
+    return field.subtract(_larger(a, b), base)
 
 
 def limbs(x: Array, shifts: Array, widths: Array) -> Array:

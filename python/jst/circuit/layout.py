@@ -192,13 +192,18 @@ class Layout:
             ) from error
 
 
+def link_salt_name(link: int) -> str:
+    """The private value, a scalar, that salts the digest of a link between slices."""
+    return f"jst.salt.link.{link}"
+
+
 def new_salt() -> int:
     """A secret salt, uniform in the field."""
     return secrets.randbelow(FIELD)
 
 
 def _section(role: str, visibility: str, tensors: list[dict[str, Any]]) -> Section:
-    packings = tuple(Packing(**tensor | {"shape": tuple(tensor["shape"])}) for tensor in tensors)
+    packings = tuple(Packing(t["name"], tuple(t["shape"]), t["scale"], t["bits"]) for t in tensors)
     for tensor in packings:
         whole = all(type(n) is int and n >= 0 for n in (*tensor.shape, tensor.scale, tensor.bits))
         if not (whole and tensor.scale and 0 < tensor.bits <= ELEMENT_BITS):

@@ -79,4 +79,4 @@ def positions(shape: Shape, target: Shape) -> Ints:
 def runs(starts: Ints, counts: Ints, step: int = 1) -> Ints:
     """For each start, `count` numbers from it in steps of `step`, all in one array."""
     before = np.cumsum(counts) - counts
-    return np.repeat(starts - step * before, counts) + step * np.arange(counts.sum())
+    return np.repeat(starts - step * before, counts) + step * np.arange(int(counts.sum()))

@@ -69,15 +69,17 @@ class System:
     def _size(self, ref: p.Ref) -> int:
         return math.prod(self.program.shape(ref))
 
-    def _constant(self, ref: p.Ref) -> Array | None:
+    def _is_constant(self, ref: p.Ref) -> bool:
+        return isinstance(self.program.statements[ref], p.Constant)
+
+    def _flat_values(self, ref: p.Ref) -> Array:
         statement = self.program.statements[ref]
-        if not isinstance(statement, p.Constant):
-            return None
-        return np.broadcast_to(field.elements(statement.values), statement.shape)
+        assert isinstance(statement, p.Constant)
+        return np.broadcast_to(field.elements(statement.values), statement.shape).ravel()
 
     def _has_wires(self, statement: p.Statement) -> bool:
         if isinstance(statement, p.Product):
-            return self._constant(statement.a) is None and self._constant(statement.b) is None
+            return not self._is_constant(statement.a) and not self._is_constant(statement.b)
         return isinstance(statement, p.Public | p.Private | p.Advice)
 
     def _constrained_shape(self, ref: p.Ref) -> Shape | None:
@@ -110,10 +112,10 @@ class System:
                 return _combined(shape, [*parts, one], [*coefficients, offset])
             case p.Product(_, form, a, b):
                 i, j = taps(form, self.program.shape(a), self.program.shape(b))
-                if (weights := self._constant(b)) is not None:
-                    return known[a].sums(i, weights.ravel()[j] * (i != PADDING))
-                return known[b].sums(j, np.ravel(self._constant(a))[i] * (i != PADDING))
-        return Expressions.of_constants(np.ravel(self._constant(ref)))
+                if self._is_constant(b):
+                    return known[a].sums(i, self._flat_values(b)[j] * (i != PADDING))
+                return known[b].sums(j, self._flat_values(a)[i] * (i != PADDING))
+        return Expressions.of_constants(self._flat_values(ref))
 
     def _constraints(
         self, ref: p.Ref, shape: Shape, known: dict[p.Ref, Expressions]

@@ -11,7 +11,7 @@ from jst import progress
 from jst.autotune.cache import PatternCache
 from jst.autotune.objective import Objective, Plan, Stage
 from jst.autotune.options import AutotuneOptions
-from jst.autotune.scheme import Measurement, Scheme, Trial
+from jst.autotune.scheme import EMPTY, Measurement, Scheme, Trial
 from jst.autotune.state import Record, State, cache_beside
 
 MOST_DUPLICATES = 100
@@ -59,6 +59,12 @@ class Search:
             self._tune(stage, f"[{number}/{len(self.objective.stages)}] {stage.title}")
         self._save_cache()
 
+    def settle(self, plan: Plan) -> None:
+        """Put the schemes of the plan that was finally chosen first in the cache."""
+        for stage in self.objective.stages:
+            self._learn(stage, plan.get(stage, EMPTY))
+        self._save_cache()
+
     def _tune(self, stage: Stage, title: str) -> None:
         record = self.state.records.setdefault(stage.signature, Record([]))
         for trial in record.trials:
@@ -72,10 +78,13 @@ class Search:
             won = next(trial for trial in record.trials if trial.scheme == record.winner)
             self.winners.append(Candidate(self._with(stage, won.scheme), won.measurement))
             progress.note(f"{title}: down to {won.measurement.cost:,.7g}")
-        ranked = sorted(self._ranked(stage, record), key=lambda pair: pair[0] != record.winner)
-        size = len(stage.region.members)
-        self.learned.add(stage.signature, size, self.objective.context, ranked)
+        self._learn(stage, record.winner)
         self._save_cache()
+
+    def _learn(self, stage: Stage, first: Scheme | None) -> None:
+        ranked = self._ranked(stage, self.state.records[stage.signature])
+        ranked.sort(key=lambda pair: pair[0] != first)
+        self.learned.add(stage.signature, len(stage.region.members), self.objective.context, ranked)
 
     def _explore(self, stage: Stage, record: Record) -> None:
         scores: dict[Scheme, float] = {}
@@ -93,13 +102,13 @@ class Search:
                 return
 
     def _schemes(self, stage: Stage, scores: dict[Scheme, float]) -> Iterator[Scheme]:
-        """The cached schemes, then new ones unless the cached winner still wins."""
+        """The cached schemes, then new ones unless the cached winner still holds."""
         objective, cached = self.objective, self.cache.schemes(stage.signature)
         seeds = objective.seeds(stage, cached)
         yield from seeds[:1]
         if objective.exact and cached and cached[0] in scores:
             alike = self.cache.entries[stage.signature].context == objective.context
-            if alike and scores[cached[0]] <= self._incumbent_score(stage):
+            if alike and math.isfinite(scores[cached[0]]):
                 return
         rng = random.Random(f"{self.options.seed} {stage.signature}")
         proposed = objective.propose(stage, self.winners[-1].plan, scores, rng)

@@ -72,6 +72,7 @@ def tune_constraints(
                 break
         except OutOfRangeError:
             continue
+    search.settle(plan)
     if options.min_agreement and not verdict.acceptable:
         _log.warning("The data cannot show %s, even for the plain model.", objective.bound)
     costs = [sum(count_constraints(graph, options.backend).values()) for graph in (plain, best)]

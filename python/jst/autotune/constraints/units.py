@@ -28,10 +28,12 @@ _FEWEST_BITS, _MOST_BITS = 3, 32
 
 
 class Units:
-    """The units of a graph. Only the layers in `tuned`, and the inputs, ever change."""
+    """The units of a graph. Only the layers in `tuned`, and their inputs, ever change."""
 
     def __init__(self, wiring: Wiring, tuned: Collection[str]) -> None:
-        self.inputs = [value.name or "" for value in wiring.graph.inputs]
+        read = (wiring.reads[i] for i, node in enumerate(wiring.nodes) if node.name in tuned)
+        reached = {value for values in read for value in values}
+        self.inputs = [value.name or "" for value in wiring.graph.inputs if value in reached]
         self._layers: dict[str, list[str]] = {}
         for index, node in enumerate(wiring.nodes):
             if node.name not in tuned:

@@ -61,7 +61,7 @@ def tune_latency(
     subject = make_subject(original, samples, options)
     reference = Session(original, providers=options.providers)
     seen, unseen = (list(map(reference.run, part)) for part in (searched, held))
-    judge = Judge(bound.tightened(), seen) if seen else None
+    judge = Judge(bound, seen) if seen else None
     baseline = options.qdq_baseline
     imported = set() if baseline is None else imported_tensors(baseline, subject.model.graph)
     objective = Latency(subject, options, judge, searched, imported)

@@ -1,4 +1,4 @@
-"""Bilinear maps over cells: free with a constant side, else checked term by term or by challenge.
+"""Bilinear maps over cells, checked term by term or by challenge.
 
 Freivalds' check weighs each element of form(a, b) − c with a monomial r^i s^j of its own and
 asserts that the sum is zero. a, b and c are fixed before r is drawn, so a wrong element leaves a
@@ -11,9 +11,10 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from jst.backends.gnark.challenges import GAP_BITS, Challenges
+from jst.backends.gnark.challenges import Challenges
 from jst.backends.gnark.system import Cells, System
-from jst.circuit.program import Contraction, Convolution, Form
+from jst.backends.gnark.ways import Fixed, cheaper_way
+from jst.circuit.program import Contraction, Convolution, Elementwise, Form
 from jst.tensors import Array
 from jst_ops.window import Window
 
@@ -30,20 +31,24 @@ def align(form: Form, a: Array, b: Array) -> tuple[Array, Array]:
 
 
 def assert_bilinear(
-    system: System, challenges: Challenges, form: Form, a: Cells, b: Cells, c: Cells
+    system: System,
+    challenges: Challenges,
+    form: Form,
+    a: Array,
+    b: Array,
+    c: Cells,
+    fixed: Fixed = None,
 ) -> None:
-    """Assert form(a, b) = c in the cheaper way."""
-    if isinstance(form, Contraction):
-        (n, k), m = a.shape[-2:], b.shape[-1]
-        folded = a.size - a.size // n + b.size - b.size // m + c.size + c.size // (n * m) * k
-        if c.size * k > folded + n + m + GAP_BITS:
-            return _check_contraction(system, challenges, a, b, c)
-    elif isinstance(form, Convolution):
-        folded = a.size + b.size + c.size + (1 + len(a)) * form.group * b[0].size
-        if c.size * b[0].size > folded + a[0, 0].size + len(b) + GAP_BITS:
-            return _check_convolution(system, challenges, form, a, b, c)
-    else:
+    """Assert form(a, b) = c in the cheaper way.
+
+    An operand holds cells, unless it is the `fixed` one. That is for the challenge check only.
+    """
+    if isinstance(form, Elementwise):
         return system.assert_product(a, b, c)
+    if fixed or cheaper_way(form, a.shape, b.shape, fixed).challenge:
+        if isinstance(form, Contraction):
+            return _check_contraction(system, challenges, a, b, c, fixed)
+        return _check_convolution(system, challenges, form, a, b, c, fixed)
     left, right = align(form, a, b)
     return _assert_dot(system, left, right, c.reshape(np.broadcast(left, right).shape[:-1]))
 
@@ -55,15 +60,22 @@ def _assert_dot(system: System, a: Cells, b: Cells, c: Cells) -> None:
 
 
 def _check_contraction(
-    system: System, challenges: Challenges, a: Cells, b: Cells, c: Cells
+    system: System, challenges: Challenges, a: Array, b: Array, c: Cells, fixed: Fixed
 ) -> None:
     """Row i weighs r^i and column j weighs s^j. Each matrix of a batch has its own equation."""
     r, s = challenges.r, challenges.s
-    _assert_dot(system, r.fold(a.swapaxes(-1, -2)), s.fold(b), r.fold(s.fold(c)))
+    left, right = r.fold(a.swapaxes(-1, -2), fixed == "a"), s.fold(b, fixed == "b")
+    _assert_dot(system, left, right, r.fold(s.fold(c)))
 
 
 def _check_convolution(
-    system: System, challenges: Challenges, form: Convolution, x: Cells, w: Cells, y: Cells
+    system: System,
+    challenges: Challenges,
+    form: Convolution,
+    x: Cells,
+    w: Array,
+    y: Cells,
+    fixed: Fixed,
 ) -> None:
     """Filter m of a group weighs s^m. Each image and group has its own equation.
 
@@ -87,7 +99,8 @@ def _check_convolution(
     weighed = _windows(system.multiply(x, r[tiles[inside]]), window)
     inputs = system.sum(weighed.swapaxes(-1, -2)).reshape(len(x), form.group, -1)
     by_group = w.reshape(form.group, len(w) // form.group, w.shape[1], -1)
-    filters = system.multiply(challenges.s.fold(np.moveaxis(by_group, 1, -1)), r[last - shifts])
+    folded = challenges.s.fold(np.moveaxis(by_group, 1, -1), fixed == "b")
+    filters = system.multiply(folded, r[last - shifts])
     outputs = system.multiply(y.reshape(len(x), *by_group.shape[:2], -1), r[met[:, 0] + last])
     total = challenges.s.fold(system.sum(outputs))
     _assert_dot(system, inputs, filters.reshape(form.group, -1), total)

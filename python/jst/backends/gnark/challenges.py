@@ -11,6 +11,7 @@ identity stays a polynomial that is not zero, of degree below 2^72. It vanishes 
 import numpy as np
 
 from jst.backends.gnark.system import CHALLENGE, ONE, SHARED, Cells, System
+from jst.tensors import Array
 
 GAP_BITS = 40
 
@@ -39,8 +40,10 @@ class Powers:
         system.layer = layer
         return self._known[:count]
 
-    def fold(self, x: Cells) -> Cells:
-        """Σ x[..., i] × power i."""
+    def fold(self, x: Array, constant: bool = False) -> Cells:
+        """Σ x[..., i] × power i, for cells, or at no constraint for `constant` values."""
+        if constant:
+            return self._system.dot(self.first(x.shape[-1]), x)
         if x.shape[-1] == 1:
             return x[..., 0]
         scaled = self._system.multiply(x[..., 1:], self.first(x.shape[-1])[1:])

@@ -8,6 +8,7 @@ from jst.backends.gnark.lookups import Lookups
 from jst.backends.gnark.lower import Lowered
 from jst.backends.gnark.pins import pin_long_sums
 from jst.backends.gnark.system import ONE, Cells, Kind, System, stack
+from jst.backends.gnark.ways import Fixed, cheaper_way
 from jst.circuit import program as p
 from jst.circuit.solve import gather
 from jst.tensors import Array
@@ -93,16 +94,29 @@ class _Flattener:
         return secret
 
     def _linear(self, form: p.Form, a: p.Ref, b: p.Ref) -> Cells | None:
-        """form(a, b), if one of them is constant."""
-        if b in self._constants:
-            return self.system.dot(*align(form, self._read(a), self._constants[b]))
-        if a in self._constants:
-            weights, cells = align(form, self._constants[a], self._read(b))
-            return self.system.dot(cells, weights)
-        return None
+        """form(a, b), if one of them is constant and a challenge would not be cheaper."""
+        fixed, left, right = self._operands(a, b)
+        if fixed is None:
+            return None
+        if (
+            not isinstance(form, p.Elementwise)
+            and cheaper_way(form, left.shape, right.shape, fixed).challenge
+        ):
+            return None
+        left, right = align(form, left, right)
+        return self.system.dot(left, right) if fixed == "b" else self.system.dot(right, left)
 
     def _assert(self, form: p.Form, a: p.Ref, b: p.Ref, c: Cells) -> None:
-        assert_bilinear(self.system, self._challenges, form, self._read(a), self._read(b), c)
+        fixed, left, right = self._operands(a, b)
+        assert_bilinear(self.system, self._challenges, form, left, right, c, fixed)
+
+    def _operands(self, a: p.Ref, b: p.Ref) -> tuple[Fixed, Array, Array]:
+        """Which operand is given by its values, and both. The other is given by its cells."""
+        if b in self._constants:
+            return "b", self._read(a), self._constants[b]
+        if a in self._constants:
+            return "a", self._constants[a], self._read(b)
+        return None, self._read(a), self._read(b)
 
     def _read(self, ref: p.Ref) -> Cells:
         """The cells of a tensor. A constant that only serves as weights never gets any."""

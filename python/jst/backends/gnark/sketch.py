@@ -1,0 +1,84 @@
+"""A program's sizes from the shapes of its statements alone: close, and quick at any size."""
+
+import math
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from jst.backends.gnark.challenges import GAP_BITS
+from jst.backends.gnark.estimate import Sizes
+from jst.backends.gnark.limbs import choose_tables
+from jst.backends.gnark.ways import Fixed, cheaper_way
+from jst.circuit import program as p
+
+# Short sums are not followed: each constraint is taken to hold a few terms.
+CONSTRAINT = np.array([1.0, 0, 0, 5])
+_WIRE, _QUOTIENT, _TERM = np.eye(4)[1:]
+_PRODUCT = CONSTRAINT + _WIRE
+_LOOKUP = _PRODUCT + _QUOTIENT
+
+
+class Sketch:
+    """The sizes of each of a program's `layers`, and those that are `shared` by all.
+
+    Range tables are chosen as for a circuit that holds the given `share` of the program.
+    """
+
+    def __init__(self, program: p.Program, share: float = 1.0) -> None:
+        self._program = program
+        demand: Counter[int] = Counter()
+        for each in program.statements:
+            if isinstance(each, p.AssertRange):
+                demand[each.high - each.low + 1] += self._size(each.x)
+        self._tables = choose_tables({size: math.ceil(n * share) for size, n in demand.items()})
+        self._seen: set[int] = set()
+        self.shared: Sizes = sum(self._tables.sizes) * (_LOOKUP + _WIRE) + GAP_BITS * _PRODUCT
+        self.layers: dict[str, Sizes] = defaultdict(lambda: np.zeros(4))
+        for statement, layer in zip(program.statements, program.layers, strict=True):
+            self.layers[layer] += self._sizes(statement)
+
+    @property
+    def total(self) -> Sizes:
+        """The sizes of the whole program."""
+        return sum(self.layers.values(), self.shared)
+
+    def checks(self, size: int) -> int:
+        """The lookups that hold one value to a range of `size` values."""
+        return 1 if size in self._tables.sizes else self._tables.cost(size)
+
+    @staticmethod
+    def checked(lookups: Sizes | int) -> Sizes:
+        """The sizes of so many lookups, with a wire each for the value or one of its limbs."""
+        return np.multiply.outer(lookups, _LOOKUP + _WIRE)
+
+    def _sizes(self, statement: p.Statement) -> Sizes:
+        match statement:
+            case p.Advice(shape):
+                return math.prod(shape) * _WIRE
+            case p.Public(_, _, x) | p.AssertZero(x):
+                return self._size(x) * CONSTRAINT
+            case p.AssertRange(x, low, high):
+                return self._size(x) * (self.checked(self.checks(high - low + 1)) - _WIRE)
+            case p.AssertTable(x, table):
+                rows = 0 if id(table) in self._seen else len(table)
+                self._seen.add(id(table))
+                queries = self._size(x) // table.shape[1]
+                held = rows * (_LOOKUP + _WIRE) + rows * table.shape[1] * _TERM
+                return np.asarray(self._size(x) * _PRODUCT + queries * _QUOTIENT + held)
+            case p.Product(shape, form, a, b):
+                return self._bilinear(form, a, b, math.prod(shape), asserted=False)
+            case p.AssertBilinear(form, a, b, c):
+                return self._bilinear(form, a, b, self._size(c), asserted=True)
+        return np.zeros(4)
+
+    def _bilinear(self, form: p.Form, a: p.Ref, b: p.Ref, size: int, asserted: bool) -> Sizes:
+        left, right = (isinstance(self._program.statements[x], p.Constant) for x in (a, b))
+        fixed: Fixed = "b" if right else "a" if left else None
+        if isinstance(form, p.Elementwise):
+            return size * (CONSTRAINT if asserted else _TERM if fixed else _PRODUCT)
+        way = cheaper_way(form, self._program.shape(a), self._program.shape(b), fixed)
+        results = size * (way.challenge and not asserted)
+        return way.constraints * _PRODUCT + way.terms * _TERM + results * _WIRE
+
+    def _size(self, ref: p.Ref) -> int:
+        return math.prod(self._program.shape(ref))

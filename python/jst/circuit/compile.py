@@ -1,5 +1,6 @@
 """From an int64 graph to the program that proves it."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from jst.circuit.builder import Builder
@@ -22,7 +23,7 @@ from jst.tensors import Ints
 MOST_BITS = 120
 """Gadgets multiply two bounded values and add a few, which at this width cannot wrap the field."""
 
-_RESERVED = ("jst.salt.", "jst.weight.")
+_RESERVED = ("jst.salt.", "jst.weight.", "jst.link.")
 _DEFAULT = Visibility()
 
 
@@ -39,8 +40,31 @@ class Circuit:
     weights: dict[str, Ints]
 
 
+@dataclass(frozen=True)
+class Subject:
+    """What a circuit is about: a graph, in which hashed weights are bare tensors like inputs.
+
+    `names` are those of the bare tensors' values. `members` holds each section's tensors by role.
+    """
+
+    graph: Graph
+    layout: Layout
+    names: dict[Tensor, str]
+    members: dict[str, list[Tensor]]
+    weights: dict[str, Ints]
+
+    def layer(self, bare: Tensor) -> str:
+        """The layer under which an input or a weight is counted."""
+        return "(weights)" if self.names[bare] in self.weights else "(inputs)"
+
+
 def compile_graph(graph: Graph, visibility: Visibility = _DEFAULT) -> Circuit:
     """The circuit that is satisfied by exactly the runs of `graph` that pass its range checks."""
+    return compile_subject(make_subject(graph, visibility))
+
+
+def make_subject(graph: Graph, visibility: Visibility) -> Subject:
+    """Hide the weights if they are hashed, and lay out the statement."""
     hidden = hide_weights(graph) if visibility.weights == "hashed" else Hidden(graph, {})
     inputs = {port.tensor: port.spec.name for port in graph.inputs}
     weights = {tensor: f"jst.weight.{i}" for i, tensor in enumerate(hidden.weights)}
@@ -50,13 +74,27 @@ def compile_graph(graph: Graph, visibility: Visibility = _DEFAULT) -> Circuit:
         Section("outputs", visibility.outputs, tuple(_packing(port) for port in outputs)),
         Section("weights", visibility.weights, tuple(map(_weight_packing, weights.items()))),
     )
-    builder = Builder()
-    wires = _constrain(builder, hidden.graph, inputs, weights)
-    members = (list(inputs), [port.tensor for port in outputs], list(weights))
-    for section, tensors in zip(layout.sections, members, strict=True):
-        _publish(builder, section, [wires[tensor].wire for tensor in tensors])
+    members = {
+        "inputs": list(inputs),
+        "outputs": [port.tensor for port in outputs],
+        "weights": list(weights),
+    }
     values = {name: hidden.weights[tensor] for tensor, name in weights.items()}
-    return Circuit(builder.finish(), layout, values)
+    return Subject(hidden.graph, layout, inputs | weights, members, values)
+
+
+def compile_subject(subject: Subject) -> Circuit:
+    """The whole of `subject` as one program."""
+    builder = Builder()
+
+    def supply(bare: Tensor) -> Bounded:
+        builder.layer = subject.layer(bare)
+        return Bounded(builder.private(subject.names[bare], bare.shape), ANYTHING)
+
+    wires = constrain(builder, subject.graph.tensors, supply)
+    for section in subject.layout.sections:
+        _publish(builder, section, [wires[x].wire for x in subject.members[section.role]])
+    return Circuit(builder.finish(), subject.layout, subject.weights)
 
 
 def input_section(graph: Graph, visibility: str = "hashed") -> Section:
@@ -83,19 +121,18 @@ def _weight_packing(named: tuple[Tensor, str]) -> Packing:
     return Packing(name, tensor.shape, 1, signed_bits(tensor.interval))
 
 
-def _constrain(
-    builder: Builder, graph: Graph, inputs: dict[Tensor, str], weights: dict[Tensor, str]
+def constrain(
+    builder: Builder, tensors: Sequence[Tensor], supply: Callable[[Tensor], Bounded]
 ) -> dict[Tensor, Bounded]:
-    demands, names = find_demands(graph), inputs | weights
+    """Wires for `tensors`, operands first, each held to its interval. Bare ones are supplied."""
+    demands = find_demands(tensors)
     wires: dict[Tensor, Bounded] = {}
-    for tensor in track(graph.tensors, "Writing constraints"):
-        builder.layer = (
-            tensor.layer if tensor.op else "(weights)" if tensor in weights else "(inputs)"
-        )
+    for tensor in track(tensors, "Writing constraints"):
+        builder.layer = tensor.layer
         if tensor.value is not None:
             made = Bounded(builder.lift(tensor.value), tensor.interval)
         elif tensor.op is None:
-            made = Bounded(builder.private(names[tensor], tensor.shape), ANYTHING)
+            made = supply(tensor)
         else:
             _require_room(tensor)
             operands = tuple(wires[operand] for operand in tensor.operands)

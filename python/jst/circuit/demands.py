@@ -1,21 +1,22 @@
 """What each tensor's readers need of it, so that one decomposition can serve them all."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 
 from jst.circuit.gadgets.ranges import Demand
 from jst.circuit.gadgets.tables import table_domain
 from jst.errors import ModelError
 from jst.int64 import ops
-from jst.int64.graph import Graph, Tensor
+from jst.int64.graph import Tensor
 
 
-def find_demands(graph: Graph) -> dict[Tensor, Demand]:
+def find_demands(tensors: Sequence[Tensor]) -> dict[Tensor, Demand]:
     """The demand on every tensor. A range check passes its own on to its operand.
 
     Every range check must hold for a run to succeed, so it may be enforced for all readers.
     """
-    demands = {tensor: Demand(tensor.interval) for tensor in graph.tensors}
-    for tensor in reversed(graph.tensors):
+    demands = {tensor: Demand(tensor.interval) for tensor in tensors}
+    for tensor in reversed(tensors):
         if not tensor.operands:
             continue
         operand = tensor.operands[0]

@@ -1,0 +1,181 @@
+"""Writing the program of one slice."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
+
+import numpy as np
+
+from jst.circuit import poseidon
+from jst.circuit.builder import Builder
+from jst.circuit.compile import Subject, constrain
+from jst.circuit.field import elements as field_elements
+from jst.circuit.gadgets.digest import absorb, pack
+from jst.circuit.gadgets.ranges import ANYTHING, Bounded
+from jst.circuit.layout import link_salt_name
+from jst.circuit.program import Program, Ref
+from jst.circuit.wire import Wire
+from jst.int64.graph import Tensor
+from jst.int64.interval import Interval
+from jst.slicing.elements import Elements, is_bare
+from jst.slicing.holdings import Holdings
+from jst.slicing.links import Link, link_digest
+from jst.slicing.order import Order
+from jst.slicing.passages import Message, Passage, Portion
+from jst.slicing.pieces import Piece
+from jst.tensors import Ints
+
+LINKS = "(links)"
+"""The layer under which hashing and checking what crosses is counted."""
+
+
+@dataclass(frozen=True)
+class Slice:
+    """A program whose public values are the runs of the statement that it `shows`, then `links`.
+
+    Later slices take the tensors that it `sends` as private values, under those names.
+    """
+
+    program: Program
+    shows: list[tuple[int, int]]
+    links: list[int] = field(default_factory=list)
+    sends: dict[str, Ref] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Slice k is the order's steps before `ends[k]` that no earlier slice has."""
+
+    subject: Subject
+    elements: Elements
+    order: Order
+    ends: list[int]
+    links: list[Link]
+
+
+def assemble(plan: Plan, number: int) -> Slice:
+    """One slice of `plan`."""
+    return _Assembler(plan, number).finish()
+
+
+class _Assembler:
+    def __init__(self, plan: Plan, number: int) -> None:
+        self._plan, self._number = plan, number
+        self._builder, self._held = Builder(), Holdings(plan.elements)
+        self._private = cache(self._builder.private)
+        self._supplies: dict[Tensor, Callable[[], Wire]] = {}
+        self._capacities: dict[str, Wire] = {}
+        self._sends: dict[str, Ref] = {}
+        self._links = {
+            k: link for k, link in enumerate(plan.links) if number in (link.sender, *link.receivers)
+        }
+
+    def finish(self) -> Slice:
+        plan, held = self._plan, self._held
+        start, end = [0, *plan.ends][self._number : self._number + 2]
+        steps = plan.order.steps[start:end]
+        members = {k: self._receive(k) for k, x in self._links.items() if x.sender != self._number}
+        self._own(np.flatnonzero((plan.order.owner >= start) & (plan.order.owner < end)))
+        for step in steps:
+            if isinstance(step, Piece):
+                held.compute(step)
+        passages = _joined([step for step in steps if isinstance(step, Passage)])
+        stated = {each: list(map(self._view, each.portions())) for each in passages}
+        members |= {k: self._send(x.ids) for k, x in self._links.items() if k not in members}
+        wires = constrain(self._builder, held.tensors, self._supply)
+        shows = []
+        for passage in passages:
+            shows += self._state(passage, [wires[x].wire for x in stated[passage]])
+        for k in self._links:
+            self._link(k, [(wires[x].wire, x.interval) for x in members[k]])
+        return Slice(self._builder.finish(), shows, list(self._links), self._sends)
+
+    def _supply(self, bare: Tensor) -> Bounded:
+        """Nothing is known of it, so `constrain` checks its range, also where a sender has."""
+        return Bounded(self._supplies[bare](), ANYTHING)
+
+    def _receive(self, k: int) -> list[Tensor]:
+        elements, members = self._plan.elements, []
+        for index, (origin, ids) in enumerate(elements.by_origin(self._links[k].ids)):
+            bare = Tensor(ids.shape, elements.intervals[origin], layer=LINKS)
+            self._supplies[bare] = partial(self._private, _member_name(k, index), ids.shape)
+            members.append(self._held.hold(bare, ids))
+        return members
+
+    def _send(self, ids: Ints) -> list[Tensor]:
+        elements = self._plan.elements
+        groups = elements.by_origin(ids)
+        return [self._held.gather(x, elements.intervals[origin], LINKS) for origin, x in groups]
+
+    def _view(self, portion: Portion) -> Tensor:
+        half = portion.packing.offset
+        return self._held.gather(portion.ids, Interval(-half, half - 1), "")
+
+    def _own(self, owned: Ints) -> None:
+        """Take in the values of inputs and weights that this slice is the first to read."""
+        subject, elements = self._plan.subject, self._plan.elements
+        for number, ids in elements.by_origin(owned):
+            origin = elements.origins[number]
+            if is_bare(origin):
+                bare = Tensor(ids.shape, elements.intervals[number], layer=subject.layer(origin))
+                self._supplies[bare] = partial(self._pick, origin, ids - elements.starts[number])
+                self._held.hold(bare, ids)
+
+    def _pick(self, origin: Tensor, positions: Ints) -> Wire:
+        """As advice, so that the other values of the private tensor get no wires."""
+        given = self._private(self._plan.subject.names[origin], origin.shape)
+        picked = given.move(lambda x: x.ravel()[positions])
+        return self._builder.advice("copy/1", positions.shape, [picked])
+
+    def _state(self, passage: Passage, values: Sequence[Wire]) -> list[tuple[int, int]]:
+        """Publish or absorb a passage, and return the run of the statement that this shows."""
+        builder, message, section = self._builder, passage.message, passage.message.section
+        sections = self._plan.subject.layout.sections
+        first = sum(each.count for each in sections[: sections.index(section)])
+        builder.layer = f"({section.role})"
+        salted = message.hashed and not passage.start
+        parts = [builder.private(section.salt_name, ()).reshape(1)] if salted else []
+        for portion, x in zip(passage.portions(), values, strict=True):
+            if portion.header is not None:
+                parts.append(builder.lift(field_elements([portion.header])))
+            parts.append(pack(x, portion.packing))
+        if not message.hashed:
+            builder.public(section.role, builder.concatenate(parts))
+            return [(first + passage.start, first + passage.stop)]
+        state = absorb(builder.concatenate(parts), self._capacity(passage))
+        self._capacities[section.role] = state[0]
+        if passage.stop < message.length:
+            return []
+        builder.public(f"digest of {section.role}", state[1:])
+        return [(first, first + 1)]
+
+    def _capacity(self, passage: Passage) -> Wire:
+        """The sponge's start, or its capacity as an earlier slice left it."""
+        if not passage.start:
+            return self._builder.lift(poseidon.first_capacity(passage.message.length))
+        role = passage.message.section.role
+        (k,) = (k for k, x in self._links.items() if x.carries == role and x.sender != self._number)
+        return self._private(_member_name(k, 0), ())
+
+    def _link(self, k: int, members: Sequence[tuple[Wire, Interval | None]]) -> None:
+        builder, link = self._builder, self._links[k]
+        builder.layer, sending = LINKS, link.sender == self._number
+        if link.carries and sending:
+            members = [(self._capacities[link.carries], None)]
+        elif link.carries:
+            members = [(self._private(_member_name(k, 0), ()), None)]
+        if sending:
+            self._sends |= {_member_name(k, i): x.ref for i, (x, _) in enumerate(members)}
+        builder.public(f"link {k}", link_digest(builder.private(link_salt_name(k), ()), members))
+
+
+def _joined(passages: list[Passage]) -> list[Passage]:
+    """One passage for each message. A slice's passages of one message follow on each other."""
+    joined: dict[Message, Passage] = {}
+    for each in passages:
+        joined[each.message] = replace(joined.get(each.message, each), stop=each.stop)
+    return list(joined.values())
+
+
+def _member_name(link: int, index: int) -> str:
+    return f"jst.link.{link}.{index}"

@@ -1,0 +1,80 @@
+"""Links: the values that one slice makes and later ones read, under a digest that all state."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from jst.circuit import field
+from jst.circuit.gadgets.digest import pack, sponge
+from jst.circuit.layout import Packing
+from jst.circuit.wire import Wire
+from jst.int64.interval import Interval
+from jst.slicing.order import Order, distinct
+from jst.slicing.passages import Passage
+from jst.tensors import Ints
+
+_NOTHING = np.zeros(0, np.int64)
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """Values by their rising `ids`, or the sponge's capacity in the section that it `carries`."""
+
+    sender: int
+    receivers: tuple[int, ...]
+    ids: Ints
+    carries: str | None = None
+
+
+def find_links(order: Order, ends: Sequence[int]) -> list[Link]:
+    """All that crosses. Each slice but the first receives a link, so a proof holds together."""
+    links = _value_links(order, ends)
+    holders: dict[str, int] = {}
+    for time, step in enumerate(order.steps):
+        if isinstance(step, Passage) and step.message.hashed:
+            role, here = step.message.section.role, int(np.searchsorted(ends, time, "right"))
+            if holders.get(role, here) != here:
+                links.append(Link(holders[role], (here,), _NOTHING, role))
+            holders[role] = here
+    alone = set(range(1, len(ends))).difference(*(link.receivers for link in links))
+    return links + [Link(number - 1, (number,), _NOTHING) for number in sorted(alone)]
+
+
+def link_packing(interval: Interval, count: int) -> Packing:
+    """The narrowest slots for `count` values of `interval`."""
+    return Packing("", (count,), 1, max((interval.high - interval.low).bit_length(), 1))
+
+
+def link_digest(salt: Wire, members: Sequence[tuple[Wire, Interval | None]]) -> Wire:
+    """The sponge over a secret salt and the members: flat values, or one whole field element.
+
+    Sender and receiver each hold every value to its interval, so it fills its own slot and no
+    other. Equal digests then mean equal values, short of a collision of the hash.
+    """
+    message = [salt.reshape(1)]
+    for x, interval in members:
+        if interval is None:
+            message.append(x.reshape(1))
+        else:
+            packing = link_packing(interval, x.size)
+            message.append(pack(x + field.elements(-interval.low - packing.offset), packing))
+    return sponge(salt.builder.concatenate(message))
+
+
+def _value_links(order: Order, ends: Sequence[int]) -> list[Link]:
+    """One link for each sender and set of receivers, so that a sender hashes a value only once."""
+    parties: list[tuple[int, ...]] = [(number,) for number in range(len(ends) + 1)]
+    party = np.searchsorted(ends, order.owner, "right")
+    for number, (start, end) in enumerate(pairwise([0, *ends])):
+        ids = distinct(np.concatenate(order.reads[start:end]))
+        ids = ids[order.owner[ids] < start]
+        old, group = np.unique(party[ids], return_inverse=True)
+        party[ids] = len(parties) + group
+        parties += [(*parties[each], number) for each in old]
+    crossing = np.flatnonzero(party > len(ends))
+    crossing = crossing[np.argsort(party[crossing], kind="stable")]
+    used, firsts = np.unique(party[crossing], return_index=True)
+    groups = zip(used, np.split(crossing, firsts[1:]), strict=False)
+    return [Link(parties[each][0], parties[each][1:], ids) for each, ids in groups]

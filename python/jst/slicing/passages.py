@@ -1,0 +1,93 @@
+"""Passages: runs of the field elements that a section publishes or hashes.
+
+A section's message is that of `Section.digest`, or if it is public just its packed tensors. So a
+statement, digests included, is the same however its circuit is cut.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jst.circuit import poseidon
+from jst.circuit.layout import Packing, Section
+from jst.int64.graph import Tensor
+from jst.slicing.elements import Elements
+from jst.tensors import Array, Ints
+
+
+@dataclass(frozen=True)
+class Portion:
+    """What a passage holds of one tensor: perhaps its `header`, then values under `packing`."""
+
+    header: int | None
+    packing: Packing
+    ids: Ints
+
+
+@dataclass(frozen=True, eq=False)
+class Message:
+    """A section that is not private, and the numbers of its tensors' values."""
+
+    section: Section
+    ids: list[Ints]
+
+    @classmethod
+    def of(cls, section: Section, tensors: list[Tensor], elements: Elements) -> "Message":
+        """The message of `tensors`."""
+        return cls(section, [elements.ids[tensor].ravel() for tensor in tensors])
+
+    @property
+    def hashed(self) -> bool:
+        """Whether it begins with a salt, and each tensor with a header."""
+        return self.section.visibility == "hashed"
+
+    @property
+    def length(self) -> int:
+        """The number of field elements."""
+        return self.hashed + sum(self.hashed + each.count for each in self.section.tensors)
+
+    def passages(self, ready: Array, most: int) -> Iterator[tuple[int, "Passage"]]:
+        """Passages of whole blocks and about `most` elements, each with the time when it is due.
+
+        That is when the last of its values is `ready`, and the passage before it is done.
+        """
+        block = poseidon.RATE if self.hashed else 1
+        times = [np.full(int(self.hashed), -1)]
+        for packing, ids in zip(self.section.tensors, self.ids, strict=True):
+            times += [np.full(int(self.hashed), -1), _latest(ready[ids], packing.slots)]
+        due = np.maximum.accumulate(_latest(np.concatenate(times), block))
+        whens, firsts = np.unique(due, return_index=True)
+        edges = [*(firsts * block).tolist(), self.length]
+        step = max(most // block, 1) * block
+        for when, first, last in zip(whens.tolist(), edges, edges[1:], strict=False):
+            for start in range(first, last, step):
+                yield when, Passage(self, start, min(start + step, last))
+
+
+@dataclass(frozen=True, eq=False)
+class Passage:
+    """The field elements of a message from `start` to `stop`."""
+
+    message: Message
+    start: int
+    stop: int
+
+    def portions(self) -> Iterator[Portion]:
+        """What it holds, in order. The salt, if it starts at 0, comes before."""
+        message = self.message
+        position = int(message.hashed)
+        for packing, ids in zip(message.section.tensors, message.ids, strict=True):
+            headed = message.hashed and self.start <= position < self.stop
+            position += message.hashed
+            first, last = (
+                max(end - position, 0) * packing.slots for end in (self.start, self.stop)
+            )
+            if (held := ids[first:last]).size or headed:
+                header = packing.header if headed else None
+                yield Portion(header, replace(packing, shape=held.shape), held)
+            position += packing.count
+
+
+def _latest(times: Array, group: int) -> Array:
+    return np.pad(times, (0, -times.size % group), constant_values=-1).reshape(-1, group).max(1)

@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pytest
 
 from jst.circuit.compile import compile_graph
 from jst.int64.evaluate import evaluate
@@ -42,6 +43,7 @@ def test_snarkjs_sets_up_proves_and_verifies_a_tiny_export(tmp_path):
     assert claim.values == {"outputs": {"y0": [2]}}
 
 
+@pytest.mark.slow
 def test_snarkjs_accepts_lenet5_and_rejects_a_changed_output(tmp_path, models):
     folder = models / "lenet5"
     graph = quantize_graph(folder / "model.onnx", folder / "calib.npz").graph

@@ -74,6 +74,7 @@ class Planner:
     def _build(self, value: Value) -> None:
         product = isinstance(value.op, _PRODUCTS) and not value.whole
         x = self._attempt(value, self.held)
+        product = product and not (x is not None and self._only_selects(value, x))
         if x is None or (product and x.interval.peak > _COMFORT):
             x = self._attempt(value, self.rounded) or self._apply_rule(value, self.checked)
         if x.layer == value.layer and x not in map(self._held.get, value.operands):
@@ -82,6 +83,13 @@ class Planner:
         if product and self._settles(value, x):
             self._round(value, alone=True)
             self._held[value] = self._rounded[value]
+
+    def _only_selects(self, value: Value, x: Tensor) -> bool:
+        """Whether a product negates or masks its operand. Comparisons need that to be exact."""
+        reals = [self._held.get(operand) for operand in value.operands if not operand.whole]
+        if not isinstance(value.op, ops.Mul) or len(reals) != 1 or reals[0] is None:
+            return False
+        return x.scale == reals[0].scale and x.interval.peak <= reals[0].interval.peak
 
     def _settles(self, value: Value, x: Tensor) -> bool:
         """Whether a product is rounded at once, for all its readers."""

@@ -7,6 +7,7 @@ from jst.errors import OutOfRangeError
 from jst.graph.prepare import prepare
 from jst.int64 import ops
 from jst.quantize.lowering import lower
+from jst.quantize.options import QuantizeOptions
 from jst.quantize.pipeline import quantize_graph
 from jst.quantize.real import Floor
 from tests.lowering.helpers import (
@@ -39,6 +40,14 @@ def test_arg_ties(op, last, axis):
 @pytest.mark.parametrize("k", [1, 3, 6])
 def test_top_k_ties(k, largest):
     agrees(f"y, i = TopK<largest={largest}>(x, k)", TIED, outputs="y i", k=[k])
+
+
+@pytest.mark.parametrize("node", ["y = ArgMin<axis=1>(m)", "v, y = TopK(m, k)"])
+def test_choice_among_products_that_are_not_rescaled(node):
+    sample = {"x": normal(8, 3)}
+    model = build(f"[wide] m = MatMul(x, w) {node}", sample, w=normal(3, 5), k=[3])
+    graph = quantize_graph(model, None, QuantizeOptions(no_rescale=["wide"])).graph
+    assert_close(circuit_outputs(graph, sample), float_outputs(model, sample))
 
 
 @pytest.mark.parametrize("node", ["Round(x)", "Floor(x)", "Ceil(x)", "Sign(x)", "Identity(x)"])
@@ -170,4 +179,12 @@ def test_other_float_types(dtype):
     model = build("m = MatMul(x, w) y = Tanh(m)", sample, w=normal(4, 3).astype(dtype))
     graph = quantize_graph(model, [sample]).graph
     assert graph.inputs[0].spec.dtype == dtype
+    assert_close(circuit_outputs(graph, sample), float_outputs(model, sample))
+
+
+def test_a_product_that_is_not_rescaled_equals_its_own_maximum():
+    sample = {"x": normal(8, 3)}
+    body = "[wide] m = MatMul(x, w) top = ReduceMax(m, last) y = Equal(m, top)"
+    model = build(body, sample, w=normal(3, 5), last=[1])
+    graph = quantize_graph(model, None, QuantizeOptions(no_rescale=["wide"])).graph
     assert_close(circuit_outputs(graph, sample), float_outputs(model, sample))

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jst.quantize.algebra import concat, maximum, relu, step
+from jst.quantize.algebra import concat, maximum, relu, step, take
 from jst.quantize.lowering.dtypes import HUGE
-from jst.quantize.lowering.layout import along
+from jst.quantize.lowering.layout import along, broadcast_to
 from jst.quantize.lowering.sums import largest
 from jst.quantize.real import Operand, Value, lift
 
@@ -89,13 +89,17 @@ def polarity(x: Value) -> Value:
 
 
 def arg_max(x: Value, axis: int, *, last: bool = False) -> Value:
-    """The first or last index of the maximum. The axis keeps length 1."""
+    """The first or last index of the maximum, by a knockout of neighbours. The axis stays."""
     count = x.shape[axis]
-    hits = step(x - largest(x, [axis]))
-    order = along(lift(np.arange(count)), axis, x.rank)
-    if last:
-        return largest(hits * order, [axis])
-    return count - 1 - largest(hits * (count - 1 - order), [axis])
+    index = broadcast_to(along(lift(np.arange(count)), axis, x.rank), x.shape)
+    while (size := x.shape[axis]) > 1:
+        left = np.arange(0, size, 2)
+        right = np.minimum(left + 1, size - 1)
+        favoured, other = (right, left) if last else (left, right)
+        a, b = take(x, favoured, axis), take(x, other, axis)
+        index = where(at_least(a, b), take(index, favoured, axis), take(index, other, axis))
+        x = maximum(a, b)
+    return minimum(maximum(index, 0), count - 1)  # true anyway, and now intervals show it
 
 
 def top_k(x: Value, k: int, axis: int) -> tuple[Value, Value]:

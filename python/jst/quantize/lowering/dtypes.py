@@ -2,10 +2,10 @@
 
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
+from jst.data.values import integer_limits
 from jst.quantize.algebra import require
 from jst.quantize.real import UnsupportedError, Value
 
@@ -44,10 +44,8 @@ def port_type(dtype: ir.DataType) -> np.dtype[Any]:
 
 def limits(dtype: ir.DataType) -> tuple[int, int]:
     """The least and greatest value of an integer or boolean type."""
-    if dtype == ir.DataType.BOOL:
-        return 0, 1
-    info = ml_dtypes.iinfo(dtype.numpy())
-    return int(info.min), min(int(info.max), 2**63 - 1)
+    low, high = integer_limits(dtype.numpy())
+    return low, min(high, 2**63 - 1)
 
 
 def fit(x: Value, dtype: ir.DataType) -> Value:

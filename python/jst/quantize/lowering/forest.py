@@ -53,7 +53,8 @@ def reach(
     column = {test: index for index, test in enumerate(tests)}
     outcomes = _outcomes(x, tests) if tests else x
     level, leaves, columns = list(roots), [], []
-    reached, seen = lift(np.ones((x.shape[0], len(level)), np.int64)), set()
+    reached = lift(np.ones((x.shape[0], len(level)), np.int64))
+    seen: set[Hashable] = set()
     while level:
         if ends := [index for index, key in enumerate(level) if key not in branches]:
             leaves += [level[index] for index in ends]

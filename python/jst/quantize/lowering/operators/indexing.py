@@ -108,7 +108,7 @@ def _from_front(index: Value, size: int) -> Value:
 
 
 def _element_places(x: Value, indices: Array, axis: int) -> Array:
-    grid = list(np.indices(indices.shape, sparse=True))
+    grid: list[Array] = list(np.indices(indices.shape, sparse=True))
     grid[axis] = indices
     return np.asarray(positions(x.shape)[tuple(grid)])
 

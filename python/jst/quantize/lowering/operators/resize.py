@@ -86,7 +86,7 @@ def _resize(
         if mode == "nearest":
             x = take(x, _NEAREST[nearest_mode](at).clip(0, plan.old - 1), axis)
         else:
-            kernel = {"linear": _triangle, "cubic": partial(_cubic, a=cubic_coeff_a)}[mode]
+            kernel = partial({"linear": _triangle, "cubic": _cubic}[mode], a=cubic_coeff_a)
             width = 1 / min(float(plan.scale), 1) if antialias else 1
             x = _interpolate(x, axis, at, kernel, width, bool(exclude_outside))
     return where(inside, x, extrapolation_value) if crops else x
@@ -130,10 +130,10 @@ def _interpolate(
     return sum(others, first)
 
 
-def _triangle(distance: Array) -> Array:
-    return np.asarray(np.maximum(1 - distance, 0))
+def _triangle(d: Array, a: float) -> Array:
+    return np.asarray(np.maximum(1 - d, 0))
 
 
 def _cubic(d: Array, a: float) -> Array:
     near, far = ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4)
-    return np.select([d < 1, (d > 1) & (d < 2)], [near, far])
+    return np.asarray(np.select([d < 1, (d > 1) & (d < 2)], [near, far]))

@@ -1,7 +1,5 @@
 """lenet5: its cost in each mode, and its proofs."""
 
-import itertools
-
 import numpy as np
 import pytest
 
@@ -11,9 +9,12 @@ from jst.circuit.compile import compile_graph
 from jst.int64.file import load_graph
 from tests.gnark.evm import Contract, public_words
 
-MODES = list(
-    itertools.product(["private", "public", "hashed"], ["public", "hashed"], ["fixed", "hashed"])
-)
+MODES = [
+    ("public", "public", "fixed"),
+    ("hashed", "hashed", "fixed"),
+    ("private", "public", "hashed"),
+]
+"""With the default, which the contract's test proves, these take every value of every flag."""
 
 
 def test_what_each_mode_costs(lenet5, tmp_path):
@@ -55,7 +56,9 @@ def test_the_contract_accepts_its_proof_within_the_gas_limit(lenet5, models, tmp
     ).statement.outputs.values()
     contract = Contract(jst.export_circuit(circuit, "solidity", tmp_path / "v.sol"))
     calldata = bytearray(jst.encode_calldata(circuit, proof))
-    assert contract.gas(calldata) < 600_000
+    gas = contract.gas(calldata)
+    print(f"{gas} gas, {contract.size} bytes")
+    assert gas < 600_000
     assert contract.read("outputs", public_words(bytes(calldata)))[2:] == outputs
     calldata[4 + 63] ^= 1
     assert contract.gas(calldata) is None

@@ -85,6 +85,27 @@ def test_hashed_outputs_are_shown_to_the_holder_of_their_salt_only(hashed):
         refused(*check, "--salt", "lie")
 
 
+def test_hashed_outputs_open_without_the_salt_of_the_input(hashed):
+    ok("commit", "-c", "h", "-i", "x.npy", "--salt", "s")
+    ok("prove", "-c", "h", "-i", "x.npy", "--salt", "s", "-p", "p.json")
+    shared = Path("p.json.outputs.salt")
+    ok("verify", "-c", "h", "-p", "p.json", "--salt", str(shared), "-o", "out.json")
+    assert json.loads(Path("s").read_text())["openings"]["inputs"]["salt"] not in shared.read_text()
+    assert shared.stat().st_mode & 0o077 == 0
+
+
+def test_an_output_that_hidden_weights_push_past_int64_is_refused(here):
+    from jst.api.verify import _check_outputs
+    from jst.circuit.layout import Layout, Packing, Section
+    from jst.errors import InvalidProofError
+    from jst.proving.statement import Statement
+
+    outputs = Section("outputs", "public", (Packing("y", (1,), 1, 80),))
+    layout = Layout(Section("inputs", "private", ()), outputs, Section("weights", "hashed", ()))
+    with pytest.raises(InvalidProofError, match="int64"):
+        _check_outputs(Statement.of(layout, [2**79 + 2**70, 1]), "out.json", None)
+
+
 def test_models_of_equal_widths_share_circuit_and_keys_but_not_their_digest(hashed):
     published = ok("commit", "-c", "h", "--weights")["digest"]
     before = snapshot("h")

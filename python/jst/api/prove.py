@@ -133,6 +133,7 @@ class Prover:
             refuse_overwrite(proof, *inputs)
             if self._compiled.layout.outputs.visibility == "hashed":
                 refuse_overwrite(_salt_path(proof), *inputs)
+                refuse_overwrite(_salt_path(proof, ".outputs"), *inputs)
 
     def _prove_one(
         self,
@@ -145,6 +146,9 @@ class Prover:
         fresh = any(opening is not committed for opening in witness.openings.values())
         if fresh:
             write_salts(_salt_path(path), witness.openings)
+        if witness.openings.keys() == {"inputs", "outputs"}:
+            # Whoever is to see the outputs must not get the salt that hides the input.
+            write_salts(_salt_path(path, ".outputs"), {"outputs": witness.openings["outputs"]})
         proof.write(path)
         if output is not None:
             self._compiled.write_outputs(output, [witness])
@@ -194,5 +198,5 @@ def prove(
         return prover.prove(data, proof, output, sample=sample, salt=salt)
 
 
-def _salt_path(proof: Path) -> Path:
-    return proof.with_name(f"{proof.name}.salt")
+def _salt_path(proof: Path, part: str = "") -> Path:
+    return proof.with_name(f"{proof.name}{part}.salt")

@@ -111,6 +111,11 @@ def _check_outputs(statement: Statement, output: StrPath, sample: int | None) ->
             "This circuit's outputs are hashed, so they can only be checked with their salt.",
             "Give --salt too, or give --output-digest in place of -o.",
         )
+    if any(not -(2**63) <= x < 2**63 for values in statement.outputs.values() for x in values):
+        raise InvalidProofError(
+            "The proof states an output beyond int64, which no int64 model gives.",
+            "Do not rely on what it states.",
+        )
     from jst.data.outputs import check_outputs
     from jst.proving.witness import scales, shaped
 

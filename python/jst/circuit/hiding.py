@@ -1,5 +1,6 @@
 """Hashed weights: a graph that depends on its constants through their shapes and widths alone."""
 
+import logging
 from dataclasses import dataclass, replace
 
 from jst.circuit.gadgets.tables import table_domain
@@ -43,7 +44,18 @@ def hide_weights(graph: Graph) -> Hidden:
         else:
             new[tensor] = _derived(tensor, [new[operand] for operand in tensor.operands])
     outputs = tuple(replace(port, tensor=new[port.tensor]) for port in graph.outputs)
+    _warn_of_tables(graph)
     return Hidden(Graph(graph.inputs, outputs), weights)
+
+
+def _warn_of_tables(graph: Graph) -> None:
+    layers = [f"'{t.layer}'" for t in graph.tensors if isinstance(t.op, ops.Piecewise)]
+    if names := list(dict.fromkeys(layers)):
+        logging.getLogger(__name__).warning(
+            f"The function tables of {', '.join(names[:5])}{' and more' * (len(names) > 5)} are "
+            "not hidden. A scalar factor or offset next to such a function is part of its table, "
+            "so the circuit shows it."
+        )
 
 
 def _derived(tensor: Tensor, operands: list[Tensor]) -> Tensor:

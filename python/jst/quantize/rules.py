@@ -89,8 +89,11 @@ def _floor(site: Site, op: real.Floor) -> Tensor:
 
 
 def _is_not_negative(site: Site, x: Tensor) -> Tensor:
-    """Dividing by more than any |x| leaves −1 for a negative x, and 0 for the rest."""
-    divisor = min(2 ** x.interval.peak.bit_length(), INT64.high)
+    """Dividing by more than any |x| leaves −1 for a negative x, and 0 for the rest.
+
+    A circuit narrows the divisor itself. One fitted to x would show the size of hidden weights.
+    """
+    divisor = 2**62 if x.interval.peak < 2**62 else INT64.high
     sign = site.apply(ops.Rescale(divisor), x, scale=_ONE)
     return site.apply(ops.Add(), sign, constant(1), scale=_ONE)
 

@@ -17,6 +17,7 @@ from jst.int64.runtime import Int64Session
 from jst.quantize.calibration import trace_real
 from jst.quantize.lowering import find_problems, lower
 from jst.quantize.measure import real_outputs
+from jst.quantize.options import QuantizeOptions
 from jst.quantize.pipeline import quantize_graph
 
 TOLERANCE = 0.01
@@ -110,6 +111,13 @@ def assert_agrees(model, sample, calibration=()):
 def agrees(body, sample, **more):
     """`assert_agrees` for a model that `build` makes."""
     return assert_agrees(build(body, sample, **more), sample)
+
+
+def agrees_without_data(body, sample, options=None, **more):
+    """Float, int64 and circuit agree with one scale for all tensors."""
+    model = build(body, sample, **more)
+    graph = quantize_graph(model, None, options or QuantizeOptions()).graph
+    assert_close(circuit_outputs(graph, sample), float_outputs(model, sample))
 
 
 def problems(body, sample, **more):

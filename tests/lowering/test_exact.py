@@ -12,6 +12,7 @@ from jst.quantize.pipeline import quantize_graph
 from jst.quantize.real import Floor
 from tests.lowering.helpers import (
     agrees,
+    agrees_without_data,
     assert_close,
     build,
     circuit_outputs,
@@ -42,12 +43,12 @@ def test_top_k_ties(k, largest):
     agrees(f"y, i = TopK<largest={largest}>(x, k)", TIED, outputs="y i", k=[k])
 
 
-@pytest.mark.parametrize("node", ["y = ArgMin<axis=1>(m)", "v, y = TopK(m, k)"])
+@pytest.mark.parametrize(
+    "node", ["y = ArgMin<axis=1>(m)", "v, y = TopK(m, k)", "t = ReduceMax(m, last) y = Equal(m, t)"]
+)
 def test_choice_among_products_that_are_not_rescaled(node):
-    sample = {"x": normal(8, 3)}
-    model = build(f"[wide] m = MatMul(x, w) {node}", sample, w=normal(3, 5), k=[3])
-    graph = quantize_graph(model, None, QuantizeOptions(no_rescale=["wide"])).graph
-    assert_close(circuit_outputs(graph, sample), float_outputs(model, sample))
+    body, options = f"[wide] m = MatMul(x, w) {node}", QuantizeOptions(no_rescale=["wide"])
+    agrees_without_data(body, {"x": normal(8, 3)}, options, w=normal(3, 5), k=[3], last=[1])
 
 
 @pytest.mark.parametrize("node", ["Round(x)", "Floor(x)", "Ceil(x)", "Sign(x)", "Identity(x)"])
@@ -60,7 +61,9 @@ def test_rounding_at_halves_and_integers(node):
 @pytest.mark.parametrize("divisor", [3.0, -7.0])
 def test_rounding_a_quotient_that_is_an_integer(op, dtype, divisor):
     body = f"f = Cast<to=1>(x) q = Div(f, k) r = {op}(q) y = Cast<to=7>(r)"
-    agrees(body, {"x": np.arange(-43, 44).astype(dtype)}, k=divisor)
+    sample = {"x": np.arange(-43, 44).astype(dtype)}
+    agrees(body, sample, k=divisor)
+    agrees_without_data(body, sample, k=divisor)
 
 
 @pytest.mark.parametrize("op", ["Greater", "Less", "GreaterOrEqual", "LessOrEqual"])
@@ -179,12 +182,4 @@ def test_other_float_types(dtype):
     model = build("m = MatMul(x, w) y = Tanh(m)", sample, w=normal(4, 3).astype(dtype))
     graph = quantize_graph(model, [sample]).graph
     assert graph.inputs[0].spec.dtype == dtype
-    assert_close(circuit_outputs(graph, sample), float_outputs(model, sample))
-
-
-def test_a_product_that_is_not_rescaled_equals_its_own_maximum():
-    sample = {"x": normal(8, 3)}
-    body = "[wide] m = MatMul(x, w) top = ReduceMax(m, last) y = Equal(m, top)"
-    model = build(body, sample, w=normal(3, 5), last=[1])
-    graph = quantize_graph(model, None, QuantizeOptions(no_rescale=["wide"])).graph
     assert_close(circuit_outputs(graph, sample), float_outputs(model, sample))

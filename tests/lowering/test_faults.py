@@ -7,11 +7,10 @@ from jst.errors import JstError, OutOfRangeError
 from jst.quantize.pipeline import quantize_graph
 from tests.lowering.helpers import (
     agrees,
+    agrees_without_data,
     assert_agrees,
-    assert_close,
     build,
     circuit_outputs,
-    float_outputs,
     floats,
     normal,
 )
@@ -109,9 +108,8 @@ def test_softmax_of_large_scores():
 
 
 def test_without_data():
-    model = build("a = Gemm(x, w) t = Tanh(a) y = Softmax(t)", {"x": normal(1, 4)}, w=normal(4, 3))
-    sample = {"x": normal(1, 4)}
-    assert_close(circuit_outputs(quantize_graph(model).graph, sample), float_outputs(model, sample))
+    body = "a = Gemm(x, w) t = Tanh(a) y = Softmax(t)"
+    agrees_without_data(body, {"x": normal(1, 4)}, w=normal(4, 3))
 
 
 def test_function_undefined_on_the_data_is_refused():

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jst.errors import OutOfRangeError
-from tests.lowering.helpers import agrees, circuit_outputs, normal, problems
+from tests.lowering.helpers import agrees, agrees_without_data, circuit_outputs, normal, problems
 
 LOWEST = float(np.finfo(np.float32).min)
 OPEN = np.array([[1, 1, 0, 0], [1, 0, 1, 1], [0, 0, 0, 1]])
@@ -23,7 +23,8 @@ def test_mask_before_softmax(masking, low):
 @pytest.mark.parametrize(("op", "size"), [("Add", LOWEST), ("Add", -1e9), ("Sub", 1e30)])
 def test_mask_from_an_input_swallows_scores_even_in_a_closed_row(op, size, dtype):
     body = f"f = Cast<to=1>(m) n = Sub(one, f) k = Mul(n, size) s = {op}(x, k) y = Softmax(s)"
-    agrees(body, {"x": SCORES, "m": CLOSED_ROW.astype(dtype)}, one=1.0, size=size)
+    for check in (agrees, agrees_without_data):
+        check(body, {"x": SCORES, "m": CLOSED_ROW.astype(dtype)}, one=1.0, size=size)
 
 
 def test_fraction_of_a_mask_is_a_named_error():
@@ -53,3 +54,11 @@ def test_mask_that_would_show_is_refused(after):
 @pytest.mark.parametrize("node", ["Clip(x, low, one)", "Clip(x, one, high)", "Max(low, x)"])
 def test_enormous_bounds_vanish(node):
     agrees(f"y = {node}", {"x": SCORES}, low=LOWEST, high=np.inf, one=1.0)
+
+
+def test_lowest_padding_before_a_max_pool():
+    body = "p = Pad(x, pads, low) y = MaxPool<kernel_shape=[3,2], strides=[2,2], ceil_mode=0>(p)"
+    sample = {"x": -np.abs(normal(1, 2, 4, 5))}
+    agrees(body, sample, pads=[0, 0, 2, 0, 0, 0, 1, 1], low=-np.inf)
+    (problem,) = problems(body, sample, pads=[0, 0, 3, 0, 0, 0, 0, 0], low=-np.inf)
+    assert "-inf" in problem.reason

@@ -32,7 +32,7 @@ def round_even(x: Value) -> Value:
     """The nearest integer, and the even one of two: floor(x/2 + 1/4) + ceil(x/2 − 1/4)."""
     if x.whole:
         return x
-    if (ratio := _ratio(x)) is not None:
+    if (ratio := _ratio(x)) is not None and ratio[0].whole:
         a, b = ratio
         return divide_down(2 * a + b, 4 * b) - divide_down(b - 2 * a, 4 * b)
     half = x * 0.5
@@ -58,7 +58,11 @@ def _toward(x: Value, sign: Operand) -> Value:
     if x.whole:
         return x
     if (ratio := _ratio(x)) is not None:
-        return divide_down(ratio[0] * sign, ratio[1]) * sign
+        a, b = ratio
+        if not a.whole:  # floor(a / b) = floor(floor(a) / b), for a positive whole b
+            turn = polarity(b)
+            return divide_down(round_down(a * (sign * turn)), b * turn) * sign
+        return divide_down(a * sign, b) * sign
     moved = x
     while isinstance(moved.op, Movement):
         moved = moved.operands[0]
@@ -66,13 +70,13 @@ def _toward(x: Value, sign: Operand) -> Value:
 
 
 def _ratio(x: Value) -> tuple[Value, Value] | None:
-    """The whole numerator and denominator that x was computed from, if it was."""
-    if not isinstance(x.op, real.Quotient | ops.Mul) or not x.operands[0].whole:
+    """The numerator and the whole denominator that x was computed from, if it was."""
+    if not isinstance(x.op, real.Quotient | ops.Mul):
         return None
     a, b = x.operands
     if isinstance(x.op, real.Quotient):
         return (a, b) if b.whole else None
-    if b.constant is None or not (np.abs(b.constant) > _NUDGE).all():
+    if b.constant is None or b.whole or not (np.abs(b.constant) > _NUDGE).all():
         return None
     divisor = np.rint(1 / b.constant)
     return (a, lift(divisor)) if np.allclose(divisor * b.constant, 1, 1e-14, 0) else None

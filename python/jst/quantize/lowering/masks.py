@@ -11,9 +11,11 @@ import onnx_ir as ir
 from jst.quantize.algebra import floor, require, step
 from jst.quantize.real import Value, lift
 
-STAND_IN = 2.0**14
+STAND_IN = 2.0**12
+"""Large enough to dwarf scores, and within the range that is checked when there is no data."""
+
 _ENORMOUS = 2.0**29
-_LEAST_FACTOR = 2.0**-6
+_LEAST_FACTOR = 2.0**-5
 
 _SINKS = {"Softmax", "Exp"}
 _CARRY_ANY_INPUT = {"Add", "Sub", "Where", "Concat", "Max", "Min", "Pad"}

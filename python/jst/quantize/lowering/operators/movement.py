@@ -5,8 +5,10 @@ from itertools import pairwise
 from typing import Literal
 
 import numpy as np
+import onnx_ir as ir
 
 from jst.quantize.algebra import concat, reshape, take, transpose
+from jst.quantize.lowering.dtypes import HUGE
 from jst.quantize.lowering.layout import axis_of, positions, take_or_fill
 from jst.quantize.lowering.registry import Node, lowers
 from jst.quantize.real import UnsupportedError, Value, lift
@@ -57,9 +59,13 @@ def _pad(
     constant_value: Value | None = None,
     axes: Array | None = None,
     *,
+    node: Node,
     mode: str = "constant",
 ) -> Value:
-    fill = constant_value if constant_value is not None and constant_value.size else 0
+    fill = constant_value if constant_value is not None and constant_value.size else lift(0)
+    lowest = mode == "constant" and fill.constant is not None and fill.constant <= -HUGE
+    if lowest and axes is None and _never_wins(node.onnx.outputs[0], pads.reshape(2, -1)):
+        mode = "edge"
     befores, afters = pads.reshape(2, -1).tolist()
     for axis, before, after in zip(_axes(axes, x.rank, x.rank), befores, afters, strict=True):
         places = np.arange(-before, x.shape[axis] + after)
@@ -103,6 +109,21 @@ def _space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     order = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}[mode]
     blocks = transpose(reshape(x, (n, channels, height // b, b, width // b, b)), order)
     return reshape(blocks, (n, -1, height // b, width // b))
+
+
+def _never_wins(padded: ir.Value, pads: Array) -> bool:
+    """Whether only max pools read the padding, in windows that all hold the edge beside it."""
+
+    def reaches_past(pool: ir.Node) -> bool:
+        attributes = {name: each.value for name, each in pool.attributes.items()}
+        usual = {"auto_pad": "NOTSET", "ceil_mode": 0, "dilations": 1, "pads": 0}
+        return (
+            pool.op_type == "MaxPool"
+            and all(np.all(np.array(attributes.get(k, v)) == v) for k, v in usual.items())
+            and bool((pads < [1, 1, *attributes["kernel_shape"]]).all())
+        )
+
+    return not padded.is_graph_output() and all(map(reaches_past, padded.consumers()))
 
 
 def _axes(axes: Array | None, count: int, rank: int) -> list[int]:

@@ -26,6 +26,17 @@ def test_a_comparison_does_not_show_the_size_of_the_weights_before_it():
     assert to_bytes(dense.program) == to_bytes(sparse.program)
 
 
+def test_a_check_that_small_weights_prove_is_not_missing():
+    text = """(float[1,8] x) => (float[1,1] y) {
+        a = MatMul(x, w)
+        b = Add(a, a)
+        y = Relu(b)
+    }"""
+    models = (parse(text, w=np.array([0.9, *[rest] * 7])[:, None]) for rest in (0.9, 0))
+    dense, sparse = (hidden(model, None, input_range=(-2048, 2048)) for model in models)
+    assert to_bytes(dense.program) == to_bytes(sparse.program)
+
+
 def test_a_table_that_may_hold_learned_scalars_is_named(caplog):
     hidden(parse("(float[1,8] x) => (float[1,8] y) { y = Mul(x, gain) }", gain=1.37))
     assert "table" not in caplog.text

@@ -1,9 +1,14 @@
 """Each saving must show in the graph, and leave the values right."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
+from jst.backends.gnark import count
+from jst.circuit.compile import compile_graph
 from jst.int64 import ops
+from jst.int64.graph import apply
 from jst.quantize import job
 from tests.quantize.helpers import error_on, made_by, normal, parse, quantized, small_cnn
 
@@ -35,7 +40,12 @@ def test_linear_steps_and_outputs_are_not_rescaled():
 def test_a_range_that_intervals_prove_is_not_checked_again():
     model = parse("(float[1,4] x) => (float[1,4] y) { h = Neg(x) y = Relu(h) }")
     graph = accurate(model, normal(8, 1, 4))
-    assert [x.op.subject for x in made_by(graph, ops.RangeCheck)] == ["x"]
+    (port,) = graph.outputs
+    (check,) = port.tensor.operands
+    unchecked = replace(port, tensor=apply(ops.Relu(), *check.operands))
+    programs = [compile_graph(g).program for g in (graph, replace(graph, outputs=(unchecked,)))]
+    stated, left_out = (sum(count(program).values()) for program in programs)
+    assert isinstance(check.op, ops.RangeCheck) and stated == left_out
 
 
 @pytest.mark.parametrize(

@@ -59,8 +59,9 @@ class Planner:
         x = self.rounded(value)
         if value not in self._checked:
             bounds = self._precision.bounds(value, x.scale)
-            proved = bounds is None or x.interval in bounds
-            self._checked[value] = x if proved else self._precision.check(value, x)
+            # As in `_round`, what the weights prove is no reason to leave a check out.
+            stated = bounds is None or (isinstance(x.op, ops.RangeCheck) and x.op.bounds in bounds)
+            self._checked[value] = x if stated else self._precision.check(value, x)
         return self._checked[value]
 
     def _round(self, value: Value, *, alone: bool) -> None:

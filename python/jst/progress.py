@@ -48,3 +48,13 @@ def track(items: Collection[T], description: str) -> Iterator[T]:
             left = (now - started) / done * (len(items) - done)
             note(f"{description}: {done}/{len(items)}, about {left:.0f} s left")
             reported = now
+
+
+def show_seconds(seconds: float) -> str:
+    """A duration, roughly."""
+    return f"{seconds:.2g} s" if seconds < 99 else f"{seconds / 60:,.0f} min"
+
+
+def show_bytes(count: float) -> str:
+    """A size, roughly."""
+    return f"{max(count / 1e6, 1):.0f} MB" if count < 1e9 else f"{count / 1e9:,.1f} GB"

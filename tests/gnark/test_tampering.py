@@ -27,6 +27,10 @@ def read():
         return Proof.read("proof.json", folder.manifest)
 
 
+def changed(proof, **changes):
+    return replace(proof, slices=[replace(proof.slices[0], **changes)])
+
+
 def leaves(value, path=()):
     if isinstance(value, dict | list):
         for key in value if isinstance(value, dict) else range(len(value)):
@@ -53,7 +57,7 @@ def test_every_value_of_a_proof_file_is_checked(here):
 
 def test_a_consistently_changed_output_fails_the_pairing(here):
     proof = read()
-    replace(proof, publics=[proof.publics[0] + 1]).write("forged.json")
+    changed(proof, publics=[proof.publics[0] + 1]).write("forged.json")
     assert "pairing" in verify("forged.json")
 
 
@@ -69,10 +73,11 @@ def test_a_changed_output_file_fails_and_is_not_rewritten(here):
 def test_bad_points_are_named(here, word):
     proof = read()
     start, end = 32 * word, 32 * word + 32
-    value = int.from_bytes(proof.points[start:end])
-    for changed, reason in [(value + BASE, "modulus"), (value ^ 1, "off the curve")]:
-        points = proof.points[:start] + changed.to_bytes(32) + proof.points[end:]
-        replace(proof, points=points).write("forged.json")
+    old = proof.slices[0].points
+    value = int.from_bytes(old[start:end])
+    for wrong, reason in [(value + BASE, "modulus"), (value ^ 1, "off the curve")]:
+        points = old[:start] + wrong.to_bytes(32) + old[end:]
+        changed(proof, points=points).write("forged.json")
         with pytest.raises(jst.InvalidProofError, match=reason):
             jst.verify("c", "forged.json")
 
@@ -114,7 +119,7 @@ def test_files_of_another_circuit_or_setup_are_named(here):
     assert "another circuit" in refused("verify", "-c", "d", "-p", "proof.json")
     with open_folder("d") as other:
         key = json.loads(Path("d/keys/keys.json").read_text())["slices"][0]["key"]
-        replace(read(), manifest=other.manifest, key=key).write("relabelled.json")
+        changed(replace(read(), manifest=other.manifest), key=key).write("relabelled.json")
     assert "pairing" in refused("verify", "-c", "d", "-p", "relabelled.json")
 
     old = Path("c/keys/proving.key").read_bytes()

@@ -130,18 +130,19 @@ def test_the_real_prover_binds_each_weight_and_the_salt_to_the_digest(hashed):
     from jst.proving.compiled import Compiled
     from jst.proving.folder import open_folder
     from jst.proving.keys import load_keys
+    from jst.proving.stored import StoredSlice
 
     with open_folder("h") as folder, Gnark() as gnark:
-        compiled = Compiled(folder)
+        compiled, stored = Compiled(folder), StoredSlice(folder, 0)
         load_keys(folder, gnark)
         witness = compiled.run({"x": samples()[:1]})
         honest = compiled.privates(witness)
-        published = compiled.solve(witness, compiled.lowered)[1]
+        published = stored.check(honest)
         for name in [None, *honest]:
             privates = dict(honest)
             if name is not None:
                 privates[name] = np.array(honest[name], object)
                 privates[name].flat[0] += 1
-            values = solve(compiled.lowered, privates)
-            reply = gnark.ask("prove", encode_witness(published, values, compiled.supplied))
+            values = solve(stored.lowered, privates)
+            reply = gnark.ask("prove", encode_witness(published, values, stored.contents.supplied))
             assert ("proof" in reply) == (name is None)

@@ -11,7 +11,7 @@ from jst import progress
 from jst.backends.gnark.driver import RefusalError, ask
 from jst.errors import FormatError, JstError
 from jst.files import StrPath, refuse_overwrite
-from jst.proving.folder import MANIFEST_FILE, SYSTEM_FILE, Folder, open_folder
+from jst.proving.folder import KEYS_FOLDER, MANIFEST_FILE, SYSTEM_FILE, Folder, open_folder
 from jst.proving.keys import VERIFYING_FILE, Keys, has_keys, read_keys, write_keys
 from jst.proving.records import check_circuit, file_digest
 from jst.proving.transcript import (
@@ -43,6 +43,7 @@ def start_phase1(transcript: StrPath, size: StrPath | int) -> CeremonyState:
     if not isinstance(size, int):
         with open_folder(size) as folder:
             folder.protect(transcript)
+        folder.manifest.require_whole("A ceremony")
         size = folder.manifest.constraints
     if not 0 < size <= MOST_CONSTRAINTS:
         raise JstError(f"A ceremony serves 1 to {MOST_CONSTRAINTS:,} constraints, not {size:,}.")
@@ -99,7 +100,7 @@ def verify_ceremony(transcript: StrPath, circuit: StrPath | None = None) -> Cere
             if keys is None:
                 ask(f"verify-{made.phase}", **made.arguments())
                 return state
-            ask("verify-2", keys=keys.handle | {"path": made.path}, **made.arguments(keys.beacon))
+            ask("verify-2", keys=keys.handle() | {"path": made.path}, **made.arguments(keys.beacon))
         if file_digest(made.path / VERIFYING_FILE) != keys.id:
             raise _other_keys(keys)
         return state
@@ -125,7 +126,9 @@ def finish_ceremony(
             raise JstError(f"{folder.path} has keys already.", "Replace them with --force.")
         arguments = made.arguments(beacon) | {"system": folder.checked(SYSTEM_FILE)}
         with _working("Checking the transcript and making the keys"):
-            keys = write_keys(folder, "verify-2", arguments, beacon)
+            keys = write_keys(
+                folder.path / KEYS_FOLDER, folder.manifest.digest, "verify-2", arguments, beacon
+            )
         return _state(made, keys)
 
 
@@ -156,6 +159,7 @@ def _state(made: Transcript, keys: Keys | None = None) -> CeremonyState:
 
 
 def _check_room(made: Transcript, folder: Folder) -> None:
+    folder.manifest.require_whole("A ceremony")
     if folder.manifest.constraints > made.size:
         raise JstError(
             f"This phase 1 serves {made.size:,} constraints, and {folder.path} has "

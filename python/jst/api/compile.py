@@ -1,15 +1,16 @@
 """Compiling a model into a circuit folder."""
 
 import os
+from collections import Counter
 from dataclasses import dataclass
+from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jst import progress
-from jst.backends.gnark.estimate import Estimate, estimate
-from jst.backends.gnark.flatten import flatten
-from jst.backends.gnark.lower import lower
-from jst.circuit.compile import compile_graph
+from jst.backends.gnark.estimate import Estimate
+from jst.backends.gnark.system import SHARED
+from jst.circuit.compile import make_subject
 from jst.circuit.layout import Visibility
 from jst.data.samples import DataSource
 from jst.errors import JstError
@@ -19,9 +20,11 @@ from jst.int64.graph import Graph
 from jst.proving.folder import MODEL_FILE, SALT_FILE
 from jst.proving.install import check_target, install
 from jst.proving.keys import has_keys
+from jst.proving.machine import memory_budget
 from jst.proving.records import show_element
 from jst.proving.salts import read_salt
 from jst.quantize.options import QuantizeOptions
+from jst.slicing.assemble import LINKS
 
 if TYPE_CHECKING:
     from jst.api.quantize import QuantizeResult
@@ -32,12 +35,14 @@ if TYPE_CHECKING:
 class CompileResult:
     """The circuit's digest and costs.
 
+    `slices` has the constraints of each. `estimate` is for one slice after another.
     `quantized` is set if a float model was given, and `weights_digest` if the weights are hashed.
     """
 
     path: Path
     digest: str
     layers: dict[str, int]
+    slices: list[int]
     estimate: Estimate
     has_keys: bool
     weights_digest: str | None
@@ -56,25 +61,30 @@ def compile_model(
     visibility: Visibility | None = None,
     data: DataSource | None = None,
     options: QuantizeOptions | None = None,
+    max_memory: int | str | None = None,
 ) -> CompileResult:
     """Write the circuit folder. A float model is quantized first, with `data` and `options`.
+
+    The circuit is cut into slices that each need at most `max_memory`: bytes, or a text such as
+    "6GB". By default that is most of what this machine has.
 
     Keys that still fit stay. Others move to `previous/` in the folder, with their circuit.
     """
     path = Path(circuit)
     check_target(path)
+    budget = memory_budget(max_memory)
     graph, quantized = _int64_graph(model, path, data, options or QuantizeOptions())
     with progress.stage("Compiling"):
-        compiled = compile_graph(graph, visibility or Visibility())
-        lowered = lower(compiled.program)
-        system = flatten(lowered)
-        folder = install(path, graph, compiled, lowered, system)
-    hashed = compiled.layout.weights.visibility == "hashed"
+        subject = make_subject(graph, visibility or Visibility())
+        folder, built = install(path, graph, subject, budget)
+    hashed = subject.layout.weights.visibility == "hashed"
+    layers = sum((Counter(each.layers) for each in built), Counter[str]())
     return CompileResult(
         path,
         folder.manifest.digest,
-        system.count(),
-        estimate(system),
+        dict(sorted(layers.items(), key=lambda item: item[0] in (LINKS, SHARED))),
+        [each.entry.constraints for each in built],
+        reduce(Estimate.then, (each.estimate for each in built)),
         has_keys(folder),
         show_element(read_salt(path / SALT_FILE, "weights").digest) if hashed else None,
         quantized,

@@ -1,6 +1,7 @@
 """Taking a circuit, its verifier or a proof elsewhere."""
 
 import base64
+import re
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -10,13 +11,22 @@ from jst.backends.gnark.driver import ask, encode_elements
 from jst.backends.gnark.solidity import check_size, members
 from jst.errors import JstError
 from jst.files import StrPath, atomic_folder, write_bytes
-from jst.proving.folder import KEYS_FOLDER, MANIFEST_FILE, Folder, open_folder
+from jst.proving.folder import (
+    KEYS_FOLDER,
+    MANIFEST_FILE,
+    SLICES_FOLDER,
+    Folder,
+    open_folder,
+    slice_path,
+)
 from jst.proving.keys import KEYS_FILE, VERIFYING_FILE, read_keys, reading_keys
 from jst.proving.proof import Proof
 
 ExportFormat = Literal["r1cs", "verifier", "solidity"]
 
-_VERIFIER_FILES = (MANIFEST_FILE, f"{KEYS_FOLDER}/{KEYS_FILE}", f"{KEYS_FOLDER}/{VERIFYING_FILE}")
+_VERIFIER_PATH = re.compile(
+    rf"{MANIFEST_FILE}|{KEYS_FOLDER}(/{KEYS_FILE}|(/{SLICES_FOLDER}(/\d+)?)?(/{VERIFYING_FILE})?)"
+)
 
 
 def export_circuit(circuit: StrPath, format: ExportFormat, output: StrPath) -> Path:
@@ -35,38 +45,51 @@ def export_circuit(circuit: StrPath, format: ExportFormat, output: StrPath) -> P
 def encode_calldata(circuit: StrPath, proof: StrPath) -> bytes:
     """Verify the proof, and encode the call to the exported contract's `verifyProof`."""
     with open_folder(circuit) as folder:
+        folder.manifest.require_whole("A contract's call")
         parsed = Proof.read(proof, folder.manifest)
         parsed.verify(read_keys(folder))
-    reply = ask("calldata", encode_elements(parsed.publics), proof=parsed.points)
+    (only,) = parsed.slices
+    reply = ask("calldata", encode_elements(only.publics), proof=only.points)
     return base64.b64decode(reply["calldata"])
 
 
 def _write_r1cs(folder: Folder, output: Path) -> None:
     from jst.backends.r1cs import write_r1cs
-    from jst.proving.compiled import load_programs
+    from jst.proving.stored import StoredSlice
 
-    write_r1cs(load_programs(folder)[0], output)
+    folder.manifest.require_whole("An .r1cs file")
+    write_r1cs(StoredSlice(folder, 0).program, output)
 
 
 def _write_verifier(folder: Folder, output: Path) -> None:
     read_keys(folder)
-    ours = {output / name for name in (*_VERIFIER_FILES, KEYS_FOLDER)}
-    if output.is_file() or any(path not in ours for path in output.rglob("*")):
+    homes = (slice_path(Path(KEYS_FOLDER), n) for n in range(len(folder.manifest.slices)))
+    names = [
+        Path(MANIFEST_FILE),
+        Path(KEYS_FOLDER, KEYS_FILE),
+        *(x / VERIFYING_FILE for x in homes),
+    ]
+    if output.is_file() or not all(
+        _VERIFIER_PATH.fullmatch(x.relative_to(output).as_posix()) for x in output.rglob("*")
+    ):
         raise JstError(
             f"{output} exists and is not a verifier folder.", "Choose a new or empty folder."
         )
     with atomic_folder(output) as target:
-        (target / KEYS_FOLDER).mkdir()
-        for name in _VERIFIER_FILES:
+        for name in names:
+            (target / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(folder.path / name, target / name)
 
 
 def _write_solidity(folder: Folder, output: Path) -> None:
     manifest = folder.manifest
+    manifest.require_whole("A Solidity verifier")
     check_size(manifest.layout)
     keys = read_keys(folder)
     with reading_keys():
-        reply = ask("solidity", keys=keys.handle, members=members(manifest.layout, manifest.digest))
+        reply = ask(
+            "solidity", keys=keys.handle(), members=members(manifest.layout, manifest.digest)
+        )
     write_bytes(output, reply["source"].encode())
 
 

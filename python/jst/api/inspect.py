@@ -49,6 +49,7 @@ def _circuit(path: Path) -> Facts:
         "kind": "circuit folder" if (path / CONTENTS_FILE).exists() else "verifier folder",
         "digest": manifest.digest,
         "constraints": manifest.constraints,
+        "slices": len(manifest.slices),
     }
     for section in manifest.layout.sections:
         facts[section.role] = section.visibility

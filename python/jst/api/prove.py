@@ -1,19 +1,22 @@
 """Proving. numpy and the model load only after Go has begun to load the keys."""
 
-import base64
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from jst import progress
-from jst.backends.gnark.driver import Gnark
 from jst.errors import FormatError, JstError, OutOfRangeError, ProverError
 from jst.files import StrPath, refuse_overwrite
-from jst.proving.folder import open_folder
-from jst.proving.keys import Keys, has_keys, load_keys, reading_keys, set_up
-from jst.proving.proof import Proof
+from jst.proving.cluster import on_cluster
+from jst.proving.folder import lock, open_folder, read_folder
+from jst.proving.journal import Journal, journal_path
+from jst.proving.keys import Keys, has_keys, read_keys
+from jst.proving.machine import machine_memory, reported, require_memory
+from jst.proving.proof import SliceProof
+from jst.proving.prover import SliceProver, prove_slice
 from jst.proving.salts import Opening, read_salt, write_salts
+from jst.proving.setup import set_up
 from jst.proving.statement import Statement
 
 if TYPE_CHECKING:
@@ -39,22 +42,27 @@ class Prover:
 
     If there are no keys, it makes them before the first proof, as `setup_keys` does. Use it in a
     `with` block, from one thread at a time.
+
+    Of several slices, one is in memory at a time, or each goes to a worker of the Dask cluster at
+    the address `scheduler`. A proof that was cut short goes on with the slices that are left.
     """
 
-    def __init__(self, circuit: StrPath) -> None:
-        self._gnark = Gnark()
+    def __init__(self, circuit: StrPath, *, scheduler: str | None = None) -> None:
+        self._scheduler = scheduler
+        self._loaded: SliceProver | None = None
+        self._keys: Keys | None = None
+        self._closed = False
         try:
             with open_folder(circuit) as self._folder:
-                background = ThreadPoolExecutor(1)
-                self._loading = background.submit(self._load, make=False)
-                background.shutdown(wait=False)
+                if scheduler is None:
+                    require_memory(self._folder, machine_memory(), "This machine")
+                    self._loaded = SliceProver(self._folder, 0)
                 from jst.proving.compiled import Compiled
 
                 self._compiled = Compiled(self._folder)
         except BaseException:
             self.close()
             raise
-        self._keys: Keys | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -64,7 +72,8 @@ class Prover:
 
     def close(self) -> None:
         """End the prover's process."""
-        self._gnark.close()
+        self._closed = True
+        self._unload()
 
     def prove(
         self,
@@ -81,7 +90,7 @@ class Prover:
         self._check_paths([Path(proof)], output, data, salt)
         committed = None if salt is None else read_salt(salt, "inputs")
         witness = self._compiled.run(pick_sample(self._compiled.samples(data), sample), committed)
-        return self._prove_one(witness, Path(proof), output, committed)
+        return self._prove_one(witness, Path(proof), output, committed, fresh=True)
 
     def prove_witness(
         self, witness: StrPath, proof: StrPath, output: StrPath | None = None
@@ -115,7 +124,7 @@ class Prover:
             except OutOfRangeError as error:
                 raise OutOfRangeError(f"Sample {index}: {error.message}", error.remedy) from error
         jobs = list(zip(witnesses, paths, strict=True))
-        results = [self._prove_one(*job) for job in progress.track(jobs, "Proving")]
+        results = [self._prove_one(*job, fresh=True) for job in progress.track(jobs, "Proving")]
         if output is not None:
             self._compiled.write_outputs(output, witnesses)
         return results
@@ -131,6 +140,7 @@ class Prover:
                 raise JstError(f"{proof} is a folder.", "Name a file, or prove with --all.")
             self._folder.protect(proof, output)
             refuse_overwrite(proof, *inputs)
+            refuse_overwrite(journal_path(proof), *inputs)
             if self._compiled.layout.outputs.visibility == "hashed":
                 refuse_overwrite(_salt_path(proof), *inputs)
                 refuse_overwrite(_salt_path(proof, ".outputs"), *inputs)
@@ -141,47 +151,64 @@ class Prover:
         path: Path,
         output: StrPath | None = None,
         committed: Opening | None = None,
+        fresh: bool = False,
     ) -> ProveResult:
-        proof, seconds = self._run_gnark(witness)
-        fresh = any(opening is not committed for opening in witness.openings.values())
-        if fresh:
+        """`fresh` says that the witness's salts are new, so that earlier ones may replace them."""
+        if self._closed:
+            raise ProverError("This prover has been closed.", "Make a new one.")
+        kept = {"inputs"} if committed else set() if fresh else set(witness.openings)
+        journal = Journal(path, self._folder.manifest, self._ready_keys(), witness, kept)
+        witness, seconds = journal.witness, self._prove_slices(journal)
+        proof = journal.proof()
+        self._compiled.confirm(witness, proof.publics)
+        salted = any(opening != committed for opening in witness.openings.values())
+        if salted:
             write_salts(_salt_path(path), witness.openings)
         if witness.openings.keys() == {"inputs", "outputs"}:
             # Whoever is to see the outputs must not get the salt that hides the input.
             write_salts(_salt_path(path, ".outputs"), {"outputs": witness.openings["outputs"]})
         proof.write(path)
+        journal.discard()
         if output is not None:
             self._compiled.write_outputs(output, [witness])
         statement = replace(proof.statement, outputs=witness.outputs)
-        return ProveResult(path, statement, seconds, _salt_path(path) if fresh else None)
+        return ProveResult(path, statement, seconds, _salt_path(path) if salted else None)
 
-    def _run_gnark(self, witness: "Witness") -> tuple[Proof, float]:
-        from jst.backends.gnark.encode import encode_witness
-        from jst.circuit.check import check
+    def _prove_slices(self, journal: Journal) -> float:
+        """Prove the slices that the journal lacks, and return gnark's time for them."""
+        feeds = enumerate(self._compiled.feeds(journal.witness, journal.salts))
+        jobs = ((number, (feed,)) for number, feed in feeds if number not in journal.done)
+        results: Iterable[tuple[int, tuple[SliceProof, float]]]
+        if self._scheduler is None:
+            results = ((number, self._slice(number).prove(*feed)) for number, feed in jobs)
+        else:
+            results = on_cluster(self._scheduler, self._folder, prove_slice, jobs)
+        total = 0.0
+        for number, (proof, seconds) in reported(results, self._folder, journal.done, "Proved"):
+            journal.add(number, proof)
+            total += seconds
+        return total
 
-        compiled = self._compiled
-        values, publics = compiled.solve(witness, compiled.lowered)
-        encoded = encode_witness(publics, values, compiled.supplied)
-        self._keys = self._keys or self._loading.result() or self._load(make=True)
-        assert self._keys is not None
-        with reading_keys():
-            reply = self._gnark.ask("prove", encoded)
-        if "unsatisfied" in reply:
-            check(compiled.lowered, values)
-            raise ProverError(
-                "gnark rejects a witness that satisfies the program.",
-                "This is a fault in jst. Please report it.",
-            )
-        points = base64.b64decode(reply["proof"])
-        return Proof(compiled.manifest, self._keys.id, points, publics), reply["seconds"]
+    def _slice(self, number: int) -> SliceProver:
+        if self._loaded is None or self._loaded.number != number:
+            self._unload()
+            self._loaded = SliceProver(self._folder, number)
+        return self._loaded
 
-    def _load(self, *, make: bool) -> Keys | None:
-        with open_folder(self._folder.path, write=make) as folder:
-            if folder.manifest.digest != self._folder.manifest.digest:
-                raise FormatError(f"{folder.path} was compiled again meanwhile.", "Start again.")
-            if make and not has_keys(folder):
-                set_up(folder)
-            return load_keys(folder, self._gnark) if has_keys(folder) else None
+    def _unload(self) -> None:
+        if self._loaded is not None:
+            self._loaded.close()
+        self._loaded = None
+
+    def _ready_keys(self) -> Keys:
+        path, digest = self._folder.path, self._folder.manifest.digest
+        if self._keys is None:
+            with lock(path, write=not has_keys(self._folder)):
+                folder = read_folder(path, digest)
+                self._keys = (
+                    read_keys(folder) if has_keys(folder) else set_up(folder, self._scheduler)
+                )
+        return self._keys
 
 
 def prove(
@@ -192,9 +219,10 @@ def prove(
     *,
     sample: int | None = None,
     salt: StrPath | None = None,
+    scheduler: str | None = None,
 ) -> ProveResult:
     """Prove one sample, as `Prover.prove` does."""
-    with Prover(circuit) as prover:
+    with Prover(circuit, scheduler=scheduler) as prover:
         return prover.prove(data, proof, output, sample=sample, salt=salt)
 
 

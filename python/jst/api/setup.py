@@ -3,10 +3,12 @@
 from dataclasses import dataclass
 from pathlib import Path
 
+from jst import progress
 from jst.backends.gnark.driver import Gnark, require_prover
 from jst.files import StrPath
 from jst.proving.folder import open_folder
-from jst.proving.keys import has_keys, load_keys, set_up
+from jst.proving.keys import has_keys, load_keys
+from jst.proving.setup import set_up
 
 
 @dataclass(frozen=True)
@@ -19,18 +21,22 @@ class SetupResult:
     from_ceremony: bool
 
 
-def setup_keys(circuit: StrPath, *, force: bool = False) -> SetupResult:
+def setup_keys(
+    circuit: StrPath, *, force: bool = False, scheduler: str | None = None
+) -> SetupResult:
     """Make the keys. Whoever runs this could forge proofs for them; a ceremony avoids that.
 
     Existing keys are checked and kept, unless `force` is set: earlier proofs need them.
+    A setup that was cut short goes on. `scheduler` is the address of a Dask cluster to work on.
     """
     require_prover()
     with open_folder(circuit, write=True) as folder:
         created = force or not has_keys(folder)
         if created:
-            keys = set_up(folder)
+            keys = set_up(folder, scheduler)
         else:
             folder.contents()
-            with Gnark() as gnark:
-                keys = load_keys(folder, gnark)
+            for number in progress.track(range(len(folder.manifest.slices)), "Checking the keys"):
+                with Gnark() as gnark:
+                    keys = load_keys(folder, gnark, number)
     return SetupResult(keys.path, keys.id, created, keys.beacon is not None)

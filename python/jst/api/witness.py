@@ -3,14 +3,18 @@
 from dataclasses import replace
 from pathlib import Path
 
-from jst.circuit.check import check
+from jst import progress
 from jst.data.outputs import check_output_path
 from jst.data.samples import DataSource, pick_sample
 from jst.files import StrPath, refuse_overwrite
 from jst.proving.compiled import Compiled
-from jst.proving.folder import open_folder
+from jst.proving.folder import Folder, open_folder
+from jst.proving.journal import link_salts
+from jst.proving.proof import join_publics
 from jst.proving.salts import read_salt
 from jst.proving.statement import Statement
+from jst.proving.stored import StoredSlice
+from jst.proving.witness import Witness
 
 
 def make_witness(
@@ -31,19 +35,31 @@ def make_witness(
         check_output_path(output)
     for path in filter(None, (witness, output)):
         refuse_overwrite(path, data, salt)
+    iden3 = Path(witness).suffix.lower() == ".wtns"
     with open_folder(circuit) as folder:
+        if iden3:
+            folder.manifest.require_whole("A .wtns file")
         folder.protect(witness, output)
         compiled = Compiled(folder)
     committed = None if salt is None else read_salt(salt, "inputs")
     made = compiled.run(pick_sample(compiled.samples(data), sample), committed)
-    values, publics = compiled.solve(made, compiled.program)
-    check(compiled.program, values)
-    if Path(witness).suffix.lower() == ".wtns":
+    publics = _check_slices(folder, compiled, made)
+    compiled.confirm(made, publics)
+    if iden3:
         from jst.backends.r1cs import write_wtns
 
-        write_wtns(compiled.program, compiled.privates(made), witness)
+        write_wtns(StoredSlice(folder, 0).program, compiled.privates(made), witness)
     else:
         made.write(witness, compiled.manifest)
     if output is not None:
         compiled.write_outputs(output, [made])
     return replace(Statement.of(compiled.layout, publics), outputs=made.outputs)
+
+
+def _check_slices(folder: Folder, compiled: Compiled, witness: Witness) -> list[int]:
+    """Check every slice and every link, and return the statement's field elements."""
+    manifest = folder.manifest
+    feeds = compiled.feeds(witness, link_salts(manifest))
+    numbers = progress.track(range(len(manifest.slices)), "Checking slices")
+    publics = [StoredSlice(folder, number).check(next(feeds)) for number in numbers]
+    return join_publics(manifest, publics)

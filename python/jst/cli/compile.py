@@ -11,6 +11,7 @@ from jst.cli import quantize_options as flags
 from jst.cli.options import CalibrationData, CircuitPath, ModelArgument, ModelOption, model_path
 from jst.cli.output import Report, Table
 from jst.cli.quantize import accuracy_fields, describe
+from jst.progress import show_bytes, show_seconds
 
 if TYPE_CHECKING:
     from jst import CompileResult
@@ -21,6 +22,14 @@ _Outputs = Annotated[OutputVisibility, typer.Option(help="Of the output.", rich_
 _Weights = Annotated[
     WeightVisibility, typer.Option(help="Fixed weights are not secret.", rich_help_panel=_PANEL)
 ]
+_MaxMemory = Annotated[
+    str | None,
+    typer.Option(
+        metavar="SIZE",
+        help="Cut into slices that each need at most this, such as 6GB.",
+        show_default="80% of this machine's",
+    ),
+]
 
 
 def compile_(
@@ -30,6 +39,7 @@ def compile_(
     input_visibility: _Inputs = "private",
     output_visibility: _Outputs = "public",
     weight_visibility: _Weights = "fixed",
+    max_memory: _MaxMemory = None,
     data: CalibrationData = None,
     tolerance: flags.Tolerance = flags.DEFAULTS.tolerance,
     headroom: flags.Headroom = flags.DEFAULT_HEADROOM,
@@ -53,7 +63,12 @@ def compile_(
     )
     visibility = Visibility(input_visibility, output_visibility, weight_visibility)
     result = jst.compile_model(
-        model_path(model, model_option), circuit, visibility=visibility, data=data, options=options
+        model_path(model, model_option),
+        circuit,
+        visibility=visibility,
+        data=data,
+        options=options,
+        max_memory=max_memory,
     )
     return _report(result)
 
@@ -65,6 +80,7 @@ def _report(result: "CompileResult") -> Report:
         "digest": result.digest,
         "constraints": result.constraints,
         "layers": result.layers,
+        "slices": result.slices,
         "estimate": asdict(cost),
         "weights_digest": result.weights_digest,
         **(accuracy_fields(quantized) if quantized else {}),
@@ -73,21 +89,17 @@ def _report(result: "CompileResult") -> Report:
     lines: list[str | Table] = [
         *(describe(quantized) if quantized else ()),
         Table(["Layer", "Constraints", "Share"], [*rows, ("Total", result.constraints, "")]),
-        f"Estimated setup: {_time(cost.setup_seconds)} and {_size(cost.setup_memory)} of memory, "
-        f"for keys of {_size(cost.key_bytes)}.",
-        f"Estimated proof: {_time(cost.prove_seconds)} and {_size(cost.prove_memory)} of memory.",
+        f"Estimated setup: {show_seconds(cost.setup_seconds)} and {show_bytes(cost.setup_memory)} "
+        f"of memory, for keys of {show_bytes(cost.key_bytes)}.",
+        f"Estimated proof: {show_seconds(cost.prove_seconds)} and {show_bytes(cost.prove_memory)} "
+        "of memory.",
         f"Wrote {result.path}, circuit {result.digest[:12]}."
         + " Its keys still fit." * result.has_keys,
     ]
+    if len(result.slices) > 1:
+        sizes = f"{min(result.slices):,} to {max(result.slices):,}"
+        lines.insert(-3, f"Cut into {len(result.slices)} slices of {sizes} constraints.")
     if result.weights_digest:
         lines.append(f"Keep the folder secret, and publish this digest: {result.weights_digest}")
     prove = ["prove", "-c", result.path, "-i", "INPUT", "-p", "proof.json"]
     return Report(fields, lines, prove if result.has_keys else ["setup", "-c", result.path])
-
-
-def _time(seconds: float) -> str:
-    return f"{seconds:.2g} s" if seconds < 99 else f"{seconds / 60:,.0f} min"
-
-
-def _size(count: int) -> str:
-    return f"{max(count / 1e6, 1):.0f} MB" if count < 1e9 else f"{count / 1e9:,.1f} GB"

@@ -8,7 +8,7 @@ import typer
 import jst
 from jst.cli.options import CircuitPath, OptionalInputPath, OutputsPath, SampleIndex
 from jst.cli.output import Report
-from jst.cli.proving_options import WITNESS, CommittedSalt, ProofPath, statement_lines
+from jst.cli.proving_options import WITNESS, CommittedSalt, ProofPath, Scheduler, statement_lines
 
 if TYPE_CHECKING:
     from jst import ProveResult
@@ -25,13 +25,14 @@ def prove(
     every: Annotated[
         bool, typer.Option("--all", help="Prove every sample, into the folder -p.")
     ] = False,
+    scheduler: Scheduler = None,
 ) -> Report:
     """Prove the model's output on an input. Sets up first if there are no keys."""
     if (data is None) == (witness is None):
         raise typer.BadParameter("give either -i DATA or -w WITNESS.")
     if (witness or every) and (sample is not None or salt or (witness and every)):
         raise typer.BadParameter("-w and --all go with neither each other, --sample nor --salt.")
-    with jst.Prover(circuit) as prover:
+    with jst.Prover(circuit, scheduler=scheduler) as prover:
         if data is None:
             assert witness is not None
             result = prover.prove_witness(witness, proof, output)

@@ -12,6 +12,10 @@ if TYPE_CHECKING:
 
 ProofPath = Annotated[Path, typer.Option("-p", "--proof-path", help="The proof.")]
 WITNESS = typer.Option("-w", "--witness-path", help="The witness. It holds the private input.")
+Scheduler = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Work on this Dask cluster, which must share the folder."),
+]
 CommittedSalt = Annotated[
     Path | None, typer.Option("--salt", help="The salt file that `jst commit` wrote for the input.")
 ]

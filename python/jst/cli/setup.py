@@ -7,6 +7,7 @@ import typer
 import jst
 from jst.cli.options import CircuitPath
 from jst.cli.output import Report
+from jst.cli.proving_options import Scheduler
 
 
 def setup(
@@ -14,9 +15,10 @@ def setup(
     force: Annotated[
         bool, typer.Option("--force", help="Replace existing keys, which earlier proofs need.")
     ] = False,
+    scheduler: Scheduler = None,
 ) -> Report:
     """Make the keys. Whoever runs this alone could forge proofs; see `jst ceremony`."""
-    result = jst.setup_keys(circuit, force=force)
+    result = jst.setup_keys(circuit, force=force, scheduler=scheduler)
     done = (
         "Wrote the keys to {}." if result.created else "Kept the keys in {}; --force replaces them."
     )

@@ -1,13 +1,10 @@
-"""A circuit folder in memory: from a sample to the value of every wire."""
+"""A circuit folder in memory: from a sample to the private values of every slice."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from jst.circuit.check import check
-from jst.circuit.program import Program
-from jst.circuit.solve import Values, public_values, solve
-from jst.circuit.store import load_program
+from jst.circuit.layout import link_salt_name
 from jst.data.formats.numpy_files import load_npz
 from jst.data.outputs import write_outputs
 from jst.data.samples import DataSource, read_samples
@@ -17,18 +14,18 @@ from jst.int64.evaluate import evaluate, scale_inputs
 from jst.int64.file import load_graph
 from jst.proving import folder as files
 from jst.proving.salts import Opening, read_salts
+from jst.proving.stored import StoredSlice
 from jst.proving.witness import Witness, flat, scales, shaped
 from jst.tensors import Array, Sample
 
 
 class Compiled:
-    """The model, the program and any hidden weights, read while the folder is locked."""
+    """The model and any hidden weights, read while the folder is locked."""
 
     def __init__(self, folder: files.Folder) -> None:
         self.manifest, self.layout = folder.manifest, folder.manifest.layout
-        self.supplied = folder.contents().supplied
+        self._folder = folder
         self.graph = load_graph(folder.checked(files.MODEL_FILE))
-        self.program, self.lowered = load_programs(folder)
         self.weights: dict[str, Array] = {}
         self.openings: dict[str, Opening] = {}
         if self.layout.weights.visibility == "hashed":
@@ -58,7 +55,7 @@ class Compiled:
         return Witness(inputs, outputs, openings)
 
     def privates(self, witness: Witness) -> dict[str, Array]:
-        """The program's private values."""
+        """The private values of the circuit as a whole."""
         openings = self.openings | witness.openings
         salts = {
             section.salt_name: np.array(openings[section.role].salt, object)
@@ -67,31 +64,34 @@ class Compiled:
         }
         return {**shaped(self.layout.inputs, witness.inputs), **self.weights, **salts}
 
-    def solve(self, witness: Witness, program: Program) -> tuple[Values, list[int]]:
-        """The values of `program` and its public ones, which must state what the kernels gave."""
-        values = solve(program, self.privates(witness))
-        publics = public_values(program, values)
+    def feeds(self, witness: Witness, salts: Mapping[int, int]) -> Iterator[dict[str, Array]]:
+        """Each slice's private values, given the salt of each link.
+
+        Only what the slices send is computed, so they can then be proved side by side.
+        """
+        known = self.privates(witness)
+        known |= {link_salt_name(link): np.array(salt, object) for link, salt in salts.items()}
+        for number in range(len(self.manifest.slices)):
+            contents = self._folder.contents(number)
+            feed = {name: known[name] for name in contents.takes or known if name in known}
+            yield feed
+            if contents.sends:
+                known |= StoredSlice(self._folder, number).sent(feed)
+
+    def confirm(self, witness: Witness, publics: Sequence[int]) -> None:
+        """Raise unless the statement's field elements say what the kernels gave."""
         claim = self.layout.read(publics)
         ran = {"inputs": witness.inputs, "outputs": witness.outputs}
         digests = {
             role: opening.digest for role, opening in (self.openings | witness.openings).items()
         }
         if claim.digests != digests or any(ran[k] != v for k, v in claim.values.items()):
-            check(self.program, values)
             raise ProverError(
                 "The circuit's result differs from the int64 model's, so nothing was proved.",
                 "This is a fault in jst, unless the witness was edited. Please report it.",
             )
-        return values, publics
 
     def write_outputs(self, path: StrPath, witnesses: Sequence[Witness]) -> None:
         """Write an OUT file."""
         section = self.layout.outputs
         write_outputs(path, [shaped(section, each.outputs) for each in witnesses], scales(section))
-
-
-def load_programs(folder: files.Folder) -> tuple[Program, Program]:
-    """The program as the gadgets wrote it, and with what the backend added."""
-    lowered = load_program(folder.checked(files.PROGRAM_FILE))
-    cut = slice(folder.contents().statements)
-    return Program(lowered.statements[cut], lowered.layers[cut]), lowered

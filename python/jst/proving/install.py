@@ -3,24 +3,23 @@
 import logging
 import shutil
 from contextlib import suppress
+from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
-from jst.backends.gnark.encode import encode_system
-from jst.backends.gnark.lower import Lowered
-from jst.backends.gnark.system import System
-from jst.circuit.compile import Circuit
-from jst.circuit.store import save_program
+from jst.circuit.compile import Subject
 from jst.data.formats.numpy_files import save_npz
 from jst.errors import JstError
 from jst.files import atomic_folder, atomic_path
 from jst.int64.file import save_graph
 from jst.int64.graph import Graph
 from jst.proving import folder as files
+from jst.proving.build import Built, build_slices
 from jst.proving.keys import has_keys, read_keys
 from jst.proving.manifest import MANIFEST, Manifest, manifest_fields
 from jst.proving.records import file_digest
 from jst.proving.salts import Opening, read_salt, write_salts
+from jst.proving.setup import finished_slices
 from jst.proving.witness import flat
 
 PREVIOUS_FOLDER = "previous"
@@ -41,8 +40,8 @@ def check_target(path: Path) -> None:
 
 
 def install(
-    path: Path, graph: Graph, circuit: Circuit, lowered: Lowered, system: System
-) -> files.Folder:
+    path: Path, graph: Graph, subject: Subject, budget: int
+) -> tuple[files.Folder, list[Built]]:
     """Write everything beside the old files, then rename it into place. Others' files stay.
 
     Should the renames be cut short, the checksums in contents.json tell later commands so.
@@ -54,11 +53,13 @@ def install(
         check_target(path)
         try:
             staging.mkdir(mode=0o700)
-            folder = files.Folder(path, _write_public(staging, graph, circuit, lowered, system))
-            _write_private(staging, path, graph, circuit)
-            _write_contents(staging, folder.manifest, circuit, system)
+            built = build_slices(staging, subject, budget)
+            folder = files.Folder(path, _write_manifest(staging, graph, subject, built))
+            _write_private(staging, path, graph, subject)
+            _write_contents(staging, folder.manifest, built)
             _set_aside(folder, staging)
-            for name in files.COMPILED_FILES:
+            _drop_stale(folder)
+            for name in (files.SLICES_FOLDER, *files.COMPILED_FILES):
                 if (staging / name).exists():
                     (staging / name).replace(path / name)
                 else:
@@ -67,35 +68,26 @@ def install(
             shutil.rmtree(staging, ignore_errors=True)
             if created and not any(path.iterdir()):
                 path.rmdir()
-    return folder
+    return folder, built
 
 
-def _write_public(
-    staging: Path, graph: Graph, circuit: Circuit, lowered: Lowered, system: System
-) -> Manifest:
-    save_program(lowered.program, staging / files.PROGRAM_FILE)
-    with atomic_path(staging / files.SYSTEM_FILE) as temporary, temporary.open("wb") as stream:
-        stream.writelines(encode_system(system))
-    fields = manifest_fields(
-        circuit.layout,
-        {port.spec.name: port.spec.dtype.name for port in graph.inputs},
-        file_digest(staging / files.SYSTEM_FILE),
-        sum(system.count().values()),
-    )
+def _write_manifest(staging: Path, graph: Graph, subject: Subject, built: list[Built]) -> Manifest:
+    types = {port.spec.name: port.spec.dtype.name for port in graph.inputs}
+    fields = manifest_fields(subject.layout, types, [each.entry for each in built])
     MANIFEST.write(staging / files.MANIFEST_FILE, fields)
     return Manifest.from_record(MANIFEST.record(fields))
 
 
-def _write_private(staging: Path, path: Path, graph: Graph, circuit: Circuit) -> None:
+def _write_private(staging: Path, path: Path, graph: Graph, subject: Subject) -> None:
     """The model, and hashed weights. Unchanged weights keep their salt, and so their digest."""
     save_graph(graph, staging / files.MODEL_FILE)
-    section, weights = circuit.layout.weights, flat(circuit.weights)
+    section, weights = subject.layout.weights, flat(subject.weights)
     if section.visibility != "hashed":
         return
     for model in staging.glob(f"{files.MODEL_FILE}*"):
         model.chmod(0o600)
     with atomic_path(staging / files.WEIGHTS_FILE, private=True) as temporary:
-        save_npz(temporary, circuit.weights)
+        save_npz(temporary, subject.weights)
     try:
         opening = read_salt(path / files.SALT_FILE, "weights")
         opening.check(section, weights, opening.digest)
@@ -104,15 +96,21 @@ def _write_private(staging: Path, path: Path, graph: Graph, circuit: Circuit) ->
     write_salts(staging / files.SALT_FILE, {"weights": opening})
 
 
-def _write_contents(staging: Path, manifest: Manifest, circuit: Circuit, system: System) -> None:
-    listed = sorted(path for path in staging.iterdir() if path.name != files.SYSTEM_FILE)
-    fields = {
-        "circuit": manifest.digest,
-        "checksums": {path.name: file_digest(path) for path in listed},
-        "statements": len(circuit.program.statements),
-        "supplied": system.supplied,
-    }
-    files.CONTENTS.write(staging / files.CONTENTS_FILE, fields)
+def _write_contents(staging: Path, manifest: Manifest, built: list[Built]) -> None:
+    for number, each in enumerate(built):
+        home = files.slice_path(staging, number)
+        listed = sorted(x for x in home.iterdir() if x.is_file() and x.name != files.SYSTEM_FILE)
+        contents = replace(each.contents, checksums={x.name: file_digest(x) for x in listed})
+        files.CONTENTS.write(
+            home / files.CONTENTS_FILE, {"circuit": manifest.digest, **vars(contents)}
+        )
+
+
+def _drop_stale(folder: files.Folder) -> None:
+    """Remove the old slices, and an unfinished setup of another circuit."""
+    shutil.rmtree(folder.path / files.SLICES_FOLDER, ignore_errors=True)
+    if not finished_slices(folder):
+        shutil.rmtree(folder.path / files.PARTIAL_KEYS_FOLDER, ignore_errors=True)
 
 
 def _set_aside(folder: files.Folder, staging: Path) -> None:
@@ -130,6 +128,8 @@ def _set_aside(folder: files.Folder, staging: Path) -> None:
         for name in files.COMPILED_FILES:
             with suppress(FileNotFoundError):
                 shutil.copy2(path / name, copy / name)
+        with suppress(FileNotFoundError):
+            shutil.copytree(path / files.SLICES_FOLDER, copy / files.SLICES_FOLDER)
     if "keys" in precious:
         (path / files.KEYS_FOLDER).rename(target / files.KEYS_FOLDER)
     logging.getLogger(__name__).warning(

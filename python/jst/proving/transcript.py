@@ -70,7 +70,7 @@ class Transcript:
         """The circuit of phase 2, whose digest is seen to cover the constraints in here."""
         with MANIFEST.read(self.path / MANIFEST_FILE) as record:
             manifest = Manifest.from_record(record)
-        if file_digest(self.path / SYSTEM_FILE) != manifest.system:
+        if file_digest(self.path / SYSTEM_FILE) != manifest.slices[0].system:
             raise FormatError(
                 "The transcript's constraints are not its circuit's.", CEREMONY.remedy
             )

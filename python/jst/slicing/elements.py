@@ -1,5 +1,7 @@
 """A number for every value of a graph, so that moving, tiling and linking are plain indexing."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from jst.circuit.compile import Subject
@@ -42,7 +44,7 @@ class Elements:
                 )
         self.starts = np.array(starts, np.int64)
 
-    def spread(self, values: list[float] | list[bool]) -> Array:
+    def spread(self, values: Sequence[float]) -> Array:
         """A value for each origin, repeated for each of its elements."""
         return np.repeat(values, [origin.size for origin in self.origins])
 

@@ -90,4 +90,5 @@ class Passage:
 
 
 def _latest(times: Array, group: int) -> Array:
-    return np.pad(times, (0, -times.size % group), constant_values=-1).reshape(-1, group).max(1)
+    padded = np.pad(times, (0, -times.size % group), constant_values=-1)
+    return np.asarray(padded.reshape(-1, group).max(1))

@@ -6,7 +6,9 @@ from functools import cache
 
 import numpy as np
 
-from jst.backends.gnark.estimate import Sizes
+from jst.backends.gnark.estimate import Sizes, sizes_of
+from jst.backends.gnark.flatten import flatten
+from jst.backends.gnark.lower import lower
 from jst.backends.gnark.sketch import CONSTRAINT, Sketch
 from jst.circuit import poseidon
 from jst.circuit.builder import Builder
@@ -50,15 +52,15 @@ class Prices:
 def hashing() -> Sizes:
     """The sizes of absorbing one field element."""
     builder = Builder()
-    sponge(builder.private("", (poseidon.RATE,)))
-    return Sketch(builder.finish()).layers[""] / poseidon.RATE
+    builder.public("", sponge(builder.private("", (poseidon.RATE,))))
+    return sizes_of(flatten(lower(builder.finish()))) / poseidon.RATE
 
 
 def stating(section: Section) -> Sizes:
     """The sizes of stating one field element of a section."""
     if section.visibility == "hashed":
         return hashing()
-    return CONSTRAINT * (section.visibility == "public")
+    return CONSTRAINT if section.visibility == "public" else np.zeros(4)
 
 
 def _apart(pieces: Sequence[Piece]) -> list[Tensor]:

@@ -17,6 +17,8 @@ from jst.errors import ProverError
 
 EXECUTABLE = Path(__file__).parents[2] / "bin" / f"jst-prover{'.exe' * (os.name == 'nt')}"
 
+_LARGE_JOB = 1 << 29
+
 Reply = dict[str, Any]
 
 
@@ -25,15 +27,25 @@ class RefusalError(ProverError):
 
 
 class Gnark:
-    """One process that answers requests in order, and ends when this object or Python does."""
+    """One process that answers requests in order, and ends when this object or Python does.
 
-    def __init__(self) -> None:
+    Go lets garbage grow as large as its live data. For a large job, the `memory` that it is
+    expected to need makes it collect in time to stay within that.
+    """
+
+    def __init__(self, memory: int = 0) -> None:
         require_prover()
+        env = os.environ | {"GOMEMLIMIT": str(memory)} if memory > _LARGE_JOB else None
         self._log = tempfile.TemporaryFile()  # noqa: SIM115
         pipe = subprocess.PIPE
         try:
             self._process = subprocess.Popen(
-                [EXECUTABLE], stdin=pipe, stdout=pipe, stderr=self._log, start_new_session=True
+                [EXECUTABLE],
+                stdin=pipe,
+                stdout=pipe,
+                stderr=self._log,
+                start_new_session=True,
+                env=env,
             )
         except OSError as error:
             raise ProverError(

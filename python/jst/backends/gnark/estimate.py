@@ -45,21 +45,25 @@ _COSTS = np.array(
     [
         [0.3, 45e-6, 200e-6, 0, 0.2e-6],
         [0.6, 12e-6, 2e-6, 14e-6, 0.03e-6],
-        [60e6, 300, 900, 0, 30],
-        [120e6, 500, 500, 0, 20],
+        [60e6, 300, 760, 0, 20],
+        [120e6, 450, 450, 0, 18],
         [2e3, 64, 240, 0, 5],
     ]
 )
 
 
-def estimate(system: System) -> Estimate:
-    """The costs of `system`."""
+def sizes_of(system: System) -> Sizes:
+    """The sizes of `system`."""
     sizes = np.bincount(
         [step.kind for step in system.steps], [step.size for step in system.steps], len(Kind)
     )
     wires = sizes[[Kind.SECRET, Kind.PRODUCT, Kind.QUOTIENT, Kind.PIN]].sum()
-    counted = [sum(system.count().values()), wires, sizes[Kind.QUOTIENT], system.terms]
-    setup, prove, *space = _predict(np.array(counted))
+    return np.array([sum(system.count().values()), wires, sizes[Kind.QUOTIENT], system.terms])
+
+
+def estimate(system: System) -> Estimate:
+    """The costs of `system`."""
+    setup, prove, *space = _predict(sizes_of(system))
     speed = _cores() ** 0.85
     return Estimate(float(setup / speed), float(prove / speed), *map(int, space))
 

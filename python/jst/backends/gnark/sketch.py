@@ -10,6 +10,7 @@ from jst.backends.gnark.estimate import Sizes
 from jst.backends.gnark.limbs import choose_tables
 from jst.backends.gnark.ways import Fixed, cheaper_way
 from jst.circuit import program as p
+from jst.tensors import Array
 
 # Short sums are not followed: each constraint is taken to hold a few terms.
 CONSTRAINT = np.array([1.0, 0, 0, 5])
@@ -47,7 +48,7 @@ class Sketch:
         return 1 if size in self._tables.sizes else self._tables.cost(size)
 
     @staticmethod
-    def checked(lookups: Sizes | int) -> Sizes:
+    def checked(lookups: Array | int) -> Sizes:
         """The sizes of so many lookups, with a wire each for the value or one of its limbs."""
         return np.multiply.outer(lookups, _LOOKUP + _WIRE)
 

@@ -1,0 +1,124 @@
+"""Working on slices on a dask.distributed cluster whose workers share the circuit folder."""
+
+import importlib
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, TypeVar
+
+from jst import progress
+from jst.errors import JstError, ProverError
+from jst.proving.folder import Folder, read_folder
+from jst.proving.machine import machine_memory, require_memory
+
+T = TypeVar("T")
+
+_PATIENCE_SECONDS = 600
+"""How long a cluster may be without workers."""
+_POLL_SECONDS = 5
+_AGAIN = "Finished slices are kept: run the command again."
+_ONE_AT_A_TIME = threading.Lock()
+"""A slice takes all of a worker's memory and cores, however many threads Dask gives it."""
+
+
+def on_cluster(
+    address: str,
+    folder: Folder,
+    task: Callable[..., T],
+    jobs: Iterable[tuple[int, tuple[Any, ...]]],
+) -> Iterator[tuple[int, T]]:
+    """`task(folder, number, *arguments)` for each job, in the order in which they finish.
+
+    Workers are sent the folder's path, never its keys. Dask gives a lost worker's job to another.
+    """
+    folder = replace(folder, path=folder.path.absolute())
+    place = (folder.path, folder.manifest.digest)
+    with _connected(address) as client:
+        _await_workers(client, address)
+        for worker, memory in client.run(_survey, *place).items():
+            if memory is None:
+                raise JstError(
+                    f"The worker {worker} does not see this circuit at {folder.path}.",
+                    "Put the folder on storage that all workers share, under the same path.",
+                )
+            require_memory(folder, memory, f"The worker {worker}")
+        pending = {
+            client.submit(_work, task, *place, number, arguments, pure=False, retries=1): number
+            for number, arguments in jobs
+        }
+        while pending:
+            for future in _some_done(client, address, list(pending)):
+                yield pending.pop(future), future.result()
+
+
+def _survey(path: Path, digest: str) -> int | None:
+    """On a worker: its memory, if it sees the folder."""
+    with suppress(JstError):
+        read_folder(path, digest)
+        return machine_memory()
+    return None
+
+
+def _work(
+    task: Callable[..., T], path: Path, digest: str, number: int, arguments: tuple[Any, ...]
+) -> T:
+    with _ONE_AT_A_TIME:
+        return task(read_folder(path, digest), number, *arguments)
+
+
+@contextmanager
+def _connected(address: str) -> Iterator[Any]:
+    try:
+        distributed = importlib.import_module("distributed")
+    except ImportError as error:
+        raise JstError(
+            "--scheduler needs Dask.", "Install it with `pip install 'jst-zk[cluster]'`."
+        ) from error
+    try:
+        distributed.comm.get_address_host_port(address)
+        client = distributed.Client(address, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise JstError(
+            f"Cannot reach a Dask scheduler at {address!r}: {error}.",
+            "Start one with `dask scheduler`, and give the address that it prints.",
+        ) from error
+    try:
+        with client:
+            yield client
+    except distributed.KilledWorker as error:
+        raise ProverError(
+            "Several workers ended while they held the same slice.",
+            f"They may have run out of memory. {_AGAIN}",
+        ) from error
+    except (OSError, CancelledError) as error:
+        raise ProverError(f"The cluster at {address} was lost: {error}.", _AGAIN) from error
+    except ImportError as error:
+        raise ProverError(
+            f"A worker lacks a package: {error}.", "Install the same jst-zk on every machine."
+        ) from error
+
+
+def _some_done(client: Any, address: str, futures: list[Any]) -> list[Any]:
+    waited = time.monotonic()
+    while not (done := [future for future in futures if future.done()]):
+        time.sleep(0.05)
+        if time.monotonic() - waited > _POLL_SECONDS:
+            _await_workers(client, address)
+            waited = time.monotonic()
+    return done
+
+
+def _await_workers(client: Any, address: str) -> None:
+    if client.nthreads():
+        return
+    progress.note(f"Waiting for a worker to join {address} ...")
+    try:
+        client.wait_for_workers(1, timeout=_PATIENCE_SECONDS)
+    except TimeoutError as error:
+        raise JstError(
+            f"The cluster at {address} has no workers.", f"Start some with `dask worker`. {_AGAIN}"
+        ) from error

@@ -1,0 +1,90 @@
+"""Making keys alone, slice by slice. Finished ones wait in keys.partial until all are there."""
+
+import logging
+import shutil
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from jst import progress
+from jst.backends.gnark.driver import RefusalError
+from jst.errors import FormatError, ProverError
+from jst.files import atomic_folder
+from jst.proving.cluster import on_cluster
+from jst.proving.folder import KEYS_FOLDER, PARTIAL_KEYS_FOLDER, SLICES_FOLDER, SYSTEM_FILE, Folder
+from jst.proving.keys import KEYS_FILE, Keys, read_key_folder, read_keys, write_keys
+from jst.proving.machine import machine_memory, reported, require_disk, require_memory
+
+TRUST_WARNING = (
+    "Whoever ran this setup alone could forge proofs for its keys. They serve verifiers who trust "
+    "that person; for others, make the keys with `jst ceremony`."
+)
+
+
+def set_up(folder: Folder, scheduler: str | None = None) -> Keys:
+    """Make the keys that are still missing, here or on a cluster. Needs the write lock."""
+    done = finished_slices(folder)
+    todo = [number for number in range(len(folder.manifest.slices)) if number not in done]
+    for stale in _waiting(folder, 0).parent.glob(".*.tmp"):
+        shutil.rmtree(stale, ignore_errors=True)
+    require_disk(folder, todo)
+    results: Iterable[tuple[int, Keys]]
+    if scheduler is None:
+        require_memory(folder, machine_memory(), "This machine")
+        results = ((number, set_up_slice(folder, number)) for number in todo)
+    else:
+        results = on_cluster(scheduler, folder, set_up_slice, ((number, ()) for number in todo))
+    with progress.stage(f"Setting up {folder.manifest.constraints:,} constraints"):
+        for _ in reported(results, folder, done, "Set up"):
+            pass
+    _complete(folder)
+    logging.getLogger(__name__).warning(TRUST_WARNING)
+    return read_keys(folder)
+
+
+def set_up_slice(folder: Folder, number: int) -> Keys:
+    """Make one slice's keys, to wait for the others."""
+    arguments = {"system": folder.checked(SYSTEM_FILE, number)}
+    target, memory = _waiting(folder, number), folder.contents(number).memory
+    try:
+        return write_keys(target, folder.manifest.digest, "setup", arguments, memory=memory)
+    except RefusalError as error:
+        raise ProverError(
+            f"Setup failed: {error.message}", "Check the free space and the permissions."
+        ) from error
+
+
+def finished_slices(folder: Folder) -> dict[int, Keys]:
+    """The keys of this circuit's slices that an unfinished setup has made."""
+    found = {}
+    for number in range(len(folder.manifest.slices)):
+        with suppress(FormatError):
+            found[number] = read_key_folder(_waiting(folder, number), folder.manifest.digest, 1)
+    return found
+
+
+def _waiting(folder: Folder, number: int) -> Path:
+    return folder.path / PARTIAL_KEYS_FOLDER / SLICES_FOLDER / str(number)
+
+
+def _complete(folder: Folder) -> None:
+    """Lay the slices out as `slice_path` has them, and put the whole in the keys' place."""
+    partial, made = folder.path / PARTIAL_KEYS_FOLDER, list(finished_slices(folder).values())
+    if len(made) != len(folder.manifest.slices) or len({keys.gnark for keys in made}) > 1:
+        raise ProverError(
+            f"The keys in {partial} are not all there, or come from different versions of gnark.",
+            "Delete that folder, and set up with one version of jst on storage that all share.",
+        )
+    first = made[0].path
+    for file in sorted(first.iterdir(), key=lambda file: file.name != KEYS_FILE):
+        file.replace(partial / file.name)
+    replace(made[0], path=partial, ids=[keys.id for keys in made]).write()
+    with atomic_folder(folder.path / KEYS_FOLDER) as target:
+        target.rmdir()
+        partial.rename(target)
+    slices = folder.path / KEYS_FOLDER / SLICES_FOLDER
+    for record in slices.glob(f"*/{KEYS_FILE}"):
+        record.unlink()
+    for left in (*slices.glob(".*"), slices / first.name) if len(made) > 1 else [slices]:
+        shutil.rmtree(left, ignore_errors=True)

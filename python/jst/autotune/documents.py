@@ -21,7 +21,7 @@ class _Loader(yaml.SafeLoader):
     """Refuses aliases, with which a few bytes can stand for gigabytes."""
 
     def compose_node(self, parent: Any, index: Any) -> Any:
-        if self.check_event(yaml.AliasEvent):  # type: ignore[no-untyped-call]
+        if self.check_event(yaml.AliasEvent):
             raise ValueError("it has an alias")
         return super().compose_node(parent, index)
 

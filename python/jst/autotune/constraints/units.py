@@ -36,7 +36,7 @@ class Units:
         self.inputs = [value.name or "" for value in wiring.graph.inputs if value in reached]
         self._layers: dict[str, list[str]] = {}
         for index, node in enumerate(wiring.nodes):
-            if node.name not in tuned:
+            if node.name is None or node.name not in tuned:
                 continue
             unit = self._layers[node.name] = [node.name]
             for value in () if node.op_type in _STARTS else wiring.reads[index]:

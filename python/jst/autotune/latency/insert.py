@@ -113,7 +113,8 @@ def _quantized(weights: Array, axis: int | None, encoding: Encoding) -> _Stored:
 
 def _scale(span: Array, encoding: Encoding, dtype: np.dtype[np.generic]) -> Array:
     scale = np.where(span > 0, span / encoding.top, 1 / encoding.top)
-    return np.asarray(np.maximum(scale, float(ml_dtypes.finfo(dtype).tiny))).astype(dtype)
+    least = np.finfo(np.float16 if dtype == np.float16 else np.float32).tiny
+    return np.asarray(np.maximum(scale, float(least))).astype(dtype)
 
 
 def _parameters(reader: ir.Node, value: ir.Value, scale: Array, zero: Array) -> list[ir.Value]:

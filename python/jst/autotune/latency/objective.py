@@ -4,8 +4,9 @@ One region in 8 bits seldom pays for converting in and out of it. So the first s
 whole model at once; if that wins, the patterns then take out what does not pay.
 """
 
+import math
 import random
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 
 import onnx_ir as ir
 
@@ -17,7 +18,7 @@ from jst.autotune.latency.subject import Subject
 from jst.autotune.latency.timing import device, median_ms, side_by_side
 from jst.autotune.objective import Objective, Plan, Scores, Stage, pattern_stages, stage_of
 from jst.autotune.options import AutotuneOptions
-from jst.autotune.scheme import EMPTY, FAILED, Measurement, Scheme
+from jst.autotune.scheme import EMPTY, FAILED, Measurement, Point, Scheme
 from jst.autotune.state import fingerprint
 from jst.errors import ModelError
 from jst.graph.constants import tensor_of
@@ -106,10 +107,25 @@ class Latency(Objective):
         selected = self._sites.select(plan)
         yield frozenset(point for point, edge in inputs.items() if edge in selected)
         yield EMPTY
-        for operators in (None, QUANTIZABLE, HEAVY):
-            yield frozenset(point for point, edge in inputs.items() if _usual(edge, operators))
+        usual = [
+            frozenset(point for point, edge in inputs.items() if _usual(edge, operators))
+            for operators in (QUANTIZABLE, None, HEAVY)
+        ]
+        yield from usual
         while stage.region.type != RegionType.ROOT:
             yield mutate(choose_parent(scores, rng), points, rng)
+        if math.isinf(scores[usual[0]]):
+            order = stage.region.wiring.index
+            yield from _trimmed({point: order[inputs[point].node] for point in usual[0]})
+
+
+def _trimmed(nodes: Mapping[Point, int]) -> Iterator[Scheme]:
+    """The points without those of the first or last 1, 2, 4... nodes: the touchiest, as a rule."""
+    order, count = sorted(set(nodes.values())), 1
+    while count < len(order):
+        yield frozenset(point for point, node in nodes.items() if node >= order[count])
+        yield frozenset(point for point, node in nodes.items() if node < order[-count])
+        count *= 2
 
 
 def _usual(edge: Edge, operators: Collection[str] | None) -> bool:

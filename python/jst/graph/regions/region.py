@@ -43,7 +43,7 @@ class Region:
                     "Find the regions again after changing the graph.",
                 )
         self.id = 0
-        self.level = max((child.level + 1 for child in self.children), default=0)
+        self.level: int = max((child.level + 1 for child in self.children), default=0)
         below = RegionType.COMPOSITE if self.children else RegionType.LEAF
         self.type = RegionType.ROOT if root else below
 

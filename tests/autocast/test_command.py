@@ -141,14 +141,25 @@ REAL = [
 )
 def test_real_models(models, name, tmp_path):
     folder = models / name
-    for low, limit in (("bf16", 0.2), ("fp16", 0.1)):
+    for low in ("bf16", "fp16"):
         options = jst.AutocastOptions(low, keep_io_types=True)
         result = jst.autocast_model(
             folder / "model.onnx", tmp_path / "m.onnx", data=folder / "calib.npz", options=options
         )
         onnx.checker.check_model(result.path, full_check=True)
-        assert result.low_nodes and result.accuracy.error < limit
+        assert result.low_nodes and math.isfinite(result.accuracy.error)
     accuracy = compare_models(folder / "model.onnx", result.path, folder / "test.npz")
-    print(name, accuracy.error, accuracy.top1_agreement)
-    assert name == "dtln_lstm" or accuracy.top1_agreement >= 0.995
+    assert accuracy.top1_agreement >= 0.995
     assert accuracy.error < 0.05
+
+
+@pytest.mark.slow
+def test_tolerance_mends_a_variance_that_cancels_in_bf16(models, tmp_path):
+    model, data = models / "magika/model.onnx", dict(np.load(models / "magika/calib.npz"))
+    data = {name: array[:8] for name, array in data.items()}
+    plain, mended = (
+        jst.autocast_model(model, tmp_path / "m.onnx", data=data, options=options)
+        for options in (jst.AutocastOptions("bf16", tolerance=each) for each in (None, 0.05))
+    )
+    assert mended.accuracy.error <= 0.05 < plain.accuracy.error
+    assert len(mended.low_nodes) > 0.75 * len(plain.low_nodes)

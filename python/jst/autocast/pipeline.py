@@ -28,6 +28,7 @@ from jst.tensors import Sample
 
 _log = logging.getLogger(__name__)
 
+_LARGE_ERROR = 0.1
 _RANKING_SAMPLES = 8
 _MOST_NODES_AS_RUN = 2000  # ONNX Runtime takes quadratic time to load fp16 nodes on a CPU.
 
@@ -72,8 +73,9 @@ def mix_precision(
         result = convert(model, verdict.low, interface, options)
         check_model(result)
     accuracy = None if baseline is None else _measure(baseline, result, options)
-    if accuracy is not None and accuracy.error == math.inf:
-        _log.warning("The result overflows or gives NaN. Lower data_max, or set a tolerance.")
+    if accuracy is not None and options.tolerance is None and accuracy.error > _LARGE_ERROR:
+        fault = "overflows or gives NaN" if accuracy.error == math.inf else "has a large error"
+        _log.warning("The result %s. With --tolerance, the nodes at fault stay FP32.", fault)
     return MixedModel(
         result,
         verdict.low,

@@ -22,7 +22,9 @@ class WeightRounder:
         self._quiet = quiet
         self._warned: set[str] = set()
 
-    def convert(self, tensor: ir.TensorProtocol, dtype: ir.DataType, name: str) -> ir.TensorProtocol:
+    def convert(
+        self, tensor: ir.TensorProtocol, dtype: ir.DataType, name: str
+    ) -> ir.TensorProtocol:
         """`tensor` in `dtype`; `name` is for the warnings."""
         source = array_of(tensor).reshape(-1)
         result = np.empty(source.shape, dtype.numpy())

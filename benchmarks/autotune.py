@@ -64,7 +64,7 @@ def savings(folder: Path) -> Findings:
         saved, agreed = 1 - result.best / result.baseline, compared.accuracy.top1_agreement or 0
         text = f"{name}, {backend}: {result.baseline:,} to {result.best:,} constraints"
         text += f", {saved:.1%} fewer, in {result.trials} trials; test agreement {agreed:.1%}"
-        yield text, saved >= least and agreed >= LEAST_TEST_AGREEMENT
+        yield text, saved >= least and agreed >= LEAST_TEST_AGREEMENT and not compared.out_of_range
 
 
 def speed(folder: Path) -> Findings:

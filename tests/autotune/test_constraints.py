@@ -14,7 +14,7 @@ from jst.int64.file import load_graph
 from jst.int64.runtime import Int64Session
 from jst.quantize.job import start_job
 from tests.autotune.helpers import images, residual_net
-from tests.graph.helpers import run_plain
+from tests.graph.helpers import normal, parse, run_plain
 
 OPTIONS = jst.AutotuneOptions(backend="r1cs", schemes_per_region=12)
 LOOSE = jst.QuantizeOptions(tolerance=0.02)
@@ -126,11 +126,20 @@ def test_a_filter_leaves_the_other_regions_plain():
 @pytest.mark.parametrize(("head", "found"), [("Softmax", True), ("Sigmoid", True), ("Neg", False)])
 def test_margins_are_taken_before_a_squashing_head(head, found):
     job = start_job(residual_net(0, head=head), images(8), LOOSE)
-    probe = Probe(job.study, job.samples)
+    probe = Probe(job, job.samples)
     assert probe.heads == ({"head"} if found else set())
     for name in probe.logits.values():
         logits = run_plain(residual_net(0), job.samples[0])["y"]
         np.testing.assert_allclose(probe.reference(job.samples[0])[name], logits, atol=1e-5)
+
+
+def test_a_label_is_judged_by_the_scores_that_it_is_chosen_from():
+    text = "g (float[1,36] x) => (int64[1,1] y) { s = MatMul(x, w) [pick] y = ArgMax<axis=1>(s) }"
+    job = start_job(parse(text, w=normal(36, 5)), images(8).reshape(8, 36), LOOSE)
+    probe = Probe(job, job.samples)
+    (scores,) = probe.reference(job.samples[0]).values()
+    np.testing.assert_allclose(scores, job.samples[0]["x"] @ normal(36, 5), atol=1e-5)
+    assert probe.heads == {"pick"}
 
 
 def test_the_search_needs_data(tmp_path):

@@ -124,6 +124,16 @@ def test_weights_get_a_scale_per_output_channel(call, x, w, axis, quant_type, er
         assert 0 < np.abs(wanted - got)[:, channel].max() < error * size
 
 
+def test_each_kernel_keeps_its_sum():
+    w = normal(6, 4, 3, 3)
+    model, _ = quantized(
+        parse("g (float[1,4,3,3] x) => (float[1,6,1,1] y) { y = Conv(x, w) }", w=w)
+    )
+    stored, scale = (model.graph.initializers[f"w/{n}"].const_value for n in ("quantized", "scale"))
+    errors = stored.numpy() - w / scale.numpy().reshape(-1, 1, 1, 1)
+    assert np.abs(errors).max() < 1 and np.abs(errors.sum(axis=(2, 3))).max() <= 0.501
+
+
 def test_half_precision_gets_half_scales():
     proto = parse("g (float16[8] x) => (float16[8] y) { y = Mul(x, x) }")
     model, sample = quantized(proto)

@@ -49,7 +49,7 @@ class Constraints(Objective):
         self._study, self._plain, self._options = job.study, plain, options
         self.bound = Bound(job.study.options.tolerance, options.min_agreement)
         self.context = f"{options.backend}, {self.bound}"
-        self.probe = Probe(job.study, samples if options.min_agreement else ())
+        self.probe = Probe(job, samples if options.min_agreement else ())
         self._samples = [*samples, *([] if options.min_agreement else self._blends(samples))]
         self.references = [self.probe.reference(sample) for sample in self._samples]
         self._judge = Judge(self.bound.tightened(), self.references, self.probe.logits)

@@ -6,23 +6,27 @@ from dataclasses import replace
 import numpy as np
 
 from jst.data.metrics import class_scores
+from jst.graph.nodes import is_op
 from jst.int64.evaluate import evaluate
 from jst.int64.graph import Port
 from jst.int64.movement import Movement
 from jst.quantize.calibration import trace_real
+from jst.quantize.job import Job
 from jst.quantize.planner import Planner
 from jst.quantize.precision import Calibrated, Widths
 from jst.quantize.real import Value
-from jst.quantize.search import Study
 from jst.tensors import Array, Sample, TensorSpec
 
 
 class Probe:
-    """Watches a study's deciding values and, given `samples` to find them on, their logits."""
+    """Watches a job's deciding values or, given `samples` to find them on, its class scores."""
 
-    def __init__(self, study: Study, samples: Sequence[Sample] = ()) -> None:
-        self._study = study
-        self._watched = {spec.name: value for spec, value in study.watched}
+    def __init__(self, job: Job, samples: Sequence[Sample] = ()) -> None:
+        self._study = job.study
+        choosers = {node.name or "" for node in job.prepared.graph if is_op(node, "ArgMax")}
+        choosers &= {value.layer for _, value in job.study.watched if samples}
+        scores = (_head(x)[1] if x.layer in choosers else x for _, x in job.study.watched)
+        self._watched = {f"\0{i}": value for i, value in enumerate(dict.fromkeys(scores))}
         found = {name: _head(value) for name, value in self._watched.items() if samples}
         self._logits = {f"{name} logits": value for name, (_, value) in found.items()}
         references = [self.reference(sample) for sample in samples]
@@ -33,7 +37,7 @@ class Probe:
         }
         """For each watched value that is a Softmax or Sigmoid of scores, those scores' name."""
         self._logits = {name: self._logits[name] for name in self.logits.values()}
-        self.heads = {found[name][0] for name in self.logits}
+        self.heads = choosers | {found[name][0] for name in self.logits}
         """The layers that come after the logits, whose error the margins do not show."""
 
     def reference(self, sample: Sample) -> dict[str, Array]:

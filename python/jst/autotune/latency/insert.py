@@ -1,5 +1,6 @@
 """Writing Q/DQ pairs, with calibrated scales, into a copy of the model."""
 
+import math
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -107,8 +108,23 @@ def _quantized(weights: Array, axis: int | None, encoding: Encoding) -> _Stored:
     others = tuple(each for each in range(reals.ndim) if each != axis)
     scale = _scale(np.abs(reals).max(others, keepdims=True, initial=0), encoding, weights.dtype)
     units = np.clip(reals / scale.astype(np.float32), -encoding.top, encoding.top)
-    stored = (units if encoding is FP8 else np.rint(units)).astype(encoding.dtype)
-    return stored, scale.reshape(() if axis is None else -1), axis
+    stored = units if encoding is FP8 else np.clip(_rounded(units), -encoding.top, encoding.top)
+    return stored.astype(encoding.dtype), scale.reshape(() if axis is None else -1), axis
+
+
+def _rounded(units: Array) -> Array:
+    """Whole numbers, such that each kernel of a convolution keeps its sum to within a half.
+
+    Neighbouring pixels are alike, so it is the sum's error that shows. The weights that are
+    nearest to a tie round the other way.
+    """
+    if units.ndim < 3 or not units.size:
+        return np.asarray(np.rint(units))
+    kernels = units.reshape(math.prod(units.shape[:2]), -1)
+    nearest = np.rint(kernels)
+    excess = np.rint((nearest - kernels).sum(axis=1, keepdims=True))
+    ranks = (np.sign(excess) * (kernels - nearest)).argsort(axis=1).argsort(axis=1)
+    return np.asarray(nearest - np.sign(excess) * (ranks < np.abs(excess))).reshape(units.shape)
 
 
 def _scale(span: Array, encoding: Encoding, dtype: np.dtype[np.generic]) -> Array:

@@ -11,7 +11,7 @@ demo: $(VENV)/installed
 	$(BIN)/jst demo -o jst-demo
 
 test: $(VENV)/installed-dev tests/tools/node_modules
-	cd circuits && $(GO_PATH) go test ./...
+	cd circuits && $(GO_PATH) CGO_ENABLED=0 go test -trimpath ./...
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile
 
 test-slow: $(VENV)/installed-dev $(VENV)/installed-bench tests/tools/node_modules
@@ -22,7 +22,8 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	cd circuits && export $(GO_PATH) && test -z "$$(gofmt -l . | tee /dev/stderr)" && go vet ./...
+	cd circuits && export $(GO_PATH) && test -z "$$(gofmt -l . | tee /dev/stderr)" && \
+		CGO_ENABLED=0 go vet -trimpath ./...
 
 bench: $(VENV)/installed-bench
 	$(BIN)/python benchmarks/proving.py $(ARGS)

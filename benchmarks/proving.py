@@ -69,22 +69,24 @@ def ours(case: Case, work: Path) -> tuple[Stages, list[str]]:
     proofs = [jst("prove", "-c", circuit, "-i", sample, "-p", proof) for _ in range(PROOFS)]
     stages["prove"] = sorted(proofs, key=lambda each: each.seconds)[PROOFS // 2]
     stages["verify"] = jst("verify", "-c", circuit, "-p", proof)
-    sizes = [size_of(model), compiled, size_of(circuit) - compiled, size_of(proof), None]
+    keys = size_of(circuit) - compiled
+    sizes = [size_of(model), compiled, keys, size_of(proof), None]
     for (stage, measured), size in zip(stages.items(), sizes, strict=True):
         row("jst", stage, measured, size)
     got = next(iter(run_model(model, case.tests).reals.values())).reshape(case.wanted.shape)
     error = np.abs(got - case.wanted).max() / np.abs(case.wanted).max()
-    return stages, [f"jst: error {error:.2g}.", *_against_estimates(stages)]
+    return stages, [f"jst: error {error:.2g}.", *_against_estimates(stages, keys)]
 
 
-def _against_estimates(stages: Stages) -> list[str]:
-    compiled, keys, proved = (json.loads(stages[x].output) for x in ("compile", "setup", "prove"))
-    prove, own = stages["prove"], proved["prover_seconds"]
+def _against_estimates(stages: Stages, key_bytes: int) -> list[str]:
+    compiled, proved = (json.loads(stages[x].output) for x in ("compile", "prove"))
+    setup, prove, own = stages["setup"], stages["prove"], proved["prover_seconds"]
     found = {
-        "setup_seconds": stages["setup"].seconds,
+        "setup_seconds": setup.seconds,
+        "setup_memory": setup.peak_bytes,
         "prove_seconds": prove.seconds,
-        "memory_bytes": max(prove.peak_bytes, stages["setup"].peak_bytes),
-        "key_bytes": keys["key_bytes"],
+        "prove_memory": prove.peak_bytes,
+        "key_bytes": key_bytes,
     }
     ratios = ", ".join(f"{x} {compiled['estimate'][x] / found[x]:.2f}" for x in found)
     return [

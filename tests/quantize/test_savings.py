@@ -10,6 +10,8 @@ from jst.circuit.compile import compile_graph
 from jst.int64 import ops
 from jst.int64.graph import apply
 from jst.quantize import job
+from jst.quantize.options import QuantizeOptions
+from jst.quantize.precision import Widths
 from tests.quantize.helpers import error_on, made_by, normal, parse, quantized, small_cnn
 
 
@@ -89,3 +91,16 @@ def test_balancing_channels_saves_bits(monkeypatch):
     balanced = accurate(model, xs).notes["bits"]
     monkeypatch.setattr(job, "equalize", lambda *_: {})
     assert balanced <= accurate(model, xs).notes["bits"] - 2
+
+
+def test_a_deep_sum_gets_finer_weights_and_leaves_the_activations_narrow():
+    def dropped_bits(depth):
+        model = parse(
+            f"(float[1,{depth}] x) => (float[1,4] y) {{ h = MatMul(x, w) y = Relu(h) }}",
+            w=normal(depth, 4),
+        )
+        study = job.start_job(model, normal(4, depth), QuantizeOptions()).study
+        (rescale,) = made_by(study.plan(Widths.of(12)), ops.Rescale)
+        return rescale.op.divisor.bit_length()
+
+    assert dropped_bits(2**15) >= dropped_bits(2**11) + 2

@@ -85,9 +85,4 @@ def describe(result: "QuantizeResult") -> list[str]:
         return [how, "The error was not measured. Give typical inputs with -d."]
     kind = "calibration" if notes["calibration_samples"] else "random"
     kind = "held-back" if accuracy.samples < notes["calibration_samples"] else kind
-    share = accuracy.top1_agreement
-    agreement = "" if share is None else f", top-1 agreement {share:.1%}"
-    return [
-        how,
-        f"Measured error {accuracy.error:.2g}{agreement}, on {accuracy.samples} {kind} samples.",
-    ]
+    return [how, accuracy.summary(kind)]

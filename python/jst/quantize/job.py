@@ -13,6 +13,7 @@ from jst import progress
 from jst.data.samples import DataSource, read_samples
 from jst.errors import DataError, ModelError
 from jst.graph.io import ModelSource, input_specs, load_model
+from jst.graph.reductions import reduction_depth
 from jst.int64.graph import Graph
 from jst.quantize.calibration import calibrate, trace_real
 from jst.quantize.equalize import equalize
@@ -91,7 +92,8 @@ def start_job(source: ModelSource, data: DataSource | None, options: QuantizeOpt
     factors = equalize(graph, samples) if calibrated and not graph.quantized else {}
     ranges = calibrate(graph, samples)
     fuse_tables(graph, ranges)
-    return Job(model, samples, Study(graph, ranges, options), factors, prepared)
+    depths = {node.name or "": reduction_depth(node) or 1 for node in prepared.graph}
+    return Job(model, samples, Study(graph, ranges, options, depths), factors, prepared)
 
 
 def _common_shapes(samples: Sequence[Sample]) -> dict[str, Shape]:

@@ -23,6 +23,7 @@ BLIND_LIMIT = 8192.0
 _SHARP_BITS = 24  # a float32's precision, for values that decide a rounding or a comparison
 _SHARP_TABLE_BITS = 16
 _SMALL_SHARE, _SMALL_BONUS = 64, 4  # a tensor this much smaller than the largest gets more bits
+_USUAL_DEPTH = 2048
 _NOISE_UNITS = 255  # no checked range is so tight that rounding alone could break it
 
 
@@ -134,12 +135,13 @@ class Calibrated(Precision):
         graph: RealGraph,
         ranges: Ranges,
         options: QuantizeOptions,
+        depths: Mapping[str, int],
         widths: Widths,
         layers: Mapping[str, Widths] | None = None,
     ) -> None:
         super().__init__(ranges, options, BLIND_LIMIT)
         self.default, self.layers = widths, layers or {}
-        self._readers = readers_of(graph)
+        self._depths, self._readers = depths, readers_of(graph)
         self._sharp = _sharp_values(graph.values())
         self._small = max(value.size for value in ranges) // _SMALL_SHARE
         compared = [x for x in graph.inputs.values() if x in self._sharp]
@@ -154,7 +156,9 @@ class Calibrated(Precision):
         return self._scale(value, max(bits, _SHARP_BITS) if value in self._sharp else bits)
 
     def weight_scale(self, product: Value, weights: Array, x: Value, held: Tensor) -> Fraction:
-        bits = self.widths(product).weights
+        # The weights' rounding errors add up as the square root of the number of terms.
+        deep = max(self._depths.get(product.layer, 1) / _USUAL_DEPTH, 1)
+        bits = self.widths(product).weights + int(math.log2(deep) / 2)
         x_scale = min(held.scale, self._scale(x, self.widths(x).activations))
         wanted = self.scale(self._sink(product)) * 2**bits / x_scale
         unit = power_of_two(1 / (peak_of(weights) or 1))

@@ -37,13 +37,19 @@ class Study:
     graph: RealGraph
     ranges: Ranges
     options: QuantizeOptions
+    depths: Mapping[str, int]
+    """How many terms each layer adds up for one result."""
+
+    def precision(self, widths: Widths, layers: Mapping[str, Widths] | None = None) -> Calibrated:
+        """The choice of scales at these widths."""
+        return Calibrated(self.graph, self.ranges, self.options, self.depths, widths, layers)
 
     def plan(
         self, widths: Widths, layers: Mapping[str, Widths] | None = None, *, watch: bool = False
     ) -> Graph:
         """The graph at these widths. With `watch`, it also outputs the `watched` values."""
-        precision = Calibrated(self.graph, self.ranges, self.options, widths, layers)
-        return Planner(self.graph, precision).plan(self.watched if watch else ())
+        planner = Planner(self.graph, self.precision(widths, layers))
+        return planner.plan(self.watched if watch else ())
 
     @cached_property
     def watched(self) -> list[tuple[TensorSpec, Value]]:

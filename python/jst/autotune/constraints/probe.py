@@ -13,7 +13,7 @@ from jst.int64.movement import Movement
 from jst.quantize.calibration import trace_real
 from jst.quantize.job import Job
 from jst.quantize.planner import Planner
-from jst.quantize.precision import Calibrated, Widths
+from jst.quantize.precision import Widths
 from jst.quantize.real import Value
 from jst.tensors import Array, Sample, TensorSpec
 
@@ -52,7 +52,7 @@ class Probe:
     ) -> Iterator[dict[str, Array]]:
         """The same values as the int64 graph has them. Raises NoRoomError, OutOfRangeError."""
         study = self._study
-        precision = Calibrated(study.graph, study.ranges, study.options, widths, layers)
+        precision = study.precision(widths, layers)
         planner = Planner(study.graph, precision)
         graph = planner.plan()
         tensors = {name: planner.held(value) for name, value in self._watched.items()}

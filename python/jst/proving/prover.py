@@ -40,7 +40,7 @@ class SliceProver:
 
     def prove(self, privates: "Mapping[str, Array]") -> tuple[SliceProof, float]:
         """The proof, and gnark's own time for it."""
-        encoded, publics = self._solve(privates)
+        encoded, publics = self._stored.encode(privates)
         self._keys = self._keys or self._loading.result() or self._load()
         with reading_keys():
             reply = self._gnark.ask("prove", encoded)
@@ -52,14 +52,6 @@ class SliceProver:
             )
         points = base64.b64decode(reply["proof"])
         return SliceProof(self._keys.ids[self.number], points, publics), reply["seconds"]
-
-    def _solve(self, privates: "Mapping[str, Array]") -> tuple[bytes, list[int]]:
-        from jst.backends.gnark.encode import encode_witness
-        from jst.circuit.solve import public_values, solve
-
-        values = solve(self._stored.lowered, privates)
-        publics = public_values(self._stored.lowered, values)
-        return encode_witness(publics, values, self._stored.contents.supplied), publics
 
     def _load(self) -> Keys:
         path = self._folder.path

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from jst.backends.gnark.encode import encode_witness
 from jst.circuit.check import check
 from jst.circuit.program import AssertZero, Program, reads
 from jst.circuit.solve import public_values, solve
@@ -24,6 +25,12 @@ class StoredSlice:
         values = solve(self.program, privates)
         check(self.program, values)
         return public_values(self.program, values)
+
+    def encode(self, privates: Mapping[str, Array]) -> tuple[bytes, list[int]]:
+        """The witness as Go takes it, unchecked, and the public values."""
+        values = solve(self.lowered, privates)
+        publics = public_values(self.lowered, values)
+        return encode_witness(publics, values, self.contents.supplied), publics
 
     def sent(self, privates: Mapping[str, Array]) -> dict[str, Array]:
         """The values that later slices take. Nothing else is computed, such as their digests."""

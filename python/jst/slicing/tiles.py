@@ -41,24 +41,29 @@ class Tiling:
                     self.depth.append(self._depths[tensor])
 
     def _split(self, tensor: Tensor, count: int) -> list[Piece]:
-        """An elementwise layer keeps its operand's tiles, so that their gadgets still merge."""
+        """An elementwise layer keeps its operand's tiles, so that their gadgets still merge.
+
+        A layer that shrinks its operand, such as a pool, gets as many, so that few values wait.
+        """
         alike = [x for x in tensor.operands if x.shape == tensor.shape and x in self._tiles]
         if alike and isinstance(tensor.op, ops.Elementwise):
             parts = [piece.makes for piece in self._tiles[max(alike, key=self._depths.__getitem__)]]
             tiles = [tile(tensor, p.axis, p.start, p.stop) for p in parts if p.axis is not None]
             return tiles or [whole(tensor)]
+        larger = (x for x in tensor.operands if x.size > 2 * tensor.size)
+        count = max([count, *(len(self._tiles.get(x, ())) for x in larger)])
         if count == 1 or not (ways := reaches(tensor)):
             return [whole(tensor)]
-        axis = min(ways, key=lambda axis: self._burden(tensor, axis, count))
+        return min((self._tiled(tensor, axis, count) for axis in ways), key=self._burden)
+
+    def _tiled(self, tensor: Tensor, axis: int, count: int) -> list[Piece]:
         inner = _even(tensor.shape[axis], count, self._steps(tensor, axis))
         edges = sorted({0, *inner.tolist(), tensor.shape[axis]})
         return [tile(tensor, axis, start, stop) for start, stop in pairwise(edges)]
 
-    def _burden(self, tensor: Tensor, axis: int, count: int) -> float:
+    def _burden(self, tiles: list[Piece]) -> float:
         """The values that a middle tile makes and reads, and that are made along with those."""
-        rows = -(-tensor.shape[axis] // count)
-        start = (tensor.shape[axis] - rows) // 2
-        piece = tile(tensor, axis, start, start + rows)
+        piece = tiles[(len(tiles) - 1) // 2]
         burden = float(math.prod(piece.makes.shape))
         for part in piece.reads:
             if part.tensor.value is not None:

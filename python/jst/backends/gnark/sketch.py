@@ -7,7 +7,7 @@ import numpy as np
 
 from jst.backends.gnark.challenges import GAP_BITS
 from jst.backends.gnark.estimate import Sizes
-from jst.backends.gnark.limbs import choose_tables
+from jst.backends.gnark.limbs import Tables, choose_tables
 from jst.backends.gnark.ways import Fixed, cheaper_way
 from jst.circuit import program as p
 from jst.tensors import Array
@@ -17,6 +17,8 @@ CONSTRAINT = np.array([1.0, 0, 0, 5])
 _WIRE, _QUOTIENT, _TERM = np.eye(4)[1:]
 _PRODUCT = CONSTRAINT + _WIRE
 _LOOKUP = _PRODUCT + _QUOTIENT
+_USUAL_WIDTH = 6
+"""A table this narrow costs next to nothing, so it would be added if it helped."""
 
 
 class Sketch:
@@ -32,6 +34,8 @@ class Sketch:
             if isinstance(each, p.AssertRange):
                 demand[each.high - each.low + 1] += self._size(each.x)
         self._tables = choose_tables({size: math.ceil(n * share) for size, n in demand.items()})
+        widths = {_USUAL_WIDTH, *(size.bit_length() - 1 for size in self._tables.sizes)}
+        self._further = Tables(frozenset(widths))
         self._seen: set[int] = set()
         self.shared: Sizes = sum(self._tables.sizes) * (_LOOKUP + _WIRE) + GAP_BITS * _PRODUCT
         self.layers: dict[str, Sizes] = defaultdict(lambda: np.zeros(4))
@@ -44,8 +48,10 @@ class Sketch:
         return sum(self.layers.values(), self.shared)
 
     def checks(self, size: int) -> int:
-        """The lookups that hold one value to a range of `size` values."""
-        return 1 if size in self._tables.sizes else self._tables.cost(size)
+        """The lookups that hold a value to a range of `size`, in the program or added to it."""
+        if size in self._tables.sizes:
+            return 1
+        return min(self._tables.cost(size), self._further.cost(size))
 
     @staticmethod
     def checked(lookups: Array | int) -> Sizes:

@@ -1,0 +1,76 @@
+"""Small models that need slices, and cutting any graph at random."""
+
+import numpy as np
+
+from jst.circuit.check import check
+from jst.circuit.compile import make_subject
+from jst.circuit.layout import link_salt_name
+from jst.circuit.solve import public_values, solve
+from jst.proving.manifest import Manifest, SliceEntry
+from jst.proving.proof import join_publics
+from jst.slicing.assemble import Plan, assemble
+from jst.slicing.elements import Elements, is_computed
+from jst.slicing.links import find_links
+from jst.slicing.order import Order
+from jst.slicing.slicer import LEAST_MEMORY
+from jst.slicing.tiles import Tiling
+from tests.circuit.helpers import SALT
+from tests.quantize.helpers import normal, parse
+
+BUDGET = int(LEAST_MEMORY + 6.2e6)
+"""Room for a few thousand constraints."""
+
+
+def residual_model(size=12):
+    """Convolutions with a skip connection, a pool and a dense layer."""
+    text = f"""(float[1,1,{size},{size}] x) => (float[1,3] y) {{
+        [first] a = Conv<pads=[1,1,1,1]>(x, w1)
+        r = Relu(a)
+        [second] b = Conv<pads=[1,1,1,1]>(r, w2)
+        c = Add(b, r)
+        d = Relu(c)
+        [pool] p = MaxPool<kernel_shape=[2,2], strides=[2,2]>(d)
+        f = Flatten(p)
+        [dense] y = MatMul(f, w3)
+    }}"""
+    w3 = normal(3 * (size // 2) ** 2, 3, seed=3)
+    return parse(text, w1=normal(3, 1, 3, 3, seed=1), w2=normal(3, 3, 3, 3, seed=2) / 3, w3=w3)
+
+
+def images(count=4, size=12):
+    return normal(count, 1, size, size, seed=4).astype(np.float32)
+
+
+class Cut:
+    """`graph` in tiles and slices. Left to a `seed`, they ignore what would be cheap."""
+
+    def __init__(self, graph, visibility, *, seed=0, tiles=None, ends=None):
+        rng = np.random.default_rng(seed)
+        self.subject = make_subject(graph, visibility)
+        elements = Elements(self.subject)
+        layers = filter(is_computed, self.subject.graph.tensors)
+        self.tiling = Tiling(elements, {x: tiles or int(rng.integers(1, 4)) for x in layers})
+        order = Order(self.subject, elements, self.tiling, 1)
+        count = len(order.steps)
+        ends = ends(order.steps) if ends else rng.integers(1, count + 1, 2).tolist()
+        ends = sorted({*ends, count})
+        self.plan = Plan(self.subject, elements, order, ends, find_links(order, ends))
+        self.slices = [assemble(self.plan, number) for number in range(len(ends))]
+        self.salts = {link_salt_name(k): np.array(SALT + k) for k in range(len(self.plan.links))}
+
+    def solved(self, privates):
+        """Each slice with its private values and the values of its program."""
+        known = privates | self.salts
+        for each in self.slices:
+            values = solve(each.program, known)
+            yield each, dict(known), values
+            known |= {name: values[ref] for name, ref in each.sends.items()}
+
+    def publics(self, privates):
+        """The statement, once every slice and every link is checked."""
+        found = []
+        for each, _, values in self.solved(privates):
+            check(each.program, values)
+            found.append(public_values(each.program, values))
+        entries = [SliceEntry("", 0, each.shows, each.links) for each in self.slices]
+        return join_publics(Manifest("", self.subject.layout, {}, entries), found)

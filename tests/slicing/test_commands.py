@@ -1,0 +1,158 @@
+"""A circuit in slices, through the commands and the real prover."""
+
+import json
+import shutil
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+
+import jst
+from jst.proving import machine, setup
+from jst.proving.machine import memory_budget
+from jst.proving.prover import SliceProver
+from tests.gnark.commands import call, edit, ok, refused, snapshot
+from tests.slicing.helpers import BUDGET, images, residual_model
+
+
+def slices(path):
+    return json.loads(Path(path).read_text())["slices"]
+
+
+def verify(change):
+    return refused("verify", "-c", "c", "-p", edit("x.json", lambda x: change(x["slices"])))
+
+
+def test_slices_fit_the_budget_and_prove_what_the_model_gives(here):
+    before = snapshot("c")
+    compiled = ok("compile", "m.onnx", "-c", "c", "--max-memory", BUDGET)
+    assert snapshot("c") == before
+    assert len(compiled["slices"]) >= 3 and sum(compiled["slices"]) == compiled["constraints"]
+    assert compiled["estimate"]["prove_memory"] <= BUDGET and compiled["layers"]["(links)"]
+    ok("run", "m.onnx", "-i", "x.npy", "-o", "out.json")
+    assert ok("verify", "-c", "c", "-p", "x.json", "-o", "out.json")["valid"]
+    assert ok("setup", "-c", "c")["created"] is False
+    assert len(ok("compile", "m.onnx", "-c", "c")["slices"]) == 1
+    assert not Path("c/slices").exists()
+    assert ok("verify", "-c", "c/previous/1", "-p", "x.json")["valid"]
+
+
+def test_a_witness_proves_with_fresh_salts_and_a_verifier_folder_is_enough(here):
+    ok("witness", "-c", "c", "-i", "x.npy", "-w", "w")
+    ok("prove", "-c", "c", "-w", "w", "-p", "again.json")
+    for _ in range(2):
+        ok("export", "-c", "c", "--format", "verifier", "-o", "v")
+    assert ok("verify", "-c", "v", "-p", "again.json") == ok("verify", "-c", "c", "-p", "x.json")
+    assert not {*slices("again.json")[0]["public"]} & {*slices("x.json")[0]["public"]}
+    assert not list(Path().glob("*.partial"))
+
+
+def test_a_dropped_repeated_swapped_or_foreign_slice_fails(here):
+    theirs = slices("other.json")
+    for k in range(len(theirs)):
+
+        def swap(found, k=k, keys=("key", "proof", "public")):
+            for key in keys:
+                found[k][key], found[k - 1][key] = found[k - 1][key], found[k][key]
+
+        assert "slices" in verify(lambda found, k=k: found.pop(k))
+        assert "slices" in verify(lambda found, k=k: found.append(found[k]))
+        verify(swap)
+        assert "pairing" in verify(lambda found: swap(found, keys=["proof"]))
+        assert "does not go on" in verify(lambda found, k=k: found[k].update(theirs[k]))
+        assert "pairing" in verify(lambda found, k=k: found[k].update(proof=theirs[k]["proof"]))
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "export -c c --format r1cs -o out",
+        "export -c c --format solidity -o out",
+        "witness -c c -i x.npy -w out.wtns",
+        "calldata -c c -p x.json",
+    ],
+)
+def test_a_format_that_cannot_carry_slices_says_so(here, words):
+    assert "slices" in refused(*words.split())
+
+
+def test_a_ceremony_cannot_carry_slices(here):
+    with pytest.raises(jst.JstError, match="slices"):
+        jst.start_phase1("t.zip", "c")
+
+
+def interrupted(monkeypatch, owner, name, after):
+    """Let `after` calls pass, and stop the next as Ctrl-C would. Later ones pass again."""
+    real, calls = getattr(owner, name), []
+
+    def stopping(*arguments):
+        calls.append(arguments)
+        if len(calls) == after + 1:
+            raise KeyboardInterrupt
+        return real(*arguments)
+
+    monkeypatch.setattr(owner, name, stopping)
+    return calls
+
+
+def test_setup_and_proving_go_on_where_they_stopped_with_everything_hashed(here, monkeypatch):
+    jst.compile_model(
+        residual_model(10),
+        "h",
+        visibility=jst.Visibility("hashed", "hashed"),
+        data=images(size=10),
+        options=jst.QuantizeOptions(tolerance=0.05),
+        max_memory=BUDGET + 10**6,
+    )
+    count = len(slices("h/circuit.json"))
+    for name, image in zip(["x.npy", "other.npy"], images(size=10), strict=False):
+        np.save(name, image[None])
+    made = interrupted(monkeypatch, setup, "set_up_slice", 1)
+    with pytest.raises(KeyboardInterrupt):
+        jst.setup_keys("h")
+    first = Path("h/keys.partial/slices/0/verifying.key").read_bytes()
+    assert f"1 of {count} slices are done" in call("setup", "-c", "h").stderr
+    assert len(made) == count + 1 and Path("h/keys/verifying.key").read_bytes() == first
+
+    proved = interrupted(monkeypatch, SliceProver, "prove", 1)
+    with pytest.raises(KeyboardInterrupt):
+        jst.prove("h", "x.npy", "p.json")
+    assert Path("p.json.partial").stat().st_mode & 0o077 == 0 and not Path("p.json").exists()
+    shutil.copy("p.json.partial", "q.json.partial")
+    jst.prove("h", "x.npy", "p.json")
+    assert len(proved) == count + 1 and not Path("p.json.partial").exists()
+    opened = jst.verify("h", "p.json", data="x.npy", salt="p.json.salt")
+    assert opened.outputs == jst.make_witness("h", "x.npy", "w").outputs
+
+    jst.prove("h", "other.npy", "q.json")
+    assert len(proved) == 2 * count + 1
+    jst.verify("h", "q.json", data="other.npy", salt="q.json.salt")
+
+
+def test_a_job_that_cannot_fit_is_refused_with_the_figures(here, monkeypatch):
+    assert "10 MB" in refused("compile", "m.onnx", "-c", "d", "--max-memory", "10MB")
+    assert "not a size" in refused("compile", "m.onnx", "-c", "d", "--max-memory", "lots")
+    assert not Path("d").exists()
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1e6))
+    assert "1 MB of free space" in refused("setup", "-c", "c", "--force")
+    monkeypatch.undo()
+    monkeypatch.chdir(here)
+    Path("limit").write_text("50000000\n")
+    monkeypatch.setattr(machine, "_CONTAINER_LIMITS", ["limit"])
+    for words in ["setup -c c --force", "prove -c c -i x.npy -p p.json"]:
+        assert "has 50 MB of memory" in refused(*words.split())
+
+
+@pytest.mark.parametrize(
+    ("text", "size"), [("6GB", 6e9), ("1.5 gb", 1.5e9), ("512MiB", 2**29), ("2G", 2e9), (7, 7)]
+)
+def test_sizes(text, size):
+    assert memory_budget(text) == size
+
+
+def test_a_damaged_slice_is_named(here):
+    Path("c/slices/1/program.bin").write_bytes(Path("c/slices/2/program.bin").read_bytes())
+    assert "slices/1/program.bin" in refused("witness", "-c", "c", "-i", "x.npy", "-w", "w")
+    Path("c/keys/slices/2/verifying.key").unlink()
+    assert "slices/2/verifying.key" in refused("verify", "-c", "c", "-p", "x.json")

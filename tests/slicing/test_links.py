@@ -1,0 +1,71 @@
+"""In any cut, a private value has one source, and no slice can read another value in its place."""
+
+import numpy as np
+import pytest
+
+from jst.circuit.check import violations
+from jst.circuit.compile import compile_graph
+from jst.circuit.layout import Visibility
+from jst.circuit.program import Advice, Private
+from jst.circuit.solve import public_values, solve
+from jst.int64 import movement, ops
+from jst.int64.graph import apply, constant
+from jst.slicing.assemble import LINKS
+from jst_ops.window import Window
+from tests.circuit.helpers import checked, graph_of, privates_of
+from tests.slicing.helpers import Cut
+
+
+def shared_everywhere(x):
+    """Overlapping windows, weights that every tile reads, a skip connection and a view."""
+    weights, bias = constant(np.array([[[1, -2, 3]]])), constant(np.array([1]))
+    wide = apply(ops.Conv(Window((3,), (1,), (1, 1), (1,)), 1), x, weights, bias)
+    narrow = apply(ops.Relu(), checked(apply(ops.Rescale(4), wide), -12, 12))
+    return apply(ops.Mul(), narrow, apply(movement.Take(2, np.arange(6)[::-1]), x))
+
+
+@pytest.fixture(scope="module", params=range(3))
+def solved(request):
+    graph = graph_of(shared_everywhere, (-7, 9), shape=(1, 1, 6))
+    visibility = Visibility("hashed", "public", "hashed")
+    cut = Cut(graph, visibility, seed=request.param, tiles=3)
+    sample = {"x0": np.array([[[3, -2, 0, 5, 1, -4]]])}
+    privates = privates_of(compile_graph(graph, visibility), graph, sample)
+    assert cut.publics(privates) and len(cut.slices) > 1
+    return cut, list(cut.solved(privates))
+
+
+def test_each_value_of_an_input_or_a_weight_enters_in_one_slice(solved):
+    cut, slices = solved
+    sizes = {name: tensor.size for tensor, name in cut.subject.names.items()}
+    starts = dict(zip(sizes, np.cumsum([0, *sizes.values()]), strict=False))
+    numbers = {
+        name: starts[name] + np.arange(tensor.size).reshape(tensor.shape)
+        for tensor, name in cut.subject.names.items()
+    }
+    entered = []
+    for each, privates, _ in slices:
+        values = solve(each.program, privates | numbers)
+        for ref, statement in enumerate(each.program.statements):
+            if isinstance(statement, Advice) and statement.hint == "copy/1":
+                entered += values[ref].ravel().tolist()
+    assert sorted(entered) == list(range(sum(sizes.values())))
+
+
+def test_each_received_value_is_in_its_digest_and_range_checked(solved):
+    tried = 0
+    for each, privates, values in solved[1]:
+        program, honest = each.program, public_values(each.program, values)
+        for x in program.statements:
+            if not (isinstance(x, Private) and x.name.startswith("jst.link.")):
+                continue
+            place = each.links.index(int(x.name.split(".")[2])) - len(each.links)
+            for index in np.ndindex(x.shape):
+                changed = np.array(privates[x.name], object)
+                changed[index] += 1 << 40
+                forged = solve(program, privates | {x.name: changed})
+                assert public_values(program, forged)[place] != honest[place]
+                broken = {program.layers[ref] for ref in violations(program, forged)}
+                assert LINKS in broken or not x.shape
+                tried += 1
+    assert tried

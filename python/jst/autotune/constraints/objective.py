@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
-from jst.autotune.accuracy import Bound, Judge
+from jst.autotune.accuracy import Bound, Judge, Outputs
 from jst.autotune.constraints import moves
 from jst.autotune.constraints.probe import Probe
 from jst.autotune.constraints.units import EVERY, Units
@@ -73,6 +73,10 @@ class Constraints(Objective):
         """The widths of the layers that a plan changes."""
         return self._units.widths(self._plain, plan)
 
+    def run(self, plan: Plan, samples: Sequence[Sample]) -> Iterator[Outputs]:
+        """The watched values of a plan's graph on each sample."""
+        return self.probe.run(self._plain, self.layers(plan), samples)
+
     def identify(self, plan: Plan) -> str:
         try:
             tensors = self.graph(plan).tensors
@@ -85,9 +89,7 @@ class Constraints(Objective):
             cost = sum(count_constraints(self.graph(plan), self._options.backend).values())
             if cost >= ceiling and list(plan) != self.stages[:1]:  # `slide` climbs over steps.
                 return Measurement(cost)
-            result = self._judge(
-                cost, self.probe.run(self._plain, self.layers(plan), self._samples)
-            )
+            result = self._judge(cost, self.run(plan, self._samples))
         except (ModelError, OutOfRangeError):
             return FAILED
         return replace(result, load=result.load / self._plain_load)

@@ -1,6 +1,8 @@
 """The constraints search from end to end."""
 
 import logging
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -10,6 +12,7 @@ from jst.autotune.constraints.objective import Constraints, count_constraints
 from jst.autotune.objective import Plan
 from jst.autotune.options import AutotuneOptions
 from jst.autotune.result import Outcome, conclude, frontier
+from jst.autotune.scheme import Measurement
 from jst.autotune.search import Search
 from jst.autotune.state import State, data_fingerprint, model_fingerprint
 from jst.data.samples import DataSource
@@ -21,6 +24,7 @@ from jst.quantize.measure import measure
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.pipeline import finish_job
 from jst.quantize.precision import Widths
+from jst.tensors import Sample
 
 _log = logging.getLogger(__name__)
 
@@ -57,21 +61,12 @@ def tune_constraints(
     searched, held = hold_back(job.samples, options.seed)
     state = State.open(state_path, _configuration(job, options))
     plain = finish_job(job).graph
-    widths = Widths.of(plain.notes["bits"])
-    objective = Constraints(job, widths, searched, options)
+    objective = Constraints(job, Widths.of(plain.notes["bits"]), searched, options)
     search = Search(objective, state, cache, options)
     search.run()
 
-    references = [objective.probe.reference(sample) for sample in held]
-    judge = Judge(objective.bound, references, objective.probe.logits, objective.references)
-    for plan in _finalists(search):
-        try:
-            verdict = judge(0, objective.probe.run(widths, objective.layers(plan), held))
-            best = objective.graph(plan)
-            if not plan or (verdict.acceptable and _within_tolerance(job, best, options)):
-                break
-        except OutOfRangeError:
-            continue
+    plan, verdict = _accept(job, objective, search, held)
+    best = objective.graph(plan)
     search.settle(plan)
     if options.min_agreement and not verdict.acceptable:
         _log.warning("The data cannot show %s, even for the plain model.", objective.bound)
@@ -88,10 +83,18 @@ def tune_constraints(
     return Tuned(plain, best, outcome, search)
 
 
-def _finalists(search: Search) -> list[Plan]:
-    """The cheapest acceptable plan, then ever safer ones in case the held-back samples refuse."""
-    acceptable = (c for c in frontier(search.candidates.values()) if c.measurement.acceptable)
-    return [*(candidate.plan for candidate in acceptable), {}]
+def _accept(
+    job: Job, objective: Constraints, search: Search, held: Sequence[Sample]
+) -> tuple[Plan, Measurement]:
+    """The cheapest plan that the held-back samples accept too, and its measurement on them."""
+    references = [objective.probe.reference(sample) for sample in held]
+    judge = Judge(objective.bound, references, objective.probe.logits, objective.references)
+    for plan in (c.plan for c in frontier(search.candidates.values()) if c.measurement.acceptable):
+        with suppress(OutOfRangeError):
+            verdict = judge(0, objective.run(plan, held))
+            if verdict.acceptable and _within_tolerance(job, objective.graph(plan), search.options):
+                return plan, verdict
+    return {}, judge(0, objective.run({}, held))
 
 
 def _within_tolerance(job: Job, graph: Graph, options: AutotuneOptions) -> bool:

@@ -3,14 +3,12 @@ package ceremony
 
 import (
 	"bytes"
-	"encoding/binary"
 	"errors"
 	"fmt"
 	"io"
 	"os"
 
 	"github.com/consensys/gnark-crypto/ecc"
-	curve "github.com/consensys/gnark-crypto/ecc/bn254"
 	groth16 "github.com/consensys/gnark/backend/groth16/bn254"
 	"github.com/consensys/gnark/backend/groth16/bn254/mpcsetup"
 	cs "github.com/consensys/gnark/constraint/bn254"
@@ -130,8 +128,8 @@ func load[T any, S state[T]](path string) (S, error) {
 		return nil, err
 	}
 	parameters := S(new(T))
-	if _, first := any(parameters).(*mpcsetup.Phase1); first && !plausibleSize(data) {
-		return nil, errors.New("its size is wrong")
+	if _, first := any(parameters).(*mpcsetup.Phase1); !lengthsFit(data, first) {
+		return nil, errors.New("its lengths do not fit its size")
 	}
 	rest := bytes.NewReader(data)
 	if _, err := parameters.ReadFrom(rest); err != nil {
@@ -141,16 +139,6 @@ func load[T any, S state[T]](path string) (S, error) {
 		return nil, errors.New("data follows its end")
 	}
 	return parameters, nil
-}
-
-// plausibleSize keeps gnark from allocating for more powers than a file of phase 1 can hold.
-func plausibleSize(data []byte) bool {
-	const proofs = 3 * (curve.SizeOfG1AffineCompressed + curve.SizeOfG2AffineCompressed)
-	if len(data) < proofs+8 {
-		return false
-	}
-	size := binary.BigEndian.Uint64(data[proofs:])
-	return size >= 2 && size <= uint64(len(data))/curve.SizeOfG2AffineCompressed
 }
 
 func save(parameters io.WriterTo, path string) error {

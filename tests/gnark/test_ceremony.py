@@ -98,19 +98,22 @@ def test_an_empty_phase_and_a_poor_beacon_are_refused():
 def swap_points(path):
     """Every point stays on the curve, so only the pairings can tell."""
     data = bytearray(path.read_bytes())
-    at = 288 + 8 + 64 + 32 if "phase1" in path.name else 2 + 32 + 4
+    at = 288 + 8 + 64 + 32 if "phase1" in path.name else 42 + 32 * int.from_bytes(data[34:38])
     data[at : at + 64] = data[at + 32 : at + 64] + data[at : at + 32]
     path.write_bytes(data)
 
 
 @pytest.mark.parametrize("phase", [1, 2])
-@pytest.mark.parametrize("tampering", ["points", "bit", "cut", "restart"])
+@pytest.mark.parametrize("tampering", ["points", "length", "bit", "cut", "restart"])
 def test_a_tampered_contribution_is_caught(phase, tampering):
     with open_transcript(f"{phase}.2") as transcript:
         path = transcript.file(phase, 2)
         data = path.read_bytes()
         if tampering == "points":
             swap_points(path)
+        elif tampering == "length":
+            at = 292 if phase == 1 else 34
+            path.write_bytes(data[:at] + b"\xff" * 4 + data[at + 4 :])
         elif tampering == "restart":  # a valid contribution that leaves out the one before it
             driver.ask(f"contribute-{phase}", source=transcript.file(phase, 0), target=path)
         else:
@@ -119,7 +122,8 @@ def test_a_tampered_contribution_is_caught(phase, tampering):
             )
         transcript.save("bad")
     place = f"contribution 2 to phase {phase}"
-    assert place in refused("ceremony", "verify", "bad")
+    message = refused("ceremony", "verify", "bad")
+    assert place in message and (tampering != "points" or "lengths" not in message)
     assert place in refused("ceremony", "contribute", "bad", "-o", "next")
     assert phase == 1 or place in refused(*finish("bad"))
 

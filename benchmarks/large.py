@@ -2,7 +2,7 @@
 
 python benchmarks/large.py WORK resnet18 [--size 224] [--max-memory 7GB] [--workers 2]
 python benchmarks/large.py WORK largest --model squeezenet_fp16    (from the folder $JST_MODELS)
-python benchmarks/large.py WORK cluster [--model tiny_resnet8] [--max-memory 250MB]
+python benchmarks/large.py WORK cluster [--model mnist_cnn_bn] [--max-memory 200MB]
 
 A job keeps its files and figures in a folder of its own under WORK. Run again, it skips the steps
 that are finished and goes on inside the one that was cut short. `--until STEP` ends it early.
@@ -91,8 +91,8 @@ class Job:
 
 
 @contextmanager
-def workers(count: int | None, job: Job) -> Iterator[list[str]]:
-    """The flags for a cluster on loopback whose workers have one core each, if any are wanted."""
+def workers(count: int | None, job: Job, *, single_core: bool) -> Iterator[list[str]]:
+    """The flags for a cluster on loopback, if any workers are wanted."""
     if count is None:
         yield []
         return
@@ -105,10 +105,10 @@ def workers(count: int | None, job: Job) -> Iterator[list[str]]:
         dashboard_address=None,
         scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
         local_directory=str(job.path / "dask"),
-        env={"GOMAXPROCS": "1", "OPENBLAS_NUM_THREADS": "1"},
+        env={"GOMAXPROCS": "1"} if single_core else {},
     ) as cluster:
         cores = sorted(os.sched_getaffinity(0))
-        for number, worker in enumerate(cluster.workers.values()):
+        for number, worker in enumerate(cluster.workers.values() if single_core else ()):
             for thread in psutil.Process(worker.pid).threads():
                 os.sched_setaffinity(thread.id, [cores[number % len(cores)]])
         yield ["--scheduler", cluster.scheduler_address]
@@ -155,7 +155,7 @@ def run_resnet18(job: Job, options: argparse.Namespace) -> None:
     top = job.step("compare", classes)
     agreed = sum(a == b for a, b in zip(top["float"], top["int64"], strict=True))
     print(f"  top-1 as the float model's on {agreed} of {len(top['float'])} photos")
-    with workers(options.workers, job) as flags:
+    with workers(options.workers, job, single_core=False) as flags:
         job.command("setup", "setup", *flags)
         job.command("prove", "prove", "-i", data, "--sample", 0, "-p", proof, *flags)
     verified = job.command("verify", "verify", "-p", proof)
@@ -200,10 +200,10 @@ def _prove_alone(folder: Folder, number: int, feed: dict[str, Any]) -> Figures:
 
 def run_cluster(job: Job, options: argparse.Namespace) -> None:
     """Setup and a proof with one single-core worker, then with two."""
-    data = _prepare_named(job, options, "250MB")
+    data = _prepare_named(job, options, "200MB")
     for count in (1, 2):
         proof = job.path / f"proof-{count}.json"
-        with workers(count, job) as flags:
+        with workers(count, job, single_core=True) as flags:
             job.command(f"setup, {count} worker", "setup", "--force", *flags)
             job.command(
                 f"prove, {count} worker", "prove", "-i", data, "--sample", 0, "-p", proof, *flags
@@ -239,9 +239,11 @@ if __name__ == "__main__":
     parser.add_argument("work", type=Path)
     parser.add_argument("job", choices=JOBS)
     parser.add_argument("--size", type=int, default=224)
-    parser.add_argument("--model", default="tiny_resnet8")
+    parser.add_argument("--model", default="mnist_cnn_bn")
     parser.add_argument("--max-memory")
-    parser.add_argument("--workers", type=int, help="single-core workers on this machine")
+    parser.add_argument(
+        "--workers", type=int, help="resnet18: slices to work on at once, with Dask"
+    )
     parser.add_argument("--until", help="the last step to run, such as witness")
     given = parser.parse_args()
     subject = given.size if given.job == "resnet18" else given.model

@@ -4,11 +4,13 @@ import numpy as np
 import pytest
 
 from jst.backends.gnark import ways
+from jst.backends.gnark.encode import encode_witness
 from jst.backends.gnark.flatten import flatten
 from jst.backends.gnark.lower import lower
 from jst.circuit import field
 from jst.circuit.builder import Builder
 from jst.circuit.program import Contraction, Convolution
+from jst.circuit.solve import solve
 from jst_ops.window import Window
 from tests.gnark.helpers import RealProver
 
@@ -36,9 +38,6 @@ def product(form, a, b, fixed):
 
 @pytest.mark.parametrize("name", CASES)
 def test_only_the_true_product_passes_the_challenge(name, monkeypatch):
-    from jst.backends.gnark.encode import encode_witness
-    from jst.circuit.solve import solve
-
     monkeypatch.setattr(ways, "_TERMS_IN_TIME", 0)
     form, *shapes, fixed = CASES[name]
     a, b = (np.random.default_rng(1).integers(-99, 99, shape) for shape in shapes)

@@ -25,6 +25,7 @@ class Compiled:
     def __init__(self, folder: files.Folder) -> None:
         self.manifest, self.layout = folder.manifest, folder.manifest.layout
         self._folder = folder
+        self._contents = [folder.contents(number) for number in range(len(self.manifest.slices))]
         self.graph = load_graph(folder.checked(files.MODEL_FILE))
         self.weights: dict[str, Array] = {}
         self.openings: dict[str, Opening] = {}
@@ -71,8 +72,7 @@ class Compiled:
         """
         known = self.privates(witness)
         known |= {link_salt_name(link): np.array(salt, object) for link, salt in salts.items()}
-        for number in range(len(self.manifest.slices)):
-            contents = self._folder.contents(number)
+        for number, contents in enumerate(self._contents):
             feed = {name: known[name] for name in contents.takes or known if name in known}
             yield feed
             if contents.sends:

@@ -12,8 +12,9 @@ from jst.tensors import Shape
 Fixed = Literal["a", "b"] | None
 """Which operand is a constant."""
 
-_TERMS_IN_TIME, _TERMS_IN_MEMORY = 512, 64
-"""So many terms take about the time, and about the memory, of a constraint and its wire."""
+_TERMS_IN_TIME, _TERMS_IN_MEMORY = 1024, 128
+"""A constraint and its wire take the time of about 1,000 terms, but the memory of only 64. Twice
+that memory is accepted for the time that it saves."""
 _FEW_TERMS = 1 << 22
 """The memory of fewer terms than these is not worth any time."""
 

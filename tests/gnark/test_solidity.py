@@ -62,8 +62,8 @@ def test_a_contract_past_the_size_limit_is_refused_with_its_size(here):
 
 @pytest.mark.slow
 def test_a_contract_just_under_the_size_limit_deploys(here):
-    wide_circuit(700)
-    statement = jst.prove("wide", np.zeros(700, np.float32), "p.json").statement
+    wide_circuit(840)
+    statement = jst.prove("wide", np.zeros(840, np.float32), "p.json").statement
     contract = Contract(jst.export_circuit("wide", "solidity", "v.sol"))
     assert 0.9 * SIZE_LIMIT < contract.size <= contract_size(statement.layout)
     assert contract.gas(jst.encode_calldata("wide", "p.json"))

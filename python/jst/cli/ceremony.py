@@ -1,5 +1,6 @@
 """`jst ceremony`."""
 
+from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -79,7 +80,7 @@ def finish(
     return _report(state, f"Wrote the keys of {circuit}. Publish the transcript.", following)
 
 
-def _report(state: "CeremonyState", done: str, following: list[object]) -> Report:
+def _report(state: "CeremonyState", done: str, following: Sequence[object]) -> Report:
     scope = f"circuit {state.circuit}" if state.circuit else f"up to {state.size:,} constraints"
     rows = [(each.phase, each.name, each.receipt) for each in state.contributions]
     lines: list[str | Table] = [

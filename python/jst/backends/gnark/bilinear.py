@@ -114,7 +114,7 @@ def _windows(x: Array, window: Window) -> Array:
         x.dtype,
     )
     inside = (slice(a, a + size) for a, size in zip(window.pads, x.shape[2:], strict=False))
-    padded[(..., *inside)] = x
+    padded[(slice(None), slice(None), *inside)] = x
     return _slide(padded, window)
 
 
@@ -123,4 +123,5 @@ def _slide(padded: Array, window: Window) -> Array:
     rank = len(window.kernel)
     views = sliding_window_view(padded, window.spans, axis=tuple(range(-rank, 0)))
     steps = (slice(None, None, step) for step in (*window.strides, *window.dilations))
-    return views[(..., *steps)].reshape(*padded.shape[:-rank], -1, math.prod(window.kernel))
+    met = views[(*[slice(None)] * (padded.ndim - rank), *steps)]
+    return met.reshape(*padded.shape[:-rank], -1, math.prod(window.kernel))

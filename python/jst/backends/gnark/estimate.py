@@ -80,7 +80,8 @@ def memory(sizes: Sizes) -> Reals:
 
 def _predict(sizes: Sizes) -> Reals:
     domain = np.ldexp(1.0, np.frexp(np.maximum(sizes[..., :1] - 1, 0))[1])
-    return np.concatenate([np.ones_like(domain), domain, sizes[..., 1:]], -1) @ _COSTS.T
+    columns = np.concatenate([np.ones_like(domain), domain, sizes[..., 1:]], -1)
+    return np.asarray(columns @ _COSTS.T)
 
 
 def _cores() -> int:

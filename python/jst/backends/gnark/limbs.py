@@ -48,7 +48,7 @@ class Tables:
         if size in self.sizes or size <= 2 or (size != 1 << bits and bits < self._widest):
             return Split((), size)
         limbs = [(size - (1 << bits), 2)] if size != 1 << bits else []
-        widths = []
+        widths: list[int] = []
         while sum(widths) < bits:
             widths.append(self._power(bits - sum(widths))[1])
         # A limb without a table is read twice, so the rest, which may be a long sum, is not one.

@@ -9,7 +9,7 @@ from jst.errors import JstError
 SIZE_LIMIT = 24_576
 """The most bytes of code that the EVM deploys (EIP-170)."""
 
-_FIXED_BYTES, _BYTES_PER_ELEMENT, _BYTES_PER_TENSOR = 7_500, 165, 25
+_FIXED_BYTES, _BYTES_PER_ELEMENT, _BYTES_PER_TENSOR = 7_400, 136, 25
 """Fitted to solc 0.8 with its optimizer, from above."""
 
 _UNPACK = """\

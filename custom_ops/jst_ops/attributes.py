@@ -34,8 +34,13 @@ def auto_padded(window: Window, auto_pad: str, spatial: tuple[int, ...]) -> Wind
         raise ValueError(f"auto_pad {auto_pad!r} is unknown")
     axes = zip(spatial, window.strides, window.spans, strict=True)
     totals = [max(0, (size - 1) // stride * stride + span - size) for size, stride, span in axes]
+    return replace(window, pads=split_pads(totals, auto_pad))
+
+
+def split_pads(totals: list[int], auto_pad: str) -> tuple[int, ...]:
+    """Each axis's padding halved. SAME_UPPER puts an odd one at the end, SAME_LOWER in front."""
     less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    return replace(window, pads=(*less, *more) if auto_pad == "SAME_UPPER" else (*more, *less))
+    return (*less, *more) if auto_pad == "SAME_UPPER" else (*more, *less)
 
 
 def read_factor(name: str, value: float) -> Fraction:

@@ -1,4 +1,4 @@
-"""Checking a rewritten model, and running it beside the original."""
+"""Running a rewritten model beside the original."""
 
 import logging
 from collections.abc import Callable, Mapping, Sequence
@@ -9,10 +9,10 @@ import onnx_ir as ir
 
 from jst import progress
 from jst.data.metrics import Accuracy, ErrorMeter
-from jst.data.samples import DataSource, random_samples, read_samples
+from jst.data.samples import random_samples
 from jst.data.values import is_float
 from jst.errors import ModelError
-from jst.graph.io import ModelSource, check_model, input_specs, load_model
+from jst.graph.io import input_specs
 from jst.graph.reference import open_session
 from jst.tensors import Array, Sample, TensorSpec
 
@@ -20,24 +20,6 @@ _log = logging.getLogger(__name__)
 
 _RANDOM_SAMPLES = 4
 _TRIAL_SIZES = (8, 64, 224, 1)
-
-
-def compare_models(
-    original: ModelSource,
-    result: ModelSource,
-    data: DataSource | None = None,
-    *,
-    providers: Sequence[str] = ("cpu",),
-) -> Accuracy:
-    """Check `result` and measure it against `original`, on `data` or else on seeded random input.
-
-    An invalid or unrunnable model is a `ModelError`. The caller judges `error`, and
-    `labels_match`, which says whether every integer and boolean output is exactly the same.
-    """
-    original, result = load_model(original), load_model(result)
-    check_model(result)
-    samples = None if data is None else read_samples(data, input_specs(original))
-    return Baseline(original, samples, providers=providers).compare(result)
 
 
 class Baseline:

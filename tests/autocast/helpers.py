@@ -7,6 +7,9 @@ from onnx import TensorProto, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
 from jst import convert_to_mixed_precision
+from jst.data.samples import read_samples
+from jst.equivalence import Baseline
+from jst.graph.io import check_model, input_specs, load_model
 
 FP32, FP16, BF16 = TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16
 LOW = {"fp16": FP16, "bf16": BF16}
@@ -112,3 +115,10 @@ def weights(model):
 
 def opset(model):
     return next(each.version for each in model.opset_import if each.domain == "")
+
+
+def compare_models(original, result, data=None):
+    original, result = load_model(original), load_model(result)
+    check_model(result)
+    samples = None if data is None else read_samples(data, input_specs(original))
+    return Baseline(original, samples).compare(result)

@@ -9,8 +9,14 @@ from typer.testing import CliRunner
 import jst
 from jst.autocast.tolerance import nodes_to_raise
 from jst.cli import app
-from jst.equivalence import compare_models
-from tests.autocast.helpers import assert_close, build, converted, fp32_nodes, uniform
+from tests.autocast.helpers import (
+    assert_close,
+    build,
+    compare_models,
+    converted,
+    fp32_nodes,
+    uniform,
+)
 
 CANCELS = """(float[1,4] x) => (float[1,4] y) {
     a = Sin(x) up = Add(a, big) down = Sub(up, big) b = Neg(down) y = Tanh(b) }"""

@@ -5,10 +5,9 @@ import numpy as np
 import pytest
 
 from jst import ModelError
-from jst.equivalence import compare_models
 from jst.graph.io import load_model
 from jst.graph.reference import ReferenceSession, open_session
-from tests.autocast.helpers import build, uniform
+from tests.autocast.helpers import build, compare_models, uniform
 
 SCALED = "(float[N,3] x) => (float[N,3] y, bool[N,3] b) { y = Mul(x, w) b = Less(x, t) }"
 

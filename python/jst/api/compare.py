@@ -8,7 +8,7 @@ import numpy as np
 from jst.data.samples import DataSource, read_samples
 from jst.errors import DataError
 from jst.files import StrPath, refuse_overwrite, write_bytes
-from jst.graph.io import ModelSource, load_model
+from jst.graph.io import ModelSource, load_model, weight_files
 from jst.int64.file import load_graph
 from jst.report.comparison import Comparison, compare
 from jst.tensors import Array, TensorSpec
@@ -23,12 +23,13 @@ def compare_model(
     html: StrPath | None = None,
 ) -> Comparison:
     """Measure the error per output and per layer, and write it as a page if `html` is given."""
+    loaded = load_model(model)
     if html is not None:
-        refuse_overwrite(html, model, int64_model, data, labels)
+        refuse_overwrite(html, model, *weight_files(loaded), int64_model, data, labels)
     graph = load_graph(int64_model)
     samples = read_samples(data, [port.spec for port in graph.inputs])
     classes = None if labels is None else _read_labels(labels, len(samples))
-    comparison = compare(load_model(model), graph, samples, classes)
+    comparison = compare(loaded, graph, samples, classes)
     if html is not None:
         from jst.report.page import render
 

@@ -10,9 +10,10 @@ from jst.errors import FormatError, JstError, OutOfRangeError, ProverError
 from jst.files import StrPath, refuse_overwrite
 from jst.proving.cluster import on_cluster
 from jst.proving.folder import lock, open_folder, read_folder
+from jst.proving.headway import reported
 from jst.proving.journal import Journal, journal_path
 from jst.proving.keys import Keys, has_keys, read_keys
-from jst.proving.machine import machine_memory, reported, require_memory
+from jst.proving.machine import machine_memory, require_memory
 from jst.proving.proof import SliceProof
 from jst.proving.prover import SliceProver, prove_slice
 from jst.proving.salts import Opening, read_salt, write_salts

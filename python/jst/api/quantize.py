@@ -12,7 +12,7 @@ from jst.data.metrics import Accuracy
 from jst.data.samples import DataSource
 from jst.errors import JstError, ModelError
 from jst.files import StrPath, refuse_overwrite
-from jst.graph.io import ModelSource
+from jst.graph.io import ModelSource, load_model, weight_files
 from jst.int64.file import is_int64_model, save_graph
 from jst.quantize.lowering import Problem, find_problems
 from jst.quantize.options import QuantizeOptions
@@ -57,14 +57,14 @@ def quantize_model(
     samples held back from the search.
     """
     path = int64_path(model, output)
-    refuse_overwrite(path, model, data, autotune and autotune.pattern_cache)
     refuse_int64(model)
-    options = options or QuantizeOptions()
+    loaded, options = load_model(model), options or QuantizeOptions()
+    refuse_overwrite(path, model, *weight_files(loaded), data, autotune and autotune.pattern_cache)
     if autotune is None:
-        result = quantize_graph(model, data, options)
+        result = quantize_graph(loaded, data, options)
     else:
         state = None if autotune.state_file is None else Path(autotune.state_file)
-        tuned = tune_constraints(model, data, options, autotune, state)
+        tuned = tune_constraints(loaded, data, options, autotune, state)
         result = Quantized(tuned.best, tuned.outcome.accuracy)
     save_graph(result.graph, path)
     return QuantizeResult(path, result.accuracy, result.graph.notes)

@@ -5,12 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import onnx
-import onnx_ir as ir
 
 from jst.data.samples import DataSource
 from jst.errors import JstError
 from jst.files import StrPath, refuse_overwrite
-from jst.graph.io import ModelSource, load_model, save_model, to_proto
+from jst.graph.io import ModelSource, load_model, save_model, to_proto, weight_files
 from jst.surgery.options import SurgeryOptions
 from jst.surgery.registry import PIPELINE, SURGERIES, find_surgery
 from jst.surgery.runner import SurgeryResult, operate
@@ -40,7 +39,7 @@ def apply_surgery(
         raise JstError(f"There is no option '{unknown[0]}'.", f"Choose from {', '.join(known)}.")
     original = load_model(model)
     if output_path is not None:
-        inputs = (model, data, *_weight_files(original))
+        inputs = (model, data, *weight_files(original))
         weights = external_data_name or f"{Path(output_path).name}_data"
         refuse_overwrite(output_path, *inputs)
         refuse_overwrite(Path(output_path).parent / weights, *inputs)
@@ -67,8 +66,3 @@ def make_dla_compatible(
 ) -> onnx.ModelProto:
     """Run the whole DLA pipeline as `run_graph_surgery` does."""
     return run_graph_surgery(PIPELINE, model, output_path, **options)
-
-
-def _weight_files(model: ir.Model) -> set[str]:
-    tensors = (v.const_value for graph in model.graphs() for v in graph.initializers.values())
-    return {tensor.path for tensor in tensors if isinstance(tensor, ir.ExternalTensor)}

@@ -20,7 +20,14 @@ from jst.data.samples import DataSource, read_samples
 from jst.equivalence import Baseline
 from jst.errors import JstError, ModelError
 from jst.files import StrPath
-from jst.graph.io import ModelSource, check_model, input_specs, load_model, weight_bytes
+from jst.graph.io import (
+    ModelSource,
+    check_model,
+    input_specs,
+    load_model,
+    weight_bytes,
+    weight_files,
+)
 from jst.graph.passes.dangling import DropDanglingOutputs
 from jst.graph.passes.rounding import RoundAfterEachNode
 from jst.graph.runtime import resolve_providers
@@ -82,14 +89,9 @@ def mix_precision(
         verdict.fp32,
         accuracy,
         zipmaps,
-        _weight_files(original),
+        weight_files(original),
         weight_bytes(original) >= 2**31,
     )
-
-
-def _weight_files(model: ir.Model) -> set[StrPath]:
-    tensors = (v.const_value for graph in model.graphs() for v in graph.initializers.values())
-    return {tensor.path for tensor in tensors if isinstance(tensor, ir.ExternalTensor)}
 
 
 def _measure(baseline: Baseline, model: ir.Model, options: AutocastOptions) -> Accuracy:

@@ -137,8 +137,7 @@ class Builder:
     def assert_table(self, x: Wire, table: Array) -> None:
         """x [..., C] holds rows of `table` [R, C]. Equal tables become one array object."""
         table = field.elements(table)
-        content = table.tobytes() if table.dtype == np.int64 else tuple(table.flat)
-        self.emit(AssertTable(x.ref, self._tables.setdefault((table.shape, content), table)))
+        self.emit(AssertTable(x.ref, self._tables.setdefault(field.content(table), table)))
 
 
 Rule = Callable[[Builder, Statement], Wire | bool]

@@ -12,14 +12,10 @@ import numpy as np
 from jst.circuit.program import FIELD, Contraction, Convolution, Form
 from jst.tensors import Array, Shape
 from jst_ops import arithmetic
+from jst_ops.limbs import peak as peak
 
 _HALF = FIELD // 2
 _ROOM = 2**63
-
-
-def peak(values: Array) -> int:
-    """The largest magnitude."""
-    return max(-int(values.min()), int(values.max())) if values.size else 0
 
 
 def elements(values: Array | Sequence[int] | int) -> Array:
@@ -33,6 +29,12 @@ def elements(values: Array | Sequence[int] | int) -> Array:
     if peak(array) >= _ROOM:
         array = np.asarray((array + _HALF) % FIELD - _HALF, dtype=object)
     return array.astype(np.int64) if peak(array) < _ROOM else array
+
+
+def content(values: Array) -> object:
+    """A key that is equal for equal arrays."""
+    values = elements(values)
+    return values.shape, values.tobytes() if values.dtype == np.int64 else tuple(values.flat)
 
 
 def residues(values: Array) -> Array:

@@ -106,7 +106,7 @@ def _report(result: "jst.AutocastResult", low_type: str, kind: str) -> Report:
         "low_nodes": result.low_nodes,
         "fp32_nodes": result.fp32_nodes,
     }
-    return Report(fields, [*lines, *_measured(accuracy, kind)])
+    return Report(fields, [*lines, *_measured(accuracy, kind)], ["inspect", result.path])
 
 
 def _measured(accuracy: "Accuracy | None", kind: str) -> list[str]:

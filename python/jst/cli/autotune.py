@@ -71,7 +71,8 @@ def autotune(
     )
     path = model_path(model, model_option)
     result = jst.autotune_model(path, output, data=data, options=options, quantize=quantize)
-    following = ["compile", result.path, "-c", "circuit"] if objective == "constraints" else []
+    proving = ["compile", result.path, "-c", "circuit"]
+    following = proving if objective == "constraints" else ["inspect", result.path]
     return Report(_fields(result, options), list(_lines(result, options)), following)
 
 

@@ -33,8 +33,9 @@ def regions(
     """Print the tree of regions, with each one's pattern and share of the constraints."""
     from jst.graph.regions import format_tree
 
+    path = model_path(model, model_option)
     result = jst.model_regions(
-        model_path(model, model_option),
+        path,
         data=data,
         options=jst.QuantizeOptions(input_shapes=input_shapes(input_shape), cut_at=cut_at or ()),
         backend=backend,
@@ -58,7 +59,8 @@ def regions(
     for row in leaves if verbose else ():
         lines += ["", f"LEAF {row['id']}", f"  signature: {row['signature']}"]
         lines += (f"  {key}: {', '.join(row[key])}" for key in ("nodes", "inputs", "outputs"))
-    return Report({"regions": rows, "patterns": patterns, "constraints": total}, lines)
+    fields = {"regions": rows, "patterns": patterns, "constraints": total}
+    return Report(fields, lines, ["autotune", path, "-d", data or "DATA"])
 
 
 def _fields(region: "Region", result: "RegionsResult") -> dict[str, Any]:

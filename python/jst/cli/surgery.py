@@ -65,7 +65,8 @@ def surgery(
     """Rewrite a model's graph, as for a DLA, and check that its outputs stay the same."""
     if listing:
         known = jst.list_surgeries()
-        return Report({"surgeries": known}, [Table(["Surgery", "Does"], known.items())])
+        table = Table(["Surgery", "Does"], known.items())
+        return Report({"surgeries": known}, [table], ["surgery", "NAME", "MODEL"])
     if name is None:
         raise typer.BadParameter("name a surgery; --list shows them.")
     path = model_path(model, model_option)
@@ -113,4 +114,4 @@ def _report(result: "SurgeryResult", output: Path, kind: str, target: Target) ->
         lines.append(Table(["Node", "Operator", "Why"], rows))
     if max(len(result.skipped), len(violations or ())) > _MOST_ROWS:
         lines.append(f"Each list shows its first {_MOST_ROWS}; --json has them all.")
-    return Report(fields, lines)
+    return Report(fields, lines, ["inspect", output])

@@ -53,7 +53,7 @@ def save_model(
 ) -> None:
     """Write a model atomically; weights go to `<path>_data` if asked, or near 2 GiB."""
     path = Path(path)
-    sources = {t.path for t in _weights(model).values() if isinstance(t, ir.ExternalTensor)}
+    sources = weight_files(model)
     refuse_overwrite(path, *sources)
     if not external_data and weight_bytes(model) < _ONE_FILE_BYTES:
         write_bytes(path, to_proto(model).SerializeToString())
@@ -101,6 +101,11 @@ def serialized(model: ir.Model) -> Iterator[bytes | str]:
 def weight_bytes(model: ir.Model) -> int:
     """The size of all initializers."""
     return sum(tensor.nbytes for tensor in _weights(model).values())
+
+
+def weight_files(model: ir.Model) -> set[str]:
+    """The files that hold the model's external data. They are inputs too, never to be replaced."""
+    return {t.path for t in _weights(model).values() if isinstance(t, ir.ExternalTensor)}
 
 
 def input_specs(model: ir.Model) -> list[TensorSpec]:

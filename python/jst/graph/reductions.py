@@ -35,7 +35,7 @@ def reduced_axes(node: ir.Node, rank: int | None) -> Sequence[int] | None:
         if (array := constant_of(given)) is None:
             return None
         axes = array.ravel().tolist()
-    if axes or node.attributes.get_int("noop_with_empty_axes", 0):
+    if axes or node.attributes.get_int("noop_with_empty_axes", 0) != 0:
         return axes
     return None if rank is None else range(rank)
 

@@ -1,6 +1,7 @@
 """Running a bfloat16 model for which ONNX Runtime lacks kernels."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -58,7 +59,7 @@ class ReferenceSession:
         """The outputs for one sample, by name."""
         try:
             with np.errstate(all="ignore"):
-                results = self._evaluator.run(None, {**self._weights, **sample})
+                results: Any = self._evaluator.run(None, {**self._weights, **sample})
         except Exception as error:
             raise ModelError(f"ONNX's reference evaluator cannot run the model: {error}") from error
         return dict(zip(self._names, results, strict=True))

@@ -57,6 +57,8 @@ def install(
             folder = files.Folder(path, _write_manifest(staging, graph, subject, built))
             _write_private(staging, path, graph, subject)
             _write_contents(staging, folder.manifest, built)
+            if subject.layout.weights.visibility == "hashed":
+                (staging / files.CONTENTS_FILE).chmod(0o600)  # its checksums could test guesses
             _set_aside(folder, staging)
             _drop_stale(folder)
             for name in (files.SLICES_FOLDER, *files.COMPILED_FILES):

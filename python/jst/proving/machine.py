@@ -1,20 +1,15 @@
-"""What a machine has room for, and how far its work on the slices has come."""
+"""What a machine has room for."""
 
 import os
 import re
 import shutil
-import time
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import TypeVar
 
-from jst import progress
 from jst.errors import JstError
-from jst.progress import show_bytes, show_seconds
+from jst.progress import show_bytes
 from jst.proving.folder import Folder
-
-T = TypeVar("T")
 
 _DEFAULT_SHARE = 0.8
 """The rest is for Python and the system."""
@@ -64,20 +59,3 @@ def require_disk(folder: Folder, numbers: Iterable[int]) -> None:
             f"{show_bytes(free)} of free space.",
             "Make room, or move the folder to a larger disk.",
         )
-
-
-def reported(
-    results: Iterable[tuple[int, T]], folder: Folder, done: Collection[int], verb: str
-) -> Iterator[tuple[int, T]]:
-    """Pass on the results of the slices that were not `done`, and say how long the rest take."""
-    sizes = [entry.constraints for entry in folder.manifest.slices]
-    left = {number: size for number, size in enumerate(sizes) if number not in done}
-    if done:
-        progress.note(f"Going on: {len(done)} of {len(sizes)} slices are done already.")
-    started, worked = time.monotonic(), 0
-    for number, result in results:
-        yield number, result
-        worked += left.pop(number)
-        if left:
-            rest = show_seconds((time.monotonic() - started) / worked * sum(left.values()))
-            progress.note(f"{verb} {len(sizes) - len(left)}/{len(sizes)} slices, about {rest} left")

@@ -13,8 +13,9 @@ from jst.errors import FormatError, ProverError
 from jst.files import atomic_folder
 from jst.proving.cluster import on_cluster
 from jst.proving.folder import KEYS_FOLDER, PARTIAL_KEYS_FOLDER, SLICES_FOLDER, SYSTEM_FILE, Folder
+from jst.proving.headway import reported
 from jst.proving.keys import KEYS_FILE, Keys, read_key_folder, read_keys, write_keys
-from jst.proving.machine import machine_memory, reported, require_disk, require_memory
+from jst.proving.machine import machine_memory, require_disk, require_memory
 
 TRUST_WARNING = (
     "Whoever ran this setup alone could forge proofs for its keys. They serve verifiers who trust "

@@ -9,25 +9,13 @@ the sizes of a, b and c, not the number of multiplications.
 import math
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from jst.backends.gnark.challenges import Challenges
 from jst.backends.gnark.system import Cells, System
 from jst.backends.gnark.ways import Fixed, cheaper_way
+from jst.backends.terms import align, slide, windows
 from jst.circuit.program import Contraction, Convolution, Elementwise, Form
 from jst.tensors import Array
-from jst_ops.window import Window
-
-
-def align(form: Form, a: Array, b: Array) -> tuple[Array, Array]:
-    """Arrange cells or constants so that (a × b).sum(-1) lists form(a, b) in order."""
-    if isinstance(form, Contraction):
-        return a[..., :, None, :], b.swapaxes(-1, -2)[..., None, :, :]
-    if isinstance(form, Convolution):
-        patches = np.moveaxis(_windows(a, form.window), 2, 1)
-        patches = patches.reshape(*patches.shape[:2], form.group, -1).swapaxes(1, 2)
-        return patches[:, :, None], b.reshape(form.group, len(b) // form.group, 1, -1)
-    return a[..., None], b[..., None]
 
 
 def assert_bilinear(
@@ -84,19 +72,18 @@ def _check_convolution(
     the weight r^(last − shift(k)) on each offset, all of p's terms weigh r^(tile(p) + last).
     """
     window, rank = form.window, x.ndim - 2
-    starts, ends = window.pads[:rank], window.pads[rank:]
-    padded = [a + size + b for a, size, b in zip(starts, x.shape[2:], ends, strict=True)]
+    starts, padded = window.pads[:rank], window.padded(x.shape)[2:]
     grid = [-(-size // stride) for size, stride in zip(padded, window.strides, strict=True)]
     tiles = np.ravel_multi_index(
         np.ix_(*(np.arange(n) // stride for n, stride in zip(padded, window.strides, strict=True))),
         grid,
     )
     inside = tuple(slice(a, a + size) for a, size in zip(starts, x.shape[2:], strict=True))
-    met = _slide(tiles, window)
+    met = slide(tiles, window)
     shifts, last = met[0], met[0, -1]
     r = challenges.r.first(math.prod(grid))
 
-    weighed = _windows(system.multiply(x, r[tiles[inside]]), window)
+    weighed = windows(system.multiply(x, r[tiles[inside]]), window)
     inputs = system.sum(weighed.swapaxes(-1, -2)).reshape(len(x), form.group, -1)
     by_group = w.reshape(form.group, len(w) // form.group, w.shape[1], -1)
     folded = challenges.s.fold(np.moveaxis(by_group, 1, -1), fixed == "b")
@@ -104,24 +91,3 @@ def _check_convolution(
     outputs = system.multiply(y.reshape(len(x), *by_group.shape[:2], -1), r[met[:, 0] + last])
     total = challenges.s.fold(system.sum(outputs))
     _assert_dot(system, inputs, filters.reshape(form.group, -1), total)
-
-
-def _windows(x: Array, window: Window) -> Array:
-    """[N, C, positions, kernel offsets]. Padding is 0, both as a constant and as a cell."""
-    rank = len(window.kernel)
-    padded = np.zeros(
-        (*x.shape[:2], *np.add(x.shape[2:], np.add(window.pads[:rank], window.pads[rank:]))),
-        x.dtype,
-    )
-    inside = (slice(a, a + size) for a, size in zip(window.pads, x.shape[2:], strict=False))
-    padded[(slice(None), slice(None), *inside)] = x
-    return _slide(padded, window)
-
-
-def _slide(padded: Array, window: Window) -> Array:
-    """Replace the spatial axes by [positions, kernel offsets]."""
-    rank = len(window.kernel)
-    views = sliding_window_view(padded, window.spans, axis=tuple(range(-rank, 0)))
-    steps = (slice(None, None, step) for step in (*window.strides, *window.dilations))
-    met = views[(*[slice(None)] * (padded.ndim - rank), *steps)]
-    return met.reshape(*padded.shape[:-rank], -1, math.prod(window.kernel))

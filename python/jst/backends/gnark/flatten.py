@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from jst.backends.gnark.bilinear import align, assert_bilinear
+from jst.backends.gnark.bilinear import assert_bilinear
 from jst.backends.gnark.challenges import Challenges
 from jst.backends.gnark.lookups import Lookups
 from jst.backends.gnark.lower import Lowered
 from jst.backends.gnark.pins import pin_long_sums
 from jst.backends.gnark.system import ONE, Cells, Kind, System, stack
 from jst.backends.gnark.ways import Fixed, cheaper_way
+from jst.backends.terms import align
 from jst.circuit import program as p
 from jst.circuit.solve import gather
 from jst.tensors import Array

@@ -95,7 +95,7 @@ def _tally(builder: Builder) -> list[Table]:
     for ref, statement in enumerate(builder.statements):
         if isinstance(statement, AssertTable):
             if id(statement.table) not in contents:
-                contents[id(statement.table)] = _content(statement.table)
+                contents[id(statement.table)] = field.content(statement.table)
             _, queries = groups.setdefault(contents[id(statement.table)], (statement.table, {}))
             queries[ref] = statement.x
     builder.layer = SHARED
@@ -104,8 +104,3 @@ def _tally(builder: Builder) -> list[Table]:
         advice = Advice((len(rows),), "tally/1", tuple(queries.values()), (rows,))
         tables.append(Table(rows, list(queries), builder.emit(advice)))
     return tables
-
-
-def _content(table: Array) -> object:
-    values = field.elements(table)
-    return values.shape, values.tobytes() if values.dtype == np.int64 else tuple(values.flat)

@@ -13,8 +13,10 @@ from jst.circuit import program as p
 from jst.tensors import Array
 
 # Short sums are not followed: each constraint is taken to hold a few terms.
-CONSTRAINT = np.array([1.0, 0, 0, 5])
-_WIRE, _QUOTIENT, _TERM = np.eye(4)[1:]
+CONSTRAINT: Sizes = np.array([1.0, 0, 0, 5])
+_WIRE: Sizes = np.array([0.0, 1, 0, 0])
+_QUOTIENT: Sizes = np.array([0.0, 0, 1, 0])
+_TERM: Sizes = np.array([0.0, 0, 0, 1])
 _PRODUCT = CONSTRAINT + _WIRE
 _LOOKUP = _PRODUCT + _QUOTIENT
 _USUAL_WIDTH = 6

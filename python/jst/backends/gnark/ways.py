@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from jst.backends.gnark.challenges import GAP_BITS
+from jst.backends.terms import fan_in
 from jst.circuit.field import bilinear_shape
 from jst.circuit.program import Contraction, Convolution
 from jst.tensors import Shape
@@ -30,8 +31,7 @@ class Way:
 
 def cheaper_way(form: Contraction | Convolution, a: Shape, b: Shape, fixed: Fixed) -> Way:
     """With a constant side, multiplications are terms and no constraints, but terms add up too."""
-    depth = a[-1] if isinstance(form, Contraction) else math.prod(b[1:])
-    products = math.prod(bilinear_shape(form, a, b)) * depth
+    products = math.prod(bilinear_shape(form, a, b)) * fan_in(form, b)
     direct = Way(False, 0, products) if fixed else Way(False, products, 0)
     if not products or (isinstance(form, Convolution) and fixed == "a"):
         return direct

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from jst.backends.r1cs.taps import PADDING, fan_in, taps
+from jst.backends.terms import PADDING, fan_in, taps
 from jst.circuit import field
 from jst.circuit import program as p
 from jst.circuit.builder import Builder, rewrite

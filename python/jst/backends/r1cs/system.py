@@ -9,7 +9,7 @@ import numpy as np
 
 from jst.backends.r1cs.expressions import Expressions, positions
 from jst.backends.r1cs.lowering import lower
-from jst.backends.r1cs.taps import PADDING, taps
+from jst.backends.terms import PADDING, taps
 from jst.circuit import field
 from jst.circuit import program as p
 from jst.progress import track

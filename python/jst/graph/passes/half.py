@@ -4,10 +4,9 @@ import numpy as np
 import onnx_ir as ir
 
 from jst.graph.constants import array_of, set_constant
-from jst.graph.nodes import all_values
+from jst.graph.nodes import HALVES, all_values
 from jst.graph.passes.names import UniqueNames
 
-_HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _FLOAT = ir.DataType.FLOAT
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "precision", "stash_type")
 
@@ -27,7 +26,7 @@ class HalfToFloat(ir.passes.InPlacePass):
             for value in all_values(graph):
                 modified |= value not in inputs and _widen(value)
         for value in inputs:
-            if value.dtype in _HALVES and value.uses():
+            if value.dtype in HALVES and value.uses():
                 _cast_input(main, value)
                 modified = True
         if modified:
@@ -36,9 +35,9 @@ class HalfToFloat(ir.passes.InPlacePass):
 
 
 def _widen(value: ir.Value) -> bool:
-    if value.const_value is not None and value.const_value.dtype in _HALVES:
+    if value.const_value is not None and value.const_value.dtype in HALVES:
         set_constant(value, array_of(value.const_value).astype(np.float32))
-    elif value.dtype in _HALVES:
+    elif value.dtype in HALVES:
         value.dtype = _FLOAT
     else:
         return False
@@ -50,11 +49,11 @@ def _widen_attributes(node: ir.Node) -> bool:
     for name, attribute in list(node.attributes.items()):
         if node.domain != "":
             break
-        if attribute.type == ir.AttributeType.TENSOR and attribute.as_tensor().dtype in _HALVES:
+        if attribute.type == ir.AttributeType.TENSOR and attribute.as_tensor().dtype in HALVES:
             widened = array_of(attribute.as_tensor()).astype(np.float32)
             node.attributes[name] = ir.AttrTensor(name, ir.tensor(widened))
             modified = True
-        elif name in _TYPE_ATTRIBUTES and attribute.value in _HALVES:
+        elif name in _TYPE_ATTRIBUTES and attribute.value in HALVES:
             node.attributes[name] = ir.AttrInt64(name, int(_FLOAT))
             modified = True
     return modified

@@ -111,7 +111,8 @@ def _trailing_axes(mean: ir.Node, like: ir.Value | None = None) -> int:
     rank = None if shape is None else len(shape)
     axes = reduced_axes(mean, rank) or ()
     from_end = sorted(axis - (rank or 0) if axis >= 0 else axis for axis in axes)
-    trailing = from_end == list(range(-len(axes), 0)) and mean.attributes.get_int("keepdims", 1)
+    keeps = mean.attributes.get_int("keepdims", 1) != 0
+    trailing = from_end == list(range(-len(axes), 0)) and keeps
     return len(axes) if trailing else 0
 
 

@@ -3,10 +3,8 @@
 import onnx_ir as ir
 
 from jst.graph.edit import Builder, graph_of
-from jst.graph.nodes import is_op, subgraphs
+from jst.graph.nodes import HALVES, is_op, subgraphs
 from jst.graph.passes.base import NodePass
-
-_HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
 class RoundAfterEachNode(NodePass):
@@ -22,13 +20,13 @@ class RoundAfterEachNode(NodePass):
         has_sequences = any(v.type and not isinstance(v.type, ir.TensorType) for v in values)
         if is_op(node, "Cast", "BitCast") or has_sequences or any(True for _ in subgraphs(node)):
             return False
-        halves = [(i, v) for i, v in enumerate(node.inputs) if v is not None and v.dtype in _HALVES]
+        halves = [(i, v) for i, v in enumerate(node.inputs) if v is not None and v.dtype in HALVES]
         for index, value in halves:
             wide = ir.node("Cast", [value], {"to": int(ir.DataType.FLOAT)})
             graph_of(node).insert_before(node, wide)
             node.replace_input_with(index, wide.outputs[0])
         for value in node.outputs if halves else ():
-            if value.dtype in _HALVES:
+            if value.dtype in HALVES:
                 _round(node, value, value.dtype)
         return bool(halves)
 

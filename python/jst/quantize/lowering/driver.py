@@ -7,6 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from jst.errors import ModelError
+from jst.graph.nodes import static_shape
 from jst.graph.prepare import why_left
 from jst.int64.graph import walk
 from jst.int64.movement import Movement
@@ -15,7 +16,7 @@ from jst.quantize.lowering.layout import broadcast_to, compact
 from jst.quantize.lowering.masks import Masks
 from jst.quantize.lowering.registry import Lowering, Node, lowering_of
 from jst.quantize.real import RealGraph, UnsupportedError, Value, lift
-from jst.tensors import Shape, TensorSpec
+from jst.tensors import TensorSpec
 
 _ROUNDING_OPERATORS = {"QuantizeLinear", "QLinearConv", "QLinearMatMul"}
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
@@ -72,7 +73,7 @@ class _Run:
             self._add_output(tensor)
 
     def _add_input(self, tensor: ir.Value) -> None:
-        name, shape = tensor.name or "", _static_shape(tensor)
+        name, shape = tensor.name or "", static_shape(tensor)
         try:
             dtype = dtypes.numeric_type(tensor)
             if shape is None:
@@ -146,7 +147,7 @@ class _Run:
             self.problems.append(problem)
         self._spoiled.update(tensors)
         for tensor in tensors:
-            shape = _static_shape(tensor)
+            shape = static_shape(tensor)
             if shape is not None and tensor.dtype is not None:
                 self._values[tensor] = Value(shape, whole=dtypes.is_whole(tensor.dtype))
 
@@ -175,9 +176,3 @@ def _check_constants(new_values: Iterable[Value]) -> None:
     for value in new_values:
         for operand in value.operands:
             dtypes.check_representable(operand)
-
-
-def _static_shape(tensor: ir.Value) -> Shape | None:
-    if tensor.shape is None or not tensor.shape.is_static():
-        return None
-    return tensor.shape.numpy()

@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from jst.quantize.real import UnsupportedError
 from jst.tensors import Shape
+from jst_ops.attributes import auto_padded
 from jst_ops.window import Window
 
 
@@ -29,19 +30,7 @@ def window_of(
         raise UnsupportedError(f"its window does not have the {len(spatial)} axes of its input")
     if min(window.kernel + window.strides + window.dilations) < 1 or min(window.pads) < 0:
         raise UnsupportedError("its window has a negative pad, or a size or step below 1")
-    if auto_pad in ("NOTSET", "", "VALID"):
-        return window
-    totals = [
-        max((-(-size // stride) - 1) * stride + span - size, 0)
-        for size, stride, span in zip(spatial, window.strides, window.spans, strict=True)
-    ]
-    return replace(window, pads=split_pads(totals, auto_pad))
-
-
-def split_pads(totals: Sequence[int], auto_pad: str) -> tuple[int, ...]:
-    """Each axis's padding halved. SAME_UPPER puts an odd one at the end, SAME_LOWER in front."""
-    small, large = [total // 2 for total in totals], [total - total // 2 for total in totals]
-    return {"SAME_UPPER": (*small, *large), "SAME_LOWER": (*large, *small)}[auto_pad]
+    return auto_padded(window, auto_pad, spatial)
 
 
 def with_ceiling(window: Window, spatial: Shape) -> Window:

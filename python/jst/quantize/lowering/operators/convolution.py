@@ -7,8 +7,9 @@ import numpy as np
 from jst.quantize.algebra import conv, reshape, take, transpose
 from jst.quantize.lowering.layout import along, take_or_fill
 from jst.quantize.lowering.registry import lowers
-from jst.quantize.lowering.windows import split_pads, window_of
+from jst.quantize.lowering.windows import window_of
 from jst.quantize.real import UnsupportedError, Value
+from jst_ops.attributes import split_pads
 from jst_ops.window import Window
 
 
@@ -51,8 +52,7 @@ def _conv_transpose(
     crop = window.pads
     if output_shape or auto_pad.startswith("SAME"):
         wanted = np.array(output_shape[-rank:]) if output_shape else spatial * window.strides
-        side = auto_pad if auto_pad == "SAME_UPPER" else "SAME_LOWER"
-        crop = split_pads(np.maximum(full - wanted, 0).tolist(), side)
+        crop = split_pads(np.maximum(full - wanted, 0).tolist(), auto_pad)
         sizes = wanted if output_shape else np.minimum(wanted, full)
     else:
         sizes = full - crop[:rank] - crop[rank:]

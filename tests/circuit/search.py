@@ -7,8 +7,8 @@ piece of advice takes every value in the field, and the assertions alone weed th
 import math
 
 import numpy as np
-from jst.backends.r1cs.taps import PADDING, taps
 
+from jst.backends.terms import PADDING, taps
 from jst.circuit import program as p
 
 _BATCH = 1 << 15

@@ -92,3 +92,14 @@ def test_the_command(tmp_path, monkeypatch):
     fields = json.loads(CliRunner().invoke(app, [*words, "--json"]).stdout)
     assert 0 < fields["error"] <= 0.005 and fields["top1_agreement"] > 0.9
     assert "[bold]re\ufffdlu" in CliRunner().invoke(app, words).stdout
+
+
+def test_neither_quantize_nor_compare_writes_over_external_weights(tmp_path):
+    model, weights = tmp_path / "m.onnx", tmp_path / "w.bin"
+    onnx.save(small_cnn(), model, save_as_external_data=True, location="w.bin", size_threshold=0)
+    before = weights.read_bytes()
+    with pytest.raises(jst.JstError, match="overwrite"):
+        jst.quantize_model(model, weights)
+    with pytest.raises(jst.JstError, match="overwrite"):
+        compared(model, tmp_path, html=weights)
+    assert weights.read_bytes() == before != b""

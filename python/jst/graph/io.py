@@ -17,7 +17,7 @@ from jst.graph import limits
 from jst.graph.constants import array_of
 from jst.graph.nodes import all_values
 from jst.graph.passes.zipmap import DropZipMap
-from jst.graph.reader import read_proto
+from jst.graph.reader import DATA_FILES, read_proto
 from jst.graph.stored import EXTERNAL_FROM_BYTES
 from jst.tensors import TensorSpec
 
@@ -105,7 +105,8 @@ def weight_bytes(model: ir.Model) -> int:
 
 def weight_files(model: ir.Model) -> set[str]:
     """The files that hold the model's external data. They are inputs too, never to be replaced."""
-    return {t.path for t in _weights(model).values() if isinstance(t, ir.ExternalTensor)}
+    mapped = {t.path for t in _weights(model).values() if isinstance(t, ir.ExternalTensor)}
+    return mapped.union(model.graph.meta.get(DATA_FILES, ()))
 
 
 def input_specs(model: ir.Model) -> list[TensorSpec]:
@@ -136,7 +137,7 @@ def _parse(path: Path) -> onnx.ModelProto:
         proto = onnx.ModelProto.FromString(path.read_bytes())
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
-    except DecodeError:
+    except (DecodeError, UnicodeDecodeError):  # The latter is from the pure-Python protobuf.
         proto = onnx.ModelProto()
     if not proto.HasField("graph"):
         raise ModelError(

@@ -15,6 +15,9 @@ from jst.errors import ModelError
 from jst.graph import limits
 from jst.graph.stored import check_tensor, dense
 
+DATA_FILES = "jst.data_files"
+"""The key in a graph's `meta` of the files that its tensors came from, even if read in at once."""
+
 _Body = onnx.GraphProto | onnx.FunctionProto
 _Parts = dict[type, list[Any]]
 
@@ -25,6 +28,12 @@ def read_proto(proto: onnx.ModelProto, folder: Path | None) -> ir.Model:
         _check_size(proto)
         parts: _Parts = defaultdict(list)
         _collect(proto, parts)
+        locations = {
+            entry.value
+            for tensor in parts[onnx.TensorProto]
+            for entry in tensor.external_data
+            if entry.key == "location" and tensor.data_location == onnx.TensorProto.EXTERNAL
+        }
         _check_tensors(proto, parts, folder)
         _normalize(parts)
         _check_opset(proto)
@@ -44,6 +53,7 @@ def read_proto(proto: onnx.ModelProto, folder: Path | None) -> ir.Model:
         ) from error
     if folder is not None:
         ir.external_data.set_base_dir(model.graph, folder)
+        model.graph.meta[DATA_FILES] = {str(folder / location) for location in locations}
     return model
 
 

@@ -115,7 +115,7 @@ def parse(path: StrPath) -> onnx.ModelProto:
             raise DecodeError
     except OSError as error:
         raise ModelError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
-    except DecodeError as error:
+    except (DecodeError, UnicodeDecodeError) as error:
         raise damaged(path, "it is cut short, or is not an ONNX file") from error
     return model
 

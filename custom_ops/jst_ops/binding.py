@@ -6,14 +6,23 @@ exact result logs why and returns an empty tensor, which later nodes pass on or 
 
 import inspect
 import logging
+import os
 from typing import Any
 
 import numpy as np
 import onnxruntime
-from onnxruntime_extensions import PyOp, get_library_path, onnx_op
 
 from jst_ops.kernels import KERNELS, Kernel
 from jst_ops.limbs import Array
+
+_PROTOBUF = "PROTOCOL_BUFFERS_PYTHON_IMPLEMENTATION"
+_chosen = os.environ.get(_PROTOBUF)
+
+from onnxruntime_extensions import PyOp, get_library_path, onnx_op  # noqa: E402
+
+# That import chose the slow, pure-Python protobuf for every later child process.
+os.environ.pop(_PROTOBUF, None)
+os.environ.update({_PROTOBUF: _chosen} if _chosen else {})
 
 NO_RESULT = (0,) * 7
 """The shape of the result of a kernel that failed."""

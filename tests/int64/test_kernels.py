@@ -1,6 +1,9 @@
 """The operators' contract, on nodes written as another tool would write them."""
 
 import math
+import os
+import subprocess
+import sys
 from fractions import Fraction
 
 import numpy as np
@@ -153,3 +156,10 @@ def test_without_an_exact_result_there_is_no_number_and_no_abort(
 
 def test_the_scale_is_ignored_without_rescale():
     assert run("Int64Gemm", [[3]], [[5]], 1, [0], **GEMM).tolist() == [[16]]
+
+
+def test_registering_the_kernels_leaves_the_choice_of_protobuf_alone():
+    code = "import os, jst_ops; jst_ops.session_options(); print(*os.environ)"
+    environment = {k: v for k, v in os.environ.items() if "PROTOCOL_BUFFERS" not in k}
+    names = subprocess.check_output([sys.executable, "-c", code], env=environment, text=True)
+    assert "PATH" in names and "PROTOCOL_BUFFERS" not in names

@@ -3,6 +3,7 @@
 import os
 import secrets
 import shutil
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -45,17 +46,29 @@ def atomic_folder(path: StrPath) -> Iterator[Path]:
     with _staged(target) as temporary:
         temporary.mkdir()
         yield temporary
-        previous = _sibling(target)
-        if target.is_dir():
-            target.rename(previous)
-        temporary.rename(target)
-        shutil.rmtree(previous, ignore_errors=True)
+        replace_folder(temporary, target)
+
+
+def replace_folder(source: Path, target: Path) -> None:
+    """Rename a folder to `target`, in place of any that is there. A failure leaves `source`."""
+    previous = _sibling(target)
+    if target.is_dir():
+        target.rename(previous)
+    source.rename(target)
+    shutil.rmtree(previous, ignore_errors=True)
 
 
 def write_bytes(path: StrPath, content: bytes, *, private: bool = False) -> None:
     """Write a whole file atomically."""
     with atomic_path(path, private=private) as temporary:
         temporary.write_bytes(content)
+
+
+def is_private(path: Path) -> bool:
+    """Whether this is a file of the current user's that nobody else may read or write."""
+    if sys.platform == "win32":
+        return path.is_file()
+    return path.is_file() and path.stat().st_uid == os.geteuid() and not path.stat().st_mode & 0o077
 
 
 def _sibling(target: Path) -> Path:

@@ -10,6 +10,7 @@ from jst.circuit.compile import compile_graph
 from jst.circuit.gadgets import GADGETS
 from jst.circuit.layout import Visibility
 from jst.int64 import movement, ops
+from jst.slicing import holdings
 from tests.circuit.cases import CASES, forgery, lookup
 from tests.circuit.helpers import graph_of, without
 from tests.circuit.search import relation
@@ -30,7 +31,7 @@ def test_dropping_any_assertion_lets_a_forgery_through(name):
 
 
 def test_every_primitive_has_a_gadget_and_all_but_movement_are_searched():
-    classes = [kind for module in (ops, movement) for kind in vars(module).values()]
+    classes = [kind for module in (ops, movement, holdings) for kind in vars(module).values()]
     primitives = {kind for kind in classes if isinstance(kind, type) and hasattr(kind, "evaluate")}
     searched = {type(tensor.op) for case in CASES.values() for tensor in case.graph.tensors}
     assert set(GADGETS) == primitives

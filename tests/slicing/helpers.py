@@ -5,6 +5,7 @@ import numpy as np
 from jst.circuit.check import check
 from jst.circuit.compile import make_subject
 from jst.circuit.layout import link_salt_name
+from jst.circuit.program import Private
 from jst.circuit.solve import public_values, solve
 from jst.proving.manifest import Manifest, SliceEntry
 from jst.proving.proof import join_publics
@@ -56,6 +57,10 @@ class Cut:
         ends = sorted({*ends, count})
         self.plan = Plan(self.subject, elements, order, ends, find_links(order, ends))
         self.slices = [assemble(self.plan, number) for number in range(len(ends))]
+        for each in self.slices:
+            # Two wires of one name would be equal only for an honest prover.
+            names = [x.name for x in each.program.statements if isinstance(x, Private)]
+            assert len(names) == len(set(names))
         self.salts = {link_salt_name(k): np.array(SALT + k) for k in range(len(self.plan.links))}
 
     def solved(self, privates):

@@ -5,13 +5,17 @@ import shutil
 from pathlib import Path
 from types import SimpleNamespace
 
-import numpy as np
 import pytest
 
 import jst
 from jst.proving import machine, setup
+from jst.proving.folder import read_folder
+from jst.proving.journal import JOURNAL, Journal
+from jst.proving.keys import read_keys
 from jst.proving.machine import memory_budget
+from jst.proving.proof import Proof
 from jst.proving.prover import SliceProver
+from jst.proving.witness import Witness
 from tests.gnark.commands import call, edit, ok, refused, snapshot
 from tests.slicing.helpers import BUDGET, images, residual_model
 
@@ -98,21 +102,20 @@ def interrupted(monkeypatch, owner, name, after):
 
 def test_setup_and_proving_go_on_where_they_stopped_with_everything_hashed(here, monkeypatch):
     jst.compile_model(
-        residual_model(10),
+        residual_model(),
         "h",
-        visibility=jst.Visibility("hashed", "hashed"),
-        data=images(size=10),
+        visibility=jst.Visibility("hashed", "hashed", "hashed"),
+        data=images(),
         options=jst.QuantizeOptions(tolerance=0.05),
-        max_memory=BUDGET + 10**6,
+        max_memory=BUDGET + 7 * 10**6,
     )
     count = len(slices("h/circuit.json"))
-    for name, image in zip(["x.npy", "other.npy"], images(size=10), strict=False):
-        np.save(name, image[None])
     made = interrupted(monkeypatch, setup, "set_up_slice", 1)
     with pytest.raises(KeyboardInterrupt):
         jst.setup_keys("h")
     first = Path("h/keys.partial/slices/0/verifying.key").read_bytes()
-    assert f"1 of {count} slices are done" in call("setup", "-c", "h").stderr
+    said = call("setup", "-c", "h").stderr
+    assert f"1 of {count} slices are done" in said and f"Set up 2/{count} slices, about" in said
     assert len(made) == count + 1 and Path("h/keys/verifying.key").read_bytes() == first
 
     proved = interrupted(monkeypatch, SliceProver, "prove", 1)
@@ -128,6 +131,50 @@ def test_setup_and_proving_go_on_where_they_stopped_with_everything_hashed(here,
     jst.prove("h", "other.npy", "q.json")
     assert len(proved) == 2 * count + 1
     jst.verify("h", "q.json", data="other.npy", salt="q.json.salt")
+
+
+def test_a_journal_serves_only_its_owner_and_its_weights(here):
+    folder = read_folder(Path("c"))
+    manifest, keys, witness = folder.manifest, read_keys(folder), Witness({"x": [1]}, {}, {})
+    first = Proof.read("x.json", manifest).slices[0]
+
+    def journal(digest):
+        fixed = {"weights": SimpleNamespace(salt=7, digest=digest)}
+        return Journal(Path("p"), manifest, keys, witness, fixed)
+
+    journal(1).add(0, first)
+    assert journal(1).done == {0: first} and not journal(2).done
+    Path("p.partial").chmod(0o644)
+    assert not journal(1).done
+
+
+def test_a_journal_whose_slices_do_not_join_is_dropped(here, monkeypatch):
+    interrupted(monkeypatch, SliceProver, "prove", 1)
+    with pytest.raises(KeyboardInterrupt):
+        jst.prove("c", "x.npy", "p.json")
+    with JOURNAL.read("p.json.partial") as record:
+        kept = {key: record[key] for key in ("subject", "openings", "salts")}
+    JOURNAL.write("p.json.partial", kept | {"slices": {"0": slices("x.json")[0]}})
+    assert "does not go on" in refused("prove", "-c", "c", "-i", "x.npy", "-p", "p.json")
+    assert not Path("p.json.partial").exists() and not Path("p.json").exists()
+
+
+def test_a_forced_setup_takes_up_no_keys_that_it_finds(here, monkeypatch):
+    made = interrupted(monkeypatch, setup, "set_up_slice", 1)
+    with pytest.raises(KeyboardInterrupt):
+        jst.setup_keys("c", force=True)
+    planted = Path("c/keys.partial/slices/0/verifying.key").read_bytes()
+    assert ok("verify", "-c", "c", "-p", "x.json")["valid"]
+    jst.setup_keys("c", force=True)
+    assert len(made) == 2 + len(slices("x.json"))
+    assert Path("c/keys/verifying.key").read_bytes() != planted
+
+
+def test_setup_refuses_linked_keys_before_it_starts(here):
+    Path("c/keys").symlink_to(Path("c/keys").rename("elsewhere").absolute())
+    before = snapshot("elsewhere")
+    assert "is a link" in refused("setup", "-c", "c", "--force")
+    assert snapshot("elsewhere") == before
 
 
 def test_a_job_that_cannot_fit_is_refused_with_the_figures(here, monkeypatch):

@@ -41,14 +41,14 @@ def test_random_cuts_of_random_graphs_state_what_the_whole_does(seed):
         whole = compile_graph(graph, visibility)
     cut, sample = Cut(graph, visibility, seed=seed), random_sample(graph, seed)
     privates = privates_of(whole, graph, sample)
-    try:
-        evaluate(graph, sample)
-    except OutOfRangeError:
-        if visibility.weights == "fixed":
-            with pytest.raises(UnsatisfiedError):
-                cut.publics(privates)
+    values = solve(whole.program, privates)
+    if list(violations(whole.program, values)):
+        with pytest.raises(OutOfRangeError):
+            evaluate(graph, sample)
+        with pytest.raises(UnsatisfiedError):
+            cut.publics(privates)
     else:
-        assert cut.publics(privates) == public_values(whole.program, solve(whole.program, privates))
+        assert cut.publics(privates) == public_values(whole.program, values)
 
 
 @pytest.mark.parametrize("seed", range(64))

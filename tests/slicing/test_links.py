@@ -8,11 +8,13 @@ from jst.circuit.compile import compile_graph
 from jst.circuit.layout import Visibility
 from jst.circuit.program import Advice, Private
 from jst.circuit.solve import public_values, solve
+from jst.circuit.store import to_bytes
 from jst.int64 import movement, ops
 from jst.int64.graph import apply, constant
 from jst.slicing.assemble import LINKS
 from jst_ops.window import Window
 from tests.circuit.helpers import checked, graph_of, privates_of
+from tests.circuit.test_visibility import model
 from tests.slicing.helpers import Cut
 
 
@@ -50,6 +52,15 @@ def test_each_value_of_an_input_or_a_weight_enters_in_one_slice(solved):
             if isinstance(statement, Advice) and statement.hint == "copy/1":
                 entered += values[ref].ravel().tolist()
     assert sorted(entered) == list(range(sum(sizes.values())))
+
+
+def test_cuts_show_nothing_of_hashed_weights():
+    def programs(seed):
+        cut = Cut(model(seed), Visibility(weights="hashed"), tiles=2)
+        assert len(cut.slices) > 1
+        return [to_bytes(each.program) for each in cut.slices]
+
+    assert programs(1) == programs(2)
 
 
 def test_each_received_value_is_in_its_digest_and_range_checked(solved):

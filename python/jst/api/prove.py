@@ -157,11 +157,16 @@ class Prover:
         """`fresh` says that the witness's salts are new, so that earlier ones may replace them."""
         if self._closed:
             raise ProverError("This prover has been closed.", "Make a new one.")
-        kept = {"inputs"} if committed else set() if fresh else set(witness.openings)
-        journal = Journal(path, self._folder.manifest, self._ready_keys(), witness, kept)
+        kept = {"inputs": committed} if committed else {} if fresh else witness.openings
+        fixed = self._compiled.openings | kept
+        journal = Journal(path, self._folder.manifest, self._ready_keys(), witness, fixed)
         witness, seconds = journal.witness, self._prove_slices(journal)
         proof = journal.proof()
-        self._compiled.confirm(witness, proof.publics)
+        try:
+            self._compiled.confirm(witness, proof.publics)
+        except JstError:
+            journal.discard()  # Or every later attempt would end here too.
+            raise
         salted = any(opening != committed for opening in witness.openings.values())
         if salted:
             write_salts(_salt_path(path), witness.openings)

@@ -8,7 +8,7 @@ from jst.backends.gnark.driver import Gnark, require_prover
 from jst.files import StrPath
 from jst.proving.folder import open_folder
 from jst.proving.keys import has_keys, load_keys
-from jst.proving.setup import set_up
+from jst.proving.setup import discard_finished_slices, set_up
 
 
 @dataclass(frozen=True)
@@ -27,11 +27,14 @@ def setup_keys(
     """Make the keys. Whoever runs this could forge proofs for them; a ceremony avoids that.
 
     Existing keys are checked and kept, unless `force` is set: earlier proofs need them.
-    A setup that was cut short goes on. `scheduler` is the address of a Dask cluster to work on.
+    A setup that was cut short goes on, or with `force` starts again. `scheduler` is the address of
+    a Dask cluster to work on.
     """
     require_prover()
     with open_folder(circuit, write=True) as folder:
         created = force or not has_keys(folder)
+        if force:
+            discard_finished_slices(folder)
         if created:
             keys = set_up(folder, scheduler)
         else:

@@ -2,18 +2,19 @@
 
 import hashlib
 import json
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jst.circuit.layout import new_salt
 from jst.errors import JstError
+from jst.files import is_private
 from jst.proving.keys import Keys
 from jst.proving.manifest import Manifest
 from jst.proving.proof import Proof, SliceProof
 from jst.proving.records import Format, parse_element, show_element
-from jst.proving.salts import openings_from_json, openings_to_json
+from jst.proving.salts import Opening, openings_from_json, openings_to_json
 
 if TYPE_CHECKING:
     from jst.proving.witness import Witness
@@ -34,22 +35,27 @@ def link_salts(manifest: Manifest) -> dict[int, int]:
 class Journal:
     """The `witness`, the `salts` of its links, and the slices that are `done` with those.
 
-    An earlier journal is taken up if it is for the same keys and input, and has the witness's own
-    salts for the roles in `kept`. It holds salts, so it is as secret as the witness.
+    An earlier journal is taken up if it is for the same keys and input, and for the openings that
+    are `fixed` already. It holds salts, so one that others could have read or written is ignored.
     """
 
     def __init__(
-        self, proof: Path, manifest: Manifest, keys: Keys, witness: "Witness", kept: Collection[str]
+        self,
+        proof: Path,
+        manifest: Manifest,
+        keys: Keys,
+        witness: "Witness",
+        fixed: Mapping[str, Opening],
     ) -> None:
         self.witness, self.salts = witness, link_salts(manifest)
         self.done: dict[int, SliceProof] = {}
         self._path, self._manifest, self._keys = journal_path(proof), manifest, keys
         self._subject = ""
         if len(manifest.slices) > 1:
-            given = {role: witness.openings[role].salt for role in sorted(kept)}
+            given = {role: [each.salt, each.digest] for role, each in fixed.items()}
             subject = json.dumps([manifest.digest, keys.id, witness.inputs, given], sort_keys=True)
             self._subject = hashlib.sha256(subject.encode()).hexdigest()
-            if self._path.exists():
+            if is_private(self._path):
                 self._resume()
 
     def add(self, number: int, proof: SliceProof) -> None:

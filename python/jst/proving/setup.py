@@ -1,6 +1,7 @@
 """Making keys alone, slice by slice. Finished ones wait in keys.partial until all are there."""
 
 import logging
+import os
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
@@ -10,7 +11,7 @@ from pathlib import Path
 from jst import progress
 from jst.backends.gnark.driver import RefusalError
 from jst.errors import FormatError, ProverError
-from jst.files import atomic_folder
+from jst.files import replace_folder
 from jst.proving.cluster import on_cluster
 from jst.proving.folder import KEYS_FOLDER, PARTIAL_KEYS_FOLDER, SLICES_FOLDER, SYSTEM_FILE, Folder
 from jst.proving.headway import reported
@@ -25,6 +26,7 @@ TRUST_WARNING = (
 
 def set_up(folder: Folder, scheduler: str | None = None) -> Keys:
     """Make the keys that are still missing, here or on a cluster. Needs the write lock."""
+    _require_plain_folders(folder)
     done = finished_slices(folder)
     todo = [number for number in range(len(folder.manifest.slices)) if number not in done]
     for stale in _waiting(folder, 0).parent.glob(".*.tmp"):
@@ -65,6 +67,22 @@ def finished_slices(folder: Folder) -> dict[int, Keys]:
     return found
 
 
+def discard_finished_slices(folder: Folder) -> None:
+    """Forget an unfinished setup, which may have been someone else's. Needs the write lock."""
+    _require_plain_folders(folder)
+    with suppress(FileNotFoundError):
+        shutil.rmtree(folder.path / PARTIAL_KEYS_FOLDER)
+
+
+def _require_plain_folders(folder: Folder) -> None:
+    for path in (folder.path / KEYS_FOLDER, folder.path / PARTIAL_KEYS_FOLDER):
+        if path.is_symlink() or os.path.ismount(path):
+            raise FormatError(
+                f"{path} is a link or a mount point, which setup cannot rename.",
+                "To keep keys on another disk, put the whole circuit folder there.",
+            )
+
+
 def _waiting(folder: Folder, number: int) -> Path:
     return folder.path / PARTIAL_KEYS_FOLDER / SLICES_FOLDER / str(number)
 
@@ -81,9 +99,7 @@ def _complete(folder: Folder) -> None:
     for file in sorted(first.iterdir(), key=lambda file: file.name != KEYS_FILE):
         file.replace(partial / file.name)
     replace(made[0], path=partial, ids=[keys.id for keys in made]).write()
-    with atomic_folder(folder.path / KEYS_FOLDER) as target:
-        target.rmdir()
-        partial.rename(target)
+    replace_folder(partial, folder.path / KEYS_FOLDER)
     slices = folder.path / KEYS_FOLDER / SLICES_FOLDER
     for record in slices.glob(f"*/{KEYS_FILE}"):
         record.unlink()

@@ -2,7 +2,7 @@
 
 python benchmarks/large.py WORK resnet18 [--size 224] [--max-memory 7GB] [--workers 2]
 python benchmarks/large.py WORK largest --model squeezenet_fp16    (from the folder $JST_MODELS)
-python benchmarks/large.py WORK cluster [--model mnist_cnn_bn] [--max-memory 200MB]
+python benchmarks/large.py WORK cluster [--model mnist_cnn_bn] [--max-memory 220MB]
 
 A job keeps its files and figures in a folder of its own under WORK. Run again, it skips the steps
 that are finished and goes on inside the one that was cut short. `--until STEP` ends it early.
@@ -200,7 +200,7 @@ def _prove_alone(folder: Folder, number: int, feed: dict[str, Any]) -> Figures:
 
 def run_cluster(job: Job, options: argparse.Namespace) -> None:
     """Setup and a proof with one single-core worker, then with two."""
-    data = _prepare_named(job, options, "200MB")
+    data = _prepare_named(job, options, "220MB")
     for count in (1, 2):
         proof = job.path / f"proof-{count}.json"
         with workers(count, job, single_core=True) as flags:

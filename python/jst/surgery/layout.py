@@ -33,7 +33,7 @@ def arrange(write: Writer, value: ir.Value, axes: Axes) -> ir.Value:
     def make() -> ir.Value:
         if (data := constant_of(value)) is not None:
             moved = data.transpose(kept + dropped).reshape([data.shape[axis] for axis in kept])
-            return write.constant(np.expand_dims(moved, added), f"{value.name}/4d")
+            return write.constant(np.expand_dims(moved, tuple(added)), f"{value.name}/4d")
         node = stored_dequantize(value)
         if node is not None and quantized_axis(node) not in dropped:
             return arrange_quantizer(write, node, axes)

@@ -8,14 +8,17 @@ from types import SimpleNamespace
 import pytest
 
 import jst
+from jst import progress
 from jst.proving import machine, setup
-from jst.proving.folder import read_folder
+from jst.proving.folder import open_folder, read_folder
 from jst.proving.journal import JOURNAL, Journal
 from jst.proving.keys import read_keys
 from jst.proving.machine import memory_budget
 from jst.proving.proof import Proof
 from jst.proving.prover import SliceProver
+from jst.proving.stored import StoredSlice
 from jst.proving.witness import Witness
+from jst.slicing.slicer import LEAST_MEMORY, Slicer
 from tests.gnark.commands import call, edit, ok, refused, snapshot
 from tests.slicing.helpers import BUDGET, images, residual_model
 
@@ -40,6 +43,21 @@ def test_slices_fit_the_budget_and_prove_what_the_model_gives(here):
     assert len(ok("compile", "m.onnx", "-c", "c")["slices"]) == 1
     assert not Path("c/slices").exists()
     assert ok("verify", "-c", "c/previous/1", "-p", "x.json")["valid"]
+
+
+def test_slices_that_were_priced_too_low_are_cut_again(here, monkeypatch, capsys):
+    plan = Slicer.plan
+    monkeypatch.setattr(
+        Slicer, "plan", lambda self, aim: plan(self, aim + (aim - LEAST_MEMORY) / 2)
+    )
+    monkeypatch.setattr(progress, "_shown", True)
+    jst.compile_model("m.onnx", "again", max_memory=BUDGET)
+    said = capsys.readouterr().err
+    assert said.count("The circuit needs") == 1 and "Counted exactly, a slice" in said
+    assert ok("witness", "-c", "again", "-i", "x.npy", "-w", "w")
+    with open_folder(Path("again")) as folder:
+        numbers = range(len(folder.manifest.slices))
+        assert max(StoredSlice(folder, k).contents.memory for k in numbers) <= BUDGET
 
 
 def test_a_witness_proves_with_fresh_salts_and_a_verifier_folder_is_enough(here):

@@ -41,9 +41,12 @@ class Built:
 def build_slices(target: Path, subject: Subject, budget: float) -> list[Built]:
     """Write as few slices as fit. If one turns out too large, cut again with more caution."""
     slicer, budget = Slicer(subject), min(budget, _MOST_MEMORY)
-    aim, whole = budget, slicer.memory <= budget
+    aim, needed, whole = budget, slicer.memory, slicer.memory <= budget
+    too_large = "The circuit"
     for _ in range(_ATTEMPTS):
         shutil.rmtree(target / files.SLICES_FOLDER, ignore_errors=True)
+        if not whole:
+            progress.note(f"{too_large} needs about {show_bytes(needed)}. Cutting it up ...")
         built: list[Built] = []
         for number, each in enumerate([slicer.whole()] if whole else _cut(slicer, aim)):
             built.append(_build(files.slice_path(target, number), each))
@@ -54,6 +57,7 @@ def build_slices(target: Path, subject: Subject, budget: float) -> list[Built]:
         if (needed := built[-1].estimate.memory) <= budget:
             return built
         if not whole:
+            too_large = "Counted exactly, a slice"
             fitting = (budget - LEAST_MEMORY) / (needed - LEAST_MEMORY)
             aim = LEAST_MEMORY + (aim - LEAST_MEMORY) * fitting * _CAUTION
         whole = False
@@ -65,9 +69,6 @@ def build_slices(target: Path, subject: Subject, budget: float) -> list[Built]:
 
 
 def _cut(slicer: Slicer, aim: float) -> Iterator[Slice]:
-    progress.note(
-        f"The circuit needs about {show_bytes(slicer.memory)}. Cutting it into slices ..."
-    )
     if plan := slicer.plan(aim):
         for number in progress.track(range(len(plan.ends)), "Writing slices"):
             yield assemble(plan, number)

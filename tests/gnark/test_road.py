@@ -22,7 +22,8 @@ def test_from_a_float_model_to_a_verified_proof(here):
     assert compiled["error"] < 0.005
     ok("witness", "-c", "new", "-i", "all.npy", "--sample", 2, "-w", "w", "-o", "y.npz")
     assert Path("w").stat().st_mode & 0o077 == 0
-    assert "could forge proofs" in call("setup", "-c", "new").stderr
+    said = call("setup", "-c", "new").stderr
+    assert "could forge proofs" in said and "`jst ceremony`" in said
     assert ok("prove", "-c", "new", "-w", "w", "-p", "p.json")["prover_seconds"] > 0
     verified = ok("verify", "-c", "new", "-p", "p.json", "-o", "y.npz")
     ran = jst.run_model("new/model.int64.onnx", "all.npy")

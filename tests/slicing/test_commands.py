@@ -134,6 +134,7 @@ def test_setup_and_proving_go_on_where_they_stopped_with_everything_hashed(here,
     first = Path("h/keys.partial/slices/0/verifying.key").read_bytes()
     said = call("setup", "-c", "h").stderr
     assert f"1 of {count} slices are done" in said and f"Set up 2/{count} slices, about" in said
+    assert "let them run the setup" in said and "ceremony" not in said
     assert len(made) == count + 1 and Path("h/keys/verifying.key").read_bytes() == first
 
     proved = interrupted(monkeypatch, SliceProver, "prove", 1)

@@ -18,9 +18,9 @@ from jst.proving.headway import reported
 from jst.proving.keys import KEYS_FILE, Keys, read_key_folder, read_keys, write_keys
 from jst.proving.machine import machine_memory, require_disk, require_memory
 
-TRUST_WARNING = (
+_TRUST_WARNING = (
     "Whoever ran this setup alone could forge proofs for its keys. They serve verifiers who trust "
-    "that person; for others, make the keys with `jst ceremony`."
+    "that person; for others, %s."
 )
 
 
@@ -42,7 +42,9 @@ def set_up(folder: Folder, scheduler: str | None = None) -> Keys:
         for _ in reported(results, folder, done, "Set up"):
             pass
     _complete(folder)
-    logging.getLogger(__name__).warning(TRUST_WARNING)
+    sliced = len(folder.manifest.slices) > 1  # A ceremony takes one slice only.
+    remedy = "let them run the setup" if sliced else "make the keys with `jst ceremony`"
+    logging.getLogger(__name__).warning(_TRUST_WARNING, remedy)
     return read_keys(folder)
 
 

@@ -8,7 +8,6 @@ from types import SimpleNamespace
 import pytest
 
 import jst
-from jst import progress
 from jst.proving import machine, setup
 from jst.proving.folder import open_folder, read_folder
 from jst.proving.journal import JOURNAL, Journal
@@ -16,7 +15,6 @@ from jst.proving.keys import read_keys
 from jst.proving.machine import memory_budget
 from jst.proving.proof import Proof
 from jst.proving.prover import SliceProver
-from jst.proving.stored import StoredSlice
 from jst.proving.witness import Witness
 from jst.slicing.slicer import LEAST_MEMORY, Slicer
 from tests.gnark.commands import call, edit, ok, refused, snapshot
@@ -45,19 +43,17 @@ def test_slices_fit_the_budget_and_prove_what_the_model_gives(here):
     assert ok("verify", "-c", "c/previous/1", "-p", "x.json")["valid"]
 
 
-def test_slices_that_were_priced_too_low_are_cut_again(here, monkeypatch, capsys):
+def test_slices_that_were_priced_too_low_are_cut_again(here, monkeypatch):
     plan = Slicer.plan
     monkeypatch.setattr(
         Slicer, "plan", lambda self, aim: plan(self, aim + (aim - LEAST_MEMORY) / 2)
     )
-    monkeypatch.setattr(progress, "_shown", True)
-    jst.compile_model("m.onnx", "again", max_memory=BUDGET)
-    said = capsys.readouterr().err
+    said = call("compile", "m.onnx", "-c", "again", "--max-memory", BUDGET).stderr
     assert said.count("The circuit needs") == 1 and "Counted exactly, a slice" in said
     assert ok("witness", "-c", "again", "-i", "x.npy", "-w", "w")
     with open_folder(Path("again")) as folder:
         numbers = range(len(folder.manifest.slices))
-        assert max(StoredSlice(folder, k).contents.memory for k in numbers) <= BUDGET
+        assert max(folder.contents(k).memory for k in numbers) <= BUDGET
 
 
 def test_a_witness_proves_with_fresh_salts_and_a_verifier_folder_is_enough(here):

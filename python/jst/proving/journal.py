@@ -51,7 +51,7 @@ class Journal:
         self.done: dict[int, SliceProof] = {}
         self._path, self._manifest, self._keys = journal_path(proof), manifest, keys
         self._subject = ""
-        if len(manifest.slices) > 1:
+        if manifest.sliced:
             given = {role: [each.salt, each.digest] for role, each in fixed.items()}
             subject = json.dumps([manifest.digest, keys.id, witness.inputs, given], sort_keys=True)
             self._subject = hashlib.sha256(subject.encode()).hexdigest()

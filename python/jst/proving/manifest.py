@@ -39,6 +39,11 @@ class Manifest:
         """Those of all slices."""
         return sum(entry.constraints for entry in self.slices)
 
+    @property
+    def sliced(self) -> bool:
+        """Whether the circuit is in more than one piece."""
+        return len(self.slices) > 1
+
     @classmethod
     def from_record(cls, record: Record) -> "Manifest":
         """The manifest in a record."""
@@ -52,7 +57,7 @@ class Manifest:
 
     def require_whole(self, what: str) -> None:
         """Refuse something that cannot carry slices."""
-        if len(self.slices) > 1:
+        if self.sliced:
             raise JstError(
                 f"{what} holds one constraint system, and this circuit has "
                 f"{len(self.slices)} slices.",

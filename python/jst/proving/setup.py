@@ -42,7 +42,7 @@ def set_up(folder: Folder, scheduler: str | None = None) -> Keys:
         for _ in reported(results, folder, done, "Set up"):
             pass
     _complete(folder)
-    sliced = len(folder.manifest.slices) > 1  # A ceremony takes one slice only.
+    sliced = folder.manifest.sliced  # A ceremony takes one slice only.
     remedy = "let them run the setup" if sliced else "make the keys with `jst ceremony`"
     logging.getLogger(__name__).warning(_TRUST_WARNING, remedy)
     return read_keys(folder)

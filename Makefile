@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PROVER_SOURCES := $(shell find circuits -type f -name '*.go') circuits/go.mod circuits/go.sum
+PROVER_SOURCES := $(shell find circuits/groth16 -type f -name '*.go') circuits/groth16/go.mod circuits/groth16/go.sum
 # The checks use the machine's Go, or else the one that the dev extra installs.
 GO_PATH := PATH="$$PATH:$(abspath $(BIN))"
 
@@ -11,7 +11,7 @@ demo: $(VENV)/installed
 	$(BIN)/jst demo -o jst-demo
 
 test: $(VENV)/installed-dev tests/tools/node_modules
-	cd circuits && $(GO_PATH) CGO_ENABLED=0 go test -trimpath ./...
+	cd circuits/groth16 && $(GO_PATH) CGO_ENABLED=0 go test -trimpath ./...
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile
 
 test-slow: $(VENV)/installed-dev $(VENV)/installed-bench tests/tools/node_modules
@@ -28,7 +28,7 @@ lint: $(VENV)/installed-dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	cd circuits && export $(GO_PATH) && test -z "$$(gofmt -l . | tee /dev/stderr)" && \
+	cd circuits/groth16 && export $(GO_PATH) && test -z "$$(gofmt -l . | tee /dev/stderr)" && \
 		CGO_ENABLED=0 go vet -trimpath ./...
 
 bench: $(VENV)/installed-bench

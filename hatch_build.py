@@ -27,7 +27,7 @@ def build_prover(root: Path) -> Path:
     inherited = {k: v for k, v in os.environ.items() if k not in ("GOROOT", "GOOS", "GOARCH")}
     environment = inherited | {"CGO_ENABLED": "0", "GOTOOLCHAIN": "local", "GOWORK": "off"}
     command = [go, "build", *flags, "-o", str(target), "."]
-    if subprocess.run(command, cwd=root / "circuits", env=environment).returncode:
+    if subprocess.run(command, cwd=root / "circuits" / "groth16", env=environment).returncode:
         raise RuntimeError(
             "Go could not build the prover; its first build downloads gnark's modules. "
             "Set JST_WITHOUT_PROVER=1 to install everything else."

@@ -26,14 +26,14 @@ import psutil
 import resnet18
 
 import jst
-from jst.backends.gnark.driver import Gnark, encode_elements
+from jst.artifacts.folder import Folder, open_folder
+from jst.artifacts.journal import link_salts
+from jst.artifacts.stored import StoredSlice
+from jst.backends.groth16.driver import Gnark, encode_elements
 from jst.files import write_bytes
 from jst.graph.runtime import Session
 from jst.proving.compiled import Compiled
-from jst.proving.folder import Folder, open_folder
-from jst.proving.journal import link_salts
 from jst.proving.setup import finished_slices, set_up_slice
-from jst.proving.stored import StoredSlice
 
 Figures = dict[str, Any]
 

@@ -39,6 +39,7 @@ from .api.surgery import make_dla_compatible as make_dla_compatible
 from .api.surgery import run_graph_surgery as run_graph_surgery
 from .api.verify import verify as verify
 from .api.witness import make_witness as make_witness
+from .artifacts.statement import Statement as Statement
 from .autocast.options import AutocastOptions as AutocastOptions
 from .autotune.latency.imports import dequantized_tensors as dequantized_tensors
 from .autotune.options import AutotuneOptions as AutotuneOptions
@@ -53,7 +54,6 @@ from .errors import ModelError as ModelError
 from .errors import OutOfRangeError as OutOfRangeError
 from .errors import ProverError as ProverError
 from .graph.regions import RegionPattern as RegionPattern
-from .proving.statement import Statement as Statement
 from .quantize.options import QuantizeOptions as QuantizeOptions
 from .report.comparison import Comparison as Comparison
 from .surgery.runner import SurgeryResult as SurgeryResult

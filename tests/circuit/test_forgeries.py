@@ -19,7 +19,7 @@ from jst.int64.graph import apply, constant
 from jst_ops.window import Window
 from tests.circuit.cases import CASES, forgery, relu, rescale
 from tests.circuit.helpers import graph_of, privates_of
-from tests.gnark.helpers import RealProver
+from tests.groth16.helpers import RealProver
 from tests.r1cs.helpers import export, judge
 
 

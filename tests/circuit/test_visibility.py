@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from jst.backends import gnark
+from jst.backends import groth16
 from jst.circuit import poseidon
 from jst.circuit.compile import compile_graph, input_section
 from jst.circuit.layout import Layout, Packing, Section, Visibility
@@ -189,7 +189,7 @@ def test_lenet5_meets_its_budgets_and_hides_its_weights(models):
     graph = quantize_graph(folder / "model.onnx", folder / "calib.npz").graph
 
     def constraints(**modes):
-        return sum(gnark.count(compile_graph(graph, Visibility(**modes)).program).values())
+        return sum(groth16.count(compile_graph(graph, Visibility(**modes)).program).values())
 
     weights = sum(tensor.size for tensor in graph.tensors if tensor.value is not None)
     plain = constraints()

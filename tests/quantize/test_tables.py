@@ -7,7 +7,7 @@ from scipy import special
 from jst import OutOfRangeError
 from jst.int64 import ops
 from jst.int64.interval import Interval
-from jst.quantize import piecewise
+from jst.quantize.planning import piecewise
 from tests.quantize.helpers import error_on, made_by, normal, parse, quantized, run
 
 FUNCTIONS = {

@@ -2,13 +2,13 @@
 
 import numpy as np
 
+from jst.artifacts.manifest import Manifest, SliceEntry
+from jst.artifacts.proof import join_publics
 from jst.circuit.check import check
 from jst.circuit.compile import make_subject
 from jst.circuit.layout import link_salt_name
 from jst.circuit.program import Private
 from jst.circuit.solve import public_values, solve
-from jst.proving.manifest import Manifest, SliceEntry
-from jst.proving.proof import join_publics
 from jst.slicing.assemble import Plan, assemble
 from jst.slicing.elements import Elements, is_computed
 from jst.slicing.links import find_links

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 
 import jst
-from tests.gnark.commands import ok, refused
+from tests.groth16.commands import ok, refused
 
 distributed = pytest.importorskip("distributed")
 

@@ -8,16 +8,16 @@ from types import SimpleNamespace
 import pytest
 
 import jst
+from jst.artifacts.folder import open_folder, read_folder
+from jst.artifacts.journal import JOURNAL, Journal
+from jst.artifacts.keys import read_keys
+from jst.artifacts.proof import Proof
+from jst.artifacts.witness import Witness
 from jst.proving import machine, setup
-from jst.proving.folder import open_folder, read_folder
-from jst.proving.journal import JOURNAL, Journal
-from jst.proving.keys import read_keys
 from jst.proving.machine import memory_budget
-from jst.proving.proof import Proof
 from jst.proving.prover import SliceProver
-from jst.proving.witness import Witness
 from jst.slicing.slicer import LEAST_MEMORY, Slicer
-from tests.gnark.commands import call, edit, ok, refused, snapshot
+from tests.groth16.commands import call, edit, ok, refused, snapshot
 from tests.slicing.helpers import BUDGET, images, residual_model
 
 

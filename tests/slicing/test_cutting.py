@@ -17,7 +17,7 @@ from jst.int64.graph import apply, constant
 from jst.slicing.pieces import Piece, reaches, tile
 from jst_ops.window import Window
 from tests.circuit.helpers import checked, graph_of, privates_of
-from tests.gnark.helpers import RealProver
+from tests.groth16.helpers import RealProver
 from tests.int64.helpers import random_graph, random_sample
 from tests.slicing.helpers import Cut
 

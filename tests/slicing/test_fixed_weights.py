@@ -3,16 +3,16 @@
 import numpy as np
 import pytest
 
-from jst.backends.gnark import ways
-from jst.backends.gnark.encode import encode_witness
-from jst.backends.gnark.flatten import flatten
-from jst.backends.gnark.lower import lower
+from jst.backends.groth16 import ways
+from jst.backends.groth16.encode import encode_witness
+from jst.backends.groth16.flatten import flatten
+from jst.backends.groth16.lower import lower
 from jst.circuit import field
 from jst.circuit.builder import Builder
 from jst.circuit.program import Contraction, Convolution
 from jst.circuit.solve import solve
 from jst_ops.window import Window
-from tests.gnark.helpers import RealProver
+from tests.groth16.helpers import RealProver
 
 PADDED = Convolution(Window((3, 3), (1, 1), (1, 1, 1, 1), (1, 1)), 1)
 CASES = {

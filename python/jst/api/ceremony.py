@@ -8,13 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jst import progress
-from jst.backends.gnark.driver import RefusalError, ask
-from jst.errors import FormatError, JstError
-from jst.files import StrPath, refuse_overwrite
-from jst.proving.folder import KEYS_FOLDER, MANIFEST_FILE, SYSTEM_FILE, Folder, open_folder
-from jst.proving.keys import VERIFYING_FILE, Keys, has_keys, read_keys, write_keys
-from jst.proving.records import check_circuit, file_digest
-from jst.proving.transcript import (
+from jst.artifacts.folder import KEYS_FOLDER, MANIFEST_FILE, SYSTEM_FILE, Folder, open_folder
+from jst.artifacts.keys import VERIFYING_FILE, Keys, has_keys, read_keys, write_keys
+from jst.artifacts.records import check_circuit, file_digest
+from jst.artifacts.transcript import (
     CEREMONY,
     MOST_CONSTRAINTS,
     Contribution,
@@ -22,6 +19,9 @@ from jst.proving.transcript import (
     new_transcript,
     open_transcript,
 )
+from jst.backends.groth16.driver import RefusalError, ask
+from jst.errors import FormatError, JstError
+from jst.files import StrPath, refuse_overwrite
 
 _BEACON_BYTES = 16
 

@@ -3,12 +3,12 @@
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from jst.artifacts.folder import SALT_FILE, WEIGHTS_FILE, open_folder
+from jst.artifacts.records import normal_digest, parse_element, show_element
+from jst.artifacts.salts import Opening, read_salt, write_salts
 from jst.circuit.layout import Section
 from jst.errors import JstError
 from jst.files import StrPath
-from jst.proving.folder import SALT_FILE, WEIGHTS_FILE, open_folder
-from jst.proving.records import normal_digest, parse_element, show_element
-from jst.proving.salts import Opening, read_salt, write_salts
 
 if TYPE_CHECKING:
     from jst.data.samples import DataSource
@@ -57,8 +57,8 @@ def open_input(
 
 def weights_digest(circuit: StrPath, digest: str | None = None) -> str:
     """The digest of the folder's hashed weights, computed anew. It must be `digest`, if given."""
+    from jst.artifacts.witness import flat
     from jst.data.formats.numpy_files import load_npz
-    from jst.proving.witness import flat
 
     with open_folder(circuit) as folder:
         section = _hashed(folder.manifest.layout.weights)

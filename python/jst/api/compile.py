@@ -8,8 +8,12 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jst import progress
-from jst.backends.gnark.estimate import Estimate
-from jst.backends.gnark.system import SHARED
+from jst.artifacts.folder import MODEL_FILE, SALT_FILE
+from jst.artifacts.keys import has_keys
+from jst.artifacts.records import show_element
+from jst.artifacts.salts import read_salt
+from jst.backends.groth16.estimate import Estimate
+from jst.backends.groth16.system import SHARED
 from jst.circuit.compile import make_subject
 from jst.circuit.layout import Visibility
 from jst.data.samples import DataSource
@@ -17,12 +21,8 @@ from jst.errors import JstError
 from jst.files import StrPath, refuse_overwrite
 from jst.int64.file import is_int64_model, load_graph
 from jst.int64.graph import Graph
-from jst.proving.folder import MODEL_FILE, SALT_FILE
 from jst.proving.install import check_target, install
-from jst.proving.keys import has_keys
 from jst.proving.machine import memory_budget
-from jst.proving.records import show_element
-from jst.proving.salts import read_salt
 from jst.quantize.options import QuantizeOptions
 from jst.slicing.assemble import LINKS
 

@@ -7,11 +7,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Literal
 
-from jst.backends.gnark.driver import ask, encode_elements
-from jst.backends.gnark.solidity import check_size, members
-from jst.errors import JstError
-from jst.files import StrPath, atomic_folder, write_bytes
-from jst.proving.folder import (
+from jst.artifacts.folder import (
     KEYS_FOLDER,
     MANIFEST_FILE,
     SLICES_FOLDER,
@@ -19,8 +15,12 @@ from jst.proving.folder import (
     open_folder,
     slice_path,
 )
-from jst.proving.keys import KEYS_FILE, VERIFYING_FILE, read_keys, reading_keys
-from jst.proving.proof import Proof
+from jst.artifacts.keys import KEYS_FILE, VERIFYING_FILE, read_keys, reading_keys
+from jst.artifacts.proof import Proof
+from jst.backends.groth16.driver import ask, encode_elements
+from jst.backends.groth16.solidity import check_size, members
+from jst.errors import JstError
+from jst.files import StrPath, atomic_folder, write_bytes
 
 ExportFormat = Literal["r1cs", "verifier", "solidity"]
 
@@ -54,8 +54,8 @@ def encode_calldata(circuit: StrPath, proof: StrPath) -> bytes:
 
 
 def _write_r1cs(folder: Folder, output: Path) -> None:
+    from jst.artifacts.stored import StoredSlice
     from jst.backends.r1cs import write_r1cs
-    from jst.proving.stored import StoredSlice
 
     folder.manifest.require_whole("An .r1cs file")
     write_r1cs(StoredSlice(folder, 0).program, output)

@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from jst.artifacts.folder import CONTENTS_FILE, MANIFEST_FILE, open_folder
+from jst.artifacts.keys import KEYS_FILE, has_keys, read_keys
 from jst.errors import FormatError
 from jst.files import StrPath
-from jst.proving.folder import CONTENTS_FILE, MANIFEST_FILE, open_folder
-from jst.proving.keys import KEYS_FILE, has_keys, read_keys
 from jst.tensors import TensorSpec
 
 Facts = dict[str, Any]

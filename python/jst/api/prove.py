@@ -6,23 +6,23 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from jst import progress
+from jst.artifacts.folder import lock, open_folder, read_folder
+from jst.artifacts.journal import Journal, journal_path
+from jst.artifacts.keys import Keys, has_keys, read_keys
+from jst.artifacts.proof import SliceProof
+from jst.artifacts.salts import Opening, read_salt, write_salts
+from jst.artifacts.statement import Statement
 from jst.errors import FormatError, JstError, OutOfRangeError, ProverError
 from jst.files import StrPath, refuse_overwrite
 from jst.proving.cluster import on_cluster
-from jst.proving.folder import lock, open_folder, read_folder
-from jst.proving.headway import reported
-from jst.proving.journal import Journal, journal_path
-from jst.proving.keys import Keys, has_keys, read_keys
 from jst.proving.machine import machine_memory, require_memory
-from jst.proving.proof import SliceProof
 from jst.proving.prover import SliceProver, prove_slice
-from jst.proving.salts import Opening, read_salt, write_salts
 from jst.proving.setup import set_up
-from jst.proving.statement import Statement
+from jst.proving.slice_progress import reported
 
 if TYPE_CHECKING:
+    from jst.artifacts.witness import Witness
     from jst.data.samples import DataSource
-    from jst.proving.witness import Witness
 
 
 @dataclass(frozen=True)
@@ -97,7 +97,7 @@ class Prover:
         self, witness: StrPath, proof: StrPath, output: StrPath | None = None
     ) -> ProveResult:
         """Prove what `make_witness` wrote."""
-        from jst.proving.witness import Witness
+        from jst.artifacts.witness import Witness
 
         if Path(witness).suffix.lower() == ".wtns":
             raise FormatError(

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jst import progress
-from jst.backends.gnark.driver import Gnark, require_prover
+from jst.artifacts.folder import open_folder
+from jst.artifacts.keys import has_keys, load_keys
+from jst.backends.groth16.driver import Gnark, require_prover
 from jst.files import StrPath
-from jst.proving.folder import open_folder
-from jst.proving.keys import has_keys, load_keys
 from jst.proving.setup import discard_finished_slices, set_up
 
 

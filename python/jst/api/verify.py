@@ -5,15 +5,15 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from jst.artifacts.folder import open_folder
+from jst.artifacts.keys import read_keys
+from jst.artifacts.manifest import Manifest
+from jst.artifacts.proof import Proof
+from jst.artifacts.records import normal_digest, parse_element
+from jst.artifacts.salts import SALT, Opening, read_salts
+from jst.artifacts.statement import Statement
 from jst.errors import DataError, FormatError, InvalidProofError
 from jst.files import StrPath
-from jst.proving.folder import open_folder
-from jst.proving.keys import read_keys
-from jst.proving.manifest import Manifest
-from jst.proving.proof import Proof
-from jst.proving.records import normal_digest, parse_element
-from jst.proving.salts import SALT, Opening, read_salts
-from jst.proving.statement import Statement
 
 if TYPE_CHECKING:
     from jst.data.samples import DataSource
@@ -116,8 +116,8 @@ def _check_outputs(statement: Statement, output: StrPath, sample: int | None) ->
             "The proof states an output beyond int64, which no int64 model gives.",
             "Do not rely on what it states.",
         )
+    from jst.artifacts.witness import scales, shaped
     from jst.data.outputs import check_outputs
-    from jst.proving.witness import scales, shaped
 
     section = statement.layout.outputs
     check_outputs(output, shaped(section, statement.outputs), scales(section), sample)

@@ -4,17 +4,17 @@ from dataclasses import replace
 from pathlib import Path
 
 from jst import progress
+from jst.artifacts.folder import Folder, open_folder
+from jst.artifacts.journal import link_salts
+from jst.artifacts.proof import join_publics
+from jst.artifacts.salts import read_salt
+from jst.artifacts.statement import Statement
+from jst.artifacts.stored import StoredSlice
+from jst.artifacts.witness import Witness
 from jst.data.outputs import check_output_path
 from jst.data.samples import DataSource, pick_sample
 from jst.files import StrPath, refuse_overwrite
 from jst.proving.compiled import Compiled
-from jst.proving.folder import Folder, open_folder
-from jst.proving.journal import link_salts
-from jst.proving.proof import join_publics
-from jst.proving.salts import read_salt
-from jst.proving.statement import Statement
-from jst.proving.stored import StoredSlice
-from jst.proving.witness import Witness
 
 
 def make_witness(

@@ -16,7 +16,7 @@ from jst.autotune.scheme import Measurement
 from jst.data.metrics import ErrorMeter, class_scores
 from jst.data.values import is_float
 from jst.errors import DataError, JstError
-from jst.quantize.search import MARGIN
+from jst.quantize.planning.search import MARGIN
 from jst.tensors import Array, Reals, Sample
 
 CONFIDENCE, _Z = 0.95, 1.645

@@ -1,4 +1,1 @@
-"""What users store on the way to a proof: the circuit folder, keys, witnesses, salts and proofs.
-
-The modules that verifying needs use only the standard library, so that it starts quickly.
-"""
+"""The jobs on the way to a proof: compiling, setup and proving, resumed or on a cluster."""

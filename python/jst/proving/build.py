@@ -6,19 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from jst import progress
-from jst.backends.gnark.encode import encode_system
-from jst.backends.gnark.estimate import Estimate, estimate
-from jst.backends.gnark.flatten import flatten
-from jst.backends.gnark.lower import lower
+from jst.artifacts import folder as files
+from jst.artifacts.manifest import SliceEntry
+from jst.artifacts.records import file_digest
+from jst.backends.groth16.encode import encode_system
+from jst.backends.groth16.estimate import Estimate, estimate
+from jst.backends.groth16.flatten import flatten
+from jst.backends.groth16.lower import lower
 from jst.circuit.compile import Subject
 from jst.circuit.program import Private
 from jst.circuit.store import save_program
 from jst.errors import ModelError
 from jst.files import atomic_path
 from jst.progress import show_bytes
-from jst.proving import folder as files
-from jst.proving.manifest import SliceEntry
-from jst.proving.records import file_digest
 from jst.slicing.assemble import Slice, assemble
 from jst.slicing.slicer import LEAST_MEMORY, Slicer
 

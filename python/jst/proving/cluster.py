@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from jst import progress
+from jst.artifacts.folder import Folder, read_folder
 from jst.errors import JstError, ProverError
-from jst.proving.folder import Folder, read_folder
 from jst.proving.machine import machine_memory, require_memory
 
 T = TypeVar("T")

@@ -4,6 +4,10 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from jst.artifacts import folder as files
+from jst.artifacts.salts import Opening, read_salts
+from jst.artifacts.stored import StoredSlice
+from jst.artifacts.witness import Witness, flat, scales, shaped
 from jst.circuit.layout import link_salt_name
 from jst.data.formats.numpy_files import load_npz
 from jst.data.outputs import write_outputs
@@ -12,10 +16,6 @@ from jst.errors import DataError, ProverError
 from jst.files import StrPath
 from jst.int64.evaluate import evaluate, scale_inputs
 from jst.int64.file import load_graph
-from jst.proving import folder as files
-from jst.proving.salts import Opening, read_salts
-from jst.proving.stored import StoredSlice
-from jst.proving.witness import Witness, flat, scales, shaped
 from jst.tensors import Array, Sample
 
 

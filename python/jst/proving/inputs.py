@@ -3,11 +3,11 @@
 import ml_dtypes  # noqa: F401  (teaches numpy the names of its types)
 import numpy as np
 
+from jst.artifacts.manifest import Manifest
+from jst.artifacts.salts import Flat
+from jst.artifacts.witness import flat
 from jst.data.samples import DataSource, pick_sample, read_samples
 from jst.int64.inputs import scale_input
-from jst.proving.manifest import Manifest
-from jst.proving.salts import Flat
-from jst.proving.witness import flat
 from jst.tensors import TensorSpec
 
 

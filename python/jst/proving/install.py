@@ -7,20 +7,20 @@ from dataclasses import replace
 from itertools import count
 from pathlib import Path
 
+from jst.artifacts import folder as files
+from jst.artifacts.keys import has_keys, read_keys
+from jst.artifacts.manifest import MANIFEST, Manifest, manifest_fields
+from jst.artifacts.records import file_digest
+from jst.artifacts.salts import Opening, read_salt, write_salts
+from jst.artifacts.witness import flat
 from jst.circuit.compile import Subject
 from jst.data.formats.numpy_files import save_npz
 from jst.errors import JstError
 from jst.files import atomic_folder, atomic_path
 from jst.int64.file import save_graph
 from jst.int64.graph import Graph
-from jst.proving import folder as files
 from jst.proving.build import Built, build_slices
-from jst.proving.keys import has_keys, read_keys
-from jst.proving.manifest import MANIFEST, Manifest, manifest_fields
-from jst.proving.records import file_digest
-from jst.proving.salts import Opening, read_salt, write_salts
 from jst.proving.setup import finished_slices
-from jst.proving.witness import flat
 
 PREVIOUS_FOLDER = "previous"
 

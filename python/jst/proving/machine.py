@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from jst.artifacts.folder import Folder
 from jst.errors import JstError
 from jst.progress import show_bytes
-from jst.proving.folder import Folder
 
 _DEFAULT_SHARE = 0.8
 """The rest is for Python and the system."""

@@ -6,11 +6,11 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from jst.backends.gnark.driver import Gnark
+from jst.artifacts.folder import Folder, lock, read_folder
+from jst.artifacts.keys import Keys, has_keys, load_keys, reading_keys
+from jst.artifacts.proof import SliceProof
+from jst.backends.groth16.driver import Gnark
 from jst.errors import ProverError
-from jst.proving.folder import Folder, lock, read_folder
-from jst.proving.keys import Keys, has_keys, load_keys, reading_keys
-from jst.proving.proof import SliceProof
 
 if TYPE_CHECKING:
     from jst.tensors import Array
@@ -27,7 +27,7 @@ class SliceProver:
             background = ThreadPoolExecutor(1)
             self._loading = background.submit(lambda: self._load() if has_keys(folder) else None)
             background.shutdown(wait=False)
-            from jst.proving.stored import StoredSlice
+            from jst.artifacts.stored import StoredSlice
 
             self._stored = StoredSlice(folder, number)
         except BaseException:

@@ -9,14 +9,20 @@ from dataclasses import replace
 from pathlib import Path
 
 from jst import progress
-from jst.backends.gnark.driver import RefusalError
+from jst.artifacts.folder import (
+    KEYS_FOLDER,
+    PARTIAL_KEYS_FOLDER,
+    SLICES_FOLDER,
+    SYSTEM_FILE,
+    Folder,
+)
+from jst.artifacts.keys import KEYS_FILE, Keys, read_key_folder, read_keys, write_keys
+from jst.backends.groth16.driver import RefusalError
 from jst.errors import FormatError, ProverError
 from jst.files import replace_folder
 from jst.proving.cluster import on_cluster
-from jst.proving.folder import KEYS_FOLDER, PARTIAL_KEYS_FOLDER, SLICES_FOLDER, SYSTEM_FILE, Folder
-from jst.proving.headway import reported
-from jst.proving.keys import KEYS_FILE, Keys, read_key_folder, read_keys, write_keys
 from jst.proving.machine import machine_memory, require_disk, require_memory
+from jst.proving.slice_progress import reported
 
 _TRUST_WARNING = (
     "Whoever ran this setup alone could forge proofs for its keys. They serve verifiers who trust "

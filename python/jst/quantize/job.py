@@ -16,14 +16,14 @@ from jst.graph.io import ModelSource, input_specs, load_model
 from jst.graph.reductions import reduction_depth
 from jst.int64.graph import Graph
 from jst.quantize.calibration import calibrate, trace_real
-from jst.quantize.equalize import equalize
-from jst.quantize.fuse import fuse_tables
 from jst.quantize.lowering import lower
 from jst.quantize.measure import Reference, float_session
+from jst.quantize.optimize.equalize import equalize
+from jst.quantize.optimize.fuse import fuse_tables
+from jst.quantize.optimize.rewrite import simplify
 from jst.quantize.options import QuantizeOptions
+from jst.quantize.planning.search import Study
 from jst.quantize.prepared import prepare_for_lowering
-from jst.quantize.rewrite import simplify
-from jst.quantize.search import Study
 from jst.tensors import Array, Sample, Shape
 
 _log = logging.getLogger(__name__)

@@ -12,9 +12,9 @@ from jst.int64.graph import Graph, NoRoomError
 from jst.quantize.job import Job, start_job
 from jst.quantize.measure import measure
 from jst.quantize.options import QuantizeOptions
-from jst.quantize.planner import Planner
-from jst.quantize.precision import BLIND_LIMIT, Uniform, Widths
-from jst.quantize.search import MOST_BITS, fewest_bits
+from jst.quantize.planning.planner import Planner
+from jst.quantize.planning.precision import BLIND_LIMIT, Uniform, Widths
+from jst.quantize.planning.search import MOST_BITS, fewest_bits
 
 _log = logging.getLogger(__name__)
 _RANDOM_SAMPLES = 8

@@ -9,7 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from jst import progress
-from jst.backends.gnark import count
+from jst.backends.groth16 import count
 from jst.circuit.compile import compile_graph
 from jst.data.metrics import Accuracy, class_scores
 from jst.errors import DataError, ModelError, OutOfRangeError

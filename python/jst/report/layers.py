@@ -14,7 +14,7 @@ from jst.int64.evaluate import trace
 from jst.int64.graph import Graph, Tensor
 from jst.int64.interval import INT64
 from jst.int64.ops import RangeCheck
-from jst.quantize.fixed import peak_of
+from jst.quantize.planning.fixed import peak_of
 from jst.tensors import Array, Ints, Sample
 
 _MASKED = 1e8  # an attention mask this large is held clamped, which is no error

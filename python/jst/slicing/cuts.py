@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jst.backends.gnark.estimate import Sizes, effort, memory
-from jst.backends.gnark.sketch import Sketch
+from jst.backends.groth16.estimate import Sizes, effort, memory
+from jst.backends.groth16.sketch import Sketch
 from jst.circuit import poseidon
 from jst.int64 import ops
 from jst.slicing.elements import Elements, is_bare

@@ -6,10 +6,10 @@ from functools import cache
 
 import numpy as np
 
-from jst.backends.gnark.estimate import Sizes, sizes_of
-from jst.backends.gnark.flatten import flatten
-from jst.backends.gnark.lower import lower
-from jst.backends.gnark.sketch import CONSTRAINT, Sketch
+from jst.backends.groth16.estimate import Sizes, sizes_of
+from jst.backends.groth16.flatten import flatten
+from jst.backends.groth16.lower import lower
+from jst.backends.groth16.sketch import CONSTRAINT, Sketch
 from jst.circuit import poseidon
 from jst.circuit.builder import Builder
 from jst.circuit.compile import Subject, constrain

@@ -5,8 +5,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jst.backends.gnark.estimate import Sizes, memory
-from jst.backends.gnark.sketch import Sketch
+from jst.backends.groth16.estimate import Sizes, memory
+from jst.backends.groth16.sketch import Sketch
 from jst.circuit.compile import Subject, compile_subject
 from jst.int64.graph import Tensor
 from jst.slicing.assemble import Plan, Slice

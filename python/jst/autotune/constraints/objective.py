@@ -18,17 +18,17 @@ from jst.autotune.objective import Objective, Plan, Scores, Stage, pattern_stage
 from jst.autotune.options import AutotuneOptions, Backend
 from jst.autotune.scheme import EMPTY, FAILED, Measurement, Scheme
 from jst.autotune.state import fingerprint
-from jst.backends import gnark, r1cs
+from jst.backends import groth16, r1cs
 from jst.circuit.compile import compile_graph
 from jst.errors import ModelError, OutOfRangeError
 from jst.graph.regions import RegionPattern, RegionType, find_regions
 from jst.int64.graph import Graph
 from jst.quantize.job import Job
-from jst.quantize.precision import Widths
-from jst.quantize.search import blends_of
+from jst.quantize.planning.precision import Widths
+from jst.quantize.planning.search import blends_of
 from jst.tensors import Sample
 
-_COUNTS = {"gnark": gnark.count, "r1cs": r1cs.count}
+_COUNTS = {"gnark": groth16.count, "r1cs": r1cs.count}
 _ERROR_PRICE = 0.07  # at the bound, halving the error is worth about a tenth of the constraints
 _WORTH_ALONE = 0.02  # the share of the constraints from which an instance is tuned by itself
 

@@ -12,8 +12,8 @@ from jst.int64.graph import Port
 from jst.int64.movement import Movement
 from jst.quantize.calibration import trace_real
 from jst.quantize.job import Job
-from jst.quantize.planner import Planner
-from jst.quantize.precision import Widths
+from jst.quantize.planning.planner import Planner
+from jst.quantize.planning.precision import Widths
 from jst.quantize.real import Value
 from jst.tensors import Array, Sample, TensorSpec
 

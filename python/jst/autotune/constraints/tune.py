@@ -23,7 +23,7 @@ from jst.quantize.job import Job, start_job
 from jst.quantize.measure import measure
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.pipeline import finish_job
-from jst.quantize.precision import Widths
+from jst.quantize.planning.precision import Widths
 from jst.tensors import Sample
 
 _log = logging.getLogger(__name__)

@@ -12,7 +12,7 @@ from jst.autotune.scheme import Point
 from jst.graph.regions import Wiring
 from jst.graph.regions.categories import AVERAGE_POOLS, PRODUCTS
 from jst.graph.regions.pattern import Match
-from jst.quantize.precision import Widths
+from jst.quantize.planning.precision import Widths
 
 ACTIVATIONS, WEIGHTS, TABLES = "activations", "weights", "tables"
 """A point of these kinds adds its value to a unit's bits."""

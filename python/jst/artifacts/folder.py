@@ -1,0 +1,153 @@
+"""The circuit folder: the names of its files, its lock, and the check that they belong together."""
+
+import os
+import shutil
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, fields
+from pathlib import Path
+
+from jst import progress
+from jst.artifacts.manifest import MANIFEST, Manifest
+from jst.artifacts.records import Format, check_circuit, file_digest
+from jst.errors import FormatError
+from jst.files import StrPath, refuse_overwrite
+
+MANIFEST_FILE = "circuit.json"
+CONTENTS_FILE = "contents.json"
+MODEL_FILE = "model.int64.onnx"
+PROGRAM_FILE = "program.bin"
+SYSTEM_FILE = "system.bin"
+WEIGHTS_FILE = "weights.npz"
+SALT_FILE = "weights.salt"
+KEYS_FOLDER = "keys"
+PARTIAL_KEYS_FOLDER = "keys.partial"
+SLICES_FOLDER = "slices"
+STAGING_FOLDER = ".staging.tmp"
+COMPILED_FILES = (
+    MANIFEST_FILE,
+    MODEL_FILE,
+    f"{MODEL_FILE}.data",
+    PROGRAM_FILE,
+    SYSTEM_FILE,
+    WEIGHTS_FILE,
+    SALT_FILE,
+    CONTENTS_FILE,
+)
+
+CONTENTS = Format("contents", 1, "Compile the model again.")
+
+
+@dataclass(frozen=True)
+class Contents:
+    """What only a prover needs to know of a slice.
+
+    The gadgets wrote the program's first `statements`, and the backend the rest. `supplied`
+    lists the tensors that Go takes as its witness. The program `takes` private values, and `sends`
+    tensors to later slices, by name. `memory` and `key_bytes` are estimates.
+    """
+
+    checksums: dict[str, str]
+    statements: int
+    supplied: list[int]
+    takes: list[str] | None = None
+    sends: dict[str, int] = field(default_factory=dict)
+    memory: int = 0
+    key_bytes: int = 0
+
+
+def slice_path(base: Path, number: int) -> Path:
+    """Where a slice's files lie, in a circuit folder or among its keys: the first at the top."""
+    return base / SLICES_FOLDER / str(number) if number else base
+
+
+@dataclass(frozen=True)
+class Folder:
+    """A circuit folder, or the part of one that a verifier gets."""
+
+    path: Path
+    manifest: Manifest
+
+    def contents(self, number: int = 0) -> Contents:
+        """Read a slice's contents.json. The first also lists the files that all slices share."""
+        path = slice_path(self.path, number) / CONTENTS_FILE
+        if not path.exists():
+            raise FormatError(
+                f"{path.parent} has no {CONTENTS_FILE}, so it serves for verifying only.",
+                "Give the folder that `jst compile` wrote, or compile the model again.",
+            )
+        with CONTENTS.read(path) as record:
+            check_circuit(path, record["circuit"], self.manifest.digest)
+            return Contents(
+                **{x.name: record[x.name] for x in fields(Contents) if x.name in record}
+            )
+
+    def checked(self, name: str, number: int = 0) -> Path:
+        """The path of a slice's compiled file that is still as it was written."""
+        path, checksums = slice_path(self.path, number) / name, self.contents(number).checksums
+        wanted = self.manifest.slices[number].system if name == SYSTEM_FILE else checksums.get(name)
+        if not path.is_file() or file_digest(path) != wanted:
+            raise FormatError(
+                f"{path} is missing, damaged or from another circuit.", CONTENTS.remedy
+            )
+        return path
+
+    def protect(self, *outputs: StrPath | None) -> None:
+        """Refuse outputs that would replace the folder, one of its files, or each other."""
+        folders = [self.path / x for x in (KEYS_FOLDER, PARTIAL_KEYS_FOLDER, SLICES_FOLDER)]
+        taken: list[StrPath] = [self.path, *(self.path / name for name in COMPILED_FILES), *folders]
+        taken += [path for folder in folders for path in folder.rglob("*")]
+        for output in filter(None, outputs):
+            refuse_overwrite(output, *taken)
+            taken.append(output)
+
+
+@contextmanager
+def open_folder(path: StrPath, *, write: bool = False) -> Iterator[Folder]:
+    """Lock the folder for the block, and read its manifest."""
+    path = Path(path)
+    if not (path / MANIFEST_FILE).is_file():
+        cause = f"has no {MANIFEST_FILE}" if path.is_dir() else "is not a folder"
+        raise FormatError(f"{path} {cause}.", f"Make it with `jst compile MODEL -c {path}`.")
+    with lock(path, write=write):
+        yield read_folder(path)
+
+
+def read_folder(path: Path, digest: str | None = None) -> Folder:
+    """Read the manifest, without a lock. It must still have the `digest`, if one is given."""
+    with MANIFEST.read(path / MANIFEST_FILE) as record:
+        manifest = Manifest.from_record(record)
+    if digest not in (None, manifest.digest):
+        raise FormatError(f"{path} was compiled again meanwhile.", "Start again.")
+    return Folder(path, manifest)
+
+
+@contextmanager
+def lock(path: Path, *, write: bool) -> Iterator[None]:
+    """Admit many readers or one writer. The system frees the lock however the process ends."""
+    if sys.platform == "win32":
+        yield
+        return
+    import fcntl
+
+    mode = fcntl.LOCK_EX if write else fcntl.LOCK_SH
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # Some network file systems have no locks; checksums remain.
+            try:
+                fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+            except BlockingIOError:
+                progress.note(f"Waiting for another jst command that is using {path} ...")
+                fcntl.flock(descriptor, mode)
+        if write:
+            _sweep(path)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+def _sweep(path: Path) -> None:
+    """Remove what a writer left behind when it was killed."""
+    for stale in (path / STAGING_FOLDER, *path.glob(f".{KEYS_FOLDER}.*.tmp")):
+        shutil.rmtree(stale, ignore_errors=True)

@@ -1,0 +1,95 @@
+"""The finished slices of a proof that is under way, kept beside it so that it can go on."""
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jst.artifacts.keys import Keys
+from jst.artifacts.manifest import Manifest
+from jst.artifacts.proof import Proof, SliceProof
+from jst.artifacts.records import Format, parse_element, show_element
+from jst.artifacts.salts import Opening, openings_from_json, openings_to_json
+from jst.circuit.layout import new_salt
+from jst.errors import JstError
+from jst.files import is_private
+
+if TYPE_CHECKING:
+    from jst.artifacts.witness import Witness
+
+JOURNAL = Format("journal", 1, "Delete it, or give the proof another name.", private=True)
+
+
+def journal_path(proof: Path) -> Path:
+    """Where the journal of `proof` lies."""
+    return proof.with_name(f"{proof.name}.partial")
+
+
+def link_salts(manifest: Manifest) -> dict[int, int]:
+    """A new secret salt for each link."""
+    return {link: new_salt() for entry in manifest.slices for link in entry.links}
+
+
+class Journal:
+    """The `witness`, the `salts` of its links, and the slices that are `done` with those.
+
+    An earlier journal is taken up if it is for the same keys and input, and for the openings that
+    are `fixed` already. It holds salts, so one that others could have read or written is ignored.
+    """
+
+    def __init__(
+        self,
+        proof: Path,
+        manifest: Manifest,
+        keys: Keys,
+        witness: "Witness",
+        fixed: Mapping[str, Opening],
+    ) -> None:
+        self.witness, self.salts = witness, link_salts(manifest)
+        self.done: dict[int, SliceProof] = {}
+        self._path, self._manifest, self._keys = journal_path(proof), manifest, keys
+        self._subject = ""
+        if manifest.sliced:
+            given = {role: [each.salt, each.digest] for role, each in fixed.items()}
+            subject = json.dumps([manifest.digest, keys.id, witness.inputs, given], sort_keys=True)
+            self._subject = hashlib.sha256(subject.encode()).hexdigest()
+            if is_private(self._path):
+                self._resume()
+
+    def add(self, number: int, proof: SliceProof) -> None:
+        """Keep a finished slice."""
+        if proof.key != self._keys.ids[number]:
+            raise JstError(
+                f"The keys in {self._keys.path} were replaced meanwhile.", "Start again."
+            )
+        self.done[number] = proof
+        if self._subject:
+            fields = {
+                "subject": self._subject,
+                "openings": openings_to_json(self.witness.openings),
+                "salts": {str(link): show_element(salt) for link, salt in self.salts.items()},
+                "slices": {str(number): each.to_json() for number, each in self.done.items()},
+            }
+            JOURNAL.write(self._path, fields)
+
+    def proof(self) -> Proof:
+        """The proof, once every slice is done."""
+        return Proof(self._manifest, [self.done[number] for number in sorted(self.done)])
+
+    def discard(self) -> None:
+        """Forget the salts of the links: no other proof may use them."""
+        if self._subject:
+            self._path.unlink(missing_ok=True)
+
+    def _resume(self) -> None:
+        with JOURNAL.read(self._path) as record:
+            if record["subject"] == self._subject:
+                self.witness = replace(
+                    self.witness, openings=openings_from_json(record["openings"])
+                )
+                self.salts = {
+                    link: parse_element(record["salts"][str(link)]) for link in self.salts
+                }
+                self.done = {int(k): SliceProof.from_json(x) for k, x in record["slices"].items()}

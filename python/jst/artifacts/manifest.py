@@ -1,0 +1,88 @@
+"""circuit.json: all that is public about a circuit, sealed by the circuit's digest."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+
+from jst.artifacts.records import Format, Record
+from jst.circuit.layout import Layout
+from jst.errors import JstError
+
+MANIFEST = Format("circuit", 1, "Compile the model again, or fetch the folder again.", "digest")
+BACKEND = "gnark-groth16-bn254"
+
+
+@dataclass(frozen=True)
+class SliceEntry:
+    """One constraint system, by its SHA-256.
+
+    Its public values are the runs of the statement that it `shows`, then the digests of its
+    `links`. Every slice that lists a link must state the same digest for it.
+    """
+
+    system: str
+    constraints: int
+    shows: list[tuple[int, int]]
+    links: list[int]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    """The digest covers the layout, and the constraints and links of every slice in order."""
+
+    digest: str
+    layout: Layout
+    input_types: dict[str, str]
+    slices: list[SliceEntry]
+
+    @property
+    def constraints(self) -> int:
+        """Those of all slices."""
+        return sum(entry.constraints for entry in self.slices)
+
+    @property
+    def sliced(self) -> bool:
+        """Whether the circuit is in more than one piece."""
+        return len(self.slices) > 1
+
+    @classmethod
+    def from_record(cls, record: Record) -> "Manifest":
+        """The manifest in a record."""
+        layout = Layout.from_json(record["layout"])
+        types = {each.name: str(record["input_types"][each.name]) for each in layout.inputs.tensors}
+        slices = [_entry(_defaults(layout) | each) for each in record["slices"]]
+        runs = sorted(run for entry in slices for run in entry.shows)
+        if not slices or [0, *(b for _, b in runs)] != [*(a for a, _ in runs), layout.count]:
+            raise ValueError("its slices do not show each public value once")
+        return cls(record["digest"], layout, types, slices)
+
+    def require_whole(self, what: str) -> None:
+        """Refuse something that cannot carry slices."""
+        if self.sliced:
+            raise JstError(
+                f"{what} holds one constraint system, and this circuit has "
+                f"{len(self.slices)} slices.",
+                "Compile it in one piece, with a larger --max-memory.",
+            )
+
+
+def manifest_fields(
+    layout: Layout, input_types: Mapping[str, str], slices: Sequence[SliceEntry]
+) -> Record:
+    """The fields of a new manifest."""
+    usual = _defaults(layout)
+    return {
+        "backend": BACKEND,
+        "layout": layout.to_json(),
+        "input_types": dict(input_types),
+        "slices": [{k: v for k, v in asdict(x).items() if usual.get(k) != v} for x in slices],
+    }
+
+
+def _defaults(layout: Layout) -> Record:
+    return {"shows": [(0, layout.count)], "links": []}
+
+
+def _entry(record: Record) -> SliceEntry:
+    shows = [(int(start), int(stop)) for start, stop in record["shows"]]
+    links = [int(link) for link in record["links"]]
+    return SliceEntry(str(record["system"]), int(record["constraints"]), shows, links)

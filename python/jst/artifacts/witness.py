@@ -1,0 +1,58 @@
+"""A run of the model with all that is secret about it, and its file."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from jst.artifacts.manifest import Manifest
+from jst.artifacts.records import Format, check_circuit
+from jst.artifacts.salts import Flat, Opening, openings_from_json, openings_to_json
+from jst.circuit.layout import Section
+from jst.files import StrPath
+from jst.tensors import Ints
+
+WITNESS = Format("witness", 1, "Make it again with `jst witness`.", private=True)
+
+
+@dataclass(frozen=True)
+class Witness:
+    """Scaled inputs, the kernels' outputs, and the openings of those of them that are hashed.
+
+    The stored program derives every other value from these.
+    """
+
+    inputs: Flat
+    outputs: Flat
+    openings: dict[str, Opening]
+
+    def write(self, path: StrPath, manifest: Manifest) -> None:
+        """Write a file that only its owner can read."""
+        fields = {"circuit": manifest.digest, "inputs": self.inputs, "outputs": self.outputs}
+        WITNESS.write(path, fields | {"openings": openings_to_json(self.openings)})
+
+    @classmethod
+    def read(cls, path: StrPath, manifest: Manifest) -> "Witness":
+        """Read the witness of this circuit."""
+        with WITNESS.read(path) as record:
+            check_circuit(path, record["circuit"], manifest.digest)
+            inputs, outputs = (
+                flat(shaped(section, record[section.role]))
+                for section in (manifest.layout.inputs, manifest.layout.outputs)
+            )
+            return cls(inputs, outputs, openings_from_json(record["openings"]))
+
+
+def flat(tensors: Mapping[str, Ints]) -> Flat:
+    """Arrays as lists."""
+    return {name: values.ravel().tolist() for name, values in tensors.items()}
+
+
+def shaped(section: Section, values: Flat) -> dict[str, Ints]:
+    """Lists as the section's arrays."""
+    return {t.name: np.array(values[t.name], np.int64).reshape(t.shape) for t in section.tensors}
+
+
+def scales(section: Section) -> dict[str, int]:
+    """The scale of each of the section's tensors."""
+    return {tensor.name: tensor.scale for tensor in section.tensors}

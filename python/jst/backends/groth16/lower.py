@@ -1,0 +1,106 @@
+"""Extends a program with the advice that lookups need: limbs of ranges, and multiplicities."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+
+import numpy as np
+
+from jst.backends.groth16.limbs import Tables, choose_tables
+from jst.backends.groth16.system import SHARED
+from jst.circuit import field
+from jst.circuit.builder import Builder
+from jst.circuit.program import FIELD, Advice, AssertRange, AssertTable, Program, Ref
+from jst.circuit.wire import Wire
+from jst.errors import ModelError
+from jst.tensors import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A table's rows, the assertions that look it up, and how often each row is met."""
+
+    rows: Array
+    lookups: list[Ref]
+    multiplicities: Ref
+
+
+@dataclass(frozen=True, eq=False)
+class Lowered:
+    """The original statements under their own refs, then others that imply every AssertRange."""
+
+    program: Program
+    tables: list[Table]
+
+
+def lower(program: Program) -> Lowered:
+    """Split every range into lookups in tables that are chosen for the whole program."""
+    builder = Builder()
+    ranges: list[tuple[AssertRange, str]] = []
+    demand: Counter[int] = Counter()
+    for statement, builder.layer in zip(program.statements, program.layers, strict=True):
+        builder.emit(statement)
+        if isinstance(statement, AssertRange):
+            ranges.append((statement, builder.layer))
+            demand[_size(statement, builder.layer)] += math.prod(program.shape(statement.x))
+    checker = _RangeChecker(builder, choose_tables(demand))
+    for statement, builder.layer in ranges:
+        checker.check(builder.wire(statement.x) - statement.low, _size(statement, builder.layer))
+    tables = _tally(builder)
+    return Lowered(builder.finish(), tables)
+
+
+def _size(statement: AssertRange, layer: str) -> int:
+    size = statement.high - statement.low + 1
+    if not 0 < size <= FIELD:
+        raise ModelError(f"A range of '{layer}' is empty, or wider than the field.")
+    return size
+
+
+class _RangeChecker:
+    """Asserts 0 ≤ y < size.
+
+    The limbs and the rest are each held to a range, and y is their weighted sum by construction.
+    That sum cannot pass size − 1, so it does not wrap the field either.
+    """
+
+    def __init__(self, builder: Builder, tables: Tables) -> None:
+        self._builder = builder
+        self._tables = tables
+        self._rows = {size: np.arange(size).reshape(-1, 1) for size in tables.sizes}
+
+    def check(self, y: Wire, size: int) -> None:
+        split = self._tables.split(size)
+        for weight, limb_size in split.limbs:
+            limb = self._builder.advice("digit/1", y.shape, [y], weight, limb_size - 1)
+            self._check_small(limb, limb_size)
+            y = y - limb * weight
+        self._check_small(y, split.rest)
+
+    def _check_small(self, y: Wire, size: int) -> None:
+        """A range without a table of its own is where two shifted copies of a larger one meet."""
+        if size <= 2:
+            self._builder.assert_range(y, 0, size - 1)
+            return
+        rows = self._tables.covering(size)
+        column = y[..., None]
+        for shift in sorted({0, rows - size}):
+            self._builder.emit(AssertTable((column + shift).ref, self._rows[rows]))
+
+
+def _tally(builder: Builder) -> list[Table]:
+    """Gather the lookups of equal tables, and add the advice that counts them."""
+    contents: dict[int, object] = {}
+    groups: dict[object, tuple[Array, dict[Ref, Ref]]] = {}
+    for ref, statement in enumerate(builder.statements):
+        if isinstance(statement, AssertTable):
+            if id(statement.table) not in contents:
+                contents[id(statement.table)] = field.content(statement.table)
+            _, queries = groups.setdefault(contents[id(statement.table)], (statement.table, {}))
+            queries[ref] = statement.x
+    builder.layer = SHARED
+    tables = []
+    for rows, queries in groups.values():
+        advice = Advice((len(rows),), "tally/1", tuple(queries.values()), (rows,))
+        tables.append(Table(rows, list(queries), builder.emit(advice)))
+    return tables

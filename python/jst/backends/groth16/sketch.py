@@ -1,0 +1,93 @@
+"""A program's sizes from the shapes of its statements alone: close, and quick at any size."""
+
+import math
+from collections import Counter, defaultdict
+
+import numpy as np
+
+from jst.backends.groth16.challenges import GAP_BITS
+from jst.backends.groth16.estimate import Sizes
+from jst.backends.groth16.limbs import Tables, choose_tables
+from jst.backends.groth16.ways import Fixed, cheaper_way
+from jst.circuit import program as p
+from jst.tensors import Array
+
+# Short sums are not followed: each constraint is taken to hold a few terms.
+CONSTRAINT: Sizes = np.array([1.0, 0, 0, 5])
+_WIRE: Sizes = np.array([0.0, 1, 0, 0])
+_QUOTIENT: Sizes = np.array([0.0, 0, 1, 0])
+_TERM: Sizes = np.array([0.0, 0, 0, 1])
+_PRODUCT = CONSTRAINT + _WIRE
+_LOOKUP = _PRODUCT + _QUOTIENT
+_USUAL_WIDTH = 6
+"""A table this narrow costs next to nothing, so it would be added if it helped."""
+
+
+class Sketch:
+    """The sizes of each of a program's `layers`, and those that are `shared` by all.
+
+    Range tables are chosen as for a circuit that holds the given `share` of the program.
+    """
+
+    def __init__(self, program: p.Program, share: float = 1.0) -> None:
+        self._program = program
+        demand: Counter[int] = Counter()
+        for each in program.statements:
+            if isinstance(each, p.AssertRange):
+                demand[each.high - each.low + 1] += self._size(each.x)
+        self._tables = choose_tables({size: math.ceil(n * share) for size, n in demand.items()})
+        widths = {_USUAL_WIDTH, *(size.bit_length() - 1 for size in self._tables.sizes)}
+        self._further = Tables(frozenset(widths))
+        self._seen: set[int] = set()
+        self.shared: Sizes = sum(self._tables.sizes) * (_LOOKUP + _WIRE) + GAP_BITS * _PRODUCT
+        self.layers: dict[str, Sizes] = defaultdict(lambda: np.zeros(4))
+        for statement, layer in zip(program.statements, program.layers, strict=True):
+            self.layers[layer] += self._sizes(statement)
+
+    @property
+    def total(self) -> Sizes:
+        """The sizes of the whole program."""
+        return sum(self.layers.values(), self.shared)
+
+    def checks(self, size: int) -> int:
+        """The lookups that hold a value to a range of `size`, in the program or added to it."""
+        if size in self._tables.sizes:
+            return 1
+        return min(self._tables.cost(size), self._further.cost(size))
+
+    @staticmethod
+    def checked(lookups: Array | int) -> Sizes:
+        """The sizes of so many lookups, with a wire each for the value or one of its limbs."""
+        return np.multiply.outer(lookups, _LOOKUP + _WIRE)
+
+    def _sizes(self, statement: p.Statement) -> Sizes:
+        match statement:
+            case p.Advice(shape):
+                return math.prod(shape) * _WIRE
+            case p.Public(_, _, x) | p.AssertZero(x):
+                return self._size(x) * CONSTRAINT
+            case p.AssertRange(x, low, high):
+                return self._size(x) * (self.checked(self.checks(high - low + 1)) - _WIRE)
+            case p.AssertTable(x, table):
+                rows = 0 if id(table) in self._seen else len(table)
+                self._seen.add(id(table))
+                queries = self._size(x) // table.shape[1]
+                held = rows * (_LOOKUP + _WIRE) + rows * table.shape[1] * _TERM
+                return np.asarray(self._size(x) * _PRODUCT + queries * _QUOTIENT + held)
+            case p.Product(shape, form, a, b):
+                return self._bilinear(form, a, b, math.prod(shape), asserted=False)
+            case p.AssertBilinear(form, a, b, c):
+                return self._bilinear(form, a, b, self._size(c), asserted=True)
+        return np.zeros(4)
+
+    def _bilinear(self, form: p.Form, a: p.Ref, b: p.Ref, size: int, asserted: bool) -> Sizes:
+        left, right = (isinstance(self._program.statements[x], p.Constant) for x in (a, b))
+        fixed: Fixed = "b" if right else "a" if left else None
+        if isinstance(form, p.Elementwise):
+            return size * (CONSTRAINT if asserted else _TERM if fixed else _PRODUCT)
+        way = cheaper_way(form, self._program.shape(a), self._program.shape(b), fixed)
+        results = size * (way.challenge and not asserted)
+        return way.constraints * _PRODUCT + way.terms * _TERM + results * _WIRE
+
+    def _size(self, ref: p.Ref) -> int:
+        return math.prod(self._program.shape(ref))

@@ -1,0 +1,73 @@
+"""The scale and the checked range of a model input."""
+
+import math
+from fractions import Fraction
+
+import numpy as np
+
+from jst.errors import ModelError
+from jst.int64 import ops
+from jst.int64.graph import Port, Tensor
+from jst.int64.interval import INT64, Interval
+from jst.quantize.optimize.rewrite import Readers
+from jst.quantize.planning import fixed
+from jst.quantize.planning.precision import Precision
+from jst.quantize.real import Value
+from jst.tensors import TensorSpec
+
+_LEAST_WHOLE_LIMIT = 255
+
+
+def plan_input(
+    spec: TensorSpec, value: Value, readers: Readers, precision: Precision
+) -> tuple[Port, Tensor]:
+    """The input's port, and its tensor after the range check."""
+    scale = Fraction(1) if value.whole else max(precision.scale(value), Fraction(1))
+    given, limit = precision.options.input_range, precision.limit(value) or 0.0
+    peak = None if given else precision.peak(value)
+    if value.whole:
+        limit = max(limit, _LEAST_WHOLE_LIMIT, _table_rows(value, readers))
+    low, high = given or (-limit, limit)
+    if not given and peak is None and not value.whole:
+        bounds = precision.bounds(value, scale) or INT64
+    else:
+        # An end such as 0.1 is in range as the input's own type rounds it, too.
+        ends = [low, high, *([] if value.whole else _as_stored([low, high], spec))]
+        bounds = Interval(math.floor(min(ends) * scale), math.ceil(max(ends) * scale))
+    if value.whole:
+        bounds &= _type_range(spec)
+    if bounds.peak >= 2**62:
+        raise ModelError(
+            f"Input '{spec.name}' reaches {max(-low, high):g}, too much for int64 at its scale.",
+            "Normalize the input, or lower --scale-exponent.",
+        )
+    raw = Tensor(value.shape, INT64, scale=scale, layer=spec.name, source=spec.name)
+    headroom = None if peak is None else precision.headroom
+    return Port(spec, int(scale), raw), fixed.check(raw, bounds, headroom, peak)
+
+
+def _as_stored(ends: list[float], spec: TensorSpec) -> list[float]:
+    with np.errstate(over="ignore"):
+        stored = np.array(ends).astype(spec.dtype).astype(np.float64)
+    return [float(end) for end in stored if np.isfinite(end)]
+
+
+def _type_range(spec: TensorSpec) -> Interval:
+    if spec.dtype.kind == "b":
+        return Interval(0, 1)
+    if spec.dtype.kind not in "iu":
+        return INT64
+    return Interval(int(np.iinfo(spec.dtype).min), int(np.iinfo(spec.dtype).max))
+
+
+def _table_rows(index: Value, readers: Readers) -> int:
+    """The length of the longest table that an integer input indexes: any row may be asked for."""
+    rows, seen, pending = 0, {index}, [index]
+    while pending:
+        for reader in readers[pending.pop()]:
+            if reader is not None and isinstance(reader.op, ops.Lookup):
+                rows = max(rows, reader.operands[1].shape[0])
+            elif reader is not None and reader.whole and reader not in seen:
+                seen.add(reader)
+                pending.append(reader)
+    return rows

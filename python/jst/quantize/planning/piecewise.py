@@ -1,0 +1,152 @@
+"""Fits a function of one integer with as few straight segments as an error bound allows."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import cached_property
+
+import numpy as np
+
+from jst.int64.graph import NoRoomError
+from jst.int64.interval import Interval
+from jst.int64.ops import Piecewise
+from jst.quantize.planning.fixed import peak_of, power_of_two
+from jst.tensors import Array, Ints, Reals
+
+_MAX_POINTS = 2**20
+_LOOKAHEAD = 4096
+
+
+@dataclass(frozen=True)
+class Target:
+    """f(x / scale), to within precision × max(|f|, floor), wherever |f| is at most `limit`."""
+
+    f: Callable[[Reals], Reals]
+    scale: Fraction
+    precision: float
+    floor: float
+    limit: float
+
+    def at(self, xs: Ints) -> Reals:
+        """The function's values, with NaN where it is undefined or past the limit."""
+        with np.errstate(all="ignore"):
+            ys = np.asarray(self.f(xs / float(self.scale)), np.float64)
+        return np.where(np.abs(ys) <= self.limit, ys, np.nan)
+
+    def slack(self, ys: Reals) -> Reals:
+        """The error allowed at these values."""
+        return self.precision * np.maximum(np.abs(ys), self.floor)
+
+
+@dataclass(frozen=True)
+class Curve:
+    """Points of a target, so close that straight lines between them follow it."""
+
+    target: Target
+    xs: Ints
+
+    @cached_property
+    def ys(self) -> Reals:
+        """The target at each point."""
+        return self.target.at(self.xs)
+
+    @property
+    def domain(self) -> Interval:
+        """The integers that the curve covers."""
+        return Interval.of(self.xs)
+
+    def tolerable_step(self, within: Interval) -> float:
+        """How far x may move inside `within` before the target moves by its slack."""
+        inside = (self.xs[1:] >= within.low) & (self.xs[:-1] <= within.high)
+        rates = np.abs(np.diff(self.ys)) / np.diff(self.xs) / self.target.slack(self.ys[1:])
+        steepest = float(rates[inside].max(initial=0))
+        return 1 / steepest if steepest else np.inf
+
+
+def survey(target: Target, domain: Interval, seen: Interval | None) -> Curve | None:
+    """The stretch of `domain` on which the target is defined, or None if there is none.
+
+    Of several stretches, the one with most of `seen` is taken, else the best resolved.
+    """
+    octaves = np.exp2(np.arange(0, 62, 1 / 16)).astype(np.int64)
+    xs = np.unique(np.clip([-octaves, octaves - 1], domain.low, domain.high))
+    xs = _refine(target, np.union1d(xs, [domain.low, domain.high]))
+    probes = xs
+    if seen is not None:
+        probes = np.linspace(seen.low, seen.high, 4097).astype(np.int64)
+        probes = np.clip(probes, domain.low, domain.high)
+        missed = _strays(target, target.at(probes), np.interp(probes, xs, target.at(xs)), 1 / 2)
+        xs = _refine(target, np.union1d(xs, probes[missed]))
+    defined = ~np.isnan(target.at(xs))
+    if not defined.any():
+        return None
+    stretch = np.where(defined, np.cumsum(~defined) + 1, 0)
+    votes = np.bincount(stretch[np.searchsorted(xs, probes)], minlength=stretch.max() + 1)
+    scores = votes + np.bincount(stretch) / (len(xs) + 1)
+    return Curve(target, xs[stretch == 1 + np.argmax(scores[1:])])
+
+
+def fit(curve: Curve, base: int) -> tuple[Piecewise, Fraction]:
+    """The table, and the scale of its results: a power of `base` that makes slopes whole."""
+    starts, slopes = _segments(curve)
+    edges = np.append(curve.xs[starts], curve.xs[-1] + 1)
+    values = curve.ys[starts]
+    # Rounding the value costs half a unit, and rounding a slope half a unit at every step.
+    units = np.where(slopes == 0, 1, np.diff(edges.astype(np.float64)))
+    tightest = np.minimum.reduceat(curve.target.slack(curve.ys), starts)
+    needed = float((4 * units / tightest).max())
+    scale = Fraction(base) ** int(np.ceil(np.log(needed) / np.log(base)))
+    if peak_of(curve.ys) * scale >= 2**60:
+        raise NoRoomError("A table's results do not fit in int64.")
+    whole = [np.rint(column * float(scale)).astype(np.int64) for column in (values, slopes)]
+    return Piecewise(edges, *whole), scale
+
+
+def rounded_up(magnitude: float) -> float:
+    """The next power of two. Targets that differ little thus become equal, and share a table."""
+    return 2 * float(power_of_two(np.nextafter(magnitude, 0)))
+
+
+def _strays(target: Target, true: Reals, line: Array, share: float) -> Array:
+    far = np.abs(true - line) > target.slack(true) * share
+    return np.asarray(far | (np.isnan(true) != np.isnan(line)))
+
+
+def _refine(target: Target, xs: Ints) -> Ints:
+    """Halve every gap in which the target bends, jumps, or stops being defined."""
+    found, left, right = [xs], xs[:-1], xs[1:]
+    while left.size:
+        if sum(map(len, found)) > _MAX_POINTS:
+            raise NoRoomError("A function varies too fast for a table.")
+        middle = left + (right - left) // 2
+        a, b = target.at(left), target.at(right)
+        split = np.isnan(a) != np.isnan(b)
+        # The middle alone would miss a wave, or an S that is symmetric about it.
+        for inner in (middle, left + (right - left) // 5):
+            line = a + (b - a) * ((inner - left) / (right - left))
+            split |= _strays(target, target.at(inner), line, 1 / 16)
+        split &= middle > left
+        left, middle, right = left[split], middle[split], right[split]
+        found.append(middle)
+        left, right = np.append(left, middle), np.append(middle, right)
+    return np.unique(np.concatenate(found))
+
+
+def _segments(curve: Curve) -> tuple[Ints, Reals]:
+    """Greedy segments: each runs on while one slope from its first point suits all the rest."""
+    xs, ys = curve.xs, curve.ys
+    slack = curve.target.slack(ys) * 0.75
+    starts, slopes, start = [], [], 0
+    while start < len(xs):
+        ahead = slice(start + 1, start + _LOOKAHEAD)
+        run, rise = xs[ahead] - xs[start], ys[ahead] - ys[start]
+        least = np.maximum.accumulate((rise - slack[ahead]) / run)
+        most = np.minimum.accumulate((rise + slack[ahead]) / run)
+        reach = int(np.sum(least <= most))
+        low, high = (least[reach - 1], most[reach - 1]) if reach else (0.0, 0.0)
+        starts.append(start)
+        slopes.append(0.0 if low <= 0 <= high else (low + high) / 2)
+        start += reach
+        if start + 1 == len(xs) or xs[start + 1] == xs[start] + 1:
+            start += 1  # no integer lies between this segment's last point and the next
+    return np.array(starts, np.int64), np.array(slopes)

@@ -1,0 +1,121 @@
+"""Builds the int64 graph, rounding a value only when a reader needs it narrow or room runs out."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from fractions import Fraction
+from typing import Any
+
+from jst.int64 import ops
+from jst.int64.graph import Graph, NoRoomError, Port, Tensor
+from jst.quantize.optimize.rewrite import readers_of
+from jst.quantize.planning import fixed
+from jst.quantize.planning.inputs import plan_input
+from jst.quantize.planning.precision import Precision
+from jst.quantize.planning.rules import rule_for
+from jst.quantize.planning.site import Site
+from jst.quantize.real import Function, RealGraph, Value
+from jst.tensors import TensorSpec
+
+# Products stay below this where rounding can see to it: BLAS is exact there, and sums have room.
+_COMFORT = 2**52
+_PRODUCTS = (ops.Conv, ops.MatMul, ops.Mul, Function)
+
+
+class Planner:
+    """Holds the int64 tensors that stand for each real value."""
+
+    def __init__(self, graph: RealGraph, precision: Precision) -> None:
+        self._graph, self._precision = graph, precision
+        self._readers = readers_of(graph)
+        self._held: dict[Value, Tensor] = {}
+        self._rounded: dict[Value, Tensor] = {}
+        self._checked: dict[Value, Tensor] = {}
+
+    def plan(self, also: Sequence[tuple[TensorSpec, Value]] = ()) -> Graph:
+        """The int64 graph, with `also` as further outputs."""
+        inputs = []
+        for spec, value in self._graph.inputs.items():
+            port, tensor = plan_input(spec, value, self._readers, self._precision)
+            self._held[value] = self._rounded[value] = self._checked[value] = tensor
+            inputs.append(port)
+        for value in self._graph.values():
+            if value.op is not None:
+                self._build(value)
+        outputs = [self._output(*pair) for pair in (*self._graph.outputs.items(), *also)]
+        return Graph(tuple(inputs), tuple(outputs))
+
+    def held(self, value: Value) -> Tensor:
+        """The value as it was computed."""
+        return self._held[value]
+
+    def rounded(self, value: Value) -> Tensor:
+        """The value at its working scale or coarser. Rounding brings a range check, for free."""
+        if value not in self._rounded:
+            self._round(value, alone=len(self._readers[value]) == 1)
+        return self._rounded[value]
+
+    def checked(self, value: Value) -> Tensor:
+        """The value rounded, and in any case checked against its range."""
+        x = self.rounded(value)
+        if value not in self._checked:
+            bounds = self._precision.bounds(value, x.scale)
+            # As in `_round`, what the weights prove is no reason to leave a check out.
+            stated = bounds is None or (isinstance(x.op, ops.RangeCheck) and x.op.bounds in bounds)
+            self._checked[value] = x if stated else self._precision.check(value, x)
+        return self._checked[value]
+
+    def _round(self, value: Value, *, alone: bool) -> None:
+        x, scale = self._held[value], self._precision.scale(value)
+        if not value.whole and x.scale > scale:
+            # Stated even where these weights prove it, so that a circuit with hidden weights
+            # tells nothing by its absence. With fixed weights the circuit leaves it out.
+            x = self._precision.check(value, fixed.convert(x, scale, into_bias=alone))
+        self._rounded[value] = x
+
+    def _build(self, value: Value) -> None:
+        product = isinstance(value.op, _PRODUCTS) and not value.whole
+        x = self._attempt(value, self.held)
+        product = product and not (x is not None and self._only_selects(value, x))
+        if x is None or (product and x.interval.peak > _COMFORT):
+            x = self._attempt(value, self.rounded) or self._apply_rule(value, self.checked)
+        if x.layer == value.layer and x not in map(self._held.get, value.operands):
+            x.source = value.source
+        self._held[value] = x
+        if product and self._settles(value, x):
+            self._round(value, alone=True)
+            self._held[value] = self._rounded[value]
+
+    def _only_selects(self, value: Value, x: Tensor) -> bool:
+        """Whether a product negates or masks its operand. Comparisons need that to be exact."""
+        reals = [self._held.get(operand) for operand in value.operands if not operand.whole]
+        if not isinstance(value.op, ops.Mul) or len(reals) != 1 or reals[0] is None:
+            return False
+        return x.scale == reals[0].scale and x.interval.peak <= reals[0].interval.peak
+
+    def _settles(self, value: Value, x: Tensor) -> bool:
+        """Whether a product is rounded at once, for all its readers."""
+        if value.layer in self._precision.options.no_rescale:
+            self._rounded[value] = x
+            return False
+        return self._precision.rescales_products or x.interval.peak > _COMFORT
+
+    def _attempt(self, value: Value, fetch: Callable[[Value], Tensor]) -> Tensor | None:
+        try:
+            return self._apply_rule(value, fetch)
+        except NoRoomError:
+            return None
+
+    def _apply_rule(self, value: Value, fetch: Callable[[Value], Tensor]) -> Tensor:
+        op: Any = value.op
+        site = Site(value, self._precision, fetch, self.rounded, self.checked)
+        return rule_for(op)(site, op)
+
+    def _output(self, spec: TensorSpec, value: Value) -> Port:
+        if value.constant is not None:
+            finest = fixed.power_of_two(2**40 / (fixed.peak_of(value.constant) or 1))
+            scale = fixed.exact_scale(value.constant, max(finest, Fraction(1)))
+            x = replace(fixed.scaled(value.constant, scale, spec.name), source=spec.name)
+        else:
+            x = self._held[value]
+            x = fixed.convert(x, max(x.scale, Fraction(1)))
+        return Port(spec, int(x.scale), x)

@@ -1,0 +1,203 @@
+"""How each real primitive is computed in integers."""
+
+import math
+from collections.abc import Callable
+from fractions import Fraction
+from typing import Any
+
+from jst.int64 import movement, ops
+from jst.int64.graph import Op, Tensor, constant
+from jst.int64.interval import INT64, Interval
+from jst.quantize import real
+from jst.quantize.planning import fixed
+from jst.quantize.planning.site import Site
+from jst.quantize.planning.tables import tabulate
+from jst.quantize.real import Value
+
+Rule = Callable[[Site, Any], Tensor]
+
+_ONE = Fraction(1)
+_DIVISOR_UNITS = 64  # a divisor nearer to zero than this has too few digits to divide by
+
+
+def rule_for(op: real.RealOp) -> Rule:
+    """The rule that builds a value made by `op`."""
+    return _RULES[type(op)]
+
+
+def _unary(site: Site, op: Op) -> Tensor:
+    x = site.fetch(site.value.operands[0])
+    return site.apply(op, x, scale=x.scale)
+
+
+def _relu(site: Site, op: ops.Relu) -> Tensor:
+    (operand,) = site.value.operands
+    x = site.fetch(operand) if operand.whole else site.checked(operand)
+    return site.apply(op, x, scale=x.scale)
+
+
+def _aligned(site: Site, op: Op) -> Tensor:
+    """Operands meet at the finest of their scales, so nothing computed is rounded."""
+    value, precision = site.value, site.precision
+    computed = {x: site.fetch(x).scale for x in value.operands if x.constant is None}
+    scale = max(computed.values())
+    if all(x.whole or held < precision.scale(x) for x, held in computed.items()):
+        finest = _ONE if value.whole else precision.scale(value)
+        constants = [x.constant for x in value.operands if x.constant is not None]
+        scale = max([scale, *(fixed.exact_scale(c, finest, precision.base) for c in constants)])
+    return site.apply(op, *(site.at(x, scale) for x in value.operands), scale=scale)
+
+
+def _product(site: Site, op: ops.Mul | ops.Conv | ops.MatMul) -> Tensor:
+    a, b, *bias = site.value.operands
+    if a.constant is not None:
+        right, left = _with_weights(site, b, a)
+    elif b.constant is not None:
+        left, right = _with_weights(site, a, b)
+    else:
+        left, right = map(site.fetch if a.whole or b.whole else site.narrow, (a, b))
+    if bias and not site.value.whole:
+        left = _with_room_for(site, bias[0], left, right.scale)
+    scale = left.scale * right.scale
+    return site.apply(op, left, right, *(site.at(x, scale) for x in bias), scale=scale)
+
+
+def _with_weights(site: Site, x: Value, weights: Value) -> tuple[Tensor, Tensor]:
+    assert weights.constant is not None
+    value, precision, held = site.value, site.precision, site.fetch(x)
+    if value.whole:
+        return held, site.at(weights, _ONE)
+    if weights.constant.dtype.kind == "f" and precision.rounds_operand(value, x, held):
+        held = site.narrow(x)
+    return held, site.at(weights, precision.weight_scale(value, weights.constant, x, held))
+
+
+def _with_room_for(site: Site, bias: Value, x: Tensor, other: Fraction) -> Tensor:
+    """x at a finer scale if exact operands would leave the product too coarse for its bias."""
+    assert bias.constant is not None
+    needed = fixed.exact_scale(bias.constant, site.precision.scale(site.value), site.precision.base)
+    scale = max(x.scale, needed / other)
+    if x.value is None or scale == x.scale:
+        return fixed.convert(x, scale)
+    return fixed.scaled(x.value / float(x.scale), scale, x.layer)
+
+
+def _floor(site: Site, op: real.Floor) -> Tensor:
+    x = site.fetch(site.value.operands[0])
+    if x.scale <= 1:
+        return fixed.convert(x, _ONE)
+    return site.apply(ops.Rescale(min(int(x.scale), INT64.high)), x, scale=_ONE)
+
+
+def _is_not_negative(site: Site, x: Tensor) -> Tensor:
+    """Dividing by more than any |x| leaves −1 for a negative x, and 0 for the rest.
+
+    A circuit narrows the divisor itself. One fitted to x would show the size of hidden weights.
+    """
+    divisor = 2**62 if x.interval.peak < 2**62 else INT64.high
+    sign = site.apply(ops.Rescale(divisor), x, scale=_ONE)
+    return site.apply(ops.Add(), sign, constant(1), scale=_ONE)
+
+
+def _step(site: Site, op: real.Step) -> Tensor:
+    return _is_not_negative(site, site.fetch(site.value.operands[0]))
+
+
+def _require(site: Site, op: real.Require) -> Tensor:
+    x = site.fetch(site.value.operands[0])
+    low, high = (Fraction(min(max(end, -1e300), 1e300)) * x.scale for end in (op.low, op.high))
+    return site.restrict(x, Interval(math.ceil(low), math.floor(high)), "gets a valid operand")
+
+
+def _lookup(site: Site, op: ops.Lookup) -> Tensor:
+    index, table = site.value.operands
+    assert table.constant is not None
+    precision = site.precision
+    scale = fixed.exact_scale(table.constant, precision.scale(site.value), precision.base)
+    scale = _ONE if table.whole else scale
+    return site.apply(op, site.at(index, _ONE), site.at(table, scale), scale=scale)
+
+
+def _positive(site: Site, x: Tensor, least: int = 1) -> Tensor:
+    least = x.interval.low if x.interval.low > 0 else least
+    return site.restrict(x, Interval(least, x.interval.high), "never divides by zero")
+
+
+def _floor_divide(site: Site, op: ops.Divide) -> Tensor:
+    a, b = site.value.operands
+    scale = max(site.fetch(x).scale for x in (a, b) if x.constant is None)
+    if b.constant is not None and b.whole and b.size == 1 and b.rank <= a.rank:
+        divisor = int(b.constant.item()) * scale
+        if 0 < divisor < 2**63 and divisor.denominator == 1:
+            return site.apply(ops.Rescale(int(divisor)), site.fetch(a), scale=_ONE)
+    if not site.value.whole:
+        scale = max(scale, site.precision.scale(site.value))
+    return site.apply(op, site.at(a, scale), _positive(site, site.at(b, scale)), scale=_ONE)
+
+
+def _quotient(site: Site, op: real.Quotient) -> Tensor:
+    """a / b = floor((2a + b) / 2b) to the nearest unit, once b's sign has moved to a."""
+    value, precision = site.value, site.precision
+    a, b = value.operands
+    divisor, nearest = _divisor(site, b)
+    scale = precision.scale(value)
+    dividend = site.at(a, scale * divisor.scale)
+    dividend = site.apply(ops.Mul(), dividend, constant(2), scale=2 * dividend.scale)
+    sign = _sign(site, b, divisor)
+    if sign is not None:
+        dividend, divisor = (
+            site.apply(ops.Mul(), x, sign, scale=x.scale) for x in (dividend, divisor)
+        )
+    divisor = _positive(site, divisor, 1 if b.whole else nearest)
+    dividend = site.apply(ops.Add(), dividend, divisor, scale=dividend.scale)
+    doubled = site.apply(ops.Mul(), divisor, constant(2), scale=2 * divisor.scale)
+    result = site.apply(ops.Divide(), dividend, doubled, scale=scale)
+    result.source = value.source
+    return site.bounded(result)
+
+
+def _divisor(site: Site, b: Value) -> tuple[Tensor, int]:
+    """b, keeping working precision at its smallest observed value, and the least |b| allowed."""
+    x, precision = site.fetch(b), site.precision
+    seen = precision.ranges.get(b)
+    nearest = max(seen.low, -seen.high, 0.0) if seen else 0.0
+    if seen is None or not nearest or b.whole:
+        return x, _DIVISOR_UNITS if seen is None else 1
+    enough = precision.scale(b) * fixed.power_of_two(4 * seen.peak / nearest)
+    if precision.base == 2 and x.scale > 256 * enough and x.interval.low <= 0:
+        x = fixed.convert(x, enough)
+    margin = 4 * (precision.headroom or 1)
+    return x, max(1, min(_DIVISOR_UNITS, int(nearest * x.scale / margin)))
+
+
+def _sign(site: Site, b: Value, x: Tensor) -> Tensor | None:
+    """The sign of a divisor, or None where it is known or was always seen to be positive."""
+    seen = site.precision.ranges.get(b)
+    if x.interval.low >= 0 or (seen and seen.low > 0):
+        return None
+    if x.interval.high <= 0 or (seen and seen.high < 0):
+        return constant(-1)
+    doubled = site.apply(ops.Mul(), _is_not_negative(site, x), constant(2), scale=_ONE)
+    return site.apply(ops.Add(), doubled, constant(-1), scale=_ONE)
+
+
+_RULES: dict[type, Rule] = {
+    movement.Reshape: _unary,
+    movement.Transpose: _unary,
+    movement.Take: _unary,
+    movement.Concat: _aligned,
+    ops.Add: _aligned,
+    ops.Max: _aligned,
+    ops.MaxPool: _unary,
+    ops.Relu: _relu,
+    ops.Mul: _product,
+    ops.Conv: _product,
+    ops.MatMul: _product,
+    ops.Lookup: _lookup,
+    ops.Divide: _floor_divide,
+    real.Floor: _floor,
+    real.Step: _step,
+    real.Require: _require,
+    real.Quotient: _quotient,
+    real.Function: tabulate,
+}

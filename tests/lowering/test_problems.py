@@ -71,7 +71,7 @@ def test_values_know_their_layer_and_source():
     body = "[dense] a = Gemm(x, w, b) [same] y = Identity(a)"
     sample = {"x": normal(1, 2), "flag": np.array([True])}
     graph = lower(prepare(build(body, sample, w=normal(2, 2), b=normal(2))))
-    assert [value.whole for value in graph.inputs.values()] == [False, True]
+    assert [value.integer for value in graph.inputs.values()] == [False, True]
     assert {value.layer for value in graph.values() if value.op is not None} == {"dense"}
     assert [value.source for value in graph.outputs.values()] == ["a"]
     assert not graph.quantized

@@ -74,11 +74,11 @@ def relu(x: Value) -> Value:
 
 def floor(x: Value) -> Value:
     """The largest integer that is at most x."""
-    return x if x.whole else apply(real.Floor(), x)
+    return x if x.integer else apply(real.Floor(), x)
 
 
 def floor_divide(a: Operand, b: Operand) -> Value:
-    """floor(a / b), exact for whole operands. A b that is not positive is a named error."""
+    """floor(a / b), exact for integer operands. A b that is not positive is a named error."""
     return apply(ops.Divide(), a, b)
 
 
@@ -93,7 +93,7 @@ def function(f: Callable[[Reals], Reals], x: Value) -> Value:
 
 
 def lookup(index: Value, table: Operand) -> Value:
-    """table[index], for a whole index and a constant table. No such row is a named error."""
+    """table[index], for an integer index and a constant table. No such row is a named error."""
     rows = lift(table)
     return apply(ops.Lookup(), require(index, 0, rows.shape[0] - 1), rows)
 

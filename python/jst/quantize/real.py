@@ -79,7 +79,7 @@ class Require(ops.Elementwise):
 class Value:
     """An input (no `op`, no `constant`), a constant, or the result of `op`.
 
-    A `whole` value holds integers only (booleans are 0 and 1), and is never rounded.
+    An `integer` value holds integers only (booleans are 0 and 1), and is never rounded.
     `layer` is the ONNX node that it came from, and `source` the ONNX tensor that it equals.
     """
 
@@ -87,7 +87,7 @@ class Value:
     op: RealOp | None = None
     operands: tuple["Value", ...] = ()
     constant: Array | None = None
-    whole: bool = False
+    integer: bool = False
     layer: str = ""
     source: str = ""
 
@@ -141,11 +141,11 @@ def lift(operand: Operand) -> Value:
     if array.dtype.kind in "biu":
         if array.dtype == np.uint64 and (array >= 2**63).any():
             raise UnsupportedError("a constant does not fit in int64")
-        return Value(array.shape, constant=array.astype(np.int64, copy=False), whole=True)
+        return Value(array.shape, constant=array.astype(np.int64, copy=False), integer=True)
     array = array.astype(np.float64, copy=False)
     with np.errstate(invalid="ignore"):
-        whole = all((part % 1 == 0).all() for part in (array.flat[:16], array))
-    return Value(array.shape, constant=array, whole=whole)
+        integer = all((part % 1 == 0).all() for part in (array.flat[:16], array))
+    return Value(array.shape, constant=array, integer=integer)
 
 
 def apply(op: RealOp, *operands: Operand) -> Value:
@@ -157,15 +157,15 @@ def apply(op: RealOp, *operands: Operand) -> Value:
         common = np.result_type(*arrays)
         with np.errstate(all="ignore"):
             return lift(op.evaluate(*(array.astype(common, copy=False) for array in arrays)))
-    whole = isinstance(op, Floor | Step) or (
-        not isinstance(op, Quotient | Function) and all(value.whole for value in values)
+    integer = isinstance(op, Floor | Step) or (
+        not isinstance(op, Quotient | Function) and all(value.integer for value in values)
     )
-    return Value(shape, op, values, whole=whole)
+    return Value(shape, op, values, integer=integer)
 
 
 @dataclass(frozen=True)
 class RealGraph:
-    """A whole lowered model. `quantized` says that it rounds values itself, with Q/DQ."""
+    """A lowered model. `quantized` says that it rounds values itself, with Q/DQ."""
 
     inputs: dict[TensorSpec, Value]
     outputs: dict[TensorSpec, Value]

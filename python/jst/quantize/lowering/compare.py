@@ -38,11 +38,11 @@ def equal(a: Operand, b: Operand) -> Value:
 
 
 def one_hot(index: Value, count: int) -> Value:
-    """A last axis of length 1 widened to `count`: 1 at the whole `index`, if that lies on it."""
+    """A last axis of length 1 widened to `count`: 1 at the integer `index`, if that lies on it."""
     hot = equal(index, np.arange(count))
     if hot.constant is not None:
         return hot
-    return OneHot(hot.shape, hot.op, hot.operands, whole=True, index=index)
+    return OneHot(hot.shape, hot.op, hot.operands, integer=True, index=index)
 
 
 def where(condition: Value, a: Operand, b: Operand) -> Value:

@@ -83,7 +83,7 @@ class _Run:
         except UnsupportedError as error:
             self._fail(Problem(name, "input", str(error)), [tensor])
             return
-        value = Value(shape, whole=dtypes.is_whole(dtype))
+        value = Value(shape, integer=dtypes.is_integer(dtype))
         self.inputs[TensorSpec(name, dtypes.port_type(dtype), shape)] = value
         self._record(name, tensor, value)
         self._record(name, tensor, dtypes.fit(value, dtype))
@@ -149,7 +149,7 @@ class _Run:
         for tensor in tensors:
             shape = static_shape(tensor)
             if shape is not None and tensor.dtype is not None:
-                self._values[tensor] = Value(shape, whole=dtypes.is_whole(tensor.dtype))
+                self._values[tensor] = Value(shape, integer=dtypes.is_integer(tensor.dtype))
 
 
 def _results(

@@ -15,14 +15,14 @@ HUGE = 2.0**63
 _FLOATS = {ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16, ir.DataType.BFLOAT16}
 
 
-def is_whole(dtype: ir.DataType) -> bool:
+def is_integer(dtype: ir.DataType) -> bool:
     """Whether the type holds integers or booleans."""
     return dtype == ir.DataType.BOOL or dtype.is_integer()
 
 
 def check_target(dtype: ir.DataType) -> ir.DataType:
     """The type to convert to. Rounding to a float of fewer than 16 bits is not reproduced."""
-    if dtype not in _FLOATS and not is_whole(dtype):
+    if dtype not in _FLOATS and not is_integer(dtype):
         raise UnsupportedError(f"the type {dtype.name.lower()} is not supported")
     return dtype
 
@@ -50,9 +50,9 @@ def limits(dtype: ir.DataType) -> tuple[int, int]:
 
 def fit(x: Value, dtype: ir.DataType) -> Value:
     """x, where leaving the type's range is a named error. Planning sees to int64's own."""
-    if not is_whole(dtype):
+    if not is_integer(dtype):
         return x
-    if not x.whole:
+    if not x.integer:
         raise UnsupportedError(f"it is not supported for {dtype.name.lower()}")
     return x if dtype == ir.DataType.INT64 else require(x, *limits(dtype))
 

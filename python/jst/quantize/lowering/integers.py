@@ -30,9 +30,9 @@ def truncate(x: Value) -> Value:
 
 def round_even(x: Value) -> Value:
     """The nearest integer, and the even one of two: floor(x/2 + 1/4) + ceil(x/2 − 1/4)."""
-    if x.whole:
+    if x.integer:
         return x
-    if (ratio := _ratio(x)) is not None and ratio[0].whole:
+    if (ratio := _ratio(x)) is not None and ratio[0].integer:
         a, b = ratio
         return divide_down(2 * a + b, 4 * b) - divide_down(b - 2 * a, 4 * b)
     half = x * 0.5
@@ -40,7 +40,7 @@ def round_even(x: Value) -> Value:
 
 
 def divide_down(a: Value, b: Value) -> Value:
-    """floor(a / b) for whole operands of either sign. Dividing by zero is a named error."""
+    """floor(a / b) for integer operands of either sign. Dividing by zero is a named error."""
     if b.constant is not None and not b.constant.all():
         raise UnsupportedError("it divides by zero")
     sign = lift(np.sign(b.constant)) if b.constant is not None else polarity(b)
@@ -48,18 +48,18 @@ def divide_down(a: Value, b: Value) -> Value:
 
 
 def divide_truncating(a: Value, b: Value) -> Value:
-    """a / b without its fraction, for whole operands."""
+    """a / b without its fraction, for integer operands."""
     sign = polarity(a) * polarity(b)
     return sign * divide_down(a * sign, b)
 
 
 def _toward(x: Value, sign: Operand) -> Value:
     """x rounded down where `sign` is 1, and up where it is −1."""
-    if x.whole:
+    if x.integer:
         return x
     if (ratio := _ratio(x)) is not None:
         a, b = ratio
-        if not a.whole:  # floor(a / b) = floor(floor(a) / b), for a positive whole b
+        if not a.integer:  # floor(a / b) = floor(floor(a) / b), for a positive integer b
             turn = polarity(b)
             return divide_down(round_down(a * (sign * turn)), b * turn) * sign
         return divide_down(a * sign, b) * sign
@@ -70,13 +70,13 @@ def _toward(x: Value, sign: Operand) -> Value:
 
 
 def _ratio(x: Value) -> tuple[Value, Value] | None:
-    """The numerator and the whole denominator that x was computed from, if it was."""
+    """The numerator and the integer denominator that x was computed from, if it was."""
     if not isinstance(x.op, real.Quotient | ops.Mul):
         return None
     a, b = x.operands
     if isinstance(x.op, real.Quotient):
-        return (a, b) if b.whole else None
-    if b.constant is None or b.whole or not (np.abs(b.constant) > _NUDGE).all():
+        return (a, b) if b.integer else None
+    if b.constant is None or b.integer or not (np.abs(b.constant) > _NUDGE).all():
         return None
     divisor = np.rint(1 / b.constant)
     return (a, lift(divisor)) if np.allclose(divisor * b.constant, 1, 1e-14, 0) else None

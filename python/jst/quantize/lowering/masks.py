@@ -94,7 +94,7 @@ def _moderate(x: Value) -> Value:
 
 def _switch(x: Value) -> Value:
     """A mask's computed factor. A fraction could shrink the stand-in, so it is a named error."""
-    if x.whole or x.constant is not None:
+    if x.integer or x.constant is not None:
         return x
     below = floor(x)
     return below + require(below + floor(-x), 0, 0)

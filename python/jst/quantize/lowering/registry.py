@@ -15,7 +15,7 @@ import onnx_ir as ir
 
 from jst.quantize.real import UnsupportedError, Value
 
-Rule = TypeVar("Rule", bound=Callable[..., Value | Sequence[Value]])
+F = TypeVar("F", bound=Callable[..., Value | Sequence[Value]])
 ML = "ai.onnx.ml"
 
 EXPANDED = {
@@ -100,10 +100,10 @@ LOWERINGS: dict[str, Lowering] = {}
 
 def lowers(
     *op_types: str, domain: str = "", elementwise: bool = False, note: str = ""
-) -> Callable[[Rule], Rule]:
+) -> Callable[[F], F]:
     """Register the lowering of these operators. `note` tells users of its limits."""
 
-    def register(rule: Rule) -> Rule:
+    def register(rule: F) -> F:
         LOWERINGS.update(dict.fromkeys(op_types, Lowering(rule, domain, elementwise, note)))
         return rule
 

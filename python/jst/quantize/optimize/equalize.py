@@ -48,7 +48,7 @@ def equalize(graph: RealGraph, samples: Collection[Sample]) -> dict[str, list[fl
 
 
 def _weights(value: Value) -> Array | None:
-    if not isinstance(value.op, ops.Conv) or value.whole:
+    if not isinstance(value.op, ops.Conv) or value.integer:
         return None
     weights = value.operands[1].constant
     return weights if weights is not None and weights.dtype.kind == "f" else None

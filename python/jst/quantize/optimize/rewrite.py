@@ -93,7 +93,7 @@ def _fold_factor(value: Value, inner: Value) -> bool:
 def _merge_factors(value: Value, inner: Value) -> bool:
     """(x × b) × c = x × (b × c), for real b and c."""
     outer, first = _constant_operand(value, ops.Mul), _constant_operand(inner, ops.Mul)
-    if outer is None or first is None or value.whole:
+    if outer is None or first is None or value.integer:
         return False
     x = next(operand for operand in inner.operands if operand.constant is None)
     return _become(value, value, x, outer.astype(np.float64) * first)
@@ -126,11 +126,11 @@ def _absorb_operand(value: Value, readers: Readers, *, freely: bool) -> bool:
     step = operand.operands[0] if isinstance(operand.op, movement.Reshape) else operand
     factor, addend = _constant_operand(step, ops.Mul), _constant_operand(step, ops.Add)
     constant = addend if factor is None else factor
-    if constant is None or step.whole:
+    if constant is None or step.integer:
         return False
     x = next(each for each in step.operands if each.constant is None)
     alone = len(readers[step]) == len(readers[operand]) == 1
-    if x.shape != step.shape or not (x.whole or (freely and alone)):
+    if x.shape != step.shape or not (x.integer or (freely and alone)):
         return False
     spread = _per_weight(np.broadcast_to(constant, x.shape).reshape(operand.shape), value)
     if spread is None:

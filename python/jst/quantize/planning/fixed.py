@@ -26,14 +26,14 @@ def peak_of(values: Array) -> float:
 def exact_scale(values: Array, at_most: Fraction, base: int = 2) -> Fraction:
     """The least power of `base` from 1 up that makes `values` whole, or else `at_most`."""
 
-    def is_whole(part: Array, scale: Fraction) -> bool:
+    def is_integer(part: Array, scale: Fraction) -> bool:
         return bool((part * float(scale) % 1 == 0).all())
 
     scale = Fraction(1)
     for part in (values.flat[:64], values):
-        if not is_whole(part, at_most):
+        if not is_integer(part, at_most):
             return at_most
-        while scale < at_most and not is_whole(part, scale):
+        while scale < at_most and not is_integer(part, scale):
             scale *= base
     return min(scale, at_most)
 

@@ -22,19 +22,19 @@ def plan_input(
     spec: TensorSpec, value: Value, readers: Readers, precision: Precision
 ) -> tuple[Port, Tensor]:
     """The input's port, and its tensor after the range check."""
-    scale = Fraction(1) if value.whole else max(precision.scale(value), Fraction(1))
+    scale = Fraction(1) if value.integer else max(precision.scale(value), Fraction(1))
     given, limit = precision.options.input_range, precision.limit(value) or 0.0
     peak = None if given else precision.peak(value)
-    if value.whole:
+    if value.integer:
         limit = max(limit, _LEAST_WHOLE_LIMIT, _table_rows(value, readers))
     low, high = given or (-limit, limit)
-    if not given and peak is None and not value.whole:
+    if not given and peak is None and not value.integer:
         bounds = precision.bounds(value, scale) or INT64
     else:
         # An end such as 0.1 is in range as the input's own type rounds it, too.
-        ends = [low, high, *([] if value.whole else _as_stored([low, high], spec))]
+        ends = [low, high, *([] if value.integer else _as_stored([low, high], spec))]
         bounds = Interval(math.floor(min(ends) * scale), math.ceil(max(ends) * scale))
-    if value.whole:
+    if value.integer:
         bounds &= _type_range(spec)
     if bounds.peak >= 2**62:
         raise ModelError(
@@ -67,7 +67,7 @@ def _table_rows(index: Value, readers: Readers) -> int:
         for reader in readers[pending.pop()]:
             if reader is not None and isinstance(reader.op, ops.Lookup):
                 rows = max(rows, reader.operands[1].shape[0])
-            elif reader is not None and reader.whole and reader not in seen:
+            elif reader is not None and reader.integer and reader not in seen:
                 seen.add(reader)
                 pending.append(reader)
     return rows

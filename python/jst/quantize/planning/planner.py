@@ -12,7 +12,7 @@ from jst.quantize.planning import fixed
 from jst.quantize.planning.inputs import plan_input
 from jst.quantize.planning.precision import Precision
 from jst.quantize.planning.rules import rule_for
-from jst.quantize.planning.site import Site
+from jst.quantize.planning.scope import Scope
 from jst.quantize.real import Function, RealGraph, Value
 from jst.tensors import TensorSpec
 
@@ -66,14 +66,14 @@ class Planner:
 
     def _round(self, value: Value, *, alone: bool) -> None:
         x, scale = self._held[value], self._precision.scale(value)
-        if not value.whole and x.scale > scale:
+        if not value.integer and x.scale > scale:
             # Stated even where these weights prove it, so that a circuit with hidden weights
             # tells nothing by its absence. With fixed weights the circuit leaves it out.
             x = self._precision.check(value, fixed.convert(x, scale, into_bias=alone))
         self._rounded[value] = x
 
     def _build(self, value: Value) -> None:
-        product = isinstance(value.op, _PRODUCTS) and not value.whole
+        product = isinstance(value.op, _PRODUCTS) and not value.integer
         x = self._attempt(value, self.held)
         product = product and not (x is not None and self._only_selects(value, x))
         if x is None or (product and x.interval.peak > _COMFORT):
@@ -87,7 +87,7 @@ class Planner:
 
     def _only_selects(self, value: Value, x: Tensor) -> bool:
         """Whether a product negates or masks its operand. Comparisons need that to be exact."""
-        reals = [self._held.get(operand) for operand in value.operands if not operand.whole]
+        reals = [self._held.get(operand) for operand in value.operands if not operand.integer]
         if not isinstance(value.op, ops.Mul) or len(reals) != 1 or reals[0] is None:
             return False
         return x.scale == reals[0].scale and x.interval.peak <= reals[0].interval.peak
@@ -107,8 +107,8 @@ class Planner:
 
     def _apply_rule(self, value: Value, fetch: Callable[[Value], Tensor]) -> Tensor:
         op: Any = value.op
-        site = Site(value, self._precision, fetch, self.rounded, self.checked)
-        return rule_for(op)(site, op)
+        scope = Scope(value, self._precision, fetch, self.rounded, self.checked)
+        return rule_for(op)(scope, op)
 
     def _output(self, spec: TensorSpec, value: Value) -> Port:
         if value.constant is not None:

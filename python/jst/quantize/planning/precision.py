@@ -121,7 +121,7 @@ class Uniform(Precision):
     def weight_scale(self, product: Value, weights: Array, x: Value, held: Tensor) -> Fraction:
         if weights.dtype.kind == "i":
             return Fraction(1)
-        return self.unit**2 if x.whole else self.unit
+        return self.unit**2 if x.integer else self.unit
 
     def table_bits(self, value: Value) -> int:
         return min(max(int(self.unit).bit_length(), 8), _SHARP_TABLE_BITS)
@@ -220,7 +220,7 @@ def _sharp_values(values: list[Value]) -> set[Value]:
 
 def _upstream(values: list[Value], op: type, passes: Callable[[Value], bool]) -> set[Value]:
     def fractional(operands: Iterable[Value]) -> set[Value]:
-        return {x for x in operands if not x.whole and x.constant is None}
+        return {x for x in operands if not x.integer and x.constant is None}
 
     found: set[Value] = set()
     for value in reversed(values):

@@ -10,11 +10,11 @@ from jst.int64.graph import Op, Tensor, constant
 from jst.int64.interval import INT64, Interval
 from jst.quantize import real
 from jst.quantize.planning import fixed
-from jst.quantize.planning.site import Site
+from jst.quantize.planning.scope import Scope
 from jst.quantize.planning.tables import tabulate
 from jst.quantize.real import Value
 
-Rule = Callable[[Site, Any], Tensor]
+Rule = Callable[[Scope, Any], Tensor]
 
 _ONE = Fraction(1)
 _DIVISOR_UNITS = 64  # a divisor nearer to zero than this has too few digits to divide by
@@ -25,143 +25,145 @@ def rule_for(op: real.RealOp) -> Rule:
     return _RULES[type(op)]
 
 
-def _unary(site: Site, op: Op) -> Tensor:
-    x = site.fetch(site.value.operands[0])
-    return site.apply(op, x, scale=x.scale)
+def _unary(scope: Scope, op: Op) -> Tensor:
+    x = scope.fetch(scope.value.operands[0])
+    return scope.apply(op, x, scale=x.scale)
 
 
-def _relu(site: Site, op: ops.Relu) -> Tensor:
-    (operand,) = site.value.operands
-    x = site.fetch(operand) if operand.whole else site.checked(operand)
-    return site.apply(op, x, scale=x.scale)
+def _relu(scope: Scope, op: ops.Relu) -> Tensor:
+    (operand,) = scope.value.operands
+    x = scope.fetch(operand) if operand.integer else scope.checked(operand)
+    return scope.apply(op, x, scale=x.scale)
 
 
-def _aligned(site: Site, op: Op) -> Tensor:
+def _aligned(scope: Scope, op: Op) -> Tensor:
     """Operands meet at the finest of their scales, so nothing computed is rounded."""
-    value, precision = site.value, site.precision
-    computed = {x: site.fetch(x).scale for x in value.operands if x.constant is None}
+    value, precision = scope.value, scope.precision
+    computed = {x: scope.fetch(x).scale for x in value.operands if x.constant is None}
     scale = max(computed.values())
-    if all(x.whole or held < precision.scale(x) for x, held in computed.items()):
-        finest = _ONE if value.whole else precision.scale(value)
+    if all(x.integer or held < precision.scale(x) for x, held in computed.items()):
+        finest = _ONE if value.integer else precision.scale(value)
         constants = [x.constant for x in value.operands if x.constant is not None]
         scale = max([scale, *(fixed.exact_scale(c, finest, precision.base) for c in constants)])
-    return site.apply(op, *(site.at(x, scale) for x in value.operands), scale=scale)
+    return scope.apply(op, *(scope.at(x, scale) for x in value.operands), scale=scale)
 
 
-def _product(site: Site, op: ops.Mul | ops.Conv | ops.MatMul) -> Tensor:
-    a, b, *bias = site.value.operands
+def _product(scope: Scope, op: ops.Mul | ops.Conv | ops.MatMul) -> Tensor:
+    a, b, *bias = scope.value.operands
     if a.constant is not None:
-        right, left = _with_weights(site, b, a)
+        right, left = _with_weights(scope, b, a)
     elif b.constant is not None:
-        left, right = _with_weights(site, a, b)
+        left, right = _with_weights(scope, a, b)
     else:
-        left, right = map(site.fetch if a.whole or b.whole else site.narrow, (a, b))
-    if bias and not site.value.whole:
-        left = _with_room_for(site, bias[0], left, right.scale)
+        left, right = map(scope.fetch if a.integer or b.integer else scope.narrow, (a, b))
+    if bias and not scope.value.integer:
+        left = _with_room_for(scope, bias[0], left, right.scale)
     scale = left.scale * right.scale
-    return site.apply(op, left, right, *(site.at(x, scale) for x in bias), scale=scale)
+    return scope.apply(op, left, right, *(scope.at(x, scale) for x in bias), scale=scale)
 
 
-def _with_weights(site: Site, x: Value, weights: Value) -> tuple[Tensor, Tensor]:
+def _with_weights(scope: Scope, x: Value, weights: Value) -> tuple[Tensor, Tensor]:
     assert weights.constant is not None
-    value, precision, held = site.value, site.precision, site.fetch(x)
-    if value.whole:
-        return held, site.at(weights, _ONE)
+    value, precision, held = scope.value, scope.precision, scope.fetch(x)
+    if value.integer:
+        return held, scope.at(weights, _ONE)
     if weights.constant.dtype.kind == "f" and precision.rounds_operand(value, x, held):
-        held = site.narrow(x)
-    return held, site.at(weights, precision.weight_scale(value, weights.constant, x, held))
+        held = scope.narrow(x)
+    return held, scope.at(weights, precision.weight_scale(value, weights.constant, x, held))
 
 
-def _with_room_for(site: Site, bias: Value, x: Tensor, other: Fraction) -> Tensor:
+def _with_room_for(scope: Scope, bias: Value, x: Tensor, other: Fraction) -> Tensor:
     """x at a finer scale if exact operands would leave the product too coarse for its bias."""
     assert bias.constant is not None
-    needed = fixed.exact_scale(bias.constant, site.precision.scale(site.value), site.precision.base)
+    needed = fixed.exact_scale(
+        bias.constant, scope.precision.scale(scope.value), scope.precision.base
+    )
     scale = max(x.scale, needed / other)
     if x.value is None or scale == x.scale:
         return fixed.convert(x, scale)
     return fixed.scaled(x.value / float(x.scale), scale, x.layer)
 
 
-def _floor(site: Site, op: real.Floor) -> Tensor:
-    x = site.fetch(site.value.operands[0])
+def _floor(scope: Scope, op: real.Floor) -> Tensor:
+    x = scope.fetch(scope.value.operands[0])
     if x.scale <= 1:
         return fixed.convert(x, _ONE)
-    return site.apply(ops.Rescale(min(int(x.scale), INT64.high)), x, scale=_ONE)
+    return scope.apply(ops.Rescale(min(int(x.scale), INT64.high)), x, scale=_ONE)
 
 
-def _is_not_negative(site: Site, x: Tensor) -> Tensor:
+def _is_not_negative(scope: Scope, x: Tensor) -> Tensor:
     """Dividing by more than any |x| leaves −1 for a negative x, and 0 for the rest.
 
     A circuit narrows the divisor itself. One fitted to x would show the size of hidden weights.
     """
     divisor = 2**62 if x.interval.peak < 2**62 else INT64.high
-    sign = site.apply(ops.Rescale(divisor), x, scale=_ONE)
-    return site.apply(ops.Add(), sign, constant(1), scale=_ONE)
+    sign = scope.apply(ops.Rescale(divisor), x, scale=_ONE)
+    return scope.apply(ops.Add(), sign, constant(1), scale=_ONE)
 
 
-def _step(site: Site, op: real.Step) -> Tensor:
-    return _is_not_negative(site, site.fetch(site.value.operands[0]))
+def _step(scope: Scope, op: real.Step) -> Tensor:
+    return _is_not_negative(scope, scope.fetch(scope.value.operands[0]))
 
 
-def _require(site: Site, op: real.Require) -> Tensor:
-    x = site.fetch(site.value.operands[0])
+def _require(scope: Scope, op: real.Require) -> Tensor:
+    x = scope.fetch(scope.value.operands[0])
     low, high = (Fraction(min(max(end, -1e300), 1e300)) * x.scale for end in (op.low, op.high))
-    return site.restrict(x, Interval(math.ceil(low), math.floor(high)), "gets a valid operand")
+    return scope.restrict(x, Interval(math.ceil(low), math.floor(high)), "gets a valid operand")
 
 
-def _lookup(site: Site, op: ops.Lookup) -> Tensor:
-    index, table = site.value.operands
+def _lookup(scope: Scope, op: ops.Lookup) -> Tensor:
+    index, table = scope.value.operands
     assert table.constant is not None
-    precision = site.precision
-    scale = fixed.exact_scale(table.constant, precision.scale(site.value), precision.base)
-    scale = _ONE if table.whole else scale
-    return site.apply(op, site.at(index, _ONE), site.at(table, scale), scale=scale)
+    precision = scope.precision
+    scale = fixed.exact_scale(table.constant, precision.scale(scope.value), precision.base)
+    scale = _ONE if table.integer else scale
+    return scope.apply(op, scope.at(index, _ONE), scope.at(table, scale), scale=scale)
 
 
-def _positive(site: Site, x: Tensor, least: int = 1) -> Tensor:
+def _positive(scope: Scope, x: Tensor, least: int = 1) -> Tensor:
     least = x.interval.low if x.interval.low > 0 else least
-    return site.restrict(x, Interval(least, x.interval.high), "never divides by zero")
+    return scope.restrict(x, Interval(least, x.interval.high), "never divides by zero")
 
 
-def _floor_divide(site: Site, op: ops.Divide) -> Tensor:
-    a, b = site.value.operands
-    scale = max(site.fetch(x).scale for x in (a, b) if x.constant is None)
-    if b.constant is not None and b.whole and b.size == 1 and b.rank <= a.rank:
+def _floor_divide(scope: Scope, op: ops.Divide) -> Tensor:
+    a, b = scope.value.operands
+    scale = max(scope.fetch(x).scale for x in (a, b) if x.constant is None)
+    if b.constant is not None and b.integer and b.size == 1 and b.rank <= a.rank:
         divisor = int(b.constant.item()) * scale
         if 0 < divisor < 2**63 and divisor.denominator == 1:
-            return site.apply(ops.Rescale(int(divisor)), site.fetch(a), scale=_ONE)
-    if not site.value.whole:
-        scale = max(scale, site.precision.scale(site.value))
-    return site.apply(op, site.at(a, scale), _positive(site, site.at(b, scale)), scale=_ONE)
+            return scope.apply(ops.Rescale(int(divisor)), scope.fetch(a), scale=_ONE)
+    if not scope.value.integer:
+        scale = max(scale, scope.precision.scale(scope.value))
+    return scope.apply(op, scope.at(a, scale), _positive(scope, scope.at(b, scale)), scale=_ONE)
 
 
-def _quotient(site: Site, op: real.Quotient) -> Tensor:
+def _quotient(scope: Scope, op: real.Quotient) -> Tensor:
     """a / b = floor((2a + b) / 2b) to the nearest unit, once b's sign has moved to a."""
-    value, precision = site.value, site.precision
+    value, precision = scope.value, scope.precision
     a, b = value.operands
-    divisor, nearest = _divisor(site, b)
+    divisor, nearest = _divisor(scope, b)
     scale = precision.scale(value)
-    dividend = site.at(a, scale * divisor.scale)
-    dividend = site.apply(ops.Mul(), dividend, constant(2), scale=2 * dividend.scale)
-    sign = _sign(site, b, divisor)
+    dividend = scope.at(a, scale * divisor.scale)
+    dividend = scope.apply(ops.Mul(), dividend, constant(2), scale=2 * dividend.scale)
+    sign = _sign(scope, b, divisor)
     if sign is not None:
         dividend, divisor = (
-            site.apply(ops.Mul(), x, sign, scale=x.scale) for x in (dividend, divisor)
+            scope.apply(ops.Mul(), x, sign, scale=x.scale) for x in (dividend, divisor)
         )
-    divisor = _positive(site, divisor, 1 if b.whole else nearest)
-    dividend = site.apply(ops.Add(), dividend, divisor, scale=dividend.scale)
-    doubled = site.apply(ops.Mul(), divisor, constant(2), scale=2 * divisor.scale)
-    result = site.apply(ops.Divide(), dividend, doubled, scale=scale)
+    divisor = _positive(scope, divisor, 1 if b.integer else nearest)
+    dividend = scope.apply(ops.Add(), dividend, divisor, scale=dividend.scale)
+    doubled = scope.apply(ops.Mul(), divisor, constant(2), scale=2 * divisor.scale)
+    result = scope.apply(ops.Divide(), dividend, doubled, scale=scale)
     result.source = value.source
-    return site.bounded(result)
+    return scope.bounded(result)
 
 
-def _divisor(site: Site, b: Value) -> tuple[Tensor, int]:
+def _divisor(scope: Scope, b: Value) -> tuple[Tensor, int]:
     """b, keeping working precision at its smallest observed value, and the least |b| allowed."""
-    x, precision = site.fetch(b), site.precision
+    x, precision = scope.fetch(b), scope.precision
     seen = precision.ranges.get(b)
     nearest = max(seen.low, -seen.high, 0.0) if seen else 0.0
-    if seen is None or not nearest or b.whole:
+    if seen is None or not nearest or b.integer:
         return x, _DIVISOR_UNITS if seen is None else 1
     enough = precision.scale(b) * fixed.power_of_two(4 * seen.peak / nearest)
     if precision.base == 2 and x.scale > 256 * enough and x.interval.low <= 0:
@@ -170,15 +172,15 @@ def _divisor(site: Site, b: Value) -> tuple[Tensor, int]:
     return x, max(1, min(_DIVISOR_UNITS, int(nearest * x.scale / margin)))
 
 
-def _sign(site: Site, b: Value, x: Tensor) -> Tensor | None:
+def _sign(scope: Scope, b: Value, x: Tensor) -> Tensor | None:
     """The sign of a divisor, or None where it is known or was always seen to be positive."""
-    seen = site.precision.ranges.get(b)
+    seen = scope.precision.ranges.get(b)
     if x.interval.low >= 0 or (seen and seen.low > 0):
         return None
     if x.interval.high <= 0 or (seen and seen.high < 0):
         return constant(-1)
-    doubled = site.apply(ops.Mul(), _is_not_negative(site, x), constant(2), scale=_ONE)
-    return site.apply(ops.Add(), doubled, constant(-1), scale=_ONE)
+    doubled = scope.apply(ops.Mul(), _is_not_negative(scope, x), constant(2), scale=_ONE)
+    return scope.apply(ops.Add(), doubled, constant(-1), scale=_ONE)
 
 
 _RULES: dict[type, Rule] = {

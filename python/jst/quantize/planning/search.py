@@ -53,14 +53,14 @@ class Study:
 
     @cached_property
     def watched(self) -> list[tuple[TensorSpec, Value]]:
-        """The real-valued outputs, and for whole ones the last reals that decide them."""
+        """The real-valued outputs, and for integer ones the last reals that decide them."""
         found: dict[Value, None] = {}
         pending, seen = list(self.graph.outputs.values()), set()
         while pending:
             value = pending.pop()
             if value not in seen and value.constant is None:
                 seen.add(value)
-                if value.whole:
+                if value.integer:
                     pending += value.operands
                 else:
                     found[value] = None
@@ -96,7 +96,7 @@ def blends_of(study: Study, samples: Sequence[Sample]) -> list[Sample]:
     """
     graph = study.graph
     smooth = any(isinstance(value.op, Function) for value in graph.values())
-    if not smooth or graph.quantized or any(value.whole for value in graph.inputs.values()):
+    if not smooth or graph.quantized or any(value.integer for value in graph.inputs.values()):
         return []
     blends: list[Sample] = []
     for a, b in itertools.pairwise(samples):

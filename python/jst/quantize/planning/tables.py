@@ -12,7 +12,7 @@ from jst.int64.interval import Interval
 from jst.int64.ops import RangeCheck
 from jst.quantize.planning import fixed, piecewise
 from jst.quantize.planning.piecewise import Curve, Target, rounded_up
-from jst.quantize.planning.site import Site
+from jst.quantize.planning.scope import Scope
 from jst.quantize.real import Function
 from jst.tensors import Reals
 
@@ -20,27 +20,27 @@ _WIDEST = Interval(-(2**61), 2**61)
 _survey = lru_cache(maxsize=64)(piecewise.survey)
 
 
-def tabulate(site: Site, op: Function) -> Tensor:
+def tabulate(scope: Scope, op: Function) -> Tensor:
     """f(x) by a table over all that x can be, or else over as far as f stays within its limit.
 
     So a saturating function saturates, and any other gives a range error that names x.
     """
-    (operand,) = site.value.operands
+    (operand,) = scope.value.operands
     try:
-        x = site.fetch(operand)
-        x = _coarsened(site, x, _curve(site, op.f, x))
-        curve = _curve(site, op.f, x)
-        table, scale = piecewise.fit(curve, site.precision.base)
+        x = scope.fetch(operand)
+        x = _coarsened(scope, x, _curve(scope, op.f, x))
+        curve = _curve(scope, op.f, x)
+        table, scale = piecewise.fit(curve, scope.precision.base)
     except NoRoomError as error:
-        raise NoRoomError(f"Node '{site.value.layer}': {error}") from error
-    inside = site.restrict(x, curve.domain, "stays where its function is finite")
+        raise NoRoomError(f"Node '{scope.value.layer}': {error}") from error
+    inside = scope.restrict(x, curve.domain, "stays where its function is finite")
     if inside is not x and isinstance(inside.op, RangeCheck):
-        inside.op = replace(inside.op, subject=f"{inside.op.subject} (into {site.value.layer})")
-    return site.apply(table, inside, scale=scale)
+        inside.op = replace(inside.op, subject=f"{inside.op.subject} (into {scope.value.layer})")
+    return scope.apply(table, inside, scale=scale)
 
 
-def _target(site: Site, f: Callable[[Reals], Reals], scale: Fraction) -> Target:
-    value, precision = site.value, site.precision
+def _target(scope: Scope, f: Callable[[Reals], Reals], scale: Fraction) -> Target:
+    value, precision = scope.value, scope.precision
     seen, peak = precision.ranges.get(value), precision.peak(value) or 1.0
     nearest = max(seen.low, -seen.high) if seen else 0.0
     # A result that keeps clear of zero, such as 1/√x, is usually a factor: its error is relative.
@@ -50,33 +50,33 @@ def _target(site: Site, f: Callable[[Reals], Reals], scale: Fraction) -> Target:
     return Target(f, scale, accuracy, rounded_up(floor) / 2, rounded_up(limit))
 
 
-def _observed(site: Site, x: Tensor) -> Interval | None:
-    seen = site.precision.ranges.get(site.value.operands[0])
+def _observed(scope: Scope, x: Tensor) -> Interval | None:
+    seen = scope.precision.ranges.get(scope.value.operands[0])
     if seen is None:
         return None
     return Interval(math.floor(seen.low * x.scale), math.ceil(seen.high * x.scale)) & _WIDEST
 
 
-def _curve(site: Site, f: Callable[[Reals], Reals], x: Tensor) -> Curve:
+def _curve(scope: Scope, f: Callable[[Reals], Reals], x: Tensor) -> Curve:
     if x.interval not in _WIDEST:
         raise NoRoomError("A table's operand does not fit in int64.")
     # Operands of like width get one domain, so that they can share a table.
     top = 2 ** (4 * math.ceil(x.interval.peak.bit_length() / 4)) - 1
     domain = Interval(-top if x.interval.low < 0 else 0, top if x.interval.high > 0 else 0)
-    curve = _survey(_target(site, f, x.scale), domain & _WIDEST, _observed(site, x))
+    curve = _survey(_target(scope, f, x.scale), domain & _WIDEST, _observed(scope, x))
     if curve is None:
         raise ModelError(
-            f"Node '{site.value.layer}' has no finite result in the range of its operand.",
+            f"Node '{scope.value.layer}' has no finite result in the range of its operand.",
             "Check the data, or --cut-at an earlier tensor.",
         )
     return curve
 
 
-def _coarsened(site: Site, x: Tensor, curve: Curve) -> Tensor:
+def _coarsened(scope: Scope, x: Tensor, curve: Curve) -> Tensor:
     """x without the low bits that the function cannot tell apart."""
-    if site.value.operands[0].whole or site.precision.rescales_products:
+    if scope.value.operands[0].integer or scope.precision.rescales_products:
         return x
-    seen = _observed(site, x) or curve.domain
+    seen = _observed(scope, x) or curve.domain
     step = max(curve.tolerable_step(curve.domain), curve.tolerable_step(seen) / 256)
     step = min(step, x.interval.peak / 256)
     return x if step < 16 else fixed.convert(x, x.scale / fixed.power_of_two(step))

@@ -123,7 +123,7 @@ def _cumulative_sum(x: Value, axis: Array, *, exclusive: int = 0, reverse: int =
 def _power(x: Value, exponent: float) -> Value:
     if exponent == -1:
         return 1 / x
-    if exponent % 1 or not 0 <= exponent <= (63 if x.whole else _MOST_FACTORS):
+    if exponent % 1 or not 0 <= exponent <= (63 if x.integer else _MOST_FACTORS):
         return function(lambda v: v ** float(exponent), x)
     if exponent < 2:
         return x if exponent else broadcast_to(lift(1), x.shape)

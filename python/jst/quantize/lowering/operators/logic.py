@@ -41,7 +41,7 @@ def _less_or_equal(a: Value, b: Value) -> Value:
 )
 def _equal(a: Value, b: Value) -> Value:
     for index, other in ((a, b), (b, a)):
-        if index.whole and index.shape[-1:] == (1,) and _counts_up(other):
+        if index.integer and index.shape[-1:] == (1,) and _counts_up(other):
             return compare.one_hot(index, other.size)
     origins = _origins(a) | _origins(b)
     inputs = all(x.op is None and x.constant is None for x in origins)
@@ -89,7 +89,7 @@ def _cast_like(
 
 
 def _convert(x: Value, source: ir.DataType, target: ir.DataType) -> Value:
-    if source in (target, ir.DataType.BOOL) or not dtypes.is_whole(dtypes.check_target(target)):
+    if source in (target, ir.DataType.BOOL) or not dtypes.is_integer(dtypes.check_target(target)):
         return x
     if target == ir.DataType.BOOL:
         return 1 - compare.equal(x, 0)
@@ -104,7 +104,7 @@ def _counts_up(x: Value) -> bool:
 
 
 def _is_coarse(x: Value) -> bool:
-    return x.whole or (x.constant is not None and not (x.constant * _COARSE % 1).any())
+    return x.integer or (x.constant is not None and not (x.constant * _COARSE % 1).any())
 
 
 def _origins(x: Value) -> set[Value]:

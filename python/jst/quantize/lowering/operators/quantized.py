@@ -142,7 +142,7 @@ def _nearest_level(x: Value, scale: Value) -> Value:
 
 def _as_multiple(x: Value) -> tuple[Value, float] | None:
     """x as integers times one unit, if it has only been moved, pooled or scaled since it was so."""
-    if x.whole:
+    if x.integer:
         return x, 1.0
     computed = [operand for operand in x.operands if operand.constant is None]
     constants = [operand for operand in x.operands if operand.constant is not None]
@@ -152,7 +152,7 @@ def _as_multiple(x: Value) -> tuple[Value, float] | None:
             return None
         return reshape(inner[0], x.shape), inner[1] * factor
     if isinstance(x.op, ops.Conv | ops.MatMul):
-        linear = len(computed) == 1 and constants[0].whole and not np.any(constants[1].constant)
+        linear = len(computed) == 1 and constants[0].integer and not np.any(constants[1].constant)
     else:
         linear = isinstance(x.op, Movement | ops.MaxPool) and not constants
     parts = {operand: _as_multiple(operand) for operand in computed} if linear else {}

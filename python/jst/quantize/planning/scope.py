@@ -13,7 +13,7 @@ from jst.quantize.real import Value
 
 
 @dataclass(frozen=True)
-class Site:
+class Scope:
     """One value under construction.
 
     `fetch` gives a computed operand as it is held, or narrower when the rule is tried again
@@ -41,7 +41,7 @@ class Site:
         return self.checked(operand) if self.fetch == self.checked else self.rounded(operand)
 
     def bounded(self, x: Tensor) -> Tensor:
-        """This site's result x, checked against its range."""
+        """This value's result x, checked against its range."""
         return self.precision.check(self.value, x)
 
     def restrict(self, x: Tensor, bounds: Interval, purpose: str) -> Tensor:

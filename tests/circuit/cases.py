@@ -36,7 +36,7 @@ class Case:
     @property
     def assertions(self):
         """Those of the gadgets, or else of the inputs, whose bounds a later check may imply."""
-        every = [i for i, s in enumerate(self.program.statements) if isinstance(s, p.Assertion)]
+        every = [i for i, s in enumerate(self.program.instructions) if isinstance(s, p.Assertion)]
         return [i for i in every if self.program.layers[i] != "(inputs)"] or every
 
     @cached_property
@@ -80,8 +80,8 @@ class Forgery:
         """A forger for one solve. It leaves a backend's own advice honest."""
         left = list(self.advice)
 
-        def choose(statement, honest):
-            mine = left and left[0][0] == statement.hint
+        def choose(instruction, honest):
+            mine = left and left[0][0] == instruction.hint
             return left.pop(0)[1] if mine else honest
 
         return choose
@@ -115,7 +115,7 @@ def _shaped(program, values):
     rest = iter(values)
     return [
         (s.hint, field.elements([next(rest) for _ in np.ndindex(s.shape)]).reshape(s.shape))
-        for s in program.statements
+        for s in program.instructions
         if isinstance(s, p.Advice)
     ]
 

@@ -50,10 +50,10 @@ def flat(tensors):
 
 
 def without(program, position):
-    """`program` less one assertion, with every other statement in its place."""
-    statements = list(program.statements)
-    statements[position] = Constant((), np.array(0))
-    return Program(tuple(statements), program.layers)
+    """`program` less one assertion, with every other instruction in its place."""
+    instructions = list(program.instructions)
+    instructions[position] = Constant((), np.array(0))
+    return Program(tuple(instructions), program.layers)
 
 
 def node(*arguments, timeout=300):

@@ -20,9 +20,9 @@ def witnesses(program, prime):
 
 
 def columns(program, batch, kind):
-    """The values of all statements of one kind, side by side."""
+    """The values of all instructions of one kind, side by side."""
     count = len(next(iter(batch.values())))
-    parts = [batch[ref] for ref in batch if isinstance(program.statements[ref], kind)]
+    parts = [batch[ref] for ref in batch if isinstance(program.instructions[ref], kind)]
     return np.hstack([np.zeros((count, 0), np.int64), *parts])
 
 
@@ -44,15 +44,15 @@ class _Search:
         self.program, self.prime = program, prime
 
     def extend(self, start, known, count):
-        for ref in range(start, len(self.program.statements)):
-            statement = self.program.statements[ref]
-            if isinstance(statement, p.Private | p.Advice):
+        for ref in range(start, len(self.program.instructions)):
+            instruction = self.program.instructions[ref]
+            if isinstance(instruction, p.Private | p.Advice):
                 yield from self.branch(ref, known, count)
                 return
-            if isinstance(statement, p.Definition):
-                known = known | {ref: self.value(statement, known, count) % self.prime}
+            if isinstance(instruction, p.Definition):
+                known = known | {ref: self.value(instruction, known, count) % self.prime}
                 continue
-            kept = np.flatnonzero(self.holds(statement, known, count).all(1))
+            kept = np.flatnonzero(self.holds(instruction, known, count).all(1))
             known, count = {ref: value[kept] for ref, value in known.items()}, len(kept)
             if not count:
                 return
@@ -67,10 +67,10 @@ class _Search:
             grown[ref] = choice[:, None] // places % self.prime
             yield from self.extend(ref + 1, grown, len(parent))
 
-    def value(self, statement, known, count):
-        match statement:
+    def value(self, instruction, known, count):
+        match instruction:
             case p.Public():
-                return known[statement.x]
+                return known[instruction.x]
             case p.Constant(shape, values):
                 return np.tile(self.fixed(values, shape), (count, 1))
             case p.Select(_, sources, indices):
@@ -82,8 +82,8 @@ class _Search:
             case p.Product(_, form, a, b):
                 return self.product(form, a, b, known)
 
-    def holds(self, statement, known, count):
-        match statement:
+    def holds(self, instruction, known, count):
+        match instruction:
             case p.AssertZero(x):
                 return known[x] == 0
             case p.AssertRange(x, low, high):

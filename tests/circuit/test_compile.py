@@ -45,18 +45,18 @@ def test_random_circuits_agree_with_the_kernels_on_results_and_refusals(bits):
 
 
 def cost(graph):
-    """Elements asserted or multiplied, by kind of statement, apart from the inputs' ranges."""
+    """Elements asserted or multiplied, by kind of instruction, apart from the inputs' ranges."""
     program, total = compile_graph(graph).program, Counter()
-    for statement, layer in zip(program.statements, program.layers, strict=True):
-        if isinstance(statement, p.Assertion) and layer != "(inputs)":
-            total[type(statement)] += math.prod(program.shape(p.reads(statement)[0]))
+    for instruction, layer in zip(program.instructions, program.layers, strict=True):
+        if isinstance(instruction, p.Assertion) and layer != "(inputs)":
+            total[type(instruction)] += math.prod(program.shape(p.reads(instruction)[0]))
     return total
 
 
 def test_rescale_check_and_relu_cost_one_product_and_two_ranges():
     graph = graph_of(lambda x: relu(checked(rescale(x, 256), -127, 127)), (-(2**20), 2**20))
     assert cost(graph) == {p.AssertBilinear: 1, p.AssertRange: 2}
-    ranges = [s for s in compile_graph(graph).program.statements if isinstance(s, p.AssertRange)]
+    ranges = [s for s in compile_graph(graph).program.instructions if isinstance(s, p.AssertRange)]
     assert [(s.low, s.high) for s in ranges[1:]] == [(0, 127), (0, 255)]
 
 
@@ -67,7 +67,7 @@ def test_what_intervals_prove_costs_nothing():
 def test_a_comparison_is_one_product_and_a_range_as_narrow_as_its_operand():
     graph = graph_of(lambda x: rescale(x, 2**62), (-100, 100))
     assert cost(graph) == {p.AssertBilinear: 1, p.AssertRange: 1}
-    ranges = [s for s in compile_graph(graph).program.statements if isinstance(s, p.AssertRange)]
+    ranges = [s for s in compile_graph(graph).program.instructions if isinstance(s, p.AssertRange)]
     assert ranges[-1].high == 127
 
 
@@ -86,7 +86,7 @@ def test_equal_tables_are_one_table():
         return tuple(piecewise(x, [0, 64, 128], [0, 64], [1, 2]) for _ in range(2))
 
     program = compile_graph(graph_of(twice, (0, 100))).program
-    first, second = (s.table for s in program.statements if isinstance(s, p.AssertTable))
+    first, second = (s.table for s in program.instructions if isinstance(s, p.AssertTable))
     assert first is second
 
 

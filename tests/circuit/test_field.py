@@ -50,5 +50,9 @@ def test_linear_algebra_on_wires_is_one_statement():
     x, y = builder.private("x", (2,)), builder.private("y", ())
     ref = (5 - (np.array([2, 3]) * x - y) * 2 + x).ref
     program = builder.finish()
-    assert [type(statement) for statement in program.statements] == [Private, Private, Combine]
+    assert [type(instruction) for instruction in program.instructions] == [
+        Private,
+        Private,
+        Combine,
+    ]
     assert solve(program, {"x": np.array([1, 10]), "y": np.array(4)})[ref].tolist() == [10, -37]

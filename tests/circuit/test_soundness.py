@@ -43,14 +43,14 @@ def test_a_hidden_table_gives_only_its_own_row():
     whole = compile_graph(
         graph_of(lambda x: lookup(x, [5, -3]), (0, 1)), Visibility(weights="hashed")
     )
-    end = 1 + [type(s) for s in whole.program.statements].index(p.Public)
-    program = p.Program(whole.program.statements[:end], whole.program.layers[:end])
+    end = 1 + [type(s) for s in whole.program.instructions].index(p.Public)
+    program = p.Program(whole.program.instructions[:end], whole.program.layers[:end])
     truth = {
         ((x, *np.mod(table, prime).tolist()), (table[x] + 8,))
         for x in (0, 1)
         for table in itertools.product(range(-8, 8), repeat=2)
     }
     assert relation(program, prime) == truth
-    for position, statement in enumerate(program.statements):
-        if isinstance(statement, p.Assertion):
+    for position, instruction in enumerate(program.instructions):
+        if isinstance(instruction, p.Assertion):
             assert relation(without(program, position), prime) > truth

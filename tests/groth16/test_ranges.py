@@ -83,7 +83,7 @@ def test_values_outside_a_range_are_rejected(ranges, index):
 def test_a_limb_that_takes_up_the_excess_is_rejected(ranges):
     low, high = RANGES[7]
     privates = honest() | {"7": np.array([low, low, high + 1], object)}
-    limbs = [s for s in ranges.program.statements if getattr(s, "hint", "") == "digit/1"]
+    limbs = [s for s in ranges.program.instructions if getattr(s, "hint", "") == "digit/1"]
     assert len(limbs) > 10
     for limb in limbs:
 

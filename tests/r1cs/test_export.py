@@ -58,17 +58,17 @@ def test_forged_advice_fails_just_because_of_its_assertion(tmp_path, name):
             assert all(holds) == accepted
 
 
-def asserting(shape, statement):
+def asserting(shape, instruction):
     builder = Builder()
-    builder.emit(statement(builder.private("x", shape).ref))
+    builder.emit(instruction(builder.private("x", shape).ref))
     return builder.finish()
 
 
 def assert_exact_and_minimal(program, prime, allowed):
     truth = {(tuple(x % prime for x in row), ()) for row in allowed}
     assert relation(program, prime) == truth
-    for position, statement in enumerate(program.statements):
-        if isinstance(statement, p.Assertion):
+    for position, instruction in enumerate(program.instructions):
+        if isinstance(instruction, p.Assertion):
             assert relation(without(program, position), prime) > truth
 
 

@@ -59,7 +59,7 @@ class Cut:
         self.slices = [assemble(self.plan, number) for number in range(len(ends))]
         for each in self.slices:
             # Two wires of one name would be equal only for an honest prover.
-            names = [x.name for x in each.program.statements if isinstance(x, Private)]
+            names = [x.name for x in each.program.instructions if isinstance(x, Private)]
             assert len(names) == len(set(names))
         self.salts = {link_salt_name(k): np.array(SALT + k) for k in range(len(self.plan.links))}
 

@@ -122,9 +122,9 @@ def test_overlapping_tiles_of_a_private_input_are_linked(halves):
     assert privates["jst.link.0.0"].tolist() == [2, 3]
     other = privates | {"x0": np.array([[[9, 9, 9, 9, 4, 5]]])}
     assert public_values(program, solve(program, other)) == publics
-    for statement in program.statements:
-        if isinstance(statement, Private) and statement.name.startswith("jst."):
-            changed = privates | {statement.name: privates[statement.name] + 1}
+    for instruction in program.instructions:
+        if isinstance(instruction, Private) and instruction.name.startswith("jst."):
+            changed = privates | {instruction.name: privates[instruction.name] + 1}
             assert public_values(program, solve(program, changed))[-1] != publics[-1]
 
 

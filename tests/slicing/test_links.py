@@ -48,8 +48,8 @@ def test_each_value_of_an_input_or_a_weight_enters_in_one_slice(solved):
     entered = []
     for each, privates, _ in slices:
         values = solve(each.program, privates | numbers)
-        for ref, statement in enumerate(each.program.statements):
-            if isinstance(statement, Advice) and statement.hint == "copy/1":
+        for ref, instruction in enumerate(each.program.instructions):
+            if isinstance(instruction, Advice) and instruction.hint == "copy/1":
                 entered += values[ref].ravel().tolist()
     assert sorted(entered) == list(range(sum(sizes.values())))
 
@@ -67,7 +67,7 @@ def test_each_received_value_is_in_its_digest_and_range_checked(solved):
     tried = 0
     for each, privates, values in solved[1]:
         program, honest = each.program, public_values(each.program, values)
-        for x in program.statements:
+        for x in program.instructions:
             if not (isinstance(x, Private) and x.name.startswith("jst.link.")):
                 continue
             place = each.links.index(int(x.name.split(".")[2])) - len(each.links)

@@ -18,7 +18,7 @@ class StoredSlice:
         self.contents = folder.contents(number)
         self.lowered = load_program(folder.checked(PROGRAM_FILE, number))
         cut = slice(self.contents.statements)
-        self.program = Program(self.lowered.statements[cut], self.lowered.layers[cut])
+        self.program = Program(self.lowered.instructions[cut], self.lowered.layers[cut])
 
     def check(self, privates: Mapping[str, Array]) -> list[int]:
         """The public values. Raises UnsatisfiedError unless every constraint holds."""
@@ -34,11 +34,11 @@ class StoredSlice:
 
     def sent(self, privates: Mapping[str, Array]) -> dict[str, Array]:
         """The values that later slices take. Nothing else is computed, such as their digests."""
-        needed, statements = set(self.contents.sends.values()), list(self.program.statements)
-        for ref, statement in reversed(list(enumerate(statements))):
+        needed, instructions = set(self.contents.sends.values()), list(self.program.instructions)
+        for ref, instruction in reversed(list(enumerate(instructions))):
             if ref in needed:
-                needed.update(reads(statement))
+                needed.update(reads(instruction))
             else:
-                statements[ref] = AssertZero(ref)  # which `solve` passes over
-        values = solve(Program(tuple(statements), self.program.layers), privates)
+                instructions[ref] = AssertZero(ref)  # which `solve` passes over
+        values = solve(Program(tuple(instructions), self.program.layers), privates)
         return {name: values[ref] for name, ref in self.contents.sends.items()}

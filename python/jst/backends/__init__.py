@@ -1,1 +1,1 @@
-"""Proof backends. They implement the statements and know no neural network."""
+"""Proof backends. They implement the instructions and know no neural network."""

@@ -6,14 +6,14 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from jst.circuit import field
-from jst.circuit.program import Contraction, Convolution, Form
+from jst.circuit.program import BilinearForm, Contraction, Convolution
 from jst.tensors import Array, Ints, Shape
 from jst_ops.window import Window
 
 PADDING = -1
 
 
-def align(form: Form, a: Array, b: Array) -> tuple[Array, Array]:
+def align(form: BilinearForm, a: Array, b: Array) -> tuple[Array, Array]:
     """Arrange the operands so that (a × b).sum(-1) lists form(a, b) in order."""
     if isinstance(form, Contraction):
         return a[..., :, None, :], b.swapaxes(-1, -2)[..., None, :, :]
@@ -24,7 +24,7 @@ def align(form: Form, a: Array, b: Array) -> tuple[Array, Array]:
     return a[..., None], b[..., None]
 
 
-def taps(form: Form, a: Shape, b: Shape) -> tuple[Ints, Ints]:
+def taps(form: BilinearForm, a: Shape, b: Shape) -> tuple[Ints, Ints]:
     """Flat positions i and j, both [results, terms], with form(a, b) = Σ a[i] × b[j] in each row.
 
     An i of PADDING stands for 0.
@@ -36,7 +36,7 @@ def taps(form: Form, a: Shape, b: Shape) -> tuple[Ints, Ints]:
     return i.reshape(shape), j.reshape(shape)
 
 
-def fan_in(form: Form, b: Shape) -> int:
+def fan_in(form: BilinearForm, b: Shape) -> int:
     """The number of terms in each result."""
     if isinstance(form, Convolution):
         return math.prod(b[1:])

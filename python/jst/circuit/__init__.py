@@ -1,1 +1,1 @@
-"""The constraint program: its statements, the gadgets that write it, and its checker."""
+"""The constraint program: its instructions, the gadgets that write it, and its checker."""

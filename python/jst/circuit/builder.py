@@ -12,17 +12,17 @@ from jst.circuit.program import (
     AssertRange,
     AssertTable,
     AssertZero,
+    BilinearForm,
     Constant,
     Definition,
     Elementwise,
-    Form,
+    Instruction,
     Private,
     Product,
     Program,
     Public,
     Ref,
     Select,
-    Statement,
     renumbered,
 )
 from jst.circuit.solve import gather
@@ -31,35 +31,35 @@ from jst.tensors import Array, Shape
 
 
 class Builder:
-    """A growing program. Statements are counted under the current `layer`."""
+    """A growing program. Instructions are counted under the current `layer`."""
 
     def __init__(self) -> None:
         self.layer = ""
-        self.statements: list[Statement] = []
+        self.instructions: list[Instruction] = []
         self._layers: list[str] = []
         self._tables: dict[object, Array] = {}
 
     def finish(self) -> Program:
         """The program so far."""
-        return Program(tuple(self.statements), tuple(self._layers))
+        return Program(tuple(self.instructions), tuple(self._layers))
 
-    def emit(self, statement: Statement) -> Ref:
-        """Append a statement as it is."""
-        self.statements.append(statement)
+    def emit(self, instruction: Instruction) -> Ref:
+        """Append an instruction as it is."""
+        self.instructions.append(instruction)
         self._layers.append(self.layer)
-        return len(self.statements) - 1
+        return len(self.instructions) - 1
 
     def shape(self, ref: Ref) -> Shape:
         """The shape of the tensor `ref`."""
-        statement = self.statements[ref]
-        assert isinstance(statement, Definition)
-        return statement.shape
+        instruction = self.instructions[ref]
+        assert isinstance(instruction, Definition)
+        return instruction.shape
 
     def wire(self, ref: Ref) -> Wire:
         """The tensor `ref` as a wire."""
-        statement = self.statements[ref]
-        if isinstance(statement, Constant):
-            return self.lift(statement.values).broadcast(statement.shape)
+        instruction = self.instructions[ref]
+        if isinstance(instruction, Constant):
+            return self.lift(instruction.values).broadcast(instruction.shape)
         return Wire(self, self.shape(ref), {ref: ONE})
 
     def lift(self, value: Operand) -> Wire:
@@ -88,7 +88,7 @@ class Builder:
         """Unconstrained advice [..., L]: the `widths[i]` bits of x from bit `shifts[i]` up."""
         return self.advice("limbs/1", (*x.shape, len(widths)), [x], shifts, widths)
 
-    def product(self, form: Form, a: Wire, b: Wire) -> Wire:
+    def product(self, form: BilinearForm, a: Wire, b: Wire) -> Wire:
         """form(a, b)."""
         if a.constant is not None and b.constant is not None:
             return self.lift(field.bilinear(form, a.constant, b.constant))
@@ -119,7 +119,9 @@ class Builder:
         """x = 0."""
         self.emit(AssertZero(x.ref))
 
-    def assert_product(self, a: Wire, b: Wire, c: Operand, form: Form | None = None) -> None:
+    def assert_product(
+        self, a: Wire, b: Wire, c: Operand, form: BilinearForm | None = None
+    ) -> None:
         """form(a, b) = c, elementwise unless a form is given."""
         form = form or Elementwise()
         result = self.lift(c).broadcast(field.bilinear_shape(form, a.shape, b.shape))
@@ -140,21 +142,21 @@ class Builder:
         self.emit(AssertTable(x.ref, self._tables.setdefault(field.content(table), table)))
 
 
-Rule = Callable[[Builder, Statement], Wire | bool]
-"""Writes what replaces a statement, whose refs are already the builder's. It returns the new
-wire for a definition, True for a replaced assertion, or False to keep the statement."""
+Rewriter = Callable[[Builder, Instruction], Wire | bool]
+"""Writes what replaces an instruction, whose refs are already the builder's. It returns the new
+wire for a definition, True for a replaced assertion, or False to keep the instruction."""
 
 
-def rewrite(program: Program, rule: Rule) -> Program:
-    """`program` with `rule` applied to each statement. Layers are kept."""
+def rewrite(program: Program, rewriter: Rewriter) -> Program:
+    """`program` with `rewriter` applied to each instruction. Layers are kept."""
     builder = Builder()
     moved: dict[Ref, Ref] = {}
-    for ref, old in enumerate(program.statements):
+    for ref, old in enumerate(program.instructions):
         builder.layer = program.layers[ref]
-        statement = renumbered(old, moved.__getitem__)
-        result = rule(builder, statement)
+        instruction = renumbered(old, moved.__getitem__)
+        result = rewriter(builder, instruction)
         if isinstance(result, Wire):
             moved[ref] = result.ref
         elif not result:
-            moved[ref] = builder.emit(statement)
+            moved[ref] = builder.emit(instruction)
     return builder.finish()

@@ -28,20 +28,20 @@ def check(program: Program, values: Values) -> None:
     for ref in violations(program, values):
         raise UnsatisfiedError(
             f"The witness breaks a constraint of '{program.layers[ref]}' "
-            f"({type(program.statements[ref]).__name__}, statement {ref}).",
+            f"({type(program.instructions[ref]).__name__}, instruction {ref}).",
             "Make the witness again with this circuit, from an input within its checked ranges.",
         )
 
 
 def violations(program: Program, values: Values) -> Iterator[Ref]:
     """The positions of the assertions that fail."""
-    for ref, statement in enumerate(program.statements):
-        if isinstance(statement, Assertion) and not np.all(_holds(statement, values)):
+    for ref, instruction in enumerate(program.instructions):
+        if isinstance(instruction, Assertion) and not np.all(_holds(instruction, values)):
             yield ref
 
 
-def _holds(statement: Assertion, values: Values) -> Array:
-    match statement:
+def _holds(instruction: Assertion, values: Values) -> Array:
+    match instruction:
         case AssertBilinear(form, a, b, c):
             return np.asarray(field.bilinear(form, values[a], values[b]) == values[c])
         case AssertZero(x):

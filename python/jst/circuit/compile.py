@@ -8,7 +8,7 @@ from jst.circuit.demands import find_demands
 from jst.circuit.gadgets import GADGETS
 from jst.circuit.gadgets.digest import digest, pack
 from jst.circuit.gadgets.ranges import ANYTHING, Bounded, confine
-from jst.circuit.gadgets.site import Site
+from jst.circuit.gadgets.registry import Call
 from jst.circuit.hiding import Hidden, hide_weights, signed_bits
 from jst.circuit.layout import Layout, Packing, Section, Visibility
 from jst.circuit.program import Program
@@ -136,8 +136,8 @@ def constrain(
         else:
             _require_room(tensor)
             operands = tuple(wires[operand] for operand in tensor.operands)
-            site = Site(builder, tensor, operands, demands[tensor])
-            made = GADGETS[type(tensor.op)](tensor.op, site)
+            call = Call(builder, tensor, operands, demands[tensor])
+            made = GADGETS[type(tensor.op)](tensor.op, call)
         wires[tensor] = confine(made, demands[tensor])
     return wires
 

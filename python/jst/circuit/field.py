@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jst.circuit.program import FIELD, Contraction, Convolution, Form
+from jst.circuit.program import FIELD, BilinearForm, Contraction, Convolution
 from jst.tensors import Array, Shape
 from jst_ops import arithmetic
 from jst_ops.limbs import peak as peak
@@ -68,7 +68,7 @@ def multiply(a: Array, b: Array) -> Array:
     return elements(a * b)
 
 
-def bilinear(form: Form, a: Array, b: Array) -> Array:
+def bilinear(form: BilinearForm, a: Array, b: Array) -> Array:
     """form(a, b)."""
     if isinstance(form, Contraction):
         a, b = widened(peak(a) * _largest_sum(b, (b.ndim - 2,)), a, b)
@@ -79,7 +79,7 @@ def bilinear(form: Form, a: Array, b: Array) -> Array:
     return multiply(a, b)
 
 
-def bilinear_shape(form: Form, a: Shape, b: Shape) -> Shape:
+def bilinear_shape(form: BilinearForm, a: Shape, b: Shape) -> Shape:
     """The shape of form(a, b)."""
     if isinstance(form, Contraction):
         return (*np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1])

@@ -1,4 +1,4 @@
-"""The constraint program: a few statements over whole tensors of BN254 scalars.
+"""The constraint program: a few instructions over whole tensors of BN254 scalars.
 
 A program is self-contained. Advice names its honest value as data, so a stored program yields
 its witness from the inputs alone, whatever the gadgets look like by then. Coefficient arrays
@@ -14,7 +14,7 @@ from jst.tensors import Array, Ints, Shape
 from jst_ops.window import Window
 
 Ref = int
-"""A tensor: the position in the program of the statement that defines it."""
+"""A tensor: the position in the program of the instruction that defines it."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Convolution:
     group: int
 
 
-Form = Elementwise | Contraction | Convolution
+BilinearForm = Elementwise | Contraction | Convolution
 """A bilinear map."""
 
 
@@ -98,7 +98,7 @@ class Product:
     """form(a, b). With a Constant operand this is a linear map, and costs no constraint."""
 
     shape: Shape
-    form: Form
+    form: BilinearForm
     a: Ref
     b: Ref
 
@@ -107,7 +107,7 @@ class Product:
 class AssertBilinear:
     """form(a, b) = c. A backend may check a contraction or convolution with a challenge."""
 
-    form: Form
+    form: BilinearForm
     a: Ref
     b: Ref
     c: Ref
@@ -139,37 +139,37 @@ class AssertTable:
 
 Definition = Private | Advice | Public | Constant | Select | Combine | Product
 Assertion = AssertBilinear | AssertZero | AssertRange | AssertTable
-Statement = Definition | Assertion
+Instruction = Definition | Assertion
 
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Statements in order of use, each with the model layer that it is counted under."""
+    """Instructions in order of use, each with the model layer that it is counted under."""
 
-    statements: tuple[Statement, ...]
+    instructions: tuple[Instruction, ...]
     layers: tuple[str, ...]
 
     def shape(self, ref: Ref) -> Shape:
         """The shape of the tensor `ref`."""
-        statement = self.statements[ref]
-        assert isinstance(statement, Definition)
-        return statement.shape
+        instruction = self.instructions[ref]
+        assert isinstance(instruction, Definition)
+        return instruction.shape
 
 
 _ONE_REF = ("x", "a", "b", "c")
 _MANY_REFS = ("operands", "sources", "terms")
 
 
-def reads(statement: Statement) -> list[Ref]:
-    """The tensors that `statement` reads."""
-    fields = vars(statement)
+def reads(instruction: Instruction) -> list[Ref]:
+    """The tensors that `instruction` reads."""
+    fields = vars(instruction)
     single = [fields[name] for name in _ONE_REF if name in fields]
     return single + [ref for name in _MANY_REFS for ref in fields.get(name, ())]
 
 
-def renumbered(statement: Statement, new: Callable[[Ref], Ref]) -> Statement:
-    """`statement`, reading `new(ref)` in place of each `ref`."""
-    fields = vars(statement)
+def renumbered(instruction: Instruction, new: Callable[[Ref], Ref]) -> Instruction:
+    """`instruction`, reading `new(ref)` in place of each `ref`."""
+    fields = vars(instruction)
     changes: dict[str, Any] = {name: new(fields[name]) for name in _ONE_REF if name in fields}
     changes |= {name: tuple(map(new, fields[name])) for name in _MANY_REFS if name in fields}
-    return replace(statement, **changes)
+    return replace(instruction, **changes)

@@ -31,14 +31,14 @@ Forge = Callable[[Advice, Array], Array]
 def solve(program: Program, privates: Mapping[str, Array], forge: Forge | None = None) -> Values:
     """The value of every definition. Assertions are not looked at: that is `check`'s job."""
     values: Values = {}
-    for ref, statement in enumerate(program.statements):
-        if not isinstance(statement, Definition):
+    for ref, instruction in enumerate(program.instructions):
+        if not isinstance(instruction, Definition):
             continue
-        value = _value(statement, values, privates)
-        if value.shape != statement.shape:
-            value = np.broadcast_to(value, statement.shape)
-        if forge and isinstance(statement, Advice):
-            value = np.broadcast_to(field.elements(forge(statement, value)), statement.shape)
+        value = _value(instruction, values, privates)
+        if value.shape != instruction.shape:
+            value = np.broadcast_to(value, instruction.shape)
+        if forge and isinstance(instruction, Advice):
+            value = np.broadcast_to(field.elements(forge(instruction, value)), instruction.shape)
         values[ref] = value
     return values
 
@@ -47,8 +47,8 @@ def public_values(program: Program, values: Values) -> list[int]:
     """The statement that a proof is about: field elements from 0 to FIELD − 1, in order."""
     return [
         element
-        for ref, statement in enumerate(program.statements)
-        if isinstance(statement, Public)
+        for ref, instruction in enumerate(program.instructions)
+        if isinstance(instruction, Public)
         for element in field.residues(values[ref]).ravel().tolist()
     ]
 
@@ -59,16 +59,16 @@ def gather(sources: list[Array], indices: Array) -> Array:
     return np.asarray(joined[indices], dtype=joined.dtype)
 
 
-def _value(statement: Definition, values: Values, privates: Mapping[str, Array]) -> Array:
-    match statement:
+def _value(instruction: Definition, values: Values, privates: Mapping[str, Array]) -> Array:
+    match instruction:
         case Private():
-            return _private(statement, privates)
+            return _private(instruction, privates)
         case Advice(_, hint, operands, data):
             return HINTS[hint](*(values[operand] for operand in operands), *data)
         case Public():
-            return values[statement.x]
+            return values[instruction.x]
         case Constant():
-            return field.elements(statement.values)
+            return field.elements(instruction.values)
         case Select(_, sources, indices):
             return field.elements(gather([values[source] for source in sources], indices))
         case Combine(_, terms, coefficients, offset):
@@ -79,11 +79,11 @@ def _value(statement: Definition, values: Values, privates: Mapping[str, Array])
             return field.bilinear(form, values[a], values[b])
 
 
-def _private(statement: Private, privates: Mapping[str, Array]) -> Array:
-    value = np.asarray(privates.get(statement.name, np.nan))
-    if value.shape != statement.shape or value.dtype.kind not in "iuO":
+def _private(instruction: Private, privates: Mapping[str, Array]) -> Array:
+    value = np.asarray(privates.get(instruction.name, np.nan))
+    if value.shape != instruction.shape or value.dtype.kind not in "iuO":
         raise FormatError(
-            f"The circuit needs '{statement.name}' as integers of shape {statement.shape}.",
+            f"The circuit needs '{instruction.name}' as integers of shape {instruction.shape}.",
             "Make the witness again with this circuit.",
         )
     return field.elements(value)

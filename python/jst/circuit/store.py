@@ -1,7 +1,7 @@
 """A program as bytes. Equal programs give equal bytes, on any machine.
 
 After the magic come the version and the index's length (little-endian uint32), a JSON index of
-statements and arrays, the arrays, and the SHA-256 of all that. Each distinct array is kept once,
+instructions and arrays, the arrays, and the SHA-256 of all that. Each distinct array is kept once,
 in the narrowest signed type that holds it.
 """
 
@@ -15,7 +15,7 @@ from typing import Any, get_args
 import numpy as np
 
 from jst.circuit import field
-from jst.circuit.program import Form, Program, Statement
+from jst.circuit.program import BilinearForm, Instruction, Program
 from jst.circuit.validate import validate
 from jst.errors import FormatError, check_version
 from jst.files import StrPath, write_bytes
@@ -27,7 +27,7 @@ _MAGIC = b"jst program\n"
 _HEADER = struct.Struct(f"<{len(_MAGIC)}sII")
 _CHECKSUM_BYTES = 32
 _WIDE = 32
-_KINDS = {kind.__name__: kind for kind in (*get_args(Statement), *get_args(Form), Window)}
+_KINDS = {kind.__name__: kind for kind in (*get_args(Instruction), *get_args(BilinearForm), Window)}
 _REMEDY = "Compile the model again."
 
 _Arrays = dict[tuple[Shape, int, bytes], int]
@@ -51,7 +51,7 @@ def to_bytes(program: Program) -> bytes:
     """The stored form of `program`."""
     arrays: _Arrays = {}
     index = {
-        "statements": _encode(program.statements, arrays),
+        "statements": _encode(program.instructions, arrays),
         "layers": program.layers,
         "arrays": [(shape, width) for shape, width, _ in arrays],
     }

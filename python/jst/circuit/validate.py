@@ -13,22 +13,27 @@ _MOST_ELEMENTS = 2**31
 
 
 def validate(program: p.Program) -> None:
-    """Raise ValueError unless each statement reads earlier tensors, of shapes that fit."""
+    """Raise ValueError unless each instruction reads earlier tensors, of shapes that fit."""
     shapes: dict[p.Ref, Shape] = {}
-    for ref, (statement, layer) in enumerate(zip(program.statements, program.layers, strict=True)):
-        known = isinstance(statement, p.Statement) and isinstance(layer, str)
-        if not known or not all(operand in shapes for operand in p.reads(statement)):
-            raise ValueError(f"statement {ref} is unknown, or reads what is not defined")
-        if isinstance(statement, p.Definition):
-            shapes[ref] = statement.shape
-            if min(statement.shape, default=0) < 0 or math.prod(statement.shape) > _MOST_ELEMENTS:
-                raise ValueError(f"statement {ref} has an impossible shape")
-        if not _fits(statement, shapes):
-            raise ValueError(f"the parts of statement {ref} do not fit together")
+    for ref, (instruction, layer) in enumerate(
+        zip(program.instructions, program.layers, strict=True)
+    ):
+        known = isinstance(instruction, p.Instruction) and isinstance(layer, str)
+        if not known or not all(operand in shapes for operand in p.reads(instruction)):
+            raise ValueError(f"instruction {ref} is unknown, or reads what is not defined")
+        if isinstance(instruction, p.Definition):
+            shapes[ref] = instruction.shape
+            if (
+                min(instruction.shape, default=0) < 0
+                or math.prod(instruction.shape) > _MOST_ELEMENTS
+            ):
+                raise ValueError(f"instruction {ref} has an impossible shape")
+        if not _fits(instruction, shapes):
+            raise ValueError(f"the parts of instruction {ref} do not fit together")
 
 
-def _fits(statement: p.Statement, shapes: dict[p.Ref, Shape]) -> bool:
-    match statement:
+def _fits(instruction: p.Instruction, shapes: dict[p.Ref, Shape]) -> bool:
+    match instruction:
         case p.Private(_, name):
             return isinstance(name, str)
         case p.Advice(_, hint, _, data):
@@ -58,7 +63,7 @@ def _fits(statement: p.Statement, shapes: dict[p.Ref, Shape]) -> bool:
             return columns and len(set(table[:, 0].tolist())) == len(table)
 
 
-def _result(form: p.Form, a: Shape, b: Shape) -> Shape | None:
+def _result(form: p.BilinearForm, a: Shape, b: Shape) -> Shape | None:
     if isinstance(form, p.Contraction):
         fits = min(len(a), len(b)) >= 2 and a[-1] == b[-2]
     elif isinstance(form, p.Convolution):

@@ -19,7 +19,7 @@ ZERO = np.array(0)
 
 
 class Wire:
-    """Σ coefficient × tensor + offset. Sums and constant factors write no statement until `ref`.
+    """Σ coefficient × tensor + offset. Sums and constant factors write no instruction until `ref`.
 
     Operators broadcast as in numpy, and take integers and integer arrays as constants.
     """
@@ -47,7 +47,7 @@ class Wire:
 
     @property
     def ref(self) -> Ref:
-        """The statement that defines this tensor, written on first use."""
+        """The instruction that defines this tensor, written on first use."""
         if self._ref is None:
             self._ref = self._define()
         return self._ref

@@ -80,13 +80,13 @@ def _build(home: Path, made: Slice) -> Built:
     save_program(lowered.program, home / files.PROGRAM_FILE)
     with atomic_path(home / files.SYSTEM_FILE) as temporary, temporary.open("wb") as stream:
         stream.writelines(encode_system(system))
-    layers, cost, statements = system.count(), estimate(system), made.program.statements
+    layers, cost, instructions = system.count(), estimate(system), made.program.instructions
     digest = file_digest(home / files.SYSTEM_FILE)
-    takes = [statement.name for statement in statements if isinstance(statement, Private)]
+    takes = [instruction.name for instruction in instructions if isinstance(instruction, Private)]
     return Built(
         SliceEntry(digest, sum(layers.values()), made.shows, made.links),
         files.Contents(
-            {}, len(statements), system.supplied, takes, made.sends, cost.memory, cost.key_bytes
+            {}, len(instructions), system.supplied, takes, made.sends, cost.memory, cost.key_bytes
         ),
         layers,
         cost,

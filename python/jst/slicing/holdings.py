@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jst.circuit.gadgets.algebra import move
-from jst.circuit.gadgets.site import gadget
+from jst.circuit.gadgets.registry import gadget
 from jst.circuit.solve import gather
 from jst.int64.graph import Tensor
 from jst.int64.interval import Interval

@@ -14,14 +14,14 @@ from jst.backends.groth16.challenges import Challenges
 from jst.backends.groth16.system import Cells, System
 from jst.backends.groth16.ways import Fixed, cheaper_way
 from jst.backends.terms import align, slide, windows
-from jst.circuit.program import Contraction, Convolution, Elementwise, Form
+from jst.circuit.program import BilinearForm, Contraction, Convolution, Elementwise
 from jst.tensors import Array
 
 
 def assert_bilinear(
     system: System,
     challenges: Challenges,
-    form: Form,
+    form: BilinearForm,
     a: Array,
     b: Array,
     c: Cells,

@@ -1,4 +1,4 @@
-"""From a lowered program to the flat system: each statement becomes a few steps."""
+"""From a lowered program to the flat system: each instruction becomes a few steps."""
 
 import numpy as np
 
@@ -21,7 +21,7 @@ def flatten(lowered: Lowered) -> System:
     program, system = lowered.program, flattener.system
     for ref in _needed(lowered):
         system.layer = program.layers[ref]
-        flattener.add(ref, program.statements[ref])
+        flattener.add(ref, program.instructions[ref])
     for table in lowered.tables:
         flattener.lookups[table.lookups[0]].close(flattener.cells[table.multiplicities])
     pin_long_sums(system)
@@ -29,14 +29,17 @@ def flatten(lowered: Lowered) -> System:
 
 
 def _needed(lowered: Lowered) -> list[p.Ref]:
-    """The statements that constraints rest on. Some others only serve to compute advice."""
-    statements = lowered.program.statements
+    """The instructions that constraints rest on. Some others only serve to compute advice."""
+    instructions = lowered.program.instructions
     needed = {table.multiplicities for table in lowered.tables}
-    for ref, statement in reversed(list(enumerate(statements))):
-        if isinstance(statement, p.Public | p.Assertion) and type(statement) is not p.AssertRange:
+    for ref, instruction in reversed(list(enumerate(instructions))):
+        if (
+            isinstance(instruction, p.Public | p.Assertion)
+            and type(instruction) is not p.AssertRange
+        ):
             needed.add(ref)
-        if ref in needed and not isinstance(statement, p.Advice):
-            needed.update(p.reads(statement))
+        if ref in needed and not isinstance(instruction, p.Advice):
+            needed.update(p.reads(instruction))
     return sorted(needed)
 
 
@@ -51,9 +54,9 @@ class _Flattener:
             shared = Lookups(self.system, self._challenges, table.rows)
             self.lookups |= dict.fromkeys(table.lookups, shared)
 
-    def add(self, ref: p.Ref, statement: p.Statement) -> None:
+    def add(self, ref: p.Ref, instruction: p.Instruction) -> None:
         system = self.system
-        match statement:
+        match instruction:
             case p.Constant(shape, values):
                 self._constants[ref] = np.broadcast_to(values, shape)
             case p.AssertZero(x):
@@ -67,12 +70,12 @@ class _Flattener:
                 else:
                     self._assert(form, a, b, result)
             case _:
-                assert isinstance(statement, p.Definition)
-                self.cells[ref] = np.broadcast_to(self._define(ref, statement), statement.shape)
+                assert isinstance(instruction, p.Definition)
+                self.cells[ref] = np.broadcast_to(self._define(ref, instruction), instruction.shape)
 
-    def _define(self, ref: p.Ref, statement: p.Definition) -> Cells:
+    def _define(self, ref: p.Ref, instruction: p.Definition) -> Cells:
         system = self.system
-        match statement:
+        match instruction:
             case p.Public(shape, _, x):
                 system.elementwise(Kind.PUBLIC, np.broadcast_to(self._read(x), shape))
                 return self._read(x)
@@ -89,12 +92,12 @@ class _Flattener:
                 if isinstance(form, p.Elementwise):
                     return system.multiply(self._read(a), self._read(b))
         system.supplied.append(ref)
-        secret = system.secret(statement.shape)
-        if isinstance(statement, p.Product):
-            self._assert(statement.form, statement.a, statement.b, secret)
+        secret = system.secret(instruction.shape)
+        if isinstance(instruction, p.Product):
+            self._assert(instruction.form, instruction.a, instruction.b, secret)
         return secret
 
-    def _linear(self, form: p.Form, a: p.Ref, b: p.Ref) -> Cells | None:
+    def _linear(self, form: p.BilinearForm, a: p.Ref, b: p.Ref) -> Cells | None:
         """form(a, b), if one of them is constant and a challenge would not be cheaper."""
         fixed, left, right = self._operands(a, b)
         if fixed is None:
@@ -107,7 +110,7 @@ class _Flattener:
         left, right = align(form, left, right)
         return self.system.dot(left, right) if fixed == "b" else self.system.dot(right, left)
 
-    def _assert(self, form: p.Form, a: p.Ref, b: p.Ref, c: Cells) -> None:
+    def _assert(self, form: p.BilinearForm, a: p.Ref, b: p.Ref, c: Cells) -> None:
         fixed, left, right = self._operands(a, b)
         assert_bilinear(self.system, self._challenges, form, left, right, c, fixed)
 

@@ -27,7 +27,7 @@ class Table:
 
 @dataclass(frozen=True, eq=False)
 class Lowered:
-    """The original statements under their own refs, then others that imply every AssertRange."""
+    """The original instructions under their own refs, then others that imply every AssertRange."""
 
     program: Program
     tables: list[Table]
@@ -38,20 +38,22 @@ def lower(program: Program) -> Lowered:
     builder = Builder()
     ranges: list[tuple[AssertRange, str]] = []
     demand: Counter[int] = Counter()
-    for statement, builder.layer in zip(program.statements, program.layers, strict=True):
-        builder.emit(statement)
-        if isinstance(statement, AssertRange):
-            ranges.append((statement, builder.layer))
-            demand[_size(statement, builder.layer)] += math.prod(program.shape(statement.x))
+    for instruction, builder.layer in zip(program.instructions, program.layers, strict=True):
+        builder.emit(instruction)
+        if isinstance(instruction, AssertRange):
+            ranges.append((instruction, builder.layer))
+            demand[_size(instruction, builder.layer)] += math.prod(program.shape(instruction.x))
     checker = _RangeChecker(builder, choose_tables(demand))
-    for statement, builder.layer in ranges:
-        checker.check(builder.wire(statement.x) - statement.low, _size(statement, builder.layer))
+    for instruction, builder.layer in ranges:
+        checker.check(
+            builder.wire(instruction.x) - instruction.low, _size(instruction, builder.layer)
+        )
     tables = _tally(builder)
     return Lowered(builder.finish(), tables)
 
 
-def _size(statement: AssertRange, layer: str) -> int:
-    size = statement.high - statement.low + 1
+def _size(instruction: AssertRange, layer: str) -> int:
+    size = instruction.high - instruction.low + 1
     if not 0 < size <= FIELD:
         raise ModelError(f"A range of '{layer}' is empty, or wider than the field.")
     return size
@@ -92,12 +94,12 @@ def _tally(builder: Builder) -> list[Table]:
     """Gather the lookups of equal tables, and add the advice that counts them."""
     contents: dict[int, object] = {}
     groups: dict[object, tuple[Array, dict[Ref, Ref]]] = {}
-    for ref, statement in enumerate(builder.statements):
-        if isinstance(statement, AssertTable):
-            if id(statement.table) not in contents:
-                contents[id(statement.table)] = field.content(statement.table)
-            _, queries = groups.setdefault(contents[id(statement.table)], (statement.table, {}))
-            queries[ref] = statement.x
+    for ref, instruction in enumerate(builder.instructions):
+        if isinstance(instruction, AssertTable):
+            if id(instruction.table) not in contents:
+                contents[id(instruction.table)] = field.content(instruction.table)
+            _, queries = groups.setdefault(contents[id(instruction.table)], (instruction.table, {}))
+            queries[ref] = instruction.x
     builder.layer = SHARED
     tables = []
     for rows, queries in groups.values():

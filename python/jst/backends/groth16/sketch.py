@@ -1,4 +1,4 @@
-"""A program's sizes from the shapes of its statements alone: close, and quick at any size."""
+"""A program's sizes from the shapes of its instructions alone: close, and quick at any size."""
 
 import math
 from collections import Counter, defaultdict
@@ -32,7 +32,7 @@ class Sketch:
     def __init__(self, program: p.Program, share: float = 1.0) -> None:
         self._program = program
         demand: Counter[int] = Counter()
-        for each in program.statements:
+        for each in program.instructions:
             if isinstance(each, p.AssertRange):
                 demand[each.high - each.low + 1] += self._size(each.x)
         self._tables = choose_tables({size: math.ceil(n * share) for size, n in demand.items()})
@@ -41,8 +41,8 @@ class Sketch:
         self._seen: set[int] = set()
         self.shared: Sizes = sum(self._tables.sizes) * (_LOOKUP + _WIRE) + GAP_BITS * _PRODUCT
         self.layers: dict[str, Sizes] = defaultdict(lambda: np.zeros(4))
-        for statement, layer in zip(program.statements, program.layers, strict=True):
-            self.layers[layer] += self._sizes(statement)
+        for instruction, layer in zip(program.instructions, program.layers, strict=True):
+            self.layers[layer] += self._sizes(instruction)
 
     @property
     def total(self) -> Sizes:
@@ -60,8 +60,8 @@ class Sketch:
         """The sizes of so many lookups, with a wire each for the value or one of its limbs."""
         return np.multiply.outer(lookups, _LOOKUP + _WIRE)
 
-    def _sizes(self, statement: p.Statement) -> Sizes:
-        match statement:
+    def _sizes(self, instruction: p.Instruction) -> Sizes:
+        match instruction:
             case p.Advice(shape):
                 return math.prod(shape) * _WIRE
             case p.Public(_, _, x) | p.AssertZero(x):
@@ -80,8 +80,10 @@ class Sketch:
                 return self._bilinear(form, a, b, self._size(c), asserted=True)
         return np.zeros(4)
 
-    def _bilinear(self, form: p.Form, a: p.Ref, b: p.Ref, size: int, asserted: bool) -> Sizes:
-        left, right = (isinstance(self._program.statements[x], p.Constant) for x in (a, b))
+    def _bilinear(
+        self, form: p.BilinearForm, a: p.Ref, b: p.Ref, size: int, asserted: bool
+    ) -> Sizes:
+        left, right = (isinstance(self._program.instructions[x], p.Constant) for x in (a, b))
         fixed: Fixed = "b" if right else "a" if left else None
         if isinstance(form, p.Elementwise):
             return size * (CONSTRAINT if asserted else _TERM if fixed else _PRODUCT)

@@ -27,9 +27,9 @@ class _Lowering:
     def __init__(self) -> None:
         self._lengths: list[int] = []
 
-    def __call__(self, builder: Builder, statement: p.Statement) -> Wire | bool:
+    def __call__(self, builder: Builder, instruction: p.Instruction) -> Wire | bool:
         wire = builder.wire
-        match statement:
+        match instruction:
             case p.AssertRange(x, low, high):
                 _assert_below(self._short(wire(x), _LONGEST_DOUBLED) - low, high - low + 1)
             case p.AssertTable(x, table):
@@ -42,7 +42,7 @@ class _Lowering:
                 return False
         return True
 
-    def _sums(self, form: p.Form, a: Wire, b: Wire) -> Wire:
+    def _sums(self, form: p.BilinearForm, a: Wire, b: Wire) -> Wire:
         builder, shape = a.builder, field.bilinear_shape(form, a.shape, b.shape)
         uses = math.prod(shape) * fan_in(form, b.shape)
         a, b = (self._short(x, _LONGEST_REPEATED) if uses > 2 * x.size else x for x in (a, b))
@@ -66,16 +66,16 @@ class _Lowering:
     def _length(self, x: Wire) -> int:
         """A bound on the wires in each expression of x."""
         ref, builder, lengths = x.ref, x.builder, self._lengths
-        for statement in builder.statements[len(lengths) :]:
-            read = [lengths[operand] for operand in p.reads(statement)]
-            if isinstance(statement, p.Select):
+        for instruction in builder.instructions[len(lengths) :]:
+            read = [lengths[operand] for operand in p.reads(instruction)]
+            if isinstance(instruction, p.Select):
                 lengths.append(max(read))
-            elif isinstance(statement, p.Combine):
+            elif isinstance(instruction, p.Combine):
                 lengths.append(sum(read))
-            elif isinstance(statement, p.Product) and not all(read):
-                lengths.append(sum(read) * fan_in(statement.form, builder.shape(statement.b)))
+            elif isinstance(instruction, p.Product) and not all(read):
+                lengths.append(sum(read) * fan_in(instruction.form, builder.shape(instruction.b)))
             else:
-                lengths.append(int(not isinstance(statement, p.Constant)))
+                lengths.append(int(not isinstance(instruction, p.Constant)))
         return lengths[ref]
 
 

@@ -29,18 +29,20 @@ class System:
 
     def __init__(self, lowered: p.Program) -> None:
         self.program = lowered
-        statements = lowered.statements
-        owners = [ref for ref, statement in enumerate(statements) if self._has_wires(statement)]
+        instructions = lowered.instructions
+        owners = [
+            ref for ref, instruction in enumerate(instructions) if self._has_wires(instruction)
+        ]
         rank: dict[type, int] = {p.Public: 0, p.Private: 1}
-        self.owners = sorted(owners, key=lambda ref: rank.get(type(statements[ref]), 2))
+        self.owners = sorted(owners, key=lambda ref: rank.get(type(instructions[ref]), 2))
         """The tensors whose elements are wires, in the wires' order."""
         *firsts, self.wire_count = accumulate(map(self._size, self.owners), initial=1)
         self._first = dict(zip(self.owners, firsts, strict=True))
 
     def wires_of(self, kind: type) -> int:
-        """The number of wires that statements of one kind define."""
-        statements = self.program.statements
-        return sum(self._size(ref) for ref in self.owners if isinstance(statements[ref], kind))
+        """The number of wires that instructions of one kind define."""
+        instructions = self.program.instructions
+        return sum(self._size(ref) for ref in self.owners if isinstance(instructions[ref], kind))
 
     def counts(self) -> dict[str, int]:
         """The number of constraints by layer."""
@@ -51,18 +53,18 @@ class System:
         return dict(counts)
 
     def constraints(self) -> Iterator[Constraints]:
-        """The constraints, statement by statement. Expressions are kept only while needed."""
+        """The constraints, instruction by instruction. Expressions are kept only while needed."""
         last_read = self._last_reads()
         known: dict[p.Ref, Expressions] = {}
-        for ref in track(range(len(self.program.statements)), "Writing R1CS"):
+        for ref in track(range(len(self.program.instructions)), "Writing R1CS"):
             shape = self._constrained_shape(ref)
             if shape is not None or ref in last_read:
-                statement = self.program.statements[ref]
-                if isinstance(statement, p.Definition):
+                instruction = self.program.instructions[ref]
+                if isinstance(instruction, p.Definition):
                     known[ref] = self._expressions(ref, known)
                 if shape is not None:
                     yield self._constraints(ref, shape, known)
-                for operand in p.reads(statement):
+                for operand in p.reads(instruction):
                     if last_read.get(operand) == ref:
                         known.pop(operand, None)
 
@@ -70,40 +72,40 @@ class System:
         return math.prod(self.program.shape(ref))
 
     def _is_constant(self, ref: p.Ref) -> bool:
-        return isinstance(self.program.statements[ref], p.Constant)
+        return isinstance(self.program.instructions[ref], p.Constant)
 
     def _flat_values(self, ref: p.Ref) -> Array:
-        statement = self.program.statements[ref]
-        assert isinstance(statement, p.Constant)
-        return np.broadcast_to(field.elements(statement.values), statement.shape).ravel()
+        instruction = self.program.instructions[ref]
+        assert isinstance(instruction, p.Constant)
+        return np.broadcast_to(field.elements(instruction.values), instruction.shape).ravel()
 
-    def _has_wires(self, statement: p.Statement) -> bool:
-        if isinstance(statement, p.Product):
-            return not self._is_constant(statement.a) and not self._is_constant(statement.b)
-        return isinstance(statement, p.Public | p.Private | p.Advice)
+    def _has_wires(self, instruction: p.Instruction) -> bool:
+        if isinstance(instruction, p.Product):
+            return not self._is_constant(instruction.a) and not self._is_constant(instruction.b)
+        return isinstance(instruction, p.Public | p.Private | p.Advice)
 
     def _constrained_shape(self, ref: p.Ref) -> Shape | None:
-        """The shape of a statement's constraints, if it has any."""
-        statement = self.program.statements[ref]
-        multiplies = isinstance(statement, p.Product) and ref in self._first
-        if multiplies or isinstance(statement, p.Public | p.Assertion):
-            return np.broadcast_shapes(*map(self.program.shape, p.reads(statement)))
+        """The shape of an instruction's constraints, if it has any."""
+        instruction = self.program.instructions[ref]
+        multiplies = isinstance(instruction, p.Product) and ref in self._first
+        if multiplies or isinstance(instruction, p.Public | p.Assertion):
+            return np.broadcast_shapes(*map(self.program.shape, p.reads(instruction)))
         return None
 
     def _last_reads(self) -> dict[p.Ref, p.Ref]:
-        """For each tensor that a constraint depends on, the last statement that needs it."""
+        """For each tensor that a constraint depends on, the last instruction that needs it."""
         last: dict[p.Ref, p.Ref] = {}
-        for ref, statement in reversed(list(enumerate(self.program.statements))):
-            needed = ref in last and not isinstance(statement, p.Advice)
+        for ref, instruction in reversed(list(enumerate(self.program.instructions))):
+            needed = ref in last and not isinstance(instruction, p.Advice)
             if needed or self._constrained_shape(ref) is not None:
-                for operand in p.reads(statement):
+                for operand in p.reads(instruction):
                     last.setdefault(operand, ref)
         return last
 
     def _expressions(self, ref: p.Ref, known: dict[p.Ref, Expressions]) -> Expressions:
         if ref in self._first:
             return Expressions.of_wires(self._first[ref], self._size(ref))
-        match self.program.statements[ref]:
+        match self.program.instructions[ref]:
             case p.Select(_, sources, indices):
                 return Expressions.joined([known[source] for source in sources]).take(indices)
             case p.Combine(shape, terms, coefficients, offset):
@@ -120,10 +122,10 @@ class System:
     def _constraints(
         self, ref: p.Ref, shape: Shape, known: dict[p.Ref, Expressions]
     ) -> Constraints:
-        statement = self.program.statements[ref]
-        refs = p.reads(statement) + [ref] * isinstance(statement, p.Definition)
+        instruction = self.program.instructions[ref]
+        refs = p.reads(instruction) + [ref] * isinstance(instruction, p.Definition)
         sides = [known[side].broadcast(self.program.shape(side), shape) for side in refs]
-        if isinstance(statement, p.Public):
+        if isinstance(instruction, p.Public):
             parts = [(side, shape) for side in sides]
             sides = [_combined(shape, parts, [np.array(1), np.array(-1)])]
         zero = Expressions.of_constants(np.zeros(shape, np.int64))

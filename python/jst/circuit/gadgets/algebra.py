@@ -4,7 +4,7 @@ from dataclasses import astuple
 
 from jst.circuit import field
 from jst.circuit.gadgets.ranges import Bounded
-from jst.circuit.gadgets.site import Site, gadget
+from jst.circuit.gadgets.registry import Call, gadget
 from jst.circuit.program import Contraction, Convolution
 from jst.circuit.wire import Wire
 from jst.int64 import movement, ops
@@ -12,44 +12,44 @@ from jst.int64.graph import Op
 
 
 @gadget(ops.Add)
-def add(op: ops.Add, site: Site) -> Bounded:
+def add(op: ops.Add, call: Call) -> Bounded:
     """A linear expression."""
-    a, b = site.wires
-    return site.result(a + b)
+    a, b = call.wires
+    return call.result(a + b)
 
 
 @gadget(ops.Mul)
-def multiply(op: ops.Mul, site: Site) -> Bounded:
+def multiply(op: ops.Mul, call: Call) -> Bounded:
     """One product for each element, or none with a constant."""
-    a, b = site.wires
-    return site.result(a * b)
+    a, b = call.wires
+    return call.result(a * b)
 
 
 @gadget(ops.Conv)
-def convolve(op: ops.Conv, site: Site) -> Bounded:
+def convolve(op: ops.Conv, call: Call) -> Bounded:
     """A bilinear map plus the bias."""
-    x, weights, bias = site.wires
+    x, weights, bias = call.wires
     product = bilinear(Convolution(op.window, op.group), x, weights)
-    return site.result(product + bias.reshape(bias.size, *[1] * len(op.window.kernel)))
+    return call.result(product + bias.reshape(bias.size, *[1] * len(op.window.kernel)))
 
 
 @gadget(ops.MatMul)
-def contract(op: ops.MatMul, site: Site) -> Bounded:
+def contract(op: ops.MatMul, call: Call) -> Bounded:
     """A bilinear map plus the bias."""
-    a, b, bias = site.wires
-    return site.result(bilinear(Contraction(), a, b) + bias)
+    a, b, bias = call.wires
+    return call.result(bilinear(Contraction(), a, b) + bias)
 
 
 @gadget(movement.Reshape, movement.Transpose, movement.Concat, movement.Take)
-def move(op: Op, site: Site) -> Bounded:
+def move(op: Op, call: Call) -> Bounded:
     """The same wires in other places."""
-    return site.result(site.builder.move(op.evaluate, *site.wires))
+    return call.result(call.builder.move(op.evaluate, *call.wires))
 
 
 @gadget(ops.RangeCheck)
-def range_check(op: ops.RangeCheck, site: Site) -> Bounded:
+def range_check(op: ops.RangeCheck, call: Call) -> Bounded:
     """The operand, which was confined where it was made, as its demand holds these bounds."""
-    return site.operands[0]
+    return call.operands[0]
 
 
 def bilinear(form: Contraction | Convolution, a: Wire, b: Wire) -> Wire:

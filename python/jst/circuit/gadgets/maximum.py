@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from jst.circuit.gadgets.ranges import Bounded, assert_natural
-from jst.circuit.gadgets.site import Site, gadget
+from jst.circuit.gadgets.registry import Call, gadget
 from jst.circuit.wire import Wire
 from jst.int64 import ops
 from jst.int64.interval import Interval
@@ -32,32 +32,32 @@ def larger(a: Bounded, b: Bounded) -> Wire:
 
 
 @gadget(ops.Max)
-def maximum(op: ops.Max, site: Site) -> Bounded:
+def maximum(op: ops.Max, call: Call) -> Bounded:
     """See `larger`."""
-    return site.result(larger(*site.operands))
+    return call.result(larger(*call.operands))
 
 
 @gadget(ops.Relu)
-def relu(op: ops.Relu, site: Site) -> Bounded:
+def relu(op: ops.Relu, call: Call) -> Bounded:
     """The positive part that bounding the operand has given, or else the `larger` of it and 0."""
-    (x,) = site.operands
-    zero = Bounded(site.builder.lift(0), Interval(0, 0))
-    return site.result(x.positive or larger(x, zero))
+    (x,) = call.operands
+    zero = Bounded(call.builder.lift(0), Interval(0, 0))
+    return call.result(x.positive or larger(x, zero))
 
 
 @gadget(ops.MaxPool)
-def max_pool(op: ops.MaxPool, site: Site) -> Bounded:
+def max_pool(op: ops.MaxPool, call: Call) -> Bounded:
     """Trees of `larger`, one axis after another, over real elements only: padding has no wire."""
-    (x,) = site.operands
+    (x,) = call.operands
     wire, plans = x.wire, {}
-    for axis, count in enumerate(site.tensor.shape[2:], start=2):
+    for axis, count in enumerate(call.tensor.shape[2:], start=2):
         windows = _windows(op.window, axis - 2, wire.shape[axis], count)
         used = sorted({place for window in windows for place in window})
         wire = _take(wire, used, axis)
         plans[axis] = [np.searchsorted(used, window).tolist() for window in windows]
     for axis, windows in plans.items():
         wire = _pool_axis(Bounded(wire, x.interval), windows, axis)
-    return site.result(wire)
+    return call.result(wire)
 
 
 def _windows(window: Window, axis: int, size: int, count: int) -> list[list[int]]:

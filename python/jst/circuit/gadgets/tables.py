@@ -7,7 +7,7 @@ import numpy as np
 from jst.circuit import field
 from jst.circuit.gadgets.algebra import bilinear
 from jst.circuit.gadgets.ranges import Bounded, assert_natural
-from jst.circuit.gadgets.site import Site, gadget
+from jst.circuit.gadgets.registry import Call, gadget
 from jst.circuit.program import Contraction
 from jst.circuit.wire import Wire
 from jst.int64 import ops
@@ -30,30 +30,30 @@ def table_domain(tensor: Tensor) -> Interval | None:
 
 
 @gadget(ops.Lookup)
-def lookup(op: ops.Lookup, site: Site) -> Bounded:
+def lookup(op: ops.Lookup, call: Call) -> Bounded:
     """The row that x numbers, of a fixed table or of a hidden one."""
-    x, table = site.wires
+    x, table = call.wires
     rows = table.reshape(table.shape[0], math.prod(table.shape[1:]))
     if rows.constant is None:
         found = _hidden_row(x, rows)
     else:
         found = _row(x, np.arange(table.shape[0]), rows.constant)
-    return site.result(found.reshape(*site.tensor.shape))
+    return call.result(found.reshape(*call.tensor.shape))
 
 
 @gadget(ops.Piecewise)
-def piecewise(op: ops.Piecewise, site: Site) -> Bounded:
+def piecewise(op: ops.Piecewise, call: Call) -> Bounded:
     """Advice for a row (edge, value, slope, last), with x − edge and last − x not negative.
 
     Segments do not overlap, so one row fits. With segments of one width, x − edge below that
     width says the same. A function with few arguments is spelled out and read directly.
     """
-    (x,) = site.wires
-    builder, edges = site.builder, op.edges[:-1]
+    (x,) = call.wires
+    builder, edges = call.builder, op.edges[:-1]
     widths = np.diff(op.edges.astype(object))
     if sum(widths) <= len(edges) + min(_MOST_SPELLED_OUT, _ROWS_WORTH_A_SEGMENT * x.size):
         keys = np.arange(op.edges[0], op.edges[-1])
-        return site.result(_row(x, keys, op.evaluate(keys)[:, None])[..., 0])
+        return call.result(_row(x, keys, op.evaluate(keys)[:, None])[..., 0])
     sloped, even = bool(op.slopes.any()), min(widths) == max(widths)
     columns = [edges, op.values] + [op.slopes] * sloped + [op.edges[1:] - 1] * (not even)
     table = np.stack(columns, axis=1)
@@ -65,7 +65,7 @@ def piecewise(op: ops.Piecewise, site: Site) -> Bounded:
     else:
         assert_natural(inside, max(widths) - 1)
         assert_natural(row[..., -1] - x, max(widths) - 1)
-    return site.result(row[..., 1] + row[..., 2] * inside if sloped else row[..., 1])
+    return call.result(row[..., 1] + row[..., 2] * inside if sloped else row[..., 1])
 
 
 def _row(x: Wire, keys: Array, rows: Array) -> Wire:

@@ -11,7 +11,7 @@ from jst.int64.graph import Tensor
 
 
 @dataclass(frozen=True)
-class Site:
+class Call:
     """One tensor to be constrained. A gadget may meet the `demand`; the compiler does the rest."""
 
     builder: Builder
@@ -29,14 +29,14 @@ class Site:
         return Bounded(wire.broadcast(self.tensor.shape), self.tensor.interval)
 
 
-Gadget = Callable[[Any, Site], Bounded]
+Gadget = Callable[[Any, Call], Bounded]
 GADGETS: dict[type, Gadget] = {}
 
 G = TypeVar("G", bound=Gadget)
 
 
 def gadget(*primitives: type) -> Callable[[G], G]:
-    """Register a function of the op and its site as the gadget of `primitives`."""
+    """Register a function of the op and its call as the gadget of `primitives`."""
 
     def register(function: G) -> G:
         GADGETS.update(dict.fromkeys(primitives, function))

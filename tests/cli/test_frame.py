@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 import jst
 from jst.cli import app
 from tests.quantize.helpers import normal, parse, small_cnn
+from tests.release.surface import commands
 
 
 def call(*words):
@@ -113,3 +114,19 @@ def test_help_loads_nothing_heavy():
 
 def test_every_public_name_loads():
     assert all(getattr(jst, name).__doc__ for name in jst.__all__)
+
+
+def test_no_help_shows_a_value_after_a_flag_that_takes_none():
+    for command in commands():
+        text = call(*command.split()[1:], "--help").stdout
+        assert "--help" in text and "<bool>" not in text, command
+
+
+def test_the_shell_completes_commands_and_flags():
+    def offered(words):
+        line = {"COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
+        env = {"_JST_COMPLETE": "complete_bash", **line}
+        return CliRunner().invoke(app, env=env, prog_name="jst").stdout.split()
+
+    assert offered("jst qua") == ["quantize"]
+    assert offered("jst run --js") == ["--json"]

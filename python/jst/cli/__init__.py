@@ -24,40 +24,35 @@ from jst.cli import (
     verify,
     witness,
 )
-from jst.cli.frame import Command, register
+from jst.cli.frame import Command, Group
 
 _ROAD, _TOOLS = "From a model to a proof, in order", "Tools"
 _DEPLOY = "Deploying"
 
-_COMMANDS: list[tuple[str, str, Command]] = [
-    (_ROAD, "demo", demo.demo),
-    (_ROAD, "check", check.check),
-    (_ROAD, "quantize", quantize.quantize),
-    (_ROAD, "run", run.run),
-    (_ROAD, "compare", compare.compare),
-    (_ROAD, "compile", compile.compile_),
-    (_ROAD, "witness", witness.witness),
-    (_ROAD, "setup", setup.setup),
-    (_ROAD, "prove", prove.prove),
-    (_ROAD, "verify", verify.verify),
-    (_DEPLOY, "commit", commit.commit),
-    (_DEPLOY, "export", export.export),
-    (_DEPLOY, "calldata", export.calldata),
-    (_TOOLS, "inspect", inspect.inspect),
-    (_TOOLS, "regions", regions.regions),
-    (_TOOLS, "autotune", autotune.autotune),
-    (_TOOLS, "surgery", surgery.surgery),
-    (_TOOLS, "autocast", autocast.autocast),
-]
-
 app = typer.Typer(
-    add_completion=False,
+    cls=Group,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for _panel, _name, _function in _COMMANDS:
-    register(app, _name, _function, _panel)
+app.command("demo", cls=Command, rich_help_panel=_ROAD)(demo.demo)
+app.command("check", cls=Command, rich_help_panel=_ROAD)(check.check)
+app.command("quantize", cls=Command, rich_help_panel=_ROAD)(quantize.quantize)
+app.command("run", cls=Command, rich_help_panel=_ROAD)(run.run)
+app.command("compare", cls=Command, rich_help_panel=_ROAD)(compare.compare)
+app.command("compile", cls=Command, rich_help_panel=_ROAD)(compile.compile_)
+app.command("witness", cls=Command, rich_help_panel=_ROAD)(witness.witness)
+app.command("setup", cls=Command, rich_help_panel=_ROAD)(setup.setup)
+app.command("prove", cls=Command, rich_help_panel=_ROAD)(prove.prove)
+app.command("verify", cls=Command, rich_help_panel=_ROAD)(verify.verify)
+app.command("commit", cls=Command, rich_help_panel=_DEPLOY)(commit.commit)
+app.command("export", cls=Command, rich_help_panel=_DEPLOY)(export.export)
+app.command("calldata", cls=Command, rich_help_panel=_DEPLOY)(export.calldata)
+app.command("inspect", cls=Command, rich_help_panel=_TOOLS)(inspect.inspect)
+app.command("regions", cls=Command, rich_help_panel=_TOOLS)(regions.regions)
+app.command("autotune", cls=Command, rich_help_panel=_TOOLS)(autotune.autotune)
+app.command("surgery", cls=Command, rich_help_panel=_TOOLS)(surgery.surgery)
+app.command("autocast", cls=Command, rich_help_panel=_TOOLS)(autocast.autocast)
 app.add_typer(ceremony.app, name="ceremony", rich_help_panel=_DEPLOY)
 
 

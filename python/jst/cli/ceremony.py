@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import jst
-from jst.cli.frame import register
+from jst.cli.frame import Command, Group
 from jst.cli.options import CircuitPath
 from jst.cli.output import Report, Table
 
@@ -93,7 +93,7 @@ def _report(state: "CeremonyState", done: str, following: Sequence[object]) -> R
 
 
 app = typer.Typer(
-    no_args_is_help=True, help="Make keys with several people, so none must be trusted."
+    cls=Group, no_args_is_help=True, help="Make keys with several people, so none must be trusted."
 )
 for _function in (start, contribute, verify, finish):
-    register(app, _function.__name__, _function)
+    app.command(cls=Command)(_function)

@@ -1,6 +1,5 @@
 """What all commands share: --json, --debug, progress, errors and exit codes."""
 
-import inspect
 import logging
 import signal
 import sys
@@ -10,54 +9,78 @@ from contextlib import contextmanager
 from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from jst import progress
 from jst.cli import image_options
 from jst.cli.output import Report, show
 from jst.errors import JstError
 
-Command = Callable[..., Report]
 
-_COMMON = {
-    "context": typer.Context,
-    "as_json": Annotated[bool, typer.Option("--json", help="Print one JSON object.")],
-    "debug": Annotated[bool, typer.Option("--debug", help="Show a traceback on failure.")],
-}
+def _options_of(function: Callable[..., None]) -> list[Any]:
+    app = typer.Typer(add_completion=False)
+    app.command()(function)
+    return typer.main.get_command(app).params
 
 
-def register(app: typer.Typer, name: str, function: Command, panel: str | None = None) -> None:
-    """Add a command: a function with typer parameters that returns a Report."""
+def _common_flags(
+    as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
+    debug: Annotated[bool, typer.Option("--debug", help="Show a traceback on failure.")] = False,
+) -> None:
+    """Declares the flags of every command."""
 
-    def command(context: typer.Context, as_json: bool, debug: bool, **arguments: Any) -> None:
+
+_COMMON, _IMAGES = _options_of(_common_flags), _options_of(image_options.flags)
+
+
+class Group(TyperGroup):
+    """Several commands under one name."""
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        """The parameters, as the help shows them."""
+        return _without_bool_labels(super().get_params(ctx))
+
+
+class Command(TyperCommand):
+    """Runs a function that returns a Report. One with `data` gets the flags for images too."""
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self._images = _IMAGES if any(each.name == "data" for each in self.params) else []
+        self.params += [*self._images, *_COMMON]
+
+    def get_params(self, ctx: Any) -> list[Any]:
+        """The parameters, as the help shows them."""
+        return _without_bool_labels(super().get_params(ctx))
+
+    def invoke(self, ctx: Any) -> None:
+        """Run the function, and show its report or its failure."""
+        as_json, debug = ctx.params.pop("as_json"), ctx.params.pop("debug")
+        images = {each.name: ctx.params.pop(each.name) for each in self._images}
         with _reporting():
             try:
-                report = function(**image_options.fold_into_data(arguments))
+                if images:
+                    ctx.params["data"] = image_options.as_images(ctx.params["data"], images)
+                report = super().invoke(ctx)
             except KeyboardInterrupt:
                 print("Interrupted.", file=sys.stderr)
                 raise typer.Exit(130) from None
             except Exception as error:
-                if debug or context.find_root().obj or _is_usage_error(error):
+                usage = isinstance(error, typer.BadParameter | typer.Exit)
+                if usage or debug or ctx.find_root().obj:
                     raise
                 report = Report({}, failure=_explain(error))
         show(report, as_json=as_json)
         if report.failure:
             raise typer.Exit(1)
 
-    own = inspect.signature(function, eval_str=True).parameters.values()
-    keyword = inspect.Parameter.KEYWORD_ONLY
-    common = [
-        inspect.Parameter(key, keyword, default=False, annotation=annotation)
-        for key, annotation in _COMMON.items()
-    ]
-    images = image_options.PARAMETERS if any(each.name == "data" for each in own) else []
-    parameters = [*own, *images, *common]
-    vars(command)["__signature__"] = inspect.Signature(parameters)
-    command.__annotations__ = {each.name: each.annotation for each in parameters}
-    app.command(name, help=inspect.getdoc(function), rich_help_panel=panel)(command)
 
-
-def _is_usage_error(error: Exception) -> bool:
-    return isinstance(error, typer.BadParameter | typer.Exit)
+def _without_bool_labels(parameters: list[Any]) -> list[Any]:
+    """typer would show <bool> after a flag, as if it took a value."""
+    for parameter in parameters:
+        if isinstance(parameter, TyperOption) and parameter.is_flag:
+            parameter.metavar = ""
+    return parameters
 
 
 def _explain(error: Exception) -> str:

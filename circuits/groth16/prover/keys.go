@@ -12,6 +12,8 @@ import (
 	"github.com/consensys/gnark/backend/witness"
 	cs "github.com/consensys/gnark/constraint/bn254"
 	"golang.org/x/crypto/sha3"
+
+	"jst/circuits/groth16/setup"
 )
 
 const (
@@ -32,8 +34,8 @@ func hashToField() hash.Hash { return sha3.NewLegacyKeccak256() }
 
 // Setup makes keys from secrets that it forgets.
 func Setup(system *cs.R1CS) (Keys, error) {
-	keys := Keys{system, new(groth16.ProvingKey), new(groth16.VerifyingKey)}
-	return keys, groth16.Setup(system, keys.Proving, keys.Verifying)
+	proving, verifying, err := setup.Keys(system)
+	return Keys{system, proving, verifying}, err
 }
 
 // Save writes the keys into the folder, which exists.

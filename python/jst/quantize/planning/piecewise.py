@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from fractions import Fraction
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 
@@ -14,7 +14,8 @@ from jst.quantize.planning.fixed import peak_of, power_of_two
 from jst.tensors import Array, Ints, Reals
 
 _MAX_POINTS = 2**20
-_LOOKAHEAD = 4096
+_SHORT, _LONGEST = 12, 4095  # segments, counted in points of a curve
+_CACHED = 256
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Target:
         return self.precision * np.maximum(np.abs(ys), self.floor)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Curve:
     """Points of a target, so close that straight lines between them follow it."""
 
@@ -68,26 +69,29 @@ def survey(target: Target, domain: Interval, seen: Interval | None) -> Curve | N
 
     Of several stretches, the one with most of `seen` is taken, else the best resolved.
     """
-    octaves = np.exp2(np.arange(0, 62, 1 / 16)).astype(np.int64)
-    xs = np.unique(np.clip([-octaves, octaves - 1], domain.low, domain.high))
-    xs = _refine(target, np.union1d(xs, [domain.low, domain.high]))
-    probes = xs
+    curve = _outline(target, domain)
+    probes = curve.xs
     if seen is not None:
         probes = np.linspace(seen.low, seen.high, 4097).astype(np.int64)
         probes = np.clip(probes, domain.low, domain.high)
-        missed = _strays(target, target.at(probes), np.interp(probes, xs, target.at(xs)), 1 / 2)
-        xs = _refine(target, np.union1d(xs, probes[missed]))
-    defined = ~np.isnan(target.at(xs))
+        missed = _strays(target, target.at(probes), np.interp(probes, curve.xs, curve.ys), 1 / 2)
+        if missed.any():
+            curve = Curve(target, _refine(target, np.union1d(curve.xs, probes[missed])))
+    xs, defined = curve.xs, ~np.isnan(curve.ys)
+    if defined.all():
+        return curve
     if not defined.any():
         return None
     stretch = np.where(defined, np.cumsum(~defined) + 1, 0)
     votes = np.bincount(stretch[np.searchsorted(xs, probes)], minlength=stretch.max() + 1)
     scores = votes + np.bincount(stretch) / (len(xs) + 1)
-    return Curve(target, xs[stretch == 1 + np.argmax(scores[1:])])
+    chosen = np.flatnonzero(stretch == 1 + np.argmax(scores[1:]))
+    return _part(curve, int(chosen[0]), int(chosen[-1]) + 1)
 
 
+@lru_cache(_CACHED)
 def fit(curve: Curve, base: int) -> tuple[Piecewise, Fraction]:
-    """The table, and the scale of its results: a power of `base` that makes slopes whole."""
+    """The table, and the scale of its results: a power of `base` that makes slopes integers."""
     starts, slopes = _segments(curve)
     edges = np.append(curve.xs[starts], curve.xs[-1] + 1)
     values = curve.ys[starts]
@@ -98,13 +102,26 @@ def fit(curve: Curve, base: int) -> tuple[Piecewise, Fraction]:
     scale = Fraction(base) ** int(np.ceil(np.log(needed) / np.log(base)))
     if peak_of(curve.ys) * scale >= 2**60:
         raise NoRoomError("A table's results do not fit in int64.")
-    whole = [np.rint(column * float(scale)).astype(np.int64) for column in (values, slopes)]
-    return Piecewise(edges, *whole), scale
+    columns = [np.rint(column * float(scale)).astype(np.int64) for column in (values, slopes)]
+    return Piecewise(edges, *columns), scale
 
 
 def rounded_up(magnitude: float) -> float:
     """The next power of two. Targets that differ little thus become equal, and share a table."""
     return 2 * float(power_of_two(np.nextafter(magnitude, 0)))
+
+
+@lru_cache(_CACHED)
+def _outline(target: Target, domain: Interval) -> Curve:
+    """The target over all of a domain. Layers that ask for the same get one curve, and one fit."""
+    octaves = np.exp2(np.arange(0, 62, 1 / 16)).astype(np.int64)
+    xs = np.unique(np.clip([-octaves, octaves - 1], domain.low, domain.high))
+    return Curve(target, _refine(target, np.union1d(xs, [domain.low, domain.high])))
+
+
+@lru_cache(_CACHED)
+def _part(curve: Curve, start: int, stop: int) -> Curve:
+    return Curve(curve.target, curve.xs[start:stop])
 
 
 def _strays(target: Target, true: Reals, line: Array, share: float) -> Array:
@@ -133,20 +150,37 @@ def _refine(target: Target, xs: Ints) -> Ints:
 
 
 def _segments(curve: Curve) -> tuple[Ints, Reals]:
-    """Greedy segments: each runs on while one slope from its first point suits all the rest."""
-    xs, ys = curve.xs, curve.ys
-    slack = curve.target.slack(ys) * 0.75
-    starts, slopes, start = [], [], 0
-    while start < len(xs):
-        ahead = slice(start + 1, start + _LOOKAHEAD)
-        run, rise = xs[ahead] - xs[start], ys[ahead] - ys[start]
-        least = np.maximum.accumulate((rise - slack[ahead]) / run)
-        most = np.minimum.accumulate((rise + slack[ahead]) / run)
-        reach = int(np.sum(least <= most))
-        low, high = (least[reach - 1], most[reach - 1]) if reach else (0.0, 0.0)
+    """Greedy segments: each runs on while one slope from its first point suits all the rest.
+
+    Most are short, so those are tried from every point at once, and the loop only picks.
+    """
+    count, slack = len(curve.xs), curve.target.slack(curve.ys) * 0.75
+    blocks = np.array_split(np.arange(count), count // 2**14 + 1)
+    tried = [_longest_from(curve, slack, block, _SHORT) for block in blocks]
+    reaches, slopes = (np.concatenate(parts) for parts in zip(*tried, strict=True))
+    # Where no integer lies between two points, the next segment starts at the second.
+    adjacent = np.append(np.diff(curve.xs) == 1, True).tolist()
+    starts, start = [], 0
+    while start < count:
         starts.append(start)
-        slopes.append(0.0 if low <= 0 <= high else (low + high) / 2)
-        start += reach
-        if start + 1 == len(xs) or xs[start + 1] == xs[start] + 1:
-            start += 1  # no integer lies between this segment's last point and the next
-    return np.array(starts, np.int64), np.array(slopes)
+        if reaches[start] == _SHORT:
+            here = np.array([start])
+            reaches[here], slopes[here] = _longest_from(curve, slack, here, _LONGEST)
+        start += int(reaches[start])
+        start += adjacent[start]
+    return np.array(starts, np.int64), slopes[starts]
+
+
+def _longest_from(curve: Curve, slack: Reals, starts: Ints, limit: int) -> tuple[Ints, Reals]:
+    """For each start, how many further points one line can follow, and that line's slope."""
+    xs, ys = curve.xs, curve.ys
+    limit = max(1, min(limit, len(xs) - 1 - int(starts[0])))
+    ahead = starts + np.arange(1, limit + 1)[:, None]
+    exists, ahead = ahead < len(xs), np.minimum(ahead, len(xs) - 1)
+    run, rise = np.maximum(xs[ahead] - xs[starts], 1), ys[ahead] - ys[starts]
+    least = np.maximum.accumulate((rise - slack[ahead]) / run)
+    most = np.minimum.accumulate((rise + slack[ahead]) / run)
+    reaches = np.sum((least <= most) & exists, axis=0)
+    last = np.maximum(reaches - 1, 0), np.arange(len(starts))
+    low, high = least[last], most[last]
+    return reaches, np.where((low <= 0) & (high >= 0), 0.0, (low + high) / 2)

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
-from functools import lru_cache
 
 from jst.errors import ModelError
 from jst.int64.graph import NoRoomError, Tensor
@@ -17,7 +16,6 @@ from jst.quantize.real import Function
 from jst.tensors import Reals
 
 _WIDEST = Interval(-(2**61), 2**61)
-_survey = lru_cache(maxsize=64)(piecewise.survey)
 
 
 def tabulate(scope: Scope, op: Function) -> Tensor:
@@ -63,7 +61,7 @@ def _curve(scope: Scope, f: Callable[[Reals], Reals], x: Tensor) -> Curve:
     # Operands of like width get one domain, so that they can share a table.
     top = 2 ** (4 * math.ceil(x.interval.peak.bit_length() / 4)) - 1
     domain = Interval(-top if x.interval.low < 0 else 0, top if x.interval.high > 0 else 0)
-    curve = _survey(_target(scope, f, x.scale), domain & _WIDEST, _observed(scope, x))
+    curve = piecewise.survey(_target(scope, f, x.scale), domain & _WIDEST, _observed(scope, x))
     if curve is None:
         raise ModelError(
             f"Node '{scope.value.layer}' has no finite result in the range of its operand.",

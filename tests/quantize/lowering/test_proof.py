@@ -5,7 +5,7 @@ import pytest
 
 import jst
 from jst.quantize.lowering.registry import LOWERINGS
-from tests.lowering.helpers import assert_close, build, float_outputs, normal
+from tests.quantize.lowering.helpers import assert_close, build, float_outputs, normal
 from tests.r1cs.helpers import judge
 
 BODY = """

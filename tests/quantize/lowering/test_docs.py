@@ -6,7 +6,7 @@ from pathlib import Path
 from jst.quantize.lowering import supported_operators
 from jst.quantize.lowering.registry import EXPANDED, LOWERINGS
 
-PAGE = Path(__file__).parents[2] / "docs" / "operators.md"
+PAGE = Path(__file__).parents[3] / "docs" / "operators.md"
 START, END = "<!-- generated: start -->\n", "<!-- generated: end -->\n"
 
 
@@ -40,7 +40,7 @@ def current_page():
 
 
 def test_the_page_is_current():
-    assert PAGE.read_text("utf-8") == current_page(), "run: python tests/lowering/test_docs.py"
+    assert PAGE.read_text("utf-8") == current_page(), f"run: python {__file__}"
     assert all(
         f" {name}," in tables() or f" {name} |" in tables() for name in supported_operators()
     )

@@ -10,7 +10,7 @@ from jst.quantize.lowering import lower
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.pipeline import quantize_graph
 from jst.quantize.real import Floor
-from tests.lowering.helpers import (
+from tests.quantize.lowering.helpers import (
     agrees,
     agrees_without_data,
     assert_close,

@@ -12,7 +12,7 @@ import pytest
 import jst
 from jst.int64.runtime import Int64Session
 from jst.quantize.measure import real_outputs
-from tests.lowering.helpers import float_outputs
+from tests.quantize.lowering.helpers import float_outputs
 
 NAME = "Xenova/all-MiniLM-L6-v2"
 CALIBRATION = [

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jst.int64 import ops
-from tests.lowering.helpers import agrees, normal
+from tests.quantize.lowering.helpers import agrees, normal
 
 IMAGE = {"x": normal(1, 4, 5, 6)}
 

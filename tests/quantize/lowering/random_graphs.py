@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from tests.lowering.helpers import build
+from tests.quantize.lowering.helpers import build
 
 SHAPE = (1, 4, 4, 4)
 STRAIGHT = ("Relu", "LeakyRelu", "HardSigmoid", "HardSwish", "Neg", "Abs")

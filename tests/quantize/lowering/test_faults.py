@@ -5,7 +5,7 @@ import pytest
 
 from jst.errors import JstError, OutOfRangeError
 from jst.quantize.pipeline import quantize_graph
-from tests.lowering.helpers import (
+from tests.quantize.lowering.helpers import (
     agrees,
     agrees_without_data,
     assert_agrees,

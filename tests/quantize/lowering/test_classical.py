@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pytest
 
-from tests.lowering.helpers import agrees, floats, normal, problems
+from tests.quantize.lowering.helpers import agrees, floats, normal, problems
 
 ROWS = {"x": normal(12, 3)}
 MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT"]

@@ -13,7 +13,7 @@ from jst.errors import JstError
 from jst.quantize.lowering import supported_operators
 from jst.quantize.lowering.registry import LOWERINGS
 from jst.quantize.pipeline import quantize_graph
-from tests.lowering.helpers import assert_close, circuit_outputs
+from tests.quantize.lowering.helpers import assert_close, circuit_outputs
 
 # Parameters that a lowering's signature does not show.
 CONTROL = {"CastLike": {1}, "If": {0}, "Loop": {0, 1}, "GRU": {4}, "LSTM": {4}, "RNN": {4}}

@@ -3,8 +3,8 @@
 import pytest
 
 from jst.quantize.pipeline import quantize_graph
-from tests.lowering.helpers import assert_close, circuit_outputs, float_outputs
-from tests.lowering.random_graphs import random_graph
+from tests.quantize.lowering.helpers import assert_close, circuit_outputs, float_outputs
+from tests.quantize.lowering.random_graphs import random_graph
 
 QUICK = 20
 

@@ -4,7 +4,13 @@ import numpy as np
 import pytest
 
 from jst.errors import OutOfRangeError
-from tests.lowering.helpers import agrees, agrees_without_data, circuit_outputs, normal, problems
+from tests.quantize.lowering.helpers import (
+    agrees,
+    agrees_without_data,
+    circuit_outputs,
+    normal,
+    problems,
+)
 
 LOWEST = float(np.finfo(np.float32).min)
 OPEN = np.array([[1, 1, 0, 0], [1, 0, 1, 1], [0, 0, 0, 1]])

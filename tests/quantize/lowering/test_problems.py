@@ -7,7 +7,7 @@ import pytest
 from jst.errors import ModelError
 from jst.graph.prepare import prepare
 from jst.quantize.lowering import find_problems, lower
-from tests.lowering.helpers import build, normal, problems
+from tests.quantize.lowering.helpers import build, normal, problems
 
 X = {"x": normal(1, 1, 4, 4)}
 

@@ -99,18 +99,38 @@ def assert_close(actual, expected, tolerance=TOLERANCE):
             np.testing.assert_allclose(actual[name], wanted, 0, slack, False, name)
 
 
+def samples_like(sample, count=12):
+    """Other samples from the same range, to calibrate on."""
+    random = np.random.default_rng(0)
+    return [{name: varied(x, random) for name, x in sample.items()} for _ in range(count)]
+
+
+def varied(array, random):
+    """Reals move by up to half their size. Indices, flags and words change places instead."""
+    if array.dtype.kind != "f" or np.isin(array, (0, 1)).all():
+        axes = [axis for axis, size in enumerate(array.shape) if size > 1]
+        return random.permuted(array, axis=axes[0]) if axes else array
+    moved = array * random.uniform(0.5, 1.5, array.shape)
+    if np.nanmin(array) < np.nanmax(array):
+        moved = np.clip(moved, np.nanmin(array), np.nanmax(array))
+    return np.asarray(moved, array.dtype)
+
+
 def assert_agrees(model, sample, calibration=()):
-    """Float, lowered, int64 and circuit agree on `sample`. Returns the int64 graph."""
+    """Float, lowered, int64 and circuit agree on `sample`, which calibration has not seen.
+
+    Returns the int64 graph.
+    """
     expected = float_outputs(model, sample)
     assert_close(lowered_outputs(model, sample), expected, 1e-4)
-    graph = quantize_graph(model, list(calibration) or [sample]).graph
+    graph = quantize_graph(model, list(calibration) or samples_like(sample)).graph
     assert_close(circuit_outputs(graph, sample), expected)
     return graph
 
 
-def agrees(body, sample, **more):
+def agrees(body, sample, calibration=(), **more):
     """`assert_agrees` for a model that `build` makes."""
-    return assert_agrees(build(body, sample, **more), sample)
+    return assert_agrees(build(body, sample, **more), sample, calibration)
 
 
 def agrees_without_data(body, sample, options=None, **more):

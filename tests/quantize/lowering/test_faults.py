@@ -98,7 +98,7 @@ def test_saturating_function_saturates_outside_its_calibrated_range(op):
 
 @pytest.mark.parametrize("op", ["Exp", "Log", "Sqrt", "Softplus", "Gelu"])
 def test_other_function_outside_its_calibrated_range_is_a_named_error(op):
-    graph = agrees(f"d = Sub(a, b) y = {op}(d)", NEAR)
+    graph = agrees(f"d = Sub(a, b) y = {op}(d)", NEAR, [{"a": NEAR["a"] + 0.1, "b": NEAR["b"]}])
     with pytest.raises(OutOfRangeError, match=r"'d\b"):
         circuit_outputs(graph, FAR)
 

@@ -22,7 +22,8 @@ SCORES = normal(3, 4) * 3
 @pytest.mark.parametrize("masking", ["Add(x, mask)", "Where(keep, x, low)", "Where(c, x, low)"])
 def test_mask_before_softmax(masking, low):
     constants = {"mask": np.where(OPEN, 0, low).astype("f"), "keep": OPEN > 0, "low": low}
-    agrees(f"s = {masking} y = Softmax(s)", {"x": SCORES, "c": OPEN > 0}, **constants)
+    seen = [{"x": normal(3, 4, seed=n) * 3, "c": np.roll(OPEN, n) > 0} for n in (4, 8)]
+    agrees(f"s = {masking} y = Softmax(s)", {"x": SCORES, "c": OPEN > 0}, seen, **constants)
 
 
 @pytest.mark.parametrize("dtype", [np.int64, np.float32])

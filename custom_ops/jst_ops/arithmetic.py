@@ -58,6 +58,11 @@ def piecewise(x: Array, edges: Array, values: Array, slopes: Array) -> Array:
     return np.asarray(values[piece] + slopes[piece] * (flat - edges[piece])).reshape(x.shape)
 
 
+def at_least(x: Array, positions: Array, thresholds: Array) -> Array:
+    """1 where the element of x at a row-major position reaches that position's threshold."""
+    return np.asarray(x.reshape(-1)[positions] >= thresholds).astype(x.dtype)
+
+
 def floor_divide(x: Array, divisor: int) -> Array:
     """floor(x / divisor), for a positive divisor."""
     if x.dtype == np.int64 and divisor.bit_count() == 1:

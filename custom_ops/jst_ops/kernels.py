@@ -109,6 +109,12 @@ def _max(a: Array, b: Array) -> Array:
     return np.asarray(np.maximum(a, b))
 
 
+@_kernel("Int64AtLeast")
+def _at_least(x: Array, thresholds: Array, positions: Array) -> Array:
+    _require_inside(positions, 0, x.size)
+    return arithmetic.at_least(x, positions, thresholds)
+
+
 @_kernel("Int64Rescale")
 def _rescale(x: Array, scale: Array) -> Array:
     return arithmetic.floor_divide(x, _divisor(scale))
@@ -150,6 +156,16 @@ def _range_check(x: Array, bounds: Array) -> Array:
 @_kernel("Int64FromReal", reads="double")
 def _from_real(x: Array, scale: Array) -> Array:
     return scaling.scale_reals(x, _divisor(scale))
+
+
+@_kernel("Int64FromColumns", reads="double")
+def _from_columns(x: Array, exponents: Array) -> Array:
+    return scaling.scale_reals(x, np.ldexp(1.0, exponents.astype(np.int32)))
+
+
+@_kernel("Int64FromOrder", reads="double")
+def _from_order(x: Array, *, bits: int) -> Array:
+    return scaling.ordinals(x, bits)
 
 
 @_kernel("Int64FromInteger")

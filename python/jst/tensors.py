@@ -1,9 +1,10 @@
 """Names for the arrays and shapes that every layer of the package passes around."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+import msgspec
 import numpy as np
 from numpy.typing import NDArray
 
@@ -27,3 +28,17 @@ class TensorSpec:
     """Height, width and channels of the calibration images, where the shape does not say them."""
     missing: bool = field(default=False, compare=False)
     """Whether the model handles missing values in this input, which samples hold as NaN."""
+
+    def hints(self) -> dict[str, Any]:
+        """Those of `columns`, `image` and `missing` that are set, as a file holds them."""
+        fields = {"columns": list(self.columns), "image": list(self.image), "missing": self.missing}
+        return {key: value for key, value in fields.items() if value}
+
+    def with_hints(self, record: Mapping[str, Any]) -> "TensorSpec":
+        """The reverse of `hints`. Raises ValueError for fields of the wrong types."""
+        return replace(
+            self,
+            columns=msgspec.convert(record.get("columns", ()), tuple[str, ...]),
+            image=msgspec.convert(record.get("image", ()), tuple[int, ...]),
+            missing=msgspec.convert(record.get("missing", False), bool),
+        )

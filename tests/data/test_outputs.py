@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 from jst.data.outputs import check_outputs, write_outputs
+from jst.encoding import Encoding
 from jst.errors import DataError, FormatError
 from tests.data.helpers import write
 
-SCALES = {"file": 4, "a/label": 1}
+SCALES = {"file": Encoding(4), "a/label": Encoding()}
 FIRST = {"file": np.array([[1, -6]]), "a/label": np.array(7)}
 SECOND = {"file": np.array([[1, -6]]), "a/label": np.array(8)}
 VERSION_1 = """{"version": 1, "output": [1, -6, 7], "rescaled_output": [0.25, -1.5, 7.0],
@@ -80,5 +81,7 @@ def test_an_npz_is_checked_whole(tmp_path, change):
     np.savez(tmp_path / "o.npz", **{name: array for name, array in arrays.items() if array})
     with pytest.raises(DataError):
         check_outputs(
-            tmp_path / "o.npz", {"y": FIRST["file"], "a/label": np.array(7)}, SCALES | {"y": 4}
+            tmp_path / "o.npz",
+            {"y": FIRST["file"], "a/label": np.array(7)},
+            SCALES | {"y": Encoding(4)},
         )

@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from jst.encoding import Encoding
 from jst.errors import OutOfRangeError
 from jst.int64 import movement, ops
 from jst.int64.evaluate import evaluate
@@ -18,13 +19,13 @@ def checked_input(name, shape, bounds, *, scale=1, dtype=np.float64, **check):
     """An input port, and its tensor after the range check."""
     raw = Tensor(tuple(shape), INT64, scale=Fraction(scale), source=name)
     op = ops.RangeCheck(Interval(*bounds), name, **check)
-    port = Port(TensorSpec(name, np.dtype(dtype), raw.shape), scale, raw)
+    port = Port(TensorSpec(name, np.dtype(dtype), raw.shape), Encoding(scale), raw)
     return port, apply(op, raw, scale=Fraction(scale), layer=name)
 
 
 def output(name, tensor, scale=1):
     """A float32 output port."""
-    return Port(TensorSpec(name, np.dtype(np.float32), tensor.shape), scale, tensor)
+    return Port(TensorSpec(name, np.dtype(np.float32), tensor.shape), Encoding(scale), tensor)
 
 
 def random_graph(seed, *, steps=8, bits=6, max_size=200):

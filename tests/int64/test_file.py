@@ -9,7 +9,7 @@ import pytest
 from onnx import helper
 
 from jst.errors import FormatError, JstError, ModelError
-from jst.int64 import container, ops
+from jst.int64 import container, ops, writer
 from jst.int64.evaluate import evaluate
 from jst.int64.file import is_int64_model, load_graph, save_graph, to_proto
 from jst.int64.graph import Graph, apply, constant
@@ -139,9 +139,10 @@ def test_other_files_get_their_own_message(path):
 
 def test_a_newer_version_asks_for_an_upgrade(path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr(container, "VERSION", 2)
+        patch.setattr(writer, "_version", lambda _: 3)
+        patch.setitem(container.OPSETS, 3, {})
         save_graph(dense(), path)
-    with pytest.raises(FormatError, match=r"(?s)version 2.*Upgrade"):
+    with pytest.raises(FormatError, match=r"(?s)version 3.*Upgrade"):
         load_graph(path)
 
 

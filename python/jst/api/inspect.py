@@ -69,8 +69,8 @@ def _model(path: Path) -> Facts:
     graph = load_graph(path)
     return {
         "kind": "int64 model",
-        "inputs": [f"{_spec(port.spec)}, scale {port.scale}" for port in graph.inputs],
-        "outputs": [f"{_spec(port.spec)}, scale {port.scale}" for port in graph.outputs],
+        "inputs": [f"{_spec(port.spec)}, {port.encoding}" for port in graph.inputs],
+        "outputs": [f"{_spec(port.spec)}, {port.encoding}" for port in graph.outputs],
         "primitives": _counted(type(x.op).__name__ for x in graph.tensors if x.op),
         **{key: note for key, note in graph.notes.items() if not isinstance(note, dict | list)},
     }

@@ -1,16 +1,18 @@
 """Running an int64 model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from jst import progress
+from jst.data.decoding import Scale, decode
 from jst.data.outputs import check_output_path, write_outputs
 from jst.data.samples import DataSource, read_samples
+from jst.encoding import Encoding
 from jst.errors import OutOfRangeError
 from jst.files import StrPath, refuse_overwrite
 from jst.int64.runtime import Int64Session
-from jst.tensors import Ints, Reals
+from jst.tensors import Array, Ints
 
 
 @dataclass(frozen=True)
@@ -18,13 +20,26 @@ class RunResult:
     """Each sample's integer outputs by name, and the scale of each output."""
 
     samples: list[dict[str, Ints]]
-    scales: dict[str, int]
+    scales: dict[str, Scale]
+    """An int, unless the output needs a fraction, or an array with a scale for each column."""
+    words: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """For each output of text, the words that its integers number."""
 
     @property
-    def reals(self) -> dict[str, Reals]:
-        """Each output in real values, with the samples on a new first axis."""
+    def reals(self) -> dict[str, Array]:
+        """Each output in real values or words, with the samples on a new first axis."""
         return {
-            name: np.stack([sample[name] for sample in self.samples]) / float(scale)
+            name: decode(np.stack([sample[name] for sample in self.samples]), encoding)
+            for name, encoding in self.encodings.items()
+        }
+
+    @property
+    def encodings(self) -> dict[str, Encoding]:
+        """What each output's integers stand for."""
+        return {
+            name: Encoding(words=self.words[name])
+            if name in self.words
+            else Encoding.of(np.ravel(scale), -np.ndim(scale))
             for name, scale in self.scales.items()
         }
 
@@ -36,7 +51,9 @@ def run_model(model: StrPath, data: DataSource, output: StrPath | None = None) -
         refuse_overwrite(output, model, data)
     session = Int64Session(model)
     samples = read_samples(data, [port.spec for port in session.graph.inputs])
-    result = RunResult([], {port.spec.name: port.scale for port in session.graph.outputs})
+    ports = {port.spec.name: port for port in session.graph.outputs}
+    words = {name: port.encoding.words for name, port in ports.items() if port.encoding.words}
+    result = RunResult([], {name: port.scale for name, port in ports.items()}, words)
     for index, sample in enumerate(progress.track(samples, "Running")):
         try:
             result.samples.append(session.run(sample))
@@ -44,5 +61,5 @@ def run_model(model: StrPath, data: DataSource, output: StrPath | None = None) -
             place = f"Sample {index}: " if len(samples) > 1 else ""
             raise OutOfRangeError(place + error.message, error.remedy) from error
     if output is not None:
-        write_outputs(output, result.samples, result.scales)
+        write_outputs(output, result.samples, result.encodings)
     return result

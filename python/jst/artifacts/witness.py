@@ -9,6 +9,7 @@ from jst.artifacts.manifest import Manifest
 from jst.artifacts.records import Format, check_circuit
 from jst.artifacts.salts import Flat, Opening, openings_from_json, openings_to_json
 from jst.circuit.layout import Section
+from jst.encoding import Encoding
 from jst.files import StrPath
 from jst.tensors import Ints
 
@@ -53,6 +54,6 @@ def shaped(section: Section, values: Flat) -> dict[str, Ints]:
     return {t.name: np.array(values[t.name], np.int64).reshape(t.shape) for t in section.tensors}
 
 
-def scales(section: Section) -> dict[str, int]:
+def scales(section: Section) -> dict[str, Encoding]:
     """The scale of each of the section's tensors."""
-    return {tensor.name: tensor.scale for tensor in section.tensors}
+    return {tensor.name: Encoding(tensor.scale) for tensor in section.tensors}

@@ -1,5 +1,6 @@
 """`jst run`."""
 
+import json
 from collections.abc import Sequence
 
 import jst
@@ -25,7 +26,7 @@ def run(
     if output is not None:
         done = f"Wrote the outputs of {count} sample{'s' * (count > 1)} to {output}."
         return Report({"samples": count, "output_path": output}, [done], following)
-    records = [describe_outputs(sample, result.scales) for sample in result.samples]
+    records = [describe_outputs(sample, result.encodings) for sample in result.samples]
     lines = [
         f"{f'[{index}] ' * (count > 1)}{name}: {preview(fields['rescaled_output'])}"
         for index, record in enumerate(records[:_SHOWN_SAMPLES])
@@ -37,7 +38,10 @@ def run(
     return Report({"samples": count, "results": records, **only}, lines, following)
 
 
-def preview(values: Sequence[float]) -> str:
+def preview(values: Sequence[float | str | None]) -> str:
     """The first few values of an output."""
-    shown = " ".join(f"{value:.6g}" for value in values[:_SHOWN_VALUES])
+    shown = " ".join(
+        f"{x:.6g}" if isinstance(x, float) else json.dumps(x, ensure_ascii=False)
+        for x in values[:_SHOWN_VALUES]
+    )
     return shown + f" ... ({len(values)} values)" * (len(values) > _SHOWN_VALUES)

@@ -8,14 +8,18 @@ from typing import Any
 import numpy as np
 
 from jst.data.batch import listed
+from jst.data.decoding import decode
 from jst.data.formats.json_files import load_json
 from jst.data.formats.numpy_files import load_npz, save_npz
 from jst.data.formats.reading import reading
+from jst.encoding import Encoding
 from jst.errors import DataError, check_version
 from jst.files import StrPath, atomic_path, write_bytes
-from jst.tensors import Ints, Reals
+from jst.tensors import Ints
 
 VERSION = 1
+
+Encodings = Mapping[str, Encoding]
 
 _REMEDY = "Give the file that was written with this proof."
 
@@ -28,12 +32,12 @@ def check_output_path(path: StrPath) -> str:
     return suffix
 
 
-def describe_outputs(outputs: Mapping[str, Ints], scales: Mapping[str, int]) -> dict[str, Any]:
+def describe_outputs(outputs: Mapping[str, Ints], encodings: Encodings) -> dict[str, Any]:
     """One sample as in a .json OUT file: `output`, `rescaled_output`, and both by name."""
     by_name: dict[str, dict[str, Any]] = {
         name: {
             "output": np.ravel(values).tolist(),
-            "rescaled_output": _reals(values, scales[name]).ravel().tolist(),
+            "rescaled_output": decode(values, encodings[name]).ravel().tolist(),
         }
         for name, values in outputs.items()
     }
@@ -45,15 +49,15 @@ def describe_outputs(outputs: Mapping[str, Ints], scales: Mapping[str, int]) -> 
 
 
 def write_outputs(
-    path: StrPath, samples: Sequence[Mapping[str, Ints]], scales: Mapping[str, int]
+    path: StrPath, samples: Sequence[Mapping[str, Ints]], encodings: Encodings
 ) -> None:
     """Write the integer outputs of `samples`, each in the model's order, as .npz or .json."""
     if check_output_path(path) == ".json":
-        records = [{"version": VERSION, **describe_outputs(each, scales)} for each in samples]
+        records = [{"version": VERSION, **describe_outputs(each, encodings)} for each in samples]
         write_bytes(path, f"{json.dumps(records[0] if len(records) == 1 else records)}\n".encode())
         return
     arrays = {
-        name: _reals(np.stack([each[name] for each in samples]), scales[name])
+        name: decode(np.stack([each[name] for each in samples]), encodings[name])
         for name in samples[0]
     }
     with atomic_path(path) as temporary:
@@ -61,7 +65,7 @@ def write_outputs(
 
 
 def check_outputs(
-    path: StrPath, outputs: Mapping[str, Ints], scales: Mapping[str, int], sample: int | None = None
+    path: StrPath, outputs: Mapping[str, Ints], encodings: Encodings, sample: int | None = None
 ) -> None:
     """Raise `DataError` unless the file covers every output and all it states is `outputs`.
 
@@ -69,15 +73,11 @@ def check_outputs(
     """
     check = _check_json if check_output_path(path) == ".json" else _check_npz
     with reading(Path(path)):
-        check(Path(path), outputs, scales, sample)
-
-
-def _reals(values: Ints, scale: int) -> Reals:
-    return np.asarray(np.asarray(values) / float(scale), dtype=np.float64)
+        check(Path(path), outputs, encodings, sample)
 
 
 def _check_npz(
-    path: Path, outputs: Mapping[str, Ints], scales: Mapping[str, int], sample: int | None
+    path: Path, outputs: Mapping[str, Ints], encodings: Encodings, sample: int | None
 ) -> None:
     arrays = load_npz(path)
     for name, array in arrays.items():
@@ -89,20 +89,20 @@ def _check_npz(
     _check_same(
         str(path),
         {name: np.ravel(array).tolist() for name, array in arrays.items()},
-        {name: _reals(outputs[name], scales[name]).ravel().tolist() for name in outputs},
+        {name: decode(outputs[name], encodings[name]).ravel().tolist() for name in outputs},
         optional=False,
     )
 
 
 def _check_json(
-    path: Path, outputs: Mapping[str, Ints], scales: Mapping[str, int], sample: int | None
+    path: Path, outputs: Mapping[str, Ints], encodings: Encodings, sample: int | None
 ) -> None:
     stated = load_json(path)
     if isinstance(stated, list):
         stated = stated[_position(path, len(stated), sample)]
     if isinstance(stated, dict):
         check_version(str(path), stated.pop("version", VERSION), VERSION)
-    _check_same(str(path), stated, describe_outputs(outputs, scales), optional=True)
+    _check_same(str(path), stated, describe_outputs(outputs, encodings), optional=True)
 
 
 def _position(path: Path, count: int, sample: int | None) -> int:
@@ -128,12 +128,12 @@ def _check_same(place: str, stated: Any, proved: Any, *, optional: bool) -> None
         _check_same(f"{place}: {key!r}", stated[key], proved[key], optional=not optional)
 
 
-def _check_values(place: str, stated: Any, proved: list[float]) -> None:
+def _check_values(place: str, stated: Any, proved: list[float | str]) -> None:
     if not isinstance(stated, list) or len(stated) != len(proved):
         raise DataError(f"{place} is not a flat list of {len(proved)} values.", _REMEDY)
     for index, (value, wanted) in enumerate(zip(stated, proved, strict=True)):
         if value != wanted:
             raise DataError(
-                f"{place} has {repr(value)[:40]} at {index}, but the proof states {wanted}.",
+                f"{place} has {repr(value)[:40]} at {index}, but the proof states {wanted!r}.",
                 _REMEDY,
             )

@@ -16,8 +16,10 @@ from jst.files import StrPath, atomic_path, write_bytes
 from jst.tensors import Ints
 from jst_ops import DOMAIN
 
-VERSION = 1
-OPSETS = {"": 21, DOMAIN: 1}
+VERSION = 2
+ML_DOMAIN = "ai.onnx.ml"
+OPSETS = {1: {"": 21, DOMAIN: 1}, 2: {"": 21, DOMAIN: 1, ML_DOMAIN: 2}}
+"""By the format's version."""
 IR_VERSION = 10
 
 _VERSION_KEY, _DESCRIPTION_KEY, _CHECKSUM_KEY = "jst.version", "jst.model", "jst.sha256"
@@ -32,6 +34,8 @@ class Contents:
     graph: onnx.GraphProto
     arrays: dict[str, Ints]
     description: str
+    version: int = 1
+    """The lowest that can hold the model, so that earlier releases open what they can."""
 
     def checksum(self) -> str:
         """SHA-256 of all that the model says, however its arrays are stored."""
@@ -47,11 +51,11 @@ class Contents:
 
 def pack(contents: Contents, data_file: str | None = None) -> onnx.ModelProto:
     """The ONNX model. Large arrays are only referred to if `data_file` is to hold them."""
-    opsets = [onnx.helper.make_opsetid(*opset) for opset in OPSETS.items()]
+    opsets = [onnx.helper.make_opsetid(*opset) for opset in OPSETS[contents.version].items()]
     model = onnx.helper.make_model(
         contents.graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="jst"
     )
-    properties = {_VERSION_KEY: str(VERSION), _DESCRIPTION_KEY: contents.description}
+    properties = {_VERSION_KEY: str(contents.version), _DESCRIPTION_KEY: contents.description}
     onnx.helper.set_model_props(model, {**properties, _CHECKSUM_KEY: contents.checksum()})
     offset = 0
     for name, array in contents.arrays.items():
@@ -93,9 +97,10 @@ def load(path: StrPath) -> Contents:
             f"{path} is not an int64 model written by jst.",
             "If it is a float model, run `jst quantize` on it first.",
         )
-    check_version(str(path), _number(properties.get(_VERSION_KEY)), VERSION)
+    version = _number(properties.get(_VERSION_KEY))
+    check_version(str(path), version, VERSION)
     try:
-        contents = _unpack(model, properties.get(_DESCRIPTION_KEY, ""), Path(path).parent)
+        contents = _unpack(model, version, properties.get(_DESCRIPTION_KEY, ""), Path(path).parent)
     except (ValueError, TypeError, OSError, RuntimeError, onnx.checker.ValidationError) as error:
         raise damaged(path, str(error)) from error
     if contents.checksum() != properties.get(_CHECKSUM_KEY):
@@ -134,10 +139,10 @@ def damaged(path: StrPath, reason: str) -> FormatError:
     )
 
 
-def _unpack(model: onnx.ModelProto, description: object, folder: Path) -> Contents:
+def _unpack(model: onnx.ModelProto, version: Any, description: object, folder: Path) -> Contents:
     graph = model.graph
     opsets = [(opset.domain, opset.version) for opset in model.opset_import]
-    if opsets != list(OPSETS.items()) or model.ir_version != IR_VERSION:
+    if opsets != list(OPSETS[version].items()) or model.ir_version != IR_VERSION:
         raise ValueError("its ONNX versions are not those of its format")
     if model.functions or graph.sparse_initializer or graph.value_info:
         raise ValueError("it has functions, sparse initializers or annotated values")
@@ -147,7 +152,7 @@ def _unpack(model: onnx.ModelProto, description: object, folder: Path) -> Conten
     if not isinstance(description, str) or not all(isinstance(name, str) for name in arrays):
         raise ValueError("it holds text that is not UTF-8")
     bare = onnx.helper.make_graph(graph.node, "int64", graph.input, graph.output)
-    return Contents(bare, arrays, description)
+    return Contents(bare, arrays, description, version)
 
 
 def _array(tensor: onnx.TensorProto, folder: Path) -> Ints:

@@ -5,26 +5,26 @@ from contextlib import suppress
 
 import numpy as np
 
-from jst.int64.graph import Graph, Tensor
-from jst.int64.inputs import scale_input, take_input
-from jst.int64.overflow import Excess, find_excess, out_of_range
+from jst.int64.graph import Graph, Port, Tensor
+from jst.int64.inputs import encode_input, take_input
+from jst.int64.overflow import Excess, Given, find_excess, out_of_range
 from jst.tensors import Array, Ints, Sample
 
 
 def scale_inputs(graph: Graph, sample: Sample) -> dict[str, Ints]:
-    """Each input as round-half-even(real × scale), or the lowest int64 where that has no form."""
+    """Each input's integers, with the lowest int64 where a value has none."""
     return {
-        port.spec.name: scale_input(take_input(port, sample), port.scale) for port in graph.inputs
+        port.spec.name: encode_input(take_input(port, sample), port.encoding)
+        for port in graph.inputs
     }
 
 
 def trace(graph: Graph, sample: Sample) -> Iterator[tuple[Tensor, Ints]]:
     """Every tensor with its value, in the order of `graph.tensors`. Raises OutOfRangeError."""
-    given = {port.tensor: (take_input(port, sample), port.scale) for port in graph.inputs}
-    inputs = {tensor: scale_input(*real) for tensor, real in given.items()}
+    given = [(take_input(port, sample), port) for port in graph.inputs]
+    inputs = {port.tensor: encode_input(x, port.encoding) for x, port in given}
     for tensor, value in _unchecked(graph, inputs, np.int64):
-        source = given.get(tensor.operands[0]) if tensor.operands else None
-        if excess := find_excess(tensor, value, source):
+        if excess := find_excess(tensor, value, given):
             raise out_of_range(excess, _all_excesses(graph, given))
         yield tensor, value
 
@@ -55,12 +55,18 @@ def _unchecked(
         yield tensor, value
 
 
-def _all_excesses(graph: Graph, given: Mapping[Tensor, tuple[Array, int]]) -> list[Excess]:
+def _all_excesses(graph: Graph, given: Given) -> list[Excess]:
     """The checks that fail when the run goes on regardless, in float64, which cannot wrap."""
     found = []
     with np.errstate(all="ignore"), suppress(IndexError):
-        inputs = {t: np.rint(x.astype(float) * scale) for t, (x, scale) in given.items()}
+        inputs = {port.tensor: _unbounded(x, port) for x, port in given}
         for tensor, value in _unchecked(graph, inputs, np.float64):
-            if excess := find_excess(tensor, value):
+            if excess := find_excess(tensor, value, given):
                 found.append(excess)
     return found
+
+
+def _unbounded(x: Array, port: Port) -> Array:
+    if port.encoding.words or port.encoding.ordinal:
+        return encode_input(x, port.encoding).astype(float)
+    return np.asarray(np.rint(x.astype(float) * port.scale))

@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 import onnx
 
-from jst.data.values import is_float
+from jst.data.values import is_float, is_text
+from jst.encoding import Encoding
 from jst.errors import ModelError
 from jst.int64 import movement, ops
+from jst.int64.container import ML_DOMAIN
 from jst.int64.graph import Op, Tensor
 from jst.int64.interval import INT64, Interval
 from jst.tensors import Ints
@@ -19,6 +21,7 @@ from jst_ops.window import Window
 
 Attributes = Mapping[str, Any]
 
+_DOMAINS = {"LabelEncoder": ML_DOMAIN}
 _INPUT_TYPES = {
     *("bool", "bfloat16", "float16", "float32", "float64"),
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
@@ -35,7 +38,7 @@ class Form:
 
     def node(self, inputs: Sequence[str], output: str, name: str) -> onnx.NodeProto:
         """The node under these names."""
-        domain = DOMAIN if self.op_type.startswith("Int64") else None
+        domain = DOMAIN if self.op_type.startswith("Int64") else _DOMAINS.get(self.op_type)
         node = onnx.helper.make_node(self.op_type, inputs, [output], name, domain=domain)
         for key, value in sorted(self.attributes.items()):
             kind = onnx.AttributeProto.INTS if isinstance(value, tuple) else None
@@ -64,20 +67,43 @@ def form_of(tensor: Tensor, divisor: int | None = None) -> Form:
     return replace(form, parameters=(_ints(divisor or 1),), attributes=attributes)
 
 
-def input_forms(dtype: np.dtype[Any], scale: int) -> tuple[Form, Form]:
-    """The Cast that widens an input without loss, and the kernel that scales it."""
+def input_forms(dtype: np.dtype[Any], encoding: Encoding) -> tuple[Form, ...]:
+    """The nodes that encode an input: for numbers, a Cast that loses nothing, and a kernel."""
+    if is_text(dtype):
+        return (_word_form(encoding),)
     if dtype.name not in _INPUT_TYPES:
         raise ModelError(
             f"An int64 model cannot take inputs of type {dtype.name}.",
             "Export the model with float32 or integer inputs.",
         )
-    if is_float(dtype):
-        op_type, wide = "Int64FromReal", onnx.TensorProto.DOUBLE
-    elif dtype == np.uint64:
+    if is_float(dtype) and not encoding.words:
+        return Form("Cast", (), {"to": onnx.TensorProto.DOUBLE}), _real_form(encoding)
+    if not encoding.is_plain:
+        raise ValueError(f"an input of type {dtype.name} cannot have {encoding}")
+    if dtype == np.uint64:
         op_type, wide = "Int64FromUnsigned", onnx.TensorProto.UINT64
     else:
         op_type, wide = "Int64FromInteger", onnx.TensorProto.INT64
-    return Form("Cast", (), {"to": wide}), Form(op_type, (_ints(scale),))
+    return Form("Cast", (), {"to": wide}), Form(op_type, (_ints(encoding.broadcast_scale),))
+
+
+def _real_form(encoding: Encoding) -> Form:
+    if encoding.ordinal:
+        return Form("Int64FromOrder", (), {"bits": encoding.ordinal})
+    if encoding.is_plain:
+        return Form("Int64FromReal", (_ints(encoding.broadcast_scale),))
+    fractions, exponents = np.frexp(np.array(encoding.broadcast_scale, np.float64))
+    if (fractions != 0.5).any():
+        raise ValueError("an input's scales are not powers of two")
+    return Form("Int64FromColumns", (np.array(exponents - 1, np.int64),))
+
+
+def _word_form(encoding: Encoding) -> Form:
+    count = len(encoding.words)
+    if len(set(encoding.words)) != max(count, 1):
+        raise ValueError("an input of text needs words, each of them once")
+    numbers = {"values_int64s": tuple(range(count)), "default_int64": count}
+    return Form("LabelEncoder", (), {"keys_strings": list(encoding.words), **numbers})
 
 
 def _window_attributes(window: Window) -> dict[str, str]:
@@ -116,6 +142,7 @@ _WRITERS: dict[type, Callable[[Any, Tensor], Form]] = {
     ops.Add: lambda op, _: Form("Add"),
     ops.Mul: lambda op, _: Form("Mul"),
     ops.Max: lambda op, _: Form("Int64Max"),
+    ops.AtLeast: lambda op, _: Form("Int64AtLeast", (op.positions,)),
     ops.Relu: lambda op, _: Form("Int64Relu"),
     ops.Rescale: lambda op, _: Form("Int64Rescale", (_ints(op.divisor),)),
     ops.Divide: lambda op, _: Form("Int64Divide"),
@@ -135,6 +162,7 @@ READERS: dict[str, tuple[int | None, Callable[..., Op]]] = {
     "Add": (2, lambda _: ops.Add()),
     "Mul": (2, lambda _: ops.Mul()),
     "Int64Max": (2, lambda _: ops.Max()),
+    "Int64AtLeast": (2, lambda _, positions: ops.AtLeast(positions)),
     "Int64Relu": (1, lambda _: ops.Relu()),
     "Int64Rescale": (1, lambda _, scale: ops.Rescale(scale.item())),
     "Int64Divide": (2, lambda _: ops.Divide()),

@@ -9,6 +9,8 @@ from typing import Any, Protocol, Self, TypeVar
 
 import numpy as np
 
+from jst.data.decoding import Scale, decode, scale_of
+from jst.encoding import Encoding
 from jst.errors import ModelError
 from jst.int64.interval import INT64, Interval
 from jst.tensors import Array, Ints, Shape, TensorSpec
@@ -74,15 +76,23 @@ def apply(op: Op, *operands: Tensor, scale: Fraction = Fraction(1), layer: str =
 
 @dataclass(frozen=True)
 class Port:
-    """An input or output under the float model's name and type. Real value = int64 / `scale`.
+    """An input or output under the float model's name and type.
 
-    An input's tensor is round-half-even(real × scale), has the interval INT64, and is read
-    by one RangeCheck only.
+    An input's tensor has the interval INT64, and is read by one RangeCheck only.
     """
 
     spec: TensorSpec
-    scale: int
+    encoding: Encoding
     tensor: Tensor
+
+    @property
+    def scale(self) -> Scale:
+        """What the integers are divided by to give real values."""
+        return scale_of(self.encoding)
+
+    def decode(self, values: Ints) -> Array:
+        """An output's real values, or its words."""
+        return decode(values, self.encoding)
 
 
 @dataclass(frozen=True)

@@ -1,12 +1,13 @@
-"""Taking a model's inputs from a sample, and scaling them as the int64 file does."""
+"""Taking a model's inputs from a sample, and encoding them as the int64 file does."""
 
 import numpy as np
 
-from jst.data.values import convert, is_float
+from jst.data.values import convert, is_float, is_text
+from jst.encoding import Encoding
 from jst.errors import DataError
 from jst.int64.graph import Port
 from jst.tensors import Array, Ints, Sample
-from jst_ops.scaling import scale_integers, scale_reals
+from jst_ops.scaling import ordinals, scale_integers, scale_reals
 
 
 def take_input(port: Port, sample: Sample) -> Array:
@@ -26,8 +27,15 @@ def take_input(port: Port, sample: Sample) -> Array:
     return convert(value[None], port.spec, "The sample").reshape(value.shape)
 
 
-def scale_input(value: Array, scale: int) -> Ints:
-    """round-half-even(value × scale), or the lowest int64 where that has no int64 form."""
+def encode_input(value: Array, encoding: Encoding) -> Ints:
+    """The integers that stand for `value`, with the lowest int64 where there is none."""
+    if is_text(value.dtype):
+        codes = {word: code for code, word in enumerate(encoding.words)}
+        found = [codes.get(word, len(codes)) for word in value.flat]
+        return np.array(found, np.int64).reshape(value.shape)
+    if encoding.ordinal:
+        return ordinals(value, encoding.ordinal)
     if is_float(value.dtype):
-        return scale_reals(value, scale)
-    return scale_integers(value if value.dtype == np.uint64 else value.astype(np.int64), scale)
+        return scale_reals(value, encoding.broadcast_scale)
+    wide = value if value.dtype == np.uint64 else value.astype(np.int64)
+    return scale_integers(wide, encoding.broadcast_scale)

@@ -69,6 +69,27 @@ class Relu(Elementwise):
         return np.asarray(np.maximum(operands[0], 0))
 
 
+@dataclass(frozen=True, eq=False)
+class AtLeast:
+    """For each i, 1 if the element of x at the row-major `positions[i]` is ≥ thresholds[i]."""
+
+    positions: Ints
+
+    def shape(self, *shapes: Shape) -> Shape:
+        x, thresholds = shapes
+        if thresholds != (self.positions.size,) or thresholds != self.positions.shape:
+            raise ValueError("the positions and thresholds are not two lists of one length")
+        if Interval.of(self.positions) not in Interval(0, math.prod(x) - 1):
+            raise ValueError(f"a position lies outside the shape {x}")
+        return thresholds
+
+    def interval(self, *operands: Tensor) -> Interval:
+        return Interval(0, 1)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return arithmetic.at_least(operands[0], self.positions, operands[1])
+
+
 @dataclass(frozen=True)
 class Rescale(Elementwise):
     """floor(x / divisor), for a fixed positive divisor."""

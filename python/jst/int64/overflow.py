@@ -1,11 +1,13 @@
 """Finding a value that leaves its checked range, and saying what would have held it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from jst.errors import OutOfRangeError
-from jst.int64.graph import Tensor
+from jst.int64.graph import Port, Tensor
 from jst.int64.interval import INT64
 from jst.int64.ops import RangeCheck
 from jst.tensors import Array
@@ -13,6 +15,9 @@ from jst.tensors import Array
 _MARGIN = 1.02
 """Another quantization rounds differently, so its values differ a little."""
 _MOST_HEADROOM = 2.0**40
+
+Given = Sequence[tuple[Array, Port]]
+"""A sample's inputs as the user gave them."""
 
 
 @dataclass(frozen=True)
@@ -23,23 +28,22 @@ class Excess:
     value: float
     low: float
     high: float
+    place: str = ""
+    """Where in an input the value stands, if its columns have ranges of their own."""
+    peak: float | None = None
+    """The observed peak of that column."""
 
     @property
     def headroom(self) -> float | None:
         """The factor on the observed peak that reaches the value, if more headroom is the cure."""
-        if self.check.headroom is None or not self.check.peak:
+        if self.check.headroom is None or not self.peak:
             return None
-        needed = _MARGIN * abs(self.value) / self.check.peak
+        needed = _MARGIN * abs(self.value) / self.peak
         return needed if self.check.headroom < needed < _MOST_HEADROOM else None
 
 
-def find_excess(
-    tensor: Tensor, value: Array, given: tuple[Array, int] | None = None
-) -> Excess | None:
-    """The excess, if `tensor` is a range check that `value` fails.
-
-    For the check of an input, `given` holds the real values and their scale.
-    """
+def find_excess(tensor: Tensor, value: Array, given: Given = ()) -> Excess | None:
+    """The excess, if `tensor` is a range check that `value` fails."""
     if not isinstance(tensor.op, RangeCheck) or not value.size:
         return None
     bounds = tensor.op.bounds & INT64
@@ -47,9 +51,32 @@ def find_excess(
     if below <= 0 and above <= 0:
         return None
     place = int(value.argmin() if below > above else value.argmax())
-    scale = given[1] if given else tensor.scale
-    real = given[0].flat[place] if given else value.flat[place].item() / scale
-    return Excess(tensor.op, float(real), float(bounds.low / scale), float(bounds.high / scale))
+    scale, peak, where = float(tensor.scale), tensor.op.peak, ""
+    real = value.flat[place].item() / scale
+    for x, port in given:
+        if _checks_input(tensor, port):
+            real, own = (
+                float(x.flat[place]),
+                float(np.broadcast_to(port.scale, x.shape).flat[place]),
+            )
+            if port.encoding.ordinal or own != scale:
+                where, peak = _place(port, place), peak and peak * scale / own
+            scale = own
+    return Excess(tensor.op, real, bounds.low / scale, bounds.high / scale, where, peak)
+
+
+def _checks_input(check: Tensor, port: Port) -> bool:
+    """An input of ordinals is checked once as such, and again where it is turned into reals."""
+    if port.encoding.ordinal:
+        return (check.layer, check.source) == (port.spec.name, port.spec.name)
+    return check.operands[0] is port.tensor and not port.encoding.words
+
+
+def _place(port: Port, place: int) -> str:
+    if place < len(port.spec.columns):
+        return f" in column '{port.spec.columns[place]}'"
+    index = [int(i) for i in np.unravel_index(place, port.tensor.shape)]
+    return f" at {index}" * (port.tensor.size > 1)
 
 
 def out_of_range(first: Excess, later: Iterable[Excess]) -> OutOfRangeError:
@@ -57,9 +84,11 @@ def out_of_range(first: Excess, later: Iterable[Excess]) -> OutOfRangeError:
     numbers = (first.value, first.low, first.high)
     shown = ([f"{number:.{digits}g}" for number in numbers] for digits in range(6, 18))
     value, low, high = next((texts for texts in shown if texts[0] not in texts[1:]), numbers)
+    holds = f"Tensor '{first.check.subject}' holds {value}{first.place}"
+    if first.place and not math.isfinite(first.value):
+        return OutOfRangeError(f"{holds}, which the model does not handle.", _remedy(first, ()))
     return OutOfRangeError(
-        f"Tensor '{first.check.subject}' holds {value}, outside its checked range [{low}, {high}].",
-        _remedy(first, later),
+        f"{holds}, outside its checked range [{low}, {high}].", _remedy(first, later)
     )
 
 

@@ -16,13 +16,14 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from jst.encoding import Encoding
 from jst.errors import ModelError
 from jst.graph import limits
 from jst.int64 import ops
 from jst.int64.container import Contents
 from jst.int64.forms import GUARD, PRODUCTS, READERS, Form, form_of, input_forms
 from jst.int64.graph import Graph, Op, Port, Tensor, apply, constant
-from jst.int64.interval import INT64
+from jst.int64.interval import INT64, Interval
 from jst.tensors import Shape, TensorSpec
 
 T = TypeVar("T")
@@ -77,9 +78,9 @@ class _Reader:
         shape = tuple(dim.dim_value for dim in declared.type.tensor_type.shape.dim)
         port = _port(record, Tensor(_limited(shape), INT64))
         _require_declared(declared, port.spec.name, port.spec.dtype, shape)
-        cast, scale = input_forms(port.spec.dtype, port.scale)
-        name = self._match(self._next(), cast, [declared.name])
-        name = self._match(self._next(), scale, [name])
+        name = declared.name
+        for form in input_forms(port.spec.dtype, port.encoding):
+            name = self._match(self._next(), form, [name])
         self.tensors[name] = _labelled(port.tensor, self.records[name])
         return port
 
@@ -87,7 +88,11 @@ class _Reader:
         self.place = f"output '{declared.name}'"
         tensor = self._tensor(declared.name)
         _require_declared(declared, declared.name, np.dtype(np.int64), tensor.shape)
-        return _port(record, tensor)
+        port = _port(record, tensor)
+        words = port.encoding.words
+        if port.encoding.ordinal or (words and tensor.interval not in Interval(0, len(words) - 1)):
+            raise ValueError(f"its integers cannot be {port.encoding}")
+        return port
 
     def _primitive(self, node: onnx.NodeProto) -> None:
         if node.op_type == "Identity":
@@ -197,10 +202,8 @@ def _described(check: ops.RangeCheck, record: Record) -> ops.RangeCheck:
 
 def _port(record: Record, tensor: Tensor) -> Port:
     dtype = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(record["type"]))
-    if _typed(record["scale"], int) < 1:
-        raise ValueError("its scale is not positive")
-    spec = TensorSpec(_typed(record["name"], str), dtype, tensor.shape)
-    return Port(spec, record["scale"], tensor)
+    spec = TensorSpec(_typed(record["name"], str), dtype, tensor.shape).with_hints(record)
+    return Port(spec, Encoding.from_json(record, tensor.shape), tensor)
 
 
 def _require_declared(

@@ -74,17 +74,20 @@ class _Writer:
             "tensors": self.records,
         }
         text = json.dumps(description, sort_keys=True, separators=(",", ":"))
-        return Contents(helper.make_graph(self.nodes, "int64", inputs, outputs), self.arrays, text)
+        graph = helper.make_graph(self.nodes, "int64", inputs, outputs)
+        return Contents(graph, self.arrays, text, _version(self.graph))
 
     def _input(self, port: Port) -> None:
         name = port.spec.name
-        if not 0 < port.scale <= INT64.high:
+        if isinstance(port.scale, int) and not 0 < port.scale <= INT64.high:
             raise ModelError(
                 f"The scale of input '{name}' does not fit int64.", "Choose a smaller scale."
             )
-        cast, scale = input_forms(port.spec.dtype, port.scale)
-        wide = self._node(cast, [name], self.value_names.fresh(f"{name}/wide"), name)
-        self._node(scale, [wide], self._name(port.tensor, f"{name}/scaled"), name)
+        *casts, encode = input_forms(port.spec.dtype, port.encoding)
+        wide = name
+        for cast in casts:
+            wide = self._node(cast, [wide], self.value_names.fresh(f"{name}/wide"), name)
+        self._node(encode, [wide], self._name(port.tensor, f"{name}/scaled"), name)
 
     def _result(self, tensor: Tensor, fused: bool) -> None:
         op = tensor.op
@@ -130,6 +133,12 @@ class _Writer:
         return list(named)
 
 
+def _version(graph: Graph) -> int:
+    """Version 1 has plain scales only, and would read a table's columns without their names."""
+    plain = all(p.encoding.is_plain and not p.spec.hints() for p in (*graph.inputs, *graph.outputs))
+    return 1 if plain and not any(isinstance(x.op, ops.AtLeast) for x in graph.tensors) else 2
+
+
 def _fused_products(graph: Graph) -> set[Tensor]:
     """The products that nothing but one Rescale reads."""
     readers = Counter(operand for tensor in graph.tensors for operand in tensor.operands)
@@ -145,7 +154,7 @@ def _declare(name: str, dtype: np.dtype[Any], port: Port) -> onnx.ValueInfoProto
 
 def _port_record(port: Port) -> dict[str, Any]:
     kind = onnx.TensorProto.DataType.Name(helper.np_dtype_to_tensor_dtype(port.spec.dtype))
-    return {"name": port.spec.name, "type": kind, "scale": int(port.scale)}
+    return {"name": port.spec.name, "type": kind} | port.encoding.to_json() | port.spec.hints()
 
 
 def _tensor_record(tensor: Tensor) -> dict[str, Any]:

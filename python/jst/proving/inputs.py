@@ -7,7 +7,8 @@ from jst.artifacts.manifest import Manifest
 from jst.artifacts.salts import Flat
 from jst.artifacts.witness import flat
 from jst.data.samples import DataSource, pick_sample, read_samples
-from jst.int64.inputs import scale_input
+from jst.encoding import Encoding
+from jst.int64.inputs import encode_input
 from jst.tensors import TensorSpec
 
 
@@ -16,4 +17,4 @@ def read_inputs(manifest: Manifest, data: DataSource, sample: int | None) -> Fla
     tensors = manifest.layout.inputs.tensors
     specs = [TensorSpec(t.name, np.dtype(manifest.input_types[t.name]), t.shape) for t in tensors]
     values = pick_sample(read_samples(data, specs), sample)
-    return flat({t.name: scale_input(values[t.name], t.scale) for t in tensors})
+    return flat({t.name: encode_input(values[t.name], Encoding(t.scale)) for t in tensors})

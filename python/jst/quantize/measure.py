@@ -6,6 +6,7 @@ from onnx_ir.passes.common import InlinePass
 
 from jst import progress
 from jst.data.metrics import Accuracy, ErrorMeter
+from jst.encoding import Encoding
 from jst.graph.io import ModelSource, load_model
 from jst.graph.passes.base import run_passes
 from jst.graph.passes.cut import CutAt
@@ -27,9 +28,9 @@ def float_session(model: ModelSource, outputs: Sequence[str] = ()) -> Session:
 
 def real_outputs(graph: Graph, outputs: Mapping[str, Ints]) -> dict[str, Array]:
     """Outputs in real values. Those of an integer or boolean type stay exact integers."""
-    exact = {p.spec.name for p in graph.outputs if p.spec.dtype.kind in "biu" and p.scale == 1}
-    scales = {port.spec.name: float(port.scale) for port in graph.outputs}
-    return {name: x if name in exact else x / scales[name] for name, x in outputs.items()}
+    ports = {port.spec.name: port for port in graph.outputs}
+    exact = {n for n, p in ports.items() if p.spec.dtype.kind in "biu" and p.encoding == Encoding()}
+    return {name: x if name in exact else ports[name].decode(x) for name, x in outputs.items()}
 
 
 def meter_for(graph: Graph) -> ErrorMeter:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from jst.data.metrics import class_scores
+from jst.encoding import Encoding
 from jst.graph.nodes import is_op
 from jst.int64.evaluate import evaluate
 from jst.int64.graph import Port
@@ -58,7 +59,9 @@ class Probe:
         tensors = {name: planner.held(value) for name, value in self._watched.items()}
         tensors |= {name: planner.rounded(value) for name, value in self._logits.items()}
         real = np.dtype(np.float64)
-        ports = [Port(TensorSpec(name, real, x.shape), 1, x) for name, x in tensors.items()]
+        ports = [
+            Port(TensorSpec(name, real, x.shape), Encoding(), x) for name, x in tensors.items()
+        ]
         graph = replace(graph, outputs=(*graph.outputs, *ports))
         for sample in samples:
             outputs = evaluate(graph, sample)

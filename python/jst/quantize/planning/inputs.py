@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import numpy as np
 
+from jst.encoding import Encoding
 from jst.errors import ModelError
 from jst.int64 import ops
 from jst.int64.graph import Port, Tensor
@@ -43,7 +44,7 @@ def plan_input(
         )
     raw = Tensor(value.shape, INT64, scale=scale, layer=spec.name, source=spec.name)
     headroom = None if peak is None else precision.headroom
-    return Port(spec, int(scale), raw), fixed.check(raw, bounds, headroom, peak)
+    return Port(spec, Encoding(int(scale)), raw), fixed.check(raw, bounds, headroom, peak)
 
 
 def _as_stored(ends: list[float], spec: TensorSpec) -> list[float]:

@@ -5,6 +5,7 @@ from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
+from jst.encoding import Encoding
 from jst.int64 import ops
 from jst.int64.graph import Graph, NoRoomError, Port, Tensor
 from jst.quantize.optimize.rewrite import readers_of
@@ -118,4 +119,4 @@ class Planner:
         else:
             x = self._held[value]
             x = fixed.convert(x, max(x.scale, Fraction(1)))
-        return Port(spec, int(x.scale), x)
+        return Port(spec, Encoding(int(x.scale)), x)

@@ -112,7 +112,7 @@ def _error(study: Study, widths: Widths, pairs: Pairs, blends: Pairs) -> float:
 
     def add(sample: Sample, reference: dict[str, Array]) -> None:
         outputs = evaluate(graph, sample)
-        reals = {p.spec.name: outputs[p.spec.name] / float(p.scale) for p in graph.outputs}
+        reals = {p.spec.name: p.decode(outputs[p.spec.name]) for p in graph.outputs}
         meter.add(reference, reals)
 
     try:

@@ -18,7 +18,7 @@ from jst.circuit.compile import make_subject
 from jst.circuit.layout import Visibility
 from jst.data.samples import DataSource
 from jst.errors import JstError
-from jst.files import StrPath, refuse_overwrite
+from jst.files import StrPath, same_file
 from jst.int64.file import is_int64_model, load_graph
 from jst.int64.graph import Graph
 from jst.proving.install import check_target, install
@@ -105,7 +105,7 @@ def _int64_graph(
     from jst.api.quantize import QuantizeResult
     from jst.quantize.pipeline import quantize_graph
 
-    if isinstance(model, str | os.PathLike):
-        refuse_overwrite(path / MODEL_FILE, model)
+    if isinstance(model, str | os.PathLike) and same_file(path / MODEL_FILE, model):
+        raise JstError(f"Compiling into {path} would overwrite {model}.", "Choose another folder.")
     result = quantize_graph(model, data, options)
     return result.graph, QuantizeResult(path / MODEL_FILE, result.accuracy, result.graph.notes)

@@ -3,7 +3,7 @@
 import os
 import shutil
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, fields
 from pathlib import Path
@@ -12,7 +12,7 @@ from jst import progress
 from jst.artifacts.manifest import MANIFEST, Manifest
 from jst.artifacts.records import Format, check_circuit, file_digest
 from jst.errors import FormatError
-from jst.files import StrPath, refuse_overwrite
+from jst.files import StrPath, refuse_overwrites
 
 MANIFEST_FILE = "circuit.json"
 CONTENTS_FILE = "contents.json"
@@ -93,14 +93,12 @@ class Folder:
             )
         return path
 
-    def protect(self, *outputs: StrPath | None) -> None:
-        """Refuse outputs that would replace the folder, one of its files, or each other."""
+    def protect(self, *outputs: StrPath | None, inputs: Iterable[object] = ()) -> None:
+        """Refuse outputs that would replace one of the folder's files, an input, or each other."""
         folders = [self.path / x for x in (KEYS_FOLDER, PARTIAL_KEYS_FOLDER, SLICES_FOLDER)]
-        taken: list[StrPath] = [self.path, *(self.path / name for name in COMPILED_FILES), *folders]
-        taken += [path for folder in folders for path in folder.rglob("*")]
-        for output in filter(None, outputs):
-            refuse_overwrite(output, *taken)
-            taken.append(output)
+        own = [self.path / name for name in COMPILED_FILES]
+        own += [path for folder in folders for path in folder.rglob("*") if path.is_file()]
+        refuse_overwrites(outputs, [*own, *inputs])
 
 
 @contextmanager

@@ -5,7 +5,8 @@ import signal
 import sys
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -15,6 +16,7 @@ from jst import progress
 from jst.cli import image_options
 from jst.cli.output import Report, show
 from jst.errors import JstError
+from jst.files import descriptor_of
 
 
 def _options_of(function: Callable[..., None]) -> list[Any]:
@@ -70,9 +72,15 @@ class Command(TyperCommand):
                 if usage or debug or ctx.find_root().obj:
                     raise
                 report = Report({}, failure=_explain(error))
-        show(report, as_json=as_json)
+        piped = not as_json and any(map(_is_stdout, ctx.params.values()))
+        with redirect_stdout(sys.stderr if piped else sys.stdout):
+            show(report, as_json=as_json)
         if report.failure:
             raise typer.Exit(1)
+
+
+def _is_stdout(value: object) -> bool:
+    return isinstance(value, Path) and descriptor_of(value) == 1
 
 
 def _without_bool_labels(parameters: list[Any]) -> list[Any]:

@@ -14,7 +14,7 @@ from jst.data.formats.numpy_files import load_npz, save_npz
 from jst.data.formats.reading import reading
 from jst.encoding import Encoding
 from jst.errors import DataError, check_version
-from jst.files import StrPath, atomic_path, write_bytes
+from jst.files import StrPath, atomic_path, is_stream, write_bytes
 from jst.tensors import Ints
 
 VERSION = 1
@@ -27,6 +27,8 @@ _REMEDY = "Give the file that was written with this proof."
 def check_output_path(path: StrPath) -> str:
     """Return an OUT file's suffix, or refuse it; call this before any long work."""
     suffix = Path(path).suffix.lower()
+    if suffix != ".npz" and is_stream(path):
+        return ".json"
     if suffix not in (".npz", ".json"):
         raise DataError(f"Cannot tell the format of {path}.", "End its name in .npz or .json.")
     return suffix

@@ -1,0 +1,96 @@
+"""Every command that writes treats its output path alike."""
+
+import json
+import os
+import shutil
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import onnx
+import pytest
+
+import jst
+from jst.files import refuse_overwrites
+from tests.groth16.commands import ok, refused, samples, snapshot, spawn, tiny_model
+
+READ_A_FOLDER = [
+    "quantize float.onnx -d inputs -o",
+    "run m.onnx -i inputs -o",
+    "compare float.onnx m.onnx -d inputs --html",
+    "witness -c c -i inputs --sample 0 -w",
+    "witness -c c -i inputs --sample 0 -w w -o",
+    "prove -c c -i inputs --sample 0 -p",
+    "prove -c c -i inputs --sample 0 -p p -o",
+    "prove -c c -i inputs --all -p proofs -o",
+    "autocast float.onnx -d inputs -o",
+    "surgery graph_cleanup float.onnx -d inputs -o",
+]
+WRITERS = [*READ_A_FOLDER, "export -c c --format r1cs -o", "export -c c --format solidity -o"]
+
+
+@pytest.fixture(scope="module")
+def made(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("made")
+    (folder / "inputs").mkdir()
+    for index, sample in enumerate(samples()):
+        (folder / f"inputs/{index}.json").write_text(json.dumps(sample.tolist()))
+    onnx.save(tiny_model(), folder / "float.onnx")
+    jst.quantize_model(tiny_model(), folder / "m.onnx", data=samples())
+    jst.compile_model(folder / "m.onnx", folder / "c")
+    jst.setup_keys(folder / "c")
+    shutil.copytree(folder / "c", folder / "unrelated")
+    return folder
+
+
+@pytest.fixture(autouse=True)
+def _here(made, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(made, tmp_path / "work"))
+
+
+@pytest.mark.parametrize("command", READ_A_FOLDER)
+def test_no_name_of_an_input_or_of_a_part_of_a_circuit_is_written(command):
+    Path("soft.json").symlink_to("inputs/1.json")
+    Path("hard.json").hardlink_to("inputs/1.json")
+    Path("key.json").symlink_to("unrelated/keys/proving.key")
+    before = snapshot(".")
+    for output in (
+        *("inputs/1.json", "c/../inputs/1.json", "soft.json", "hard.json", "key.json"),
+        *("c/circuit.json", "unrelated/contents.json", "unrelated/keys/new.json"),
+    ):
+        assert "overwrite" in refused(*command.split(), output), output
+    assert snapshot(".") == before
+
+
+@pytest.mark.parametrize("command", WRITERS)
+def test_a_link_and_a_pipe_are_written_to_and_a_salt_is_kept(command):
+    Path("target").write_text(salt := '{"format": "jst-salt"}')
+    Path("link.json").symlink_to("target")
+    ok(*command.split(), "link.json")
+    assert Path("link.json").is_symlink() and Path("target.1").read_text() == salt
+    os.mkfifo("pipe")
+    with ThreadPoolExecutor(1) as pool, Path("pipe").open("r+b", buffering=0) as writer:
+        received = pool.submit(Path("pipe").read_bytes)
+        ok(*command.split(), "pipe")
+        writer.close()
+    assert Path("pipe").is_fifo() and received.result()
+
+
+def test_other_files_in_a_circuit_or_input_folder_can_be_written_twice():
+    for _ in range(2):
+        ok("prove", "-c", "c", "-i", "inputs/0.json", "-p", "c/proof.json")
+        ok("quantize", "float.onnx", "-d", "inputs", "-o", "inputs/m.onnx")
+        ok("compile", "float.onnx", "-c", "unrelated")
+
+
+def test_the_standard_output_holds_the_file_alone():
+    printed, said = spawn("run", "m.onnx", "-i", "inputs/0.json", "-o", "/dev/fd/1").communicate()
+    wanted = jst.run_model("m.onnx", "inputs/0.json").reals["y"]
+    assert np.array_equal(json.loads(printed)["rescaled_output"], wanted.ravel())
+    assert "Wrote" in said
+
+
+def test_names_that_differ_in_case_are_one_file_where_the_system_says_so(monkeypatch):
+    monkeypatch.setattr("sys.platform", "darwin")
+    with pytest.raises(jst.JstError, match="overwrite"):
+        refuse_overwrites(["proof.json", "Proof.JSON"], [])

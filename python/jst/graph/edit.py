@@ -68,10 +68,15 @@ class Builder:
 
     def op(self, op_type: str, *inputs: Operand, **attributes: Any) -> ir.Value:
         """The output of a new node of the default domain."""
-        name = f"{self.prefix}/{op_type}"
-        node = ir.node(op_type, [self.value(each) for each in inputs], attributes, name=name)
-        node.outputs[0].name = name
-        return self.add(node).outputs[0]
+        return self.ops(1, op_type, *inputs, **attributes)[0]
+
+    def ops(self, count: int, op_type: str, *inputs: Operand, **attributes: Any) -> list[ir.Value]:
+        """The first `count` outputs of a new node of the default domain."""
+        name, values = f"{self.prefix}/{op_type}", [self.value(each) for each in inputs]
+        node = ir.node(op_type, values, attributes, num_outputs=count, name=name)
+        for output in node.outputs:
+            output.name = name
+        return list(self.add(node).outputs)
 
     def stack(self, pieces: Sequence[ir.Value | None], axis: int) -> ir.Value:
         """The pieces joined along a new axis, at opset 13 or later."""

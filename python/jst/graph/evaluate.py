@@ -21,7 +21,7 @@ def _reshape(node: ir.Node, data: Array, *_: Array) -> Array:
 
 
 # What shape subgraphs and large weights mostly pass through, without the cost of a session.
-_IN_NUMPY: dict[str, Callable[..., Any]] = {
+IN_NUMPY: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(RESHAPES, _reshape),
     "Transpose": lambda node, x: x.transpose(node.attributes.get_ints("perm")).copy(),
     "Concat": lambda node, *parts: np.concatenate(parts, node.attributes.get_int("axis")),
@@ -35,9 +35,9 @@ _IN_NUMPY: dict[str, Callable[..., Any]] = {
 def evaluate(node: ir.Node, model: ir.Model) -> list[Array]:
     """A node's outputs as ONNX Runtime computes them; `LeftAlone` if it cannot."""
     arrays = [constant_of(value) for value in node.inputs]
-    if is_op(node, *_IN_NUMPY) and static_shape(node.outputs[0]) is not None:
+    if is_op(node, *IN_NUMPY) and static_shape(node.outputs[0]) is not None:
         with np.errstate(all="ignore"):
-            return [np.asarray(_IN_NUMPY[node.op_type](node, *arrays))]
+            return [np.asarray(IN_NUMPY[node.op_type](node, *arrays))]
     return run_alone(node, model, arrays)
 
 

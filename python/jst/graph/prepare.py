@@ -8,6 +8,8 @@ from jst.graph.io import ModelSource, load_model
 from jst.graph.passes.base import Sweep, run_passes, why_left
 from jst.graph.passes.batchnorm import FoldBatchNorm
 from jst.graph.passes.casts import CleanCasts
+from jst.graph.passes.computed_slices import SettleSlices
+from jst.graph.passes.contrib import ExpandContrib
 from jst.graph.passes.control_flow import InlineBranches, UnrollLoops
 from jst.graph.passes.cut import CutAt
 from jst.graph.passes.dangling import DropDanglingOutputs
@@ -72,10 +74,12 @@ def prepare(
 def _make_static(expand: Callable[[ir.Node], bool]) -> Sweep:
     """Shapes feed folding, folding feeds unrolling, and unrolling makes nodes that need both."""
     return Sweep(
+        ExpandContrib(),
         RemoveIdentities(),
         CleanCasts(),
         SettleResize(),
         SettleSqueeze(),
+        SettleSlices(),
         FoldConstants(),
         CollapseReshapes(),
         InlineBranches(),

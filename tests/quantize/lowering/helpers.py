@@ -33,7 +33,8 @@ def floats(*values):
 
 def build(body, sample, *, outputs="y", opset=21, **constants):
     """A model with these nodes and constants, whose inputs are like `sample`."""
-    header = f'<ir_version: 10, opset_import: ["": {opset}, "ai.onnx.ml": 3, "other": 1]>'
+    opsets = f'"": {opset}, "ai.onnx.ml": 3, "com.microsoft": 1, "other": 1'
+    header = f"<ir_version: 10, opset_import: [{opsets}]>"
     model = onnx.parser.parse_model(f"{header} g () => () {{ {body} }}")
     for name, array in sample.items():
         dtype = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)

@@ -13,7 +13,7 @@ X = {"x": normal(1, 1, 4, 4)}
 
 
 def test_every_bad_node_is_listed_in_one_error():
-    body = "[first] a = Det(x) r = Relu(a) [second] b = other.Magic(r) [third] y = Acosh(b)"
+    body = "[first] a = Det(x) r = Relu(a) [second] b = other.Magic(r) [third] y = Hardmax(b)"
     with pytest.raises(ModelError, match=r"(?s)'first'.*'second'.*'other'.*'third'.*--cut-at"):
         lower(prepare(build(body, X)))
 
@@ -36,7 +36,6 @@ def test_nothing_echoes_a_first_problem(body):
     [
         ("y = Reshape(x, n)", "shape"),
         ("y = CumSum(x, n)", "'axis' is not constant"),
-        ("v, y = MaxPool<kernel_shape=[2,2]>(x)", "output 'y'"),
         ("y = Div(x, zero)", "divides by zero"),
         ("y = Add(x, nan)", "nan"),
         ("t = Tanh(x) y = Equal(t, x)", "survive rounding"),

@@ -63,7 +63,7 @@ def _run(d: Direction, rows: ir.Value, reverse: bool) -> list[Sequence[ir.Value 
     """One direction's part of each output: the hidden state of every step, then the last states."""
     layer, b = d.layer, d.layer.builder
     cell = CELLS[b.node.op_type](d)
-    projected = d.add(b.op("MatMul", rows, d.matrix(1)), cell.input_bias)
+    projected = d.add(d.matmul(rows, d.matrix(1)), cell.input_bias)
     state: State = tuple(d.initial_state(5 + index) for index in range(cell.states))
     history: list[ir.Value | None] = []
     for step in reversed(range(layer.steps)) if reverse else range(layer.steps):

@@ -13,6 +13,9 @@ from jst.graph.edit import Builder
 from jst.graph.nodes import input_at
 from jst.graph.passes.base import LeftAlone
 
+QUANTIZES_OPERANDS = "jst.quantizes_operands"
+"""Set in the `meta` of a node that rounds to 8 bits all that it multiplies by weights."""
+
 State = tuple[ir.Value | None, ...]
 Activation = tuple[str, dict[str, float]]
 
@@ -80,8 +83,14 @@ class Direction:
         """a * b."""
         return a and b and self.op("Mul", a, b)
 
+    @overload
+    def matmul(self, a: ir.Value, b: ir.Value) -> ir.Value: ...
+    @overload
+    def matmul(self, a: ir.Value | None, b: ir.Value | None) -> ir.Value | None: ...
     def matmul(self, a: ir.Value | None, b: ir.Value | None) -> ir.Value | None:
-        """a @ b."""
+        """a @ b, where b holds weights."""
+        if a and self.node.meta.get(QUANTIZES_OPERANDS):
+            a = self.op("DequantizeLinear", *self.layer.builder.ops(3, "DynamicQuantizeLinear", a))
         return a and b and self.op("MatMul", a, b)
 
     def complement(self, value: ir.Value) -> ir.Value:

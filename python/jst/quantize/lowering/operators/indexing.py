@@ -2,29 +2,25 @@
 
 A computed index outside its axis is a named error."""
 
+import math
 import operator
 from collections.abc import Callable
 
 import numpy as np
 
-from jst.quantize.algebra import (
-    concat,
-    lookup,
-    matmul,
-    maximum,
-    require,
-    reshape,
-    step,
-    take,
-    transpose,
-)
+from jst.quantize.algebra import concat, lookup, matmul, maximum, reshape, take, transpose
 from jst.quantize.lowering.compare import minimum, one_hot, where
 from jst.quantize.lowering.integers import divide_down, truncate
-from jst.quantize.lowering.layout import axis_of, move_axis, positions, route
+from jst.quantize.lowering.layout import axis_of, broadcast_to, move_axis, positions, route
 from jst.quantize.lowering.registry import Node, lowers
+from jst.quantize.lowering.selection import from_front, read_rows, wrapped, write_rows
 from jst.quantize.lowering.sums import total
 from jst.quantize.real import Value, lift
-from jst.tensors import Array
+from jst.tensors import Array, Shape
+
+_COST = "computed indices cost their number times the length of the axis"
+Scatter = Callable[[Value, Value, str], Value]
+"""A tensor with updates combined into it by a reduction."""
 
 _COMBINE: dict[str, Callable[[Value, Value], Value]] = {
     "none": lambda _, new: new,
@@ -42,7 +38,7 @@ def gather(x: Value, indices: Value, *, axis: int = 0) -> Value:
     if indices.constant is not None:
         return take(x, indices.constant, axis)
     rows = move_axis(x, axis, 0)
-    index = _from_front(indices, x.shape[axis])
+    index = from_front(indices, x.shape[axis])
     if x.constant is not None:
         picked = lookup(index, rows)
     else:
@@ -60,7 +56,7 @@ def _gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
     if indices.constant is not None:
         return route(x, _element_places(x, indices.constant, axis))
     size = x.shape[axis]
-    index = _from_front(indices, size)
+    index = from_front(indices, size)
     starts = _element_places(x, np.zeros(index.shape, np.int64), axis)
     stride = int(np.prod(x.shape[axis + 1 :]))
     if x.constant is not None:
@@ -71,40 +67,74 @@ def _gather_elements(x: Value, indices: Value, *, axis: int = 0) -> Value:
 
 
 @lowers("GatherND")
-def _gather_nd(x: Value, indices: Array, *, batch_dims: int = 0) -> Value:
-    batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
-    return route(x, positions(x.shape)[(*batches, *np.moveaxis(indices, -1, 0))])
+def _gather_nd(x: Value, indices: Value, *, batch_dims: int = 0) -> Value:
+    if indices.constant is not None:
+        batches = np.indices(indices.shape[:-1], sparse=True)[:batch_dims]
+        return route(x, positions(x.shape)[(*batches, *np.moveaxis(indices.constant, -1, 0))])
+    depth, count = batch_dims + indices.shape[-1], math.prod(x.shape[:batch_dims])
+    rows = reshape(x, (count, -1, math.prod(x.shape[depth:])))
+    numbers = reshape(_row_numbers(indices, x.shape[batch_dims:depth]), (count, -1))
+    return reshape(read_rows(rows, numbers), indices.shape[:-1] + x.shape[depth:])
 
 
-@lowers("ScatterND")
+@lowers("ScatterND", note=_COST)
 def _scatter_nd(
-    x: Value, indices: Array, updates: Value, *, node: Node, reduction: str = "none"
+    x: Value, indices: Value, updates: Value, *, node: Node, reduction: str = "none"
 ) -> Value:
-    places = positions(x.shape)[tuple(np.moveaxis(indices, -1, 0))]
-    return _scatter(x, np.broadcast_to(places, updates.shape), updates, reduction, node)
+    def scatter(old: Value, new: Value, how: str) -> Value:
+        if indices.constant is not None:
+            places = positions(x.shape)[tuple(np.moveaxis(indices.constant, -1, 0))]
+            return _scatter(old, np.broadcast_to(places, new.shape), new, how)
+        depth = indices.shape[-1]
+        rows = (1, -1, math.prod(x.shape[depth:]))
+        numbers = reshape(_row_numbers(indices, x.shape[:depth]), (1, -1))
+        return reshape(write_rows(reshape(old, rows), numbers, reshape(new, rows), how), x.shape)
+
+    return _reduced(scatter, x, updates, reduction, node)
 
 
-@lowers("ScatterElements")
+@lowers("ScatterElements", note=_COST)
 def _scatter_elements(
-    x: Value, indices: Array, updates: Value, *, node: Node, axis: int = 0, reduction: str = "none"
+    x: Value, indices: Value, updates: Value, *, node: Node, axis: int = 0, reduction: str = "none"
 ) -> Value:
-    return _scatter(x, _element_places(x, indices, axis_of(axis, x.rank)), updates, reduction, node)
+    axis = axis_of(axis, x.rank)
+    size, count = x.shape[axis], indices.shape[axis]
+
+    def scatter(old: Value, new: Value, how: str) -> Value:
+        if indices.constant is not None:
+            return _scatter(old, _element_places(x, indices.constant, axis), new, how)
+        # The indices may be shorter than x on the other axes, and reach only these lines of it.
+        reached = tuple(slice(None if i == axis else n) for i, n in enumerate(indices.shape))
+        lines = np.moveaxis(positions(x.shape)[reached], axis, -1).reshape(-1, size, 1)
+        index = reshape(move_axis(from_front(indices, size), axis, -1), (-1, count))
+        rows = reshape(move_axis(new, axis, -1), (-1, count, 1))
+        return _scatter(old, lines, write_rows(route(old, lines), index, rows, how), "none")
+
+    return _reduced(scatter, x, updates, reduction, node)
 
 
 @lowers("OneHot")
 def _one_hot(indices: Value, depth: Array, values: Array, *, axis: int = -1) -> Value:
     count, index = int(depth.item()), truncate(indices)
-    hot = one_hot(reshape(_wrapped(index, count), (*index.shape, 1)), count)
+    hot = one_hot(reshape(wrapped(index, count), (*index.shape, 1)), count)
     off, on = values.tolist()
     return move_axis(hot if (off, on) == (0, 1) else where(hot, on, off), -1, axis)
 
 
-def _wrapped(index: Value, size: int) -> Value:
-    return index + size * (1 - step(index))
+def _row_numbers(indices: Value, sizes: Shape) -> Value:
+    """The row-major place, among `sizes`, that each index along the last axis names."""
+    number = lift(np.zeros(indices.shape[:-1], np.int64))
+    for axis, size in enumerate(sizes):
+        number = number * size + from_front(take(indices, axis, -1), size)
+    return number
 
 
-def _from_front(index: Value, size: int) -> Value:
-    return require(_wrapped(index, size), 0, size - 1)
+def _reduced(scatter: Scatter, x: Value, updates: Value, reduction: str, node: Node) -> Value:
+    if reduction != "mean":
+        return scatter(x, updates, reduction)
+    sums = scatter(x, updates, "add")
+    counts = scatter(broadcast_to(lift(1), x.shape), broadcast_to(lift(1), updates.shape), "add")
+    return divide_down(sums, counts) if node.output_type().is_integer() else sums / counts
 
 
 def _element_places(x: Value, indices: Array, axis: int) -> Array:
@@ -113,12 +143,8 @@ def _element_places(x: Value, indices: Array, axis: int) -> Array:
     return np.asarray(positions(x.shape)[tuple(grid)])
 
 
-def _scatter(x: Value, places: Array, updates: Value, reduction: str, node: Node) -> Value:
+def _scatter(x: Value, places: Array, updates: Value, reduction: str) -> Value:
     """x with updates combined into these places. A place named n times takes n rounds."""
-    if reduction == "mean":
-        sums = _scatter(x, places, updates, "add", node)
-        counts = lift(1 + np.bincount(places.ravel(), minlength=x.size).reshape(x.shape))
-        return divide_down(sums, counts) if node.output_type().is_integer() else sums / counts
     if places.size != updates.size:
         raise ValueError(f"{places.size} places do not take {updates.size} updates")
     flat, pending = reshape(x, (x.size,)), np.arange(places.size)

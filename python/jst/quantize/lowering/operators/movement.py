@@ -7,10 +7,14 @@ from typing import Literal
 import numpy as np
 import onnx_ir as ir
 
-from jst.quantize.algebra import concat, reshape, take, transpose
+from jst.graph.nodes import static_shape
+from jst.quantize.algebra import concat, maximum, require, reshape, take, transpose
+from jst.quantize.lowering.compare import minimum
 from jst.quantize.lowering.dtypes import HUGE
 from jst.quantize.lowering.layout import axis_of, positions, take_or_fill
+from jst.quantize.lowering.operators.indexing import gather
 from jst.quantize.lowering.registry import Node, lowers
+from jst.quantize.lowering.selection import wrapped
 from jst.quantize.real import UnsupportedError, Value, lift
 from jst.tensors import Array
 
@@ -26,14 +30,25 @@ def _concat(*parts: Value, axis: int) -> Value:
     return concat(parts, axis_of(axis, max(part.rank for part in parts)))
 
 
-@lowers("Slice")
+@lowers("Slice", note="computed ends must keep a fixed distance, and stay inside the axis")
 def _slice(
-    x: Value, starts: Array, ends: Array, axes: Array | None = None, steps: Array | None = None
+    x: Value,
+    starts: Value,
+    ends: Value,
+    axes: Array | None = None,
+    steps: Array | None = None,
+    *,
+    node: Node,
 ) -> Value:
     strides = [1] * starts.size if steps is None else steps.tolist()
     chosen = _axes(axes, starts.size, x.rank)
+    if starts.constant is None or ends.constant is None:
+        shape = static_shape(node.onnx.outputs[0])
+        if shape is None or len(chosen) != 1:
+            raise UnsupportedError("the length of its result depends on the input")
+        return _window(x, starts, ends, chosen[0], strides[0], shape[chosen[0]])
     for axis, start, end, stride in zip(
-        chosen, starts.tolist(), ends.tolist(), strides, strict=True
+        chosen, starts.constant.tolist(), ends.constant.tolist(), strides, strict=True
     ):
         size = x.shape[axis]
         x = _select(x, range(size)[max(start, -size) : end : stride], axis)
@@ -109,6 +124,19 @@ def _space_to_depth(x: Value, *, blocksize: int, mode: str = "DCR") -> Value:
     order = {"DCR": (0, 3, 5, 1, 2, 4), "CRD": (0, 1, 3, 5, 2, 4)}[mode]
     blocks = transpose(reshape(x, (n, channels, height // b, b, width // b, b)), order)
     return reshape(blocks, (n, -1, height // b, width // b))
+
+
+def _window(x: Value, start: Value, end: Value, axis: int, stride: int, length: int) -> Value:
+    """A slice with computed ends. Ends that give it another length are a named error."""
+    size, offsets, forward = x.shape[axis], stride * np.arange(length), stride > 0
+    start, end = (wrapped(reshape(each, ()), size) for each in (start, end))
+    first = minimum(maximum(start, 0), size if forward else size - 1)
+    stop = minimum(maximum(end, 0), size) if forward else minimum(maximum(end, -1), size - 1)
+    reach = abs(int(offsets[-1]))
+    span = require(stop - first if forward else first - stop, reach + 1, reach + abs(stride))
+    lowest = stop - span if forward else stop + span - reach  # from `span`, to keep its check
+    windows = np.arange(size - reach)[:, None] + offsets - offsets.min()
+    return gather(take(x, windows, axis), lowest, axis=axis)
 
 
 def _never_wins(padded: ir.Value, pads: Array) -> bool:

@@ -5,20 +5,22 @@ from dataclasses import replace
 
 import numpy as np
 
-from jst.quantize.algebra import conv, max_pool
-from jst.quantize.lowering.layout import compact
-from jst.quantize.lowering.registry import lowers
+from jst.quantize.algebra import conv, lookup, max_pool, reshape, take
+from jst.quantize.lowering.compare import arg_max
+from jst.quantize.lowering.layout import compact, positions
+from jst.quantize.lowering.registry import Node, lowers
 from jst.quantize.lowering.sums import largest, mean, total
 from jst.quantize.lowering.windows import window_of, with_ceiling
 from jst.quantize.real import UnsupportedError, Value, lift
-from jst.tensors import Shape
+from jst.tensors import Array, Shape
 from jst_ops.window import Window
 
 
-@lowers("MaxPool", note="without the output of indices")
+@lowers("MaxPool")
 def _max_pool(
     x: Value,
     *,
+    node: Node,
     kernel_shape: Sequence[int],
     auto_pad: str = "NOTSET",
     ceil_mode: int = 0,
@@ -26,9 +28,11 @@ def _max_pool(
     pads: Sequence[int] = (),
     storage_order: int = 0,
     strides: Sequence[int] = (),
-) -> Value:
+) -> list[Value]:
     window = _pool_window(x, kernel_shape, strides, pads, dilations, auto_pad)
-    return max_pool(x, with_ceiling(window, x.shape[2:]) if ceil_mode else window)
+    window = with_ceiling(window, x.shape[2:]) if ceil_mode else window
+    y = max_pool(x, window)
+    return [y, _winners(x, window, y.shape, storage_order)] if node.needs(1) else [y]
 
 
 @lowers("AveragePool")
@@ -77,6 +81,28 @@ def _pool_window(
     if auto_pad.startswith("SAME") and window.spans != window.kernel:
         raise UnsupportedError("runtimes disagree on auto_pad with dilations; state the pads")
     return window
+
+
+def _winners(x: Value, window: Window, shape: Shape, storage_order: int) -> Value:
+    """Where in x the first maximum of each window lies, counted as `storage_order` says."""
+    spatial, planes = x.shape[2:], x.shape[0] * x.shape[1]
+    places = _window_places(spatial, window, shape[2:])
+    winner = arg_max(take(reshape(x, (planes, -1)), places, 1), 2)
+    stored = positions(spatial[::-1]).T if storage_order else positions(spatial)
+    within = lookup(winner + positions(places.shape)[:, :1], stored.ravel()[places].ravel())
+    return reshape(within + stored.size * np.arange(planes)[:, None, None], shape)
+
+
+def _window_places(spatial: Shape, window: Window, pooled: Shape) -> Array:
+    """A row of places for each window, in which its first element stands in for the padding."""
+    rank = len(spatial)
+    pads = list(zip(window.pads[:rank], window.pads[rank:], strict=True))
+    padded = np.pad(positions(spatial), pads, constant_values=-1)
+    corners = np.indices(pooled).reshape(rank, -1, 1) * np.reshape(window.strides, (-1, 1, 1))
+    taps = np.indices(window.kernel).reshape(rank, 1, -1) * np.reshape(window.dilations, (-1, 1, 1))
+    places = padded[tuple(corners + taps)]
+    first = np.where(places < 0, padded.size, places).min(axis=1, keepdims=True)
+    return np.asarray(np.where(places < 0, first, places))
 
 
 def _window_sums(x: Value, window: Window) -> Value:

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from jst.int64 import ops
 from jst.int64.movement import Movement
-from jst.quantize.algebra import floor, maximum, reshape, take
+from jst.quantize.algebra import floor, maximum, reshape, step, take
 from jst.quantize.lowering import dtypes
 from jst.quantize.lowering.compare import minimum
 from jst.quantize.lowering.integers import round_even
@@ -17,6 +17,7 @@ from jst.quantize.lowering.layout import along, axis_of, compact
 from jst.quantize.lowering.operators.convolution import convolve
 from jst.quantize.lowering.operators.linear import matrix_product
 from jst.quantize.lowering.registry import Node, lowers
+from jst.quantize.lowering.sums import largest
 from jst.quantize.real import UnsupportedError, Value, apply, lift
 
 _TIE_BITS = 12
@@ -38,6 +39,16 @@ def _quantize_linear(
 ) -> Value:
     scale, zero = (_spread(each, x, axis, block_size) for each in (scale, zero))
     return _quantize(x, scale, zero, node.output_type())
+
+
+@lowers("DynamicQuantizeLinear")
+def _dynamic_quantize_linear(x: Value, *, node: Node) -> tuple[Value, Value, Value]:
+    above, below = (maximum(reshape(largest(y, range(x.rank)), ()), 0) for y in (x, -x))
+    span = above + below
+    scale = span / 255
+    divisor = scale + step(-span)  # any will do for a tensor of zeros
+    zero = _quantize(below, divisor, lift(0), node.output_type())
+    return _quantize(x, divisor, zero, node.output_type()), scale, zero
 
 
 @lowers("DequantizeLinear", note="per tensor, axis or block")

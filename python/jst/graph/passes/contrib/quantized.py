@@ -1,0 +1,132 @@
+"""The operators that ONNX Runtime's `quantize_static` and `quantize_dynamic` write."""
+
+from typing import Any
+
+import onnx_ir as ir
+
+from jst.graph.edit import Builder
+from jst.graph.passes.contrib import fused
+from jst.graph.passes.contrib.registry import Input, as_float, expands, number, plus, shape_of
+from jst.graph.passes.recurrent_cells import QUANTIZES_OPERANDS
+
+
+@expands("QLinearAdd", "QLinearMul")
+def _binary(b: Builder, *inputs: Input) -> ir.Value:
+    y = b.op(_plain(b), _real(b, *inputs[:3]), _real(b, *inputs[3:6]))
+    return _levels(b, y, inputs[0], *inputs[6:])
+
+
+@expands("QLinearSigmoid", "QLinearLeakyRelu")
+def _unary(b: Builder, *inputs: Input, **attributes: Any) -> ir.Value:
+    return _levels(b, b.op(_plain(b), _real(b, *inputs[:3]), **attributes), inputs[0], *inputs[3:])
+
+
+@expands("QLinearAveragePool", "QLinearGlobalAveragePool")
+def _pool(b: Builder, *inputs: Input, channels_last: int = 0, **attributes: Any) -> ir.Value:
+    x, last = _real(b, *inputs[:3]), len(shape_of(inputs[0])) - 1
+    if channels_last:
+        x = b.op("Transpose", x, perm=[0, last, *range(1, last)])
+    y = _levels(b, b.op(_plain(b), x, **attributes), inputs[0], *inputs[3:])
+    return b.op("Transpose", y, perm=[0, *range(2, last + 1), 1]) if channels_last else y
+
+
+@expands("QLinearSoftmax")
+def _softmax(b: Builder, *inputs: Input, opset: int, axis: int | None = None) -> ir.Value:
+    x = _real(b, *inputs[:3])
+    if opset >= 13:
+        y = b.op("Softmax", x, axis=-1 if axis is None else axis)
+    else:
+        rows = b.op("Flatten", x, axis=1 if axis is None else axis)
+        y = b.op("Reshape", b.op("Softmax", rows), shape_of(inputs[0]))
+    # The runtime multiplies by a whole number of levels, where it should divide by the scale.
+    scale = b.op("Reciprocal", b.op("Floor", b.op("Reciprocal", inputs[3])))
+    return _levels(b, y, inputs[0], scale, *inputs[4:])
+
+
+@expands("QLinearConcat")
+def _concat(b: Builder, scale: Input, zero: Input, *inputs: Input, axis: int) -> ir.Value:
+    parts = [inputs[start : start + 3] for start in range(0, len(inputs), 3)]
+    rescaled = [_levels(b, _real(b, *part), part[0], scale, zero) for part in parts]
+    return b.op("Concat", *rescaled, axis=axis)
+
+
+@expands("QLinearWhere")
+def _where(b: Builder, condition: Input, *inputs: Input) -> ir.Value:
+    sides = [_levels(b, _real(b, *x), x[0], *inputs[6:]) for x in (inputs[:3], inputs[3:6])]
+    return b.op("Where", condition, *sides)
+
+
+@expands("QGemm")
+def _gemm(
+    b: Builder, *inputs: Input, alpha: float = 1.0, transA: int = 0, transB: int = 0
+) -> ir.Value:
+    x, x_scale, x_zero, w, w_scale, w_zero, bias, y_scale, y_zero = (*inputs, *[None] * 3)[:9]
+    left = b.op("Transpose", x) if transA else x
+    right = b.op("Transpose", w) if transB else w
+    sums = plus(b, b.op("MatMulInteger", left, right, x_zero, w_zero), bias)
+    unit = b.op("Mul", b.op("Mul", x_scale, number(alpha)), w_scale)
+    y = b.op("Mul", as_float(b, sums), unit)
+    return y if y_scale is None else _levels(b, y, x, y_scale, y_zero)
+
+
+@expands("MatMulIntegerToFloat")
+def _product(
+    b: Builder,
+    x: Input,
+    w: Input,
+    x_scale: Input,
+    w_scale: Input,
+    x_zero: Input = None,
+    w_zero: Input = None,
+    bias: Input = None,
+) -> ir.Value:
+    sums = as_float(b, b.op("MatMulInteger", x, w, x_zero, w_zero))
+    return plus(b, b.op("Mul", sums, b.op("Mul", x_scale, w_scale)), bias)
+
+
+@expands("DynamicQuantizeMatMul")
+def _dynamic_product(b: Builder, x: Input, w: Input, w_scale: Input, *rest: Input) -> Any:
+    levels, scale, zero = b.ops(3, "DynamicQuantizeLinear", x)
+    return _product(b, levels, w, scale, w_scale, zero, *rest)
+
+
+@expands("DynamicQuantizeLSTM")
+def _dynamic_lstm(b: Builder, *inputs: Input, **attributes: Any) -> list[ir.Value]:
+    def weights(levels: Input, scale: Input, zero: Input) -> ir.Value:
+        scale, zero = (b.op("Reshape", as_float(b, each), [0, 1, -1]) for each in (scale, zero))
+        reals = b.op("Mul", b.op("Sub", as_float(b, levels), zero), scale)
+        return b.op("Transpose", reals, perm=[0, 2, 1])
+
+    w, r = weights(inputs[1], *inputs[8:10]), weights(inputs[2], *inputs[10:12])
+    outputs = b.ops(3, "LSTM", inputs[0], w, r, *inputs[3:8], **attributes)
+    b.nodes[-1].meta[QUANTIZES_OPERANDS] = True
+    return outputs
+
+
+@expands("QAttention")
+def _attention(b: Builder, *inputs: Input, **attributes: Any) -> ir.Value:
+    x, w, bias, x_scale, w_scale, mask, x_zero, w_zero, past = (*inputs, *[None] * 4)[:9]
+    projected: Any = _product(b, x, w, x_scale, w_scale, x_zero, w_zero, bias)
+    return fused.attend(b, projected, mask, past, **attributes)
+
+
+@expands("QEmbedLayerNormalization")
+def _embedding(b: Builder, *inputs: Input, **attributes: Any) -> Any:
+    parts = zip(inputs[2:7], inputs[8:13], inputs[13:18], strict=True)
+    reals = [part[0] and _real(b, *part) for part in parts]
+    return fused.embedding(b, *inputs[:2], *reals, inputs[7], **attributes)
+
+
+def _plain(b: Builder) -> str:
+    return b.node.op_type.removeprefix("QLinear")
+
+
+def _real(b: Builder, levels: Input, scale: Input, zero: Input = None) -> ir.Value:
+    return b.op("DequantizeLinear", levels, scale, zero)
+
+
+def _levels(b: Builder, x: ir.Value, like: Input, scale: Input, zero: Input = None) -> ir.Value:
+    """x quantized, to the type of `like` if there is no zero point."""
+    if zero is None and like is not None and like.dtype is not None:
+        return b.op("QuantizeLinear", x, scale, output_dtype=int(like.dtype))
+    return b.op("QuantizeLinear", x, scale, zero)

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from pathlib import Path
 
+from jst.graph.passes.contrib import EXPANSIONS
 from jst.quantize.lowering import supported_operators
 from jst.quantize.lowering.registry import EXPANDED, LOWERINGS
 
@@ -22,6 +23,7 @@ def tables():
         if constants or lowering.note:
             limits[constants, lowering.note].append(name)
     families["Replaced before lowering"] = sorted(EXPANDED)
+    families["ONNX Runtime's own (com.microsoft)"] = sorted(EXPANSIONS)
     for name, note in EXPANDED.items():
         limits["", note].append(name)
     return "".join(

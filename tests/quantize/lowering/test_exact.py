@@ -183,3 +183,19 @@ def test_other_float_types(dtype):
     graph = quantize_graph(model, [sample]).graph
     assert graph.inputs[0].spec.dtype == dtype
     assert_close(circuit_outputs(graph, sample), float_outputs(model, sample))
+
+
+@pytest.mark.parametrize(
+    ("fmod", "dtype"), [(0, np.int64), (1, np.int64), (0, np.int8), (1, np.int32), (1, np.float32)]
+)
+def test_remainders_of_either_sign(fmod, dtype):
+    a, b = np.array([[7, -7, 7, -7, 0, 6, -6, 100], [2, 2, -3, -3, 5, 3, -3, 7]], dtype)
+    body = f"y = Mod<fmod={fmod}>(a, b) z = Mod<fmod={fmod}>(a, k) w = Mod<fmod={fmod}>(k, b)"
+    graph = agrees(body, {"a": a, "b": b}, outputs="y z w", k=dtype(-4))
+    with pytest.raises(OutOfRangeError):
+        circuit_outputs(graph, {"a": a, "b": b * 0})
+
+
+def test_remainders_of_fractions():
+    sample = {"a": normal(20) * 9, "b": np.abs(normal(20, seed=1)) + 0.5}
+    agrees("y = Mod<fmod=1>(a, b) z = Mod<fmod=1>(a, k)", sample, outputs="y z", k=0.7)

@@ -122,3 +122,21 @@ def test_control_flow():
         t = If(yes) <then_branch = a () => (float[3] u) { u = Tanh(s) },
                      else_branch = b () => (float[3] v) { v = Neg(s) }> }>"""
     agrees(body, {"x": normal(3)}, count=3, yes=True)
+
+
+@pytest.mark.parametrize(
+    ("op", "low", "high"),
+    [
+        *((op, -1, 1) for op in ("Asin", "Acos", "Tan")),
+        *((op, -5, 5) for op in ("Atan", "Sinh", "Cosh", "Asinh")),
+        ("Acosh", 1, 9),
+        ("Atanh", -0.99, 0.99),
+    ],
+)
+def test_circular_and_hyperbolic_functions(op, low, high):
+    agrees(f"y = {op}(x)", {"x": np.linspace(low, high, 23, dtype=np.float32)})
+
+
+def test_tangent_over_many_periods():
+    x = (np.linspace(-1.3, 1.3, 15) + np.pi * np.arange(-7, 8)).astype(np.float32)
+    agrees("y = Tan(x)", {"x": x}, [{"x": x + np.float32(shift)} for shift in (-0.05, 0.07)])

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import onnx_ir as ir
@@ -12,13 +13,14 @@ from jst.graph.prepare import why_left
 from jst.int64.graph import walk
 from jst.int64.movement import Movement
 from jst.quantize.lowering import dtypes
+from jst.quantize.lowering.infinities import Infinities
 from jst.quantize.lowering.layout import broadcast_to, compact
 from jst.quantize.lowering.masks import Masks
 from jst.quantize.lowering.registry import Lowering, Node, lowering_of
 from jst.quantize.real import RealGraph, UnsupportedError, Value, lift
 from jst.tensors import TensorSpec
 
-_ROUNDING_OPERATORS = {"QuantizeLinear", "QLinearConv", "QLinearMatMul"}
+_ROUNDING_OPERATORS = {"QuantizeLinear", "DynamicQuantizeLinear", "QLinearConv", "QLinearMatMul"}
 _MALFORMED = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 """What a lowering raises for a node that breaks its operator's schema."""
 
@@ -63,7 +65,7 @@ class _Run:
         self._values: dict[ir.Value, Value] = {}
         self._spoiled: set[ir.Value] = set()
         self._labelled: set[Value] = set()
-        self._masks = Masks(graph)
+        self._masks, self._infinities = Masks(graph), Infinities()
         for tensor in graph.inputs:
             if tensor.const_value is None:
                 self._add_input(tensor)
@@ -100,8 +102,10 @@ class _Run:
                 self._fail(None, node.outputs)
                 return
             operands = [None if each is None else self._read(each) for each in node.inputs]
-            results = _results(lowering, Node(node), operands, self._masks)
+            context = Node(node, self._infinities)
+            results = _results(lowering, context, operands, self._masks)
             _check_constants(walk(results, self._labelled))
+            self._infinities.follow(node, operands, results[0], partial(lowering, context))
         except UnsupportedError as error:
             self._fail(Problem(name, node.op_type, why_left(node) or str(error)), node.outputs)
         except _MALFORMED as error:

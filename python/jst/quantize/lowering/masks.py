@@ -17,7 +17,7 @@ STAND_IN = 2.0**12
 _ENORMOUS = 2.0**29
 _LEAST_FACTOR = 2.0**-5
 
-_SINKS = {"Softmax", "Exp"}
+_SINKS = {"Softmax", "Exp", "IsInf"}
 _CARRY_ANY_INPUT = {"Add", "Sub", "Where", "Concat", "Max", "Min", "Pad"}
 _CARRY_FIRST_INPUT = {
     *("Identity", "Dropout", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand"),
@@ -63,13 +63,14 @@ class Masks:
 
     def _ends(self, node: ir.Node, index: int) -> bool:
         """Whether a mask at this input only reaches exponentials, and is still a mask there."""
-        return node.op_type in _SINKS or (_carries(node, index) and self._passes_on(node))
+        return node.op_type in _SINKS or (carries(node, index) and self._passes_on(node))
 
     def _passes_on(self, node: ir.Node) -> bool:
         return all(tensor in self._harmless for tensor in node.outputs)
 
 
-def _carries(node: ir.Node, index: int) -> bool:
+def carries(node: ir.Node, index: int) -> bool:
+    """Whether a mask at this input is still one in the node's result."""
     if node.op_type == "Cast":
         return ir.DataType(node.attributes["to"].as_int()).is_floating_point()
     if node.op_type == "Mul" or (node.op_type == "Div" and index == 0):

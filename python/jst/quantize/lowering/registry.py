@@ -13,6 +13,7 @@ from typing import Any, TypeVar, get_args
 
 import onnx_ir as ir
 
+from jst.quantize.lowering.infinities import Infinities
 from jst.quantize.real import UnsupportedError, Value
 
 F = TypeVar("F", bound=Callable[..., Value | Sequence[Value]])
@@ -32,6 +33,7 @@ class Node:
     """What a lowering may ask about its node, beyond operands and attributes."""
 
     onnx: ir.Node
+    infinities: Infinities
 
     def input_type(self, index: int = 0) -> ir.DataType:
         """The element type of an input."""
@@ -123,7 +125,7 @@ def lowering_of(node: ir.Node) -> Lowering:
 
 
 def supported_operators() -> list[str]:
-    """The names of all operators that can be quantized, sorted."""
+    """The names of all standard operators that can be quantized, sorted."""
     return sorted([*LOWERINGS, *EXPANDED])
 
 

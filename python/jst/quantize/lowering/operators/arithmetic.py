@@ -44,6 +44,15 @@ def _div(a: Value, b: Value, *, node: Node) -> Value:
     return integers.divide_truncating(a, b) if node.output_type().is_integer() else a / b
 
 
+@lowers("Mod", elementwise=True, note="dividing by zero is an error")
+def _mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
+    if b.constant is not None and not b.constant.all():
+        raise UnsupportedError("it divides by zero")
+    if a.integer and b.integer:
+        return a - b * (integers.divide_truncating if fmod else integers.divide_down)(a, b)
+    return a - b * (integers.truncate if fmod else integers.round_down)(a / b)
+
+
 @lowers("Reciprocal", elementwise=True, note="dividing by zero is an error")
 def _reciprocal(x: Value) -> Value:
     return 1 / x

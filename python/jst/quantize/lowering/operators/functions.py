@@ -8,7 +8,7 @@ from collections.abc import Callable
 import numpy as np
 from scipy import special
 
-from jst.quantize.algebra import function, relu
+from jst.quantize.algebra import floor, function, relu
 from jst.quantize.lowering.compare import greater, minimum
 from jst.quantize.lowering.probability import log_softmax, softmax
 from jst.quantize.lowering.registry import lowers
@@ -16,14 +16,21 @@ from jst.quantize.real import Operand, Value
 from jst.tensors import Reals
 
 _PLAIN: dict[str, Callable[[Reals], Reals]] = {
+    "Acos": np.arccos,
+    "Acosh": np.arccosh,
+    "Asin": np.arcsin,
+    "Asinh": np.arcsinh,
     "Atan": np.arctan,
+    "Atanh": np.arctanh,
     "Cos": np.cos,
+    "Cosh": np.cosh,
     "Erf": special.erf,
     "Exp": np.exp,
     "Log": np.log,
     "Mish": lambda x: x * np.tanh(np.logaddexp(x, 0)),
     "Sigmoid": special.expit,
     "Sin": np.sin,
+    "Sinh": np.sinh,
     "Softplus": lambda x: np.logaddexp(x, 0),
     "Softsign": lambda x: x / (1 + np.abs(x)),
     "Sqrt": np.sqrt,
@@ -43,6 +50,12 @@ def _tabulate(op_type: str, f: Callable[[Reals], Reals]) -> None:
 
 for _op_type, _f in _PLAIN.items():
     _tabulate(_op_type, _f)
+
+
+@lowers("Tan", elementwise=True, note="too near a pole is an error")
+def _tan(x: Value) -> Value:
+    # A table cannot span a pole, so every period is moved onto the one around zero.
+    return function(np.tan, x - floor(x / math.pi + 0.5) * math.pi)
 
 
 @lowers("Gelu", elementwise=True)

@@ -1,6 +1,8 @@
 package program
 
 import (
+	"slices"
+
 	"github.com/consensys/gnark/constraint"
 	cs "github.com/consensys/gnark/constraint/bn254"
 	"github.com/consensys/gnark/constraint/solver"
@@ -17,6 +19,7 @@ type builder struct {
 	blueprint constraint.BlueprintID
 	published int
 	scratch   []term
+	operands  [3]expression // reused, since gnark copies the terms
 }
 
 // Build makes gnark's constraint system. Its witness is the public values, then the secrets in
@@ -82,9 +85,9 @@ func (b *builder) commit(publics, secrets []int) error {
 
 // constrain adds the constraint of a step's element. gnark's solver finds the new wire from it.
 func (b *builder) constrain(s *step, i uint32) {
-	var x [3]expression
+	x := &b.operands
 	for k, operand := range s.operands {
-		x[k] = b.expression(operand[i])
+		x[k] = b.expression(x[k], operand[i])
 	}
 	switch s.kind {
 	case product:
@@ -104,9 +107,9 @@ func (b *builder) constrain(s *step, i uint32) {
 	}
 }
 
-func (b *builder) expression(id uint32) expression {
+func (b *builder) expression(room expression, id uint32) expression {
 	b.scratch = b.merge(b.expand(b.scratch[:0], id, one))
-	result := make(expression, len(b.scratch))
+	result := slices.Grow(room[:0], len(b.scratch))[:len(b.scratch)]
 	for i, t := range b.scratch {
 		var coefficient constraint.U64
 		copy(coefficient[:], t.coefficient[:])
@@ -122,6 +125,10 @@ func (b *builder) newWire(id uint32) expression {
 }
 
 func (b *builder) add(left, right, out expression) {
+	// append grows a large slice by only a quarter, and would copy all terms many times over.
+	if terms := b.system.CallData; cap(terms)-len(terms) < 4+2*(len(left)+len(right)+len(out)) {
+		b.system.CallData = slices.Grow(terms, len(terms))
+	}
 	b.system.AddR1C(constraint.R1C{L: left, R: right, O: out}, b.blueprint)
 }
 

@@ -2,8 +2,10 @@
 package prover
 
 import (
+	"cmp"
 	"errors"
 	"hash"
+	"runtime"
 
 	"github.com/consensys/gnark-crypto/ecc"
 	"github.com/consensys/gnark-crypto/ecc/bn254/fr"
@@ -40,10 +42,10 @@ func Setup(system *cs.R1CS) (Keys, error) {
 
 // Save writes the keys into the folder, which exists.
 func (f Folder) Save(keys Keys) error {
-	if err := f.write(systemFile, writer(keys.System)); err != nil {
-		return err
-	}
-	if err := f.write(provingFile, keys.Proving.WriteDump); err != nil {
+	runtime.GC() // gnark serializes in memory, and can reuse what making the keys has left
+	written := make(chan error)
+	go func() { written <- f.write(systemFile, writer(keys.System)) }()
+	if err := cmp.Or(f.write(provingFile, keys.Proving.WriteDump), <-written); err != nil {
 		return err
 	}
 	return f.write(verifyingFile, writer(keys.Verifying))
@@ -77,7 +79,8 @@ func (k Keys) Prove(values fr.Vector) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	proof, err := groth16.Prove(k.System, k.Proving, full, backend.WithProverHashToFieldFunction(hashToField()))
+	system, key := k.grouped()
+	proof, err := groth16.Prove(system, key, full, backend.WithProverHashToFieldFunction(hashToField()))
 	if unsatisfied := new(cs.UnsatisfiedConstraintError); errors.As(err, &unsatisfied) {
 		return nil, ErrUnsatisfied // gnark's own message would show private values
 	} else if err != nil {

@@ -15,17 +15,22 @@ import (
 
 var nine = fr.Vector{fr.NewElement(9)}
 
-// square proves that 9 is the square of a secret.
-func square(t testing.TB) (Keys, []byte) {
+// keysOf sets up the program that has these numbers after its magic.
+func keysOf(t testing.TB, numbers ...uint32) Keys {
 	logger.Disable()
-	steps := []uint32{1, 3, 0, 1, 2, 1, 3, 3, 5, 1, 4} // version, count; secret, product, public
-	data, _ := binary.Append([]byte("jst-r1cs"), binary.LittleEndian, steps)
+	data, _ := binary.Append([]byte("jst-r1cs"), binary.LittleEndian, numbers)
 	p, err := program.Read(data, program.MaxCells)
 	must(t, err)
 	system, err := p.Build()
 	must(t, err)
 	keys, err := Setup(system)
 	must(t, err)
+	return keys
+}
+
+// square proves that 9 is the square of a secret.
+func square(t testing.TB) (Keys, []byte) {
+	keys := keysOf(t, 1, 3, 0, 1, 2, 1, 3, 3, 5, 1, 4) // version, count; secret, product, public
 	proof, err := keys.Prove(fr.Vector{nine[0], fr.NewElement(3)})
 	must(t, err)
 	return keys, proof

@@ -4,9 +4,10 @@ import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from jst.autotune.documents import field, read_document, write_document
+import msgspec
+
+from jst.autotune.documents import read_document, write_document
 from jst.autotune.options import AutotuneOptions
 from jst.autotune.scheme import Scheme, distance, format_scheme, parse_scheme
 from jst.errors import FormatError
@@ -24,6 +25,23 @@ class Entry:
     size: int
     context: str
     scores: dict[Scheme, float]
+
+
+class _Scored(msgspec.Struct):
+    points: str
+    score: float
+
+
+class _Pattern(msgspec.Struct):
+    signature: str
+    size: int
+    context: str
+    schemes: list[_Scored]
+
+
+class _Document(msgspec.Struct):
+    objective: str
+    patterns: list[_Pattern]
 
 
 class PatternCache:
@@ -52,19 +70,11 @@ class PatternCache:
 
     def save(self, path: Path) -> None:
         """Write the cache atomically."""
-        patterns = [
-            {
-                "signature": signature,
-                "size": entry.size,
-                "context": entry.context,
-                "schemes": [
-                    {"points": format_scheme(scheme), "score": float(score)}
-                    for scheme, score in entry.scores.items()
-                ],
-            }
-            for signature, entry in self.entries.items()
-        ]
-        write_document(path, _KIND, {"objective": self.objective, "patterns": patterns})
+        patterns = []
+        for signature, entry in self.entries.items():
+            schemes = [_Scored(format_scheme(x), float(score)) for x, score in entry.scores.items()]
+            patterns.append(_Pattern(signature, entry.size, entry.context, schemes))
+        write_document(path, _KIND, _Document(self.objective, patterns))
 
     @classmethod
     def given(cls, options: AutotuneOptions) -> "PatternCache":
@@ -75,7 +85,7 @@ class PatternCache:
     @classmethod
     def load(cls, path: Path, objective: str) -> "PatternCache":
         """Read a cache. Raises FormatError for a damaged one, or another objective's."""
-        cache = read_document(path, _KIND, _cache)
+        cache = read_document(path, _KIND, _Document, _cache)
         if cache.objective != objective:
             raise FormatError(
                 f"The pattern cache {path} is for the {cache.objective} objective, "
@@ -85,15 +95,9 @@ class PatternCache:
         return cache
 
 
-def _cache(document: dict[str, Any]) -> PatternCache:
-    patterns = field(document, "patterns", list)
-    entries = {field(each, "signature", str): _entry(each) for each in patterns}
-    return PatternCache(field(document, "objective", str), entries)
-
-
-def _entry(pattern: Any) -> Entry:
-    scores = {
-        parse_scheme(field(each, "points", str)): float(field(each, "score", float, int))
-        for each in field(pattern, "schemes", list)
-    }
-    return Entry(field(pattern, "size", int), field(pattern, "context", str), scores)
+def _cache(document: _Document) -> PatternCache:
+    cache = PatternCache(document.objective)
+    for each in document.patterns:
+        scores = {parse_scheme(scored.points): scored.score for scored in each.schemes}
+        cache.entries[each.signature] = Entry(each.size, each.context, scores)
+    return cache

@@ -1,14 +1,16 @@
 """The YAML files of a search: versioned, written atomically, and never trusted."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
+import msgspec
 import yaml
 
 from jst.errors import FormatError, check_version
 from jst.files import write_bytes
 
+S = TypeVar("S")
 T = TypeVar("T")
 
 _VERSION = 1
@@ -18,24 +20,27 @@ _DAMAGE = (yaml.YAMLError, RecursionError, ValueError, TypeError, LookupError, O
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses aliases, with which a few bytes can stand for gigabytes."""
+    """Refuses aliases, with which a few bytes can stand for gigabytes, and NaN."""
 
     def compose_node(self, parent: Any, index: Any) -> Any:
         if self.check_event(yaml.AliasEvent):
             raise ValueError("it has an alias")
-        return super().compose_node(parent, index)
+        node = super().compose_node(parent, index)
+        if node and node.tag.endswith(":float") and "nan" in node.value.lower():
+            raise ValueError("it has a NaN")
+        return node
 
 
-def write_document(path: Path, kind: str, content: Mapping[str, Any]) -> None:
-    """Write a document of this kind. `content` must not hold one list or mapping twice."""
-    document = {"format": _tag(kind), "version": _VERSION, **content}
+def write_document(path: Path, kind: str, content: msgspec.Struct) -> None:
+    """Write a document of this kind."""
+    document = {"format": _tag(kind), "version": _VERSION, **msgspec.to_builtins(content)}
     text = yaml.dump(
         document, Dumper=_DUMPER, sort_keys=False, default_flow_style=None, width=2**20
     )
     write_bytes(path, text.encode())
 
 
-def read_document(path: Path, kind: str, build: Callable[[dict[str, Any]], T]) -> T:
+def read_document(path: Path, kind: str, schema: type[S], build: Callable[[S], T]) -> T:
     """Build something from a document of this kind. Raises FormatError."""
     remedy = "It was left as it is. Delete it, or name another file."
     try:
@@ -45,22 +50,13 @@ def read_document(path: Path, kind: str, build: Callable[[dict[str, Any]], T]) -
         if not isinstance(document, dict) or document.get("format") != _tag(kind):
             raise FormatError(f"{path} is not a jst {kind}.", remedy)
         check_version(str(path), document.get("version"), _VERSION)
-        return build(document)
+        return build(msgspec.convert(document, schema))
     except OSError as error:
         raise FormatError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
     except _DAMAGE as error:
-        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)
-        cause = " ".join(cause.split())[:200]
+        cause = " ".join(str(error).split())[:200]
         raise FormatError(f"The {kind} {path} is damaged: {cause}.", remedy) from error
 
 
 def _tag(kind: str) -> str:
     return f"jst-{kind.replace(' ', '-')}"
-
-
-def field(mapping: Any, key: str, *types: type) -> Any:
-    """A value that must have one of these types. Raises KeyError or TypeError."""
-    value = mapping[key]
-    if type(value) not in types or value != value:
-        raise TypeError(f"'{key}' has a value of the wrong type")
-    return value

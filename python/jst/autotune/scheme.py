@@ -41,7 +41,7 @@ class Measurement:
     top-1 agreement. What was not measured is infinite, or None.
     """
 
-    cost: float = math.inf
+    cost: int | float = math.inf
     error: float = math.inf
     load: float = math.inf
     agreement: float | None = None

@@ -2,15 +2,14 @@
 
 import hashlib
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from pathlib import Path
-from types import NoneType
-from typing import Any
 
+import msgspec
 import numpy as np
 import onnx_ir as ir
 
-from jst.autotune.documents import field, read_document, write_document
+from jst.autotune.documents import read_document, write_document
 from jst.autotune.scheme import Measurement, Scheme, Trial, format_scheme, parse_scheme
 from jst.errors import FormatError
 from jst.graph.constants import array_of
@@ -43,7 +42,7 @@ class State:
         wanted = {key: str(value) for key, value in configuration.items()}
         if path is None or not path.exists():
             return cls(path, wanted, {})
-        state = read_document(path, _KIND, lambda document: _state(path, document))
+        state = read_document(path, _KIND, _Document, lambda document: _state(path, document))
         for key, value in wanted.items():
             if (found := state.configuration.get(key)) != value:
                 raise FormatError(
@@ -56,14 +55,10 @@ class State:
         """Write the state atomically."""
         if self.path is None:
             return
-        unfinished = (key for key, record in self.records.items() if not record.finished)
-        content = {
-            "configuration": self.configuration,
-            "baseline": self.baseline and asdict(self.baseline),
-            "patterns": [_stored(key, record) for key, record in self.records.items()],
-            "current": next(unfinished, None),  # Last, so that a file cut short lacks it.
-        }
-        write_document(self.path, _KIND, content)
+        patterns = [_stored(key, record) for key, record in self.records.items()]
+        current = next((each.signature for each in patterns if not each.finished), None)
+        document = _Document(self.configuration, self.baseline, patterns, current)
+        write_document(self.path, _KIND, document)
 
 
 def cache_beside(state: Path) -> Path:
@@ -103,46 +98,47 @@ def data_fingerprint(samples: Sequence[Sample]) -> str:
     return fingerprint(arrays)
 
 
-def _stored(key: str, record: Record) -> dict[str, Any]:
-    trials = [
-        {
-            "points": format_scheme(trial.scheme),
-            "identity": trial.identity,
-            **vars(trial.measurement),
-            "timestamp": trial.timestamp,
-        }
-        for trial in record.trials
-    ]
+@dataclass(frozen=True, kw_only=True)
+class _Trial(Measurement):
+    points: str
+    identity: str
+    timestamp: str
+
+
+class _Pattern(msgspec.Struct):
+    signature: str
+    finished: bool
+    winner: str | None
+    trials: list[_Trial]
+
+
+class _Document(msgspec.Struct):
+    configuration: dict[str, str]
+    baseline: Measurement | None
+    patterns: list[_Pattern]
+    current: str | None  # Last, so that a file cut short lacks it.
+
+
+def _stored(key: str, record: Record) -> _Pattern:
+    trials = []
+    for trial in record.trials:
+        fields = vars(trial) | vars(trial.measurement) | {"points": format_scheme(trial.scheme)}
+        trials.append(msgspec.convert(fields, _Trial))
     winner = None if record.winner is None else format_scheme(record.winner)
-    return {"signature": key, "finished": record.finished, "winner": winner, "trials": trials}
+    return _Pattern(key, record.finished, winner, trials)
 
 
-def _state(path: Path, document: dict[str, Any]) -> State:
-    field(document, "current", str, NoneType)
-    patterns, baseline = field(document, "patterns", list), document["baseline"]
-    records = {field(each, "signature", str): _record(each) for each in patterns}
-    configuration = field(document, "configuration", dict)
-    return State(path, configuration, records, None if baseline is None else _measurement(baseline))
+def _state(path: Path, document: _Document) -> State:
+    records = {each.signature: _record(each) for each in document.patterns}
+    return State(path, document.configuration, records, document.baseline)
 
 
-def _record(pattern: Any) -> Record:
-    trials = [
-        Trial(
-            parse_scheme(field(each, "points", str)),
-            field(each, "identity", str),
-            _measurement(each),
-            field(each, "timestamp", str),
-        )
-        for each in field(pattern, "trials", list)
-    ]
-    text = field(pattern, "winner", str, NoneType)
-    winner = None if text is None else parse_scheme(text)
+def _record(pattern: _Pattern) -> Record:
+    trials = []
+    for each in pattern.trials:
+        measurement = msgspec.convert(vars(each), Measurement)
+        trials.append(Trial(parse_scheme(each.points), each.identity, measurement, each.timestamp))
+    winner = None if pattern.winner is None else parse_scheme(pattern.winner)
     if winner is not None and all(trial.scheme != winner for trial in trials):
         raise ValueError("a winner is not among its pattern's trials")
-    return Record(trials, field(pattern, "finished", bool), winner)
-
-
-def _measurement(stored: Any) -> Measurement:
-    cost, error, load = (field(stored, key, float, int) for key in ("cost", "error", "load"))
-    agreement = field(stored, "agreement", float, NoneType)
-    return Measurement(cost, error, load, agreement, field(stored, "failed", bool))
+    return Record(trials, pattern.finished, winner)

@@ -10,8 +10,9 @@ from collections import Counter, deque
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from fractions import Fraction
-from typing import Any, TypeVar
+from typing import Any
 
+import msgspec
 import numpy as np
 import onnx
 from onnx import helper
@@ -26,10 +27,21 @@ from jst.int64.graph import Graph, Op, Port, Tensor, apply, constant
 from jst.int64.interval import INT64, Interval
 from jst.tensors import Shape, TensorSpec
 
-T = TypeVar("T")
 Record = Mapping[str, Any]
 
 _FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, RecursionError)
+
+
+class _Check(msgspec.Struct):
+    subject: str
+    headroom: float | None
+    peak: float | None
+
+
+class _Label(msgspec.Struct):
+    scale: tuple[int, int]
+    layer: str
+    source: str
 
 
 def read(contents: Contents) -> Graph:
@@ -55,7 +67,7 @@ class _Reader:
 
     def graph(self) -> Graph:
         description, proto = json.loads(self.contents.description), self.contents.graph
-        self.records, notes = description["tensors"], _typed(description["notes"], dict)
+        self.records, notes = description["tensors"], msgspec.convert(description["notes"], dict)
         names = [*self.contents.arrays, *(declared.name for declared in proto.input)]
         names += [name for node in proto.node for name in node.output]
         if "" in names or len(set(names)) != len(names):
@@ -109,7 +121,8 @@ class _Reader:
         name = node.output[0]
         if isinstance(op, ops.RangeCheck):
             name = self._guard(operands[0], name)
-            op = _described(op, self.records[name]["check"])
+            check = msgspec.convert(self.records[name]["check"], _Check)
+            op = replace(op, **msgspec.structs.asdict(check))
         record = self.records[name]
         divisor = (
             parameters[0].item() if node.op_type in PRODUCTS and attributes["rescale"] else None
@@ -165,12 +178,6 @@ class _Reader:
                 raise ValueError(f"input '{port.spec.name}' is not read by one range check alone")
 
 
-def _typed(value: object, kind: type[T]) -> T:
-    if not isinstance(value, kind):
-        raise TypeError(f"{value!r:.40} is not of type {kind.__name__}")
-    return value
-
-
 def _limited(shape: Shape) -> Shape:
     if min(shape, default=0) < 0:
         raise ValueError(f"the shape {shape} has a negative size")
@@ -187,22 +194,16 @@ def _apply(op: Op, operands: Sequence[Tensor], record: Record) -> Tensor:
 
 
 def _labelled(tensor: Tensor, record: Record) -> Tensor:
-    numerator, denominator = record["scale"]
-    tensor.scale = Fraction(_typed(numerator, int), _typed(denominator, int))
-    tensor.layer, tensor.source = _typed(record["layer"], str), _typed(record["source"], str)
+    label = msgspec.convert(record, _Label)
+    tensor.scale, tensor.layer, tensor.source = Fraction(*label.scale), label.layer, label.source
     if not tensor.scale:
         raise ValueError("a scale is zero")
     return tensor
 
 
-def _described(check: ops.RangeCheck, record: Record) -> ops.RangeCheck:
-    headroom, peak = (None if record[k] is None else float(record[k]) for k in ("headroom", "peak"))
-    return replace(check, subject=_typed(record["subject"], str), headroom=headroom, peak=peak)
-
-
 def _port(record: Record, tensor: Tensor) -> Port:
     dtype = helper.tensor_dtype_to_np_dtype(onnx.TensorProto.DataType.Value(record["type"]))
-    spec = TensorSpec(_typed(record["name"], str), dtype, tensor.shape).with_hints(record)
+    spec = TensorSpec(msgspec.convert(record["name"], str), dtype, tensor.shape).with_hints(record)
     return Port(spec, Encoding.from_json(record, tensor.shape), tensor)
 
 

@@ -14,7 +14,6 @@ from jst.artifacts.keys import read_keys
 from jst.artifacts.proof import Proof
 from jst.artifacts.witness import Witness
 from jst.proving import machine, setup
-from jst.proving.machine import memory_budget
 from jst.proving.prover import SliceProver
 from jst.slicing.slicer import LEAST_MEMORY, Slicer
 from tests.groth16.commands import call, edit, ok, refused, snapshot
@@ -200,17 +199,10 @@ def test_a_job_that_cannot_fit_is_refused_with_the_figures(here, monkeypatch):
     assert "1 MB of free space" in refused("setup", "-c", "c", "--force")
     monkeypatch.undo()
     monkeypatch.chdir(here)
-    Path("limit").write_text("50000000\n")
-    monkeypatch.setattr(machine, "_CONTAINER_LIMITS", ["limit"])
+    Path("memory.max").write_text("50000000\n")
+    monkeypatch.setattr(machine, "_CGROUPS", here)
     for words in ["setup -c c --force", "prove -c c -i x.npy -p p.json"]:
         assert "has 50 MB of memory" in refused(*words.split())
-
-
-@pytest.mark.parametrize(
-    ("text", "size"), [("6GB", 6e9), ("1.5 gb", 1.5e9), ("512MiB", 2**29), ("2G", 2e9), (7, 7)]
-)
-def test_sizes(text, size):
-    assert memory_budget(text) == size
 
 
 def test_a_damaged_slice_is_named(here):

@@ -1,19 +1,17 @@
 """Working on slices on a dask.distributed cluster whose workers share the circuit folder."""
 
 import importlib
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
 from dataclasses import replace
-from pathlib import Path
 from typing import Any, TypeVar
 
 from jst import progress
-from jst.artifacts.folder import Folder, read_folder
+from jst.artifacts.folder import Folder
 from jst.errors import JstError, ProverError
-from jst.proving.machine import machine_memory, require_memory
+from jst.proving.worker import survey, work
 
 T = TypeVar("T")
 
@@ -21,8 +19,6 @@ _PATIENCE_SECONDS = 600
 """How long a cluster may be without workers."""
 _POLL_SECONDS = 5
 _AGAIN = "Finished slices are kept: run the command again."
-_ONE_AT_A_TIME = threading.Lock()
-"""A slice takes all of a worker's memory and cores, however many threads Dask gives it."""
 
 
 def on_cluster(
@@ -34,40 +30,29 @@ def on_cluster(
     """`task(folder, number, *arguments)` for each job, in the order in which they finish.
 
     Workers are sent the folder's path, never its keys. Dask gives a lost worker's job to another.
+    After a failure or Ctrl-C, what has finished is still yielded, and the rest is cancelled.
     """
     folder = replace(folder, path=folder.path.absolute())
     place = (folder.path, folder.manifest.digest)
     with _connected(address) as client:
         _await_workers(client, address)
-        for worker, memory in client.run(_survey, *place).items():
-            if memory is None:
-                raise JstError(
-                    f"The worker {worker} does not see this circuit at {folder.path}.",
-                    "Put the folder on storage that all workers share, under the same path.",
-                )
-            require_memory(folder, memory, f"The worker {worker}")
-        pending = {
-            client.submit(_work, task, *place, number, arguments, pure=False, retries=1): number
-            for number, arguments in jobs
-        }
-        while pending:
-            for future in _some_done(client, address, list(pending)):
-                yield pending.pop(future), future.result()
-
-
-def _survey(path: Path, digest: str) -> int | None:
-    """On a worker: its memory, if it sees the folder."""
-    with suppress(JstError):
-        read_folder(path, digest)
-        return machine_memory()
-    return None
-
-
-def _work(
-    task: Callable[..., T], path: Path, digest: str, number: int, arguments: tuple[Any, ...]
-) -> T:
-    with _ONE_AT_A_TIME:
-        return task(read_folder(path, digest), number, *arguments)
+        client.run(survey, *place)
+        pending: dict[Any, int] = {}
+        try:
+            for number, arguments in jobs:
+                future = client.submit(work, task, *place, number, arguments, pure=False, retries=1)
+                pending[future] = number
+            while pending:
+                for future in _some_done(client, address, list(pending)):
+                    yield pending[future], future.result()
+                    del pending[future]
+        except (Exception, KeyboardInterrupt):
+            finished = [future for future in pending if future.status == "finished"]
+            client.cancel([future for future in pending if future not in finished])
+            with suppress(OSError, CancelledError, TimeoutError):
+                for future in finished:
+                    yield pending[future], future.result(timeout=_POLL_SECONDS)
+            raise
 
 
 @contextmanager

@@ -1,11 +1,12 @@
 """What a machine has room for."""
 
-import os
 import re
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
+
+import psutil
 
 from jst.artifacts.folder import Folder
 from jst.errors import JstError
@@ -13,19 +14,31 @@ from jst.progress import show_bytes
 
 _DEFAULT_SHARE = 0.8
 """The rest is for Python and the system."""
-_UNKNOWN_MEMORY = 8 << 30
-_CONTAINER_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+_MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
 def machine_memory() -> int:
-    """The bytes that this machine has, or that its container may use."""
-    limits = []
-    with suppress(AttributeError, ValueError, OSError):
-        limits.append(os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE"))
-    for path in _CONTAINER_LIMITS:
-        with suppress(ValueError, OSError):
-            limits.append(int(Path(path).read_text()))
-    return min(limits, default=_UNKNOWN_MEMORY)
+    """The bytes that this machine has, or that this process's container or job may use."""
+    limits = [psutil.virtual_memory().total]
+    for path in _limit_files():
+        with suppress(ValueError, OSError):  # Without a limit it is missing, or says "max".
+            limits.append(int(path.read_text()))
+    return int(min(limits))
+
+
+def _limit_files() -> Iterator[Path]:
+    """Those of this process's cgroup and of each above it: psutil reads none, and Dask the root."""
+    lines = ["0::/", "0:memory:/"]
+    with suppress(OSError):
+        lines += _MEMBERSHIPS.read_text().splitlines()
+    for line in lines:
+        _, controllers, name = line.split(":", 2)
+        own = Path(name.lstrip("/"))
+        for group in (own, *own.parents):
+            if not controllers:
+                yield _CGROUPS / group / "memory.max"
+            elif "memory" in controllers.split(","):
+                yield _CGROUPS / "memory" / group / "memory.limit_in_bytes"
 
 
 def memory_budget(given: int | str | None) -> int:

@@ -13,6 +13,8 @@ Ints = NDArray[np.int64]
 Reals = NDArray[np.float64]
 Shape = tuple[int, ...]
 Sample = Mapping[str, Array]
+FixedInputs = Mapping[str, tuple[int | float | str, ...]]
+"""By input name, its flat values, or one value that fills it."""
 
 
 @dataclass(frozen=True)
@@ -28,10 +30,13 @@ class TensorSpec:
     """Height, width and channels of the calibration images, where the shape does not say them."""
     missing: bool = field(default=False, compare=False)
     """Whether the model handles missing values in this input, which samples hold as NaN."""
+    fixed: FixedInputs = field(default_factory=dict, compare=False)
+    """The model's inputs that were made constant. Data may hold them beside this one."""
 
     def hints(self) -> dict[str, Any]:
-        """Those of `columns`, `image` and `missing` that are set, as a file holds them."""
+        """Those of `columns`, `image`, `missing` and `fixed` that are set, as a file holds them."""
         fields = {"columns": list(self.columns), "image": list(self.image), "missing": self.missing}
+        fields["fixed"] = {name: list(values) for name, values in self.fixed.items()}
         return {key: value for key, value in fields.items() if value}
 
     def with_hints(self, record: Mapping[str, Any]) -> "TensorSpec":
@@ -41,4 +46,5 @@ class TensorSpec:
             columns=msgspec.convert(record.get("columns", ()), tuple[str, ...]),
             image=msgspec.convert(record.get("image", ()), tuple[int, ...]),
             missing=msgspec.convert(record.get("missing", False), bool),
+            fixed=msgspec.convert(record.get("fixed", {}), FixedInputs),
         )

@@ -20,7 +20,10 @@ def test_if_on_data_is_left_and_so_is_what_follows():
     text = f"""g (float[2,3] x, bool c) => (float[2,3] z) {{
         y = If(c) {BRANCHES}  z = Tanh(y) }}"""
     model = prepare(parse(text))
-    assert [why_left(node) for node in model.graph] == ["its condition depends on the input", None]
+    assert [why_left(node) for node in model.graph] == [
+        "its condition depends on the input (fix a setting with --fix-input)",
+        None,
+    ]
 
 
 def loop(most, condition, *, start="yes", outputs="float[2,2] y, float[N,2,2] all"):

@@ -5,10 +5,12 @@ from pathlib import Path
 
 import numpy as np
 
+from jst.data.fixed import fixed_beside
 from jst.data.samples import DataSource, read_samples
 from jst.errors import DataError
 from jst.files import StrPath, refuse_overwrite, write_bytes
 from jst.graph.io import ModelSource, load_model, weight_files
+from jst.graph.passes.fixed_inputs import fix_inputs
 from jst.int64.file import load_graph
 from jst.report.comparison import Comparison, compare
 from jst.tensors import Array, TensorSpec
@@ -27,7 +29,10 @@ def compare_model(
     if html is not None:
         refuse_overwrite(html, model, *weight_files(loaded), int64_model, data, labels)
     graph = load_graph(int64_model)
-    samples = read_samples(data, [port.spec for port in graph.inputs])
+    specs = [port.spec for port in graph.inputs]
+    samples = read_samples(data, specs)
+    shapes = {port.spec.name: port.tensor.shape for port in graph.inputs}
+    loaded = fix_inputs(loaded, fixed_beside(specs), shapes)
     classes = None if labels is None else _read_labels(labels, len(samples))
     comparison = compare(loaded, graph, samples, classes)
     if html is not None:

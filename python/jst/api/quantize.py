@@ -6,18 +6,21 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from numpy.typing import ArrayLike
+
 from jst.autotune.constraints.tune import tune_constraints
 from jst.autotune.options import AutotuneOptions
+from jst.data.fixed import fixed_values
 from jst.data.metrics import Accuracy
 from jst.data.samples import DataSource
 from jst.errors import JstError, ModelError
 from jst.files import StrPath, refuse_overwrite
-from jst.graph.io import ModelSource, load_model, weight_files
+from jst.graph.io import ModelSource, input_specs, load_model, weight_files
 from jst.int64.file import is_int64_model, save_graph
 from jst.quantize.lowering import Problem, find_problems
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.pipeline import Quantized, quantize_graph
-from jst.quantize.prepared import prepare_for_lowering
+from jst.quantize.prepared import prepare_for_lowering, without_fixed
 
 
 @dataclass(frozen=True)
@@ -37,10 +40,14 @@ def check_model(
     *,
     input_shapes: Mapping[str, Sequence[int]] | None = None,
     cut_at: Sequence[str] = (),
+    fix_inputs: Mapping[str, ArrayLike] | None = None,
 ) -> list[Problem]:
     """Every node that cannot be quantized, with the reason. An empty list means that all can."""
     refuse_int64(model)
-    return find_problems(prepare_for_lowering(model, input_shapes, cut_at))
+    loaded = load_model(model)
+    fixed = fixed_values(fix_inputs, input_specs(loaded)) if fix_inputs else {}
+    loaded, shapes = without_fixed(loaded, fixed, input_shapes or {})
+    return find_problems(prepare_for_lowering(loaded, shapes, cut_at))
 
 
 def quantize_model(

@@ -46,6 +46,7 @@ def autotune(
     input_shape: quantizing.InputShape = None,
     cut_at: quantizing.CutAt = None,
     no_rescale: quantizing.NoRescale = None,
+    fix_input: quantizing.FixInput = None,
 ) -> Report:
     """Search for the cheapest proof, or the fastest Q/DQ placement, within an accuracy bound."""
     options = flags.autotune_options(
@@ -67,7 +68,7 @@ def autotune(
     )
     base = quantizing.DEFAULTS.scale_base
     quantize = quantizing.quantize_options(
-        tolerance, headroom, base, None, input_range, input_shape, cut_at, no_rescale
+        tolerance, headroom, base, None, input_range, input_shape, cut_at, no_rescale, fix_input
     )
     path = model_path(model, model_option)
     result = jst.autotune_model(path, output, data=data, options=options, quantize=quantize)

@@ -49,6 +49,7 @@ def compile_(
     input_shape: flags.InputShape = None,
     cut_at: flags.CutAt = None,
     no_rescale: flags.NoRescale = None,
+    fix_input: flags.FixInput = None,
 ) -> Report:
     """Write the circuit folder, and say what proving will cost. Quantizes a float model first."""
     options = flags.quantize_options(
@@ -60,6 +61,7 @@ def compile_(
         input_shape,
         cut_at,
         no_rescale,
+        fix_input,
     )
     visibility = Visibility(input_visibility, output_visibility, weight_visibility)
     result = jst.compile_model(

@@ -31,6 +31,7 @@ def quantize(
     input_shape: flags.InputShape = None,
     cut_at: flags.CutAt = None,
     no_rescale: flags.NoRescale = None,
+    fix_input: flags.FixInput = None,
     autotune: tuning.Autotune = False,
     pattern_cache: tuning.PatternCache = None,
     min_agreement: tuning.MinAgreement = None,
@@ -46,6 +47,7 @@ def quantize(
         input_shape,
         cut_at,
         no_rescale,
+        fix_input,
     )
     search = tuning.autotune_options(
         pattern_cache=pattern_cache, min_agreement=min_agreement, backend=backend

@@ -33,6 +33,9 @@ InputShape = Annotated[
     list[str] | None, _flag("--input-shape", "NAME=1,3,224,224", "An input's shape.")
 ]
 CutAt = Annotated[list[str] | None, _flag("--cut-at", "TENSOR", "End the model at this tensor.")]
+FixInput = Annotated[
+    list[str] | None, _flag("--fix-input", "NAME=VALUE", "Make this input a constant.")
+]
 NoRescale = Annotated[
     list[str] | None, _flag("--no-rescale", "NODE", "Leave this node's result at product scale.")
 ]
@@ -50,6 +53,7 @@ def quantize_options(
     input_shape: list[str] | None,
     cut_at: list[str] | None,
     no_rescale: list[str] | None,
+    fix_input: list[str] | None,
 ) -> QuantizeOptions:
     """The flags' values as options. Anything wrong with them is a usage error."""
     try:
@@ -62,6 +66,7 @@ def quantize_options(
             input_shapes=input_shapes(input_shape),
             cut_at=tuple(cut_at or ()),
             no_rescale=tuple(no_rescale or ()),
+            fix_inputs=fixed_inputs(fix_input),
         )
     except JstError as error:
         raise typer.BadParameter(error.message) from error
@@ -77,6 +82,18 @@ def input_shapes(given: list[str] | None) -> dict[str, tuple[int, ...]]:
             raise typer.BadParameter(f"--input-shape takes NAME=1,3,224,224, not '{text}'.")
         shapes[name] = tuple(map(int, parts))
     return shapes
+
+
+def fixed_inputs(given: list[str] | None) -> dict[str, str]:
+    """Parse each NAME=VALUE. What a value means depends on its input's type."""
+    fixed: dict[str, str] = {}
+    for text in given or ():
+        name, equals, value = text.partition("=")
+        if not name or not equals:
+            raise typer.BadParameter(f"--fix-input takes NAME=VALUE, not '{text}'.")
+        if fixed.setdefault(name, value) != value:
+            raise typer.BadParameter(f"--fix-input gives '{name}' two values.")
+    return fixed
 
 
 def _number(text: str, flag: str) -> float:

@@ -10,6 +10,7 @@ from typing import Any
 import onnx_ir as ir
 
 from jst import progress
+from jst.data.fixed import fixed_values
 from jst.data.samples import DataSource, read_samples
 from jst.errors import DataError, ModelError
 from jst.graph.io import ModelSource, input_specs, load_model
@@ -23,7 +24,7 @@ from jst.quantize.optimize.fuse import fuse_tables
 from jst.quantize.optimize.rewrite import simplify
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.planning.search import Study
-from jst.quantize.prepared import prepare_for_lowering
+from jst.quantize.prepared import prepare_for_lowering, without_fixed
 from jst.tensors import Array, Sample, Shape
 
 _log = logging.getLogger(__name__)
@@ -76,16 +77,20 @@ def start_job(source: ModelSource, data: DataSource | None, options: QuantizeOpt
     model = load_model(source)
     samples: Sequence[Sample] = ()
     shapes = dict(options.input_shapes)
+    fixed = fixed_values(options.fix_inputs, input_specs(model)) if options.fix_inputs else {}
     if data is not None:
         specs = [
-            replace(spec, shape=tuple(shapes.get(spec.name, spec.shape)))
+            replace(spec, shape=tuple(shapes.get(spec.name, spec.shape)), fixed=fixed)
             for spec in input_specs(model)
+            if spec.name not in fixed
         ]
         samples = read_samples(data, specs)
         shapes = {**_common_shapes(samples), **shapes}
+    model, shapes = without_fixed(model, fixed, shapes)
     with progress.stage("Preparing the model"):
         prepared = prepare_for_lowering(model, shapes, options.cut_at)
         graph = lower(prepared)
+    graph = replace(graph, inputs={replace(s, fixed=fixed): x for s, x in graph.inputs.items()})
     _check_names(options.no_rescale, {value.layer for value in graph.values()})
     calibrated = bool(samples) and options.scale_exponent is None
     simplify(graph, calibrated=calibrated)

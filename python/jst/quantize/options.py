@@ -3,9 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from jst.errors import JstError
+
+if TYPE_CHECKING:  # The command line reads the defaults, and starts faster without numpy.
+    from numpy.typing import ArrayLike
 
 GUARANTEED: Literal["guaranteed"] = "guaranteed"
 
@@ -22,6 +25,7 @@ class QuantizeOptions:
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
     cut_at: Sequence[str] = ()
     no_rescale: Sequence[str] = ()
+    fix_inputs: Mapping[str, "ArrayLike"] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         low, high = self.input_range or (0, 1)

@@ -111,5 +111,5 @@ def _configuration(job: Job, options: AutotuneOptions) -> dict[str, object]:
         "data": data_fingerprint(job.samples),
         "backend": options.backend,
         **options.shared_configuration(),
-        **asdict(job.study.options),
+        **{key: value for key, value in asdict(job.study.options).items() if key != "fix_inputs"},
     }

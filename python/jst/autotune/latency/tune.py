@@ -49,8 +49,11 @@ def tune_latency(
     state_path: Path | None,
 ) -> Placed:
     """Search for the fastest Q/DQ placement within the bound. It may be none at all."""
-    if quantize.cut_at or quantize.no_rescale:
-        raise JstError("--cut-at and --no-rescale need --objective constraints.", "Leave them out.")
+    if quantize.cut_at or quantize.no_rescale or quantize.fix_inputs:
+        raise JstError(
+            "--cut-at, --no-rescale and --fix-input need --objective constraints.",
+            "Leave them out.",
+        )
     if data is None and options.min_agreement:
         raise JstError("--min-agreement cannot be judged without data.", "Give inputs with -d.")
     cache, original = PatternCache.given(options), load_model(source)

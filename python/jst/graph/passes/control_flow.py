@@ -24,7 +24,7 @@ class InlineBranches(NodePass):
             return False
         condition = constant_of(node.inputs[0])
         if condition is None:
-            raise LeftAlone("its condition depends on the input")
+            raise LeftAlone("its condition depends on the input (fix a setting with --fix-input)")
         branch = node.attributes["then_branch" if condition.item() else "else_branch"].as_graph()
         builder = Builder(node)
         builder.replace(*splice(builder, branch))

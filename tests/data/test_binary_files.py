@@ -1,4 +1,6 @@
 import json
+import struct
+import zlib
 
 import numpy as np
 import onnx
@@ -11,7 +13,7 @@ from jst.cli import app
 from jst.data.samples import read_samples
 from jst.errors import DataError
 from tests.autocast.helpers import build
-from tests.data.helpers import read, spec
+from tests.data.helpers import png_chunk, read, spec
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 5, 3), np.uint8)
 NCHW = PIXELS.transpose(2, 0, 1)
@@ -127,3 +129,50 @@ def test_the_commands_take_the_image_options(png):
     expected = np.maximum(0, (PIXELS / 255 - [0.5, 0, 0]) * 4).transpose(2, 0, 1)
     np.testing.assert_allclose(got, expected.ravel(), atol=1e-4)
     assert CliRunner().invoke(app, [*words, "--std", "half"]).exit_code == 2
+
+
+DEEP = np.array([[0, 1000], [30000, 65535]], np.uint16)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif", "a.pgm"])
+@pytest.mark.parametrize(
+    ("dtype", "expected"),
+    [("uint16", DEEP), ("int32", DEEP), ("uint8", [[0, 4], [117, 255]]), ("f8", DEEP / 65535)],
+)
+def test_16_bit_grey_keeps_its_depth(tmp_path, name, dtype, expected):
+    Image.fromarray(DEEP).save(tmp_path / name)
+    np.testing.assert_array_equal(read(tmp_path, spec(2, 2, dtype=dtype))[0], expected)
+
+
+def test_16_bit_colour_keeps_its_depth(tmp_path):
+    colours = np.stack([DEEP, DEEP.T, DEEP // 3], axis=2)
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in colours)
+    size = png_chunk(b"IHDR", struct.pack(">IIBBBBB", 2, 2, 16, 2, 0, 0, 0))
+    chunks = size + png_chunk(b"IDAT", zlib.compress(rows)) + png_chunk(b"IEND", b"")
+    (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
+    np.testing.assert_array_equal(read(tmp_path, spec(2, 2, 3, dtype="uint16"))[0], colours)
+
+
+def test_a_folder_gives_every_image_and_names_the_rest(tmp_path, caplog):
+    for suffix in ("png", "webp", "bmp", "gif", "TIFF"):
+        Image.fromarray(PIXELS).save(tmp_path / f"a.{suffix}", lossless=True)
+    for name in ("b.heic", "Thumbs.db"):
+        (tmp_path / name).write_bytes(b"other")
+    np.testing.assert_array_equal(read(tmp_path, spec(4, 5, 3, dtype="uint8")), [PIXELS] * 5)
+    assert "'b.heic' is no data file" in caplog.text and "Thumbs" not in caplog.text
+
+
+def test_the_pages_of_an_image_are_not_dropped(tmp_path):
+    page = Image.fromarray(PIXELS)
+    page.save(tmp_path / "a.tif", save_all=True, append_images=[page])
+    with pytest.raises(DataError, match="several frames"):
+        read(tmp_path, spec(4, 5, 3))
+
+
+def test_a_flat_input_keeps_to_the_size_of_its_first_images(tmp_path):
+    Image.new("L", (4, 4)).save(tmp_path / "a.png")
+    (learned,) = read_samples(tmp_path, [spec(1, 16)]).specs
+    Image.new("L", (8, 2)).save(tmp_path / "b.png")
+    for data, declared in ((tmp_path, spec(1, 16)), (tmp_path / "b.png", learned)):
+        with pytest.raises(DataError, match=r"b\.png is 8 wide and 2 high"):
+            read(data, declared)

@@ -5,7 +5,6 @@ import struct
 import subprocess
 import sys
 import zipfile
-import zlib
 
 import numpy as np
 import onnx
@@ -13,7 +12,7 @@ import pytest
 from PIL import Image
 
 from jst.errors import DataError
-from tests.data.helpers import read, spec, write
+from tests.data.helpers import png_chunk, read, spec, write
 
 CAPPED_READER = """
 import resource, sys
@@ -40,15 +39,6 @@ def header(*shape):
     return stream.getvalue()
 
 
-def png_chunk(kind, content):
-    return (
-        struct.pack(">I", len(content))
-        + kind
-        + content
-        + struct.pack(">I", zlib.crc32(kind + content))
-    )
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory through /proc and rlimits")
 def test_files_past_the_limits_are_refused_in_little_memory_and_time(tmp_path):
     with zipfile.ZipFile(tmp_path / "inflates.npz", "w", zipfile.ZIP_DEFLATED) as archive:
@@ -68,7 +58,7 @@ def test_files_past_the_limits_are_refused_in_little_memory_and_time(tmp_path):
         "declares.npz": "declares 16,000,000,000,000 bytes",
         "declares.npy": "declares 16,000,000,000,000 bytes",
         "declares.pb": "damaged",
-        "declares.png": "50000×50000 pixels",
+        "declares.png": "more than 67,108,864 pixels",
         "deep.json": "nested too deeply",
         "long.csv": "limit is 256 MiB",
         "long.npy": "limit is 8,192 MiB",

@@ -100,10 +100,10 @@ def test_bfloat16_survives_an_npz(tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "message"),
-    [("", "no data files"), ("a.npz", "No such file"), ("a.xlsx", "ending in .npz")],
+    [("", "no data files"), ("a.npz", "No such file"), ("a.docx", "ending in .npz")],
 )
 def test_paths_without_data(tmp_path, name, message):
-    write(tmp_path / "a.xlsx", "PK")
+    write(tmp_path / "a.docx", "PK")
     with pytest.raises(DataError, match=message):
         read(tmp_path / name, spec(1))
 

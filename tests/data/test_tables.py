@@ -88,7 +88,7 @@ def test_a_guess_is_never_silent(tmp_path, caplog, text, count, warning):
         ("N/A,N/A,N/A\n4,5,6\n", "'N/A'"),
         ("1,2,3\n#DIV/0!,5,6\n", "#DIV/0!"),
         ("1,2,3\n1_0,5,6\n", "'1_0'"),
-        ("1,2,3\n4,nan,6\n", "sample 1, has nan"),
+        ("1,2,3\n4,nan,6\n", "line 2, column 2 has 'nan', a missing value"),
         ("1,2,3\n4,5\n", "line 2, has 2 cells"),
         ("1,2,3,4,5,6\n", "Give 3 values"),
         ("a,b,c\n0,5,1,2\n0,5,1,5,2\n", "decimal commas"),

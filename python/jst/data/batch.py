@@ -1,7 +1,7 @@
 """What a file yields before it is fitted to a model's inputs."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from jst.errors import DataError
 from jst.tensors import Array, TensorSpec
@@ -17,6 +17,15 @@ class Batch:
     place: str
     arrays: Mapping[str, Array] | Sequence[Array]
     flat: bool = False
+    columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The names that a table gave to the values of each input."""
+    image: tuple[int, ...] = ()
+    """Height, width and channels of an image for a flat input."""
+
+    def describe(self, spec: TensorSpec) -> TensorSpec:
+        """Add to `spec` what it did not know of its columns or its images."""
+        columns = spec.columns or self.columns.get(spec.name, ())
+        return replace(spec, columns=columns, image=spec.image or self.image)
 
     def by_name(self, specs: Sequence[TensorSpec]) -> Mapping[str, Array]:
         """Give each of the model's inputs its array, or say which names are wrong."""

@@ -11,18 +11,20 @@ import numpy as np
 from jst.data import limits, shapes, values
 from jst.data.batch import Batch
 from jst.data.formats.images import Images
-from jst.data.sources import DataSource, batches_of
+from jst.data.sources import DataSource, readers_of
+from jst.data.tables.cells import batch_of
+from jst.data.tables.table import Table
 from jst.errors import DataError
 from jst.tensors import Array, Sample, TensorSpec
 
-__all__ = ["DataSource", "Images", "pick_sample", "random_samples", "read_samples"]
+__all__ = ["DataSource", "Images", "Samples", "pick_sample", "random_samples", "read_samples"]
 
 _Stack = Mapping[str, Array]
 
 
 def read_samples(
     source: DataSource, specs: Sequence[TensorSpec], *, exact_rank: bool = False
-) -> Sequence[Sample]:
+) -> "Samples":
     """Read and validate every sample; there is at least one.
 
     An unknown batch is 1, and other unknown dimensions accept any size. With `exact_rank`,
@@ -30,7 +32,13 @@ def read_samples(
     """
     if not specs:
         raise DataError("The model has no inputs, so it takes no data.", "Leave the data out.")
-    return _Samples([_stack(batch, specs, exact_rank) for batch in batches_of(source, specs)])
+    stacks = []
+    for reader in readers_of(source):
+        for stored in reader(specs):
+            batch = batch_of(stored, specs) if isinstance(stored, Table) else stored
+            stacks.append(_stack(batch, specs, exact_rank))
+            specs = [batch.describe(spec) for spec in specs]
+    return Samples(stacks, specs)
 
 
 def pick_sample(samples: Sequence[Sample], index: int | None) -> Sample:
@@ -90,10 +98,14 @@ def _stack(batch: Batch, specs: Sequence[TensorSpec], exact_rank: bool) -> _Stac
     return {spec.name: values.convert(stack[spec.name], spec, batch.place) for spec in specs}
 
 
-class _Samples(Sequence[Sample]):
-    """Samples as views into the stored arrays, made on demand."""
+class Samples(Sequence[Sample]):
+    """Samples as views into the stored arrays, made on demand.
 
-    def __init__(self, stacks: Sequence[_Stack]) -> None:
+    `specs` are the inputs with the column names and the image size that the data showed.
+    """
+
+    def __init__(self, stacks: Sequence[_Stack], specs: Sequence[TensorSpec]) -> None:
+        self.specs = specs
         self._stacks = stacks
         counts = (len(next(iter(stack.values()))) for stack in stacks)
         self._starts = [0, *itertools.accumulate(counts)]

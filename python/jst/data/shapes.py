@@ -41,6 +41,12 @@ def unit_batch(declared: Declared) -> Declared:
     return (1, *declared[1:]) if declared and declared[0] is None else declared
 
 
+def flat_size(spec: TensorSpec) -> int | None:
+    """The number of values in one sample of an input, if its shape fixes that."""
+    shape = unit_batch(spec.shape)
+    return None if None in shape else math.prod(size or 0 for size in shape)
+
+
 def _stacked(shape: Shape, spec: TensorSpec, place: str) -> Shape | None:
     declared = spec.shape
     if shape == declared:

@@ -1,37 +1,37 @@
-"""Samples in PNG and JPEG files."""
+"""Samples in image files."""
 
+import logging
 import math
 import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jst.data import limits
 from jst.data.batch import Batch
-from jst.data.formats.reading import checked_size
+from jst.data.formats.pixels import FORMATS, MODES, Picture, open_picture
 from jst.data.shapes import fits, show, unit_batch
 from jst.data.values import is_float
 from jst.errors import DataError
 from jst.files import StrPath
 from jst.tensors import Array, TensorSpec
 
-if TYPE_CHECKING:
-    from PIL.Image import Image
+_log = logging.getLogger(__name__)
+
+IMAGE_SUFFIXES = [suffix for suffixes in FORMATS.values() for suffix in suffixes]
 
 _AXES = {"nchw": (2, 0, 1), "nhwc": (0, 1, 2)}
-_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 
 
 @dataclass(frozen=True)
 class Images:
     """An image or a folder of them, and how a pixel becomes a value: (pixel - mean) / std.
 
-    White is `pixel_max`: by default 1 for a float input and 255 for an integer one. `mean` and
-    `std` have one value, or one per channel in the model's order. `layout` is nchw or nhwc, and
-    is needed only where the input's shape fits both.
+    White is `pixel_max`: by default 1 for a float input and 255 for an integer one, or 65535
+    if both the image and the integer have 16 bits or more. `mean` and `std` have one value, or one
+    per channel in the model's order. `layout` is nchw or nhwc, and is needed only where the
+    input's shape fits both.
     """
 
     path: StrPath
@@ -60,39 +60,42 @@ def read_image(
     options = options or Images(path)
     if len(specs) != 1:
         raise DataError(f"{path} is one image, but the model has {len(specs)} inputs.", "Use .npz.")
-    image = _open(path)
-    channels, axes = _arrangement(image, specs[0], options.layout, path)
-    pixels = _pixels(image, channels, path)
+    picture, spec = open_picture(path), specs[0]
+    channels, axes = _arrangement(picture, spec, options.layout)
+    pixels = picture.pixels(channels)
     if options.bgr and channels > 1:
         pixels[..., :3] = pixels[..., 2::-1].copy()
-    values = _normalise(pixels, specs[0], options).transpose(axes)
-    shape = values.shape if len(specs[0].shape) > 2 else (-1,)
-    yield Batch(str(path), [values.reshape(1, *shape)], flat=True)
+    values = _normalise(pixels, picture.white, spec, options).transpose(axes)
+    is_flat = _is_flat(spec, values.size)
+    if is_flat:
+        _check_size(path, pixels.shape, spec)
+    shape = values.shape if len(spec.shape) > 2 and not is_flat else (-1,)
+    yield Batch(str(path), [values.reshape(1, *shape)], flat=True, image=pixels.shape * is_flat)
 
 
-def _open(path: Path) -> "Image":
-    from PIL import ImageOps, JpegImagePlugin, PngImagePlugin
+def _is_flat(spec: TensorSpec, size: int) -> bool:
+    return unit_batch(spec.shape) in ((1, size), (size,))
 
-    checked_size(path, limits.MAX_ARRAY_BYTES)
-    with path.open("rb") as stream:
-        is_png = stream.read(4) == b"\x89PNG"
-        stream.seek(0)
-        image = (PngImagePlugin.PngImageFile if is_png else JpegImagePlugin.JpegImageFile)(stream)
-        if image.width * image.height > limits.MAX_IMAGE_PIXELS:
-            raise DataError(
-                f"{path} has {image.width}×{image.height} pixels; "
-                f"the limit is {limits.MAX_IMAGE_PIXELS:,}.",
-                "Resize it to the model's input.",
-            )
-        return ImageOps.exif_transpose(image)
+
+def _check_size(path: Path, shape: tuple[int, ...], spec: TensorSpec) -> None:
+    """A flat input has room for many shapes, and only other images tell which one it means."""
+    found = f"{path} is {shape[1]} wide and {shape[0]} high"
+    if spec.image and shape != spec.image:
+        raise DataError(
+            f"{found}, but the first images for input {spec.name!r} were "
+            f"{spec.image[1]} wide and {spec.image[0]} high.",
+            "Resize or crop it as the model's training did.",
+        )
+    if not spec.image and shape[0] != shape[1]:
+        _log.warning("%s; the flat input %r is taken to have that shape.", found, spec.name)
 
 
 def _arrangement(
-    image: "Image", spec: TensorSpec, layout: str | None, path: Path
+    picture: Picture, spec: TensorSpec, layout: str | None
 ) -> tuple[int, tuple[int, ...]]:
     """The number of channels, and the order of (height, width, channel), that the input takes."""
-    own = 1 if image.mode[0] in "1LI" else 3
-    for channels in (own, *_MODES):
+    image, path = picture.image, picture.path
+    for channels in (picture.channels, *MODES):
         found = {
             name: axes
             for name, axes in _AXES.items()
@@ -118,33 +121,26 @@ def _takes(spec: TensorSpec, shape: tuple[int, ...]) -> bool:
     return (
         fits((1, *shape), declared)
         or fits(shape, declared)
-        or declared in ((1, math.prod(shape)), (math.prod(shape),))
+        or _is_flat(spec, math.prod(shape))
         or (shape[0] == 1 and fits(shape[1:], declared))
     )
 
 
-def _pixels(image: "Image", channels: int, path: Path) -> Array:
-    """[height, width, channel], with white at 255."""
-    if image.mode.startswith("I") and channels < 4:
-        return np.repeat(np.asarray(image)[..., None] / 257, channels, axis=2)
-    if channels < 4 and image.has_transparency_data:
-        image = image.convert("RGBA")
-        if np.asarray(image)[..., 3].min() < 255:
-            raise DataError(f"{path} has transparent pixels.", "Put it on a background first.")
-    return np.atleast_3d(np.array(image.convert(_MODES[channels]), np.float64))
-
-
-def _normalise(pixels: Array, spec: TensorSpec, options: Images) -> Array:
+def _normalise(pixels: Array, stored_white: int, spec: TensorSpec, options: Images) -> Array:
     mean, std, channels = np.ravel(options.mean), np.ravel(options.std), pixels.shape[-1]
     if not {len(mean), len(std)} <= {1, channels}:
         raise DataError(
             f"--mean has {len(mean)} value(s) and --std {len(std)}, for {channels} channel(s).",
             "Give one value, or one for each channel.",
         )
-    white = options.pixel_max or (1 if is_float(spec.dtype) else 255)
+    usual = 1 if is_float(spec.dtype) else 255 if spec.dtype.itemsize == 1 else stored_white
+    white = options.pixel_max or usual
     if options.pixel_max is None and mean.max() > white:
         raise DataError(
             f"--mean {mean.max():g} is brighter than white, which is {white}.",
             "Add --pixel-max 255 if the mean and std are on that scale.",
         )
-    return np.asarray((pixels * white / 255 - mean) / std)
+    pixels = pixels * white / stored_white
+    if stored_white > 255 and not is_float(spec.dtype):
+        pixels = np.rint(pixels)
+    return np.asarray((pixels - mean) / std)

@@ -10,30 +10,35 @@ from typing import Any
 
 import numpy as np
 
+from jst.data import numerals
 from jst.data.batch import Batch, listed
-from jst.data.formats import numerals
-from jst.data.formats.reading import as_array, read_text
-from jst.data.values import is_text
+from jst.data.formats.reading import read_text
+from jst.data.nested import to_array
+from jst.data.tables.names import count_known
+from jst.data.tables.table import Table, objects, of_arrays, of_records
 from jst.errors import DataError
-from jst.tensors import Array, TensorSpec
+from jst.tensors import TensorSpec
 
 _log = logging.getLogger(__name__)
 
 _NOT_BLANK = re.compile(r"\S")
 
 
-def read_json(path: Path, specs: Sequence[TensorSpec]) -> Iterator[Batch]:
+def read_json(path: Path, specs: Sequence[TensorSpec]) -> Iterator[Batch | Table]:
     """Read objects, lists of objects or bare lists of values, one after another."""
     documents = _documents(path)
     items: list[Any] = []
     for document in documents:
         of_objects = isinstance(document, list) and document and isinstance(document[0], dict)
         items += document if of_objects else [document]
+    if (table := _table(str(path), items, specs)) is not None:
+        yield table
+        return
     ignored: dict[str, None] = {}
     for index, item in enumerate(items):
         place = f"{path}, item {index}" if len(items) > 1 else str(path)
         if isinstance(item, dict) and all(spec.name in item for spec in specs):
-            arrays = {spec.name: _array(item.pop(spec.name), spec, place) for spec in specs}
+            arrays = {spec.name: to_array(item.pop(spec.name), spec, place) for spec in specs}
             ignored |= dict.fromkeys(item)
             yield Batch(place, arrays, flat=True)
         else:
@@ -57,7 +62,8 @@ def _documents(path: Path) -> list[Any]:
                 raise DataError(f"{path} has the key {key!r} twice in one object.", "Keep one.")
         return dict(pairs)
 
-    text, decoder = read_text(path), json.JSONDecoder(object_pairs_hook=unique)
+    text = read_text(path)
+    decoder = json.JSONDecoder(object_pairs_hook=unique, parse_float=numerals.real)
     documents, end = [], 0
     while start := _NOT_BLANK.search(text, end):
         try:
@@ -87,20 +93,34 @@ def _unnamed(item: Any, specs: Sequence[TensorSpec], place: str) -> Batch:
         parts = [parts]
     if len(parts) != len(specs):
         return Batch(place, [np.empty(0)] * len(parts))
-    arrays = [_array(part, spec, place) for part, spec in zip(parts, specs, strict=True)]
+    arrays = [to_array(part, spec, place) for part, spec in zip(parts, specs, strict=True)]
     return Batch(place, arrays, flat=True)
 
 
-def _array(nested: Any, spec: TensorSpec, place: str) -> Array:
-    """Make an array in which numbers may have been quoted."""
-    place = f"{place}: input {spec.name!r}"
-    array = as_array(nested, place)
-    if not is_text(array.dtype) or is_text(spec.dtype):
-        return array
-    cells = [item if isinstance(item, str) else json.dumps(item) for item in array.ravel().tolist()]
-    values = numerals.parse_all(
-        dict.fromkeys(cells),
-        lambda text: f"{place}, value {cells.index(text)}",
-        point_is_usual=True,
-    )
-    return np.array([values[text] for text in cells]).reshape(array.shape)
+def _table(place: str, items: list[Any], specs: Sequence[TensorSpec]) -> Table | None:
+    """The table in records, or in an object of columns; pandas' forms are among them."""
+    if not all(isinstance(item, dict) and not {"input", "input_data"} & {*item} for item in items):
+        return None
+    if len(items) > 1:
+        return of_records(place, items, specs)
+    (item,) = items
+    if isinstance(rows := item.get("data"), list) and all(spec.name != "data" for spec in specs):
+        if rows and all(isinstance(row, dict) for row in rows):
+            return of_records(place, rows, specs)
+        if isinstance(names := item.get("columns"), list):
+            cells = [objects(column) for column in zip(*rows, strict=True)]
+            return Table(place, [str(n) for n, _ in zip(names, cells, strict=True)], cells)
+    if item and all(isinstance(column, dict) for column in item.values()):
+        index = dict.fromkeys(key for column in item.values() for key in column)
+        records = [{name: column.get(key) for name, column in item.items()} for key in index]
+        by_column = of_records(place, records, specs)
+        by_row = of_records(place, list(item.values()), specs)
+        tables = [table for table in (by_column, by_row) if table is not None]
+        return max(tables, key=lambda table: count_known(table.header, specs), default=None)
+    if all(isinstance(column, list) for column in item.values()):
+        if any(isinstance(cell, list) for column in item.values() for cell in column[:1]):
+            return None
+        return of_arrays(place, {name: objects(column) for name, column in item.items()}, specs)
+    if any(isinstance(value, list) for value in item.values()):
+        return None
+    return of_records(place, items, specs)

@@ -11,25 +11,28 @@ from numpy.lib import format as npy
 
 from jst.data import limits
 from jst.data.batch import Batch
-from jst.data.formats.reading import checked_size
+from jst.data.formats.reading import checked_size, open_archive
+from jst.data.tables.table import Table, of_arrays, of_fields
 from jst.errors import DataError
 from jst.tensors import Array, TensorSpec
 
 
-def read_npy(path: Path, specs: Sequence[TensorSpec]) -> Iterator[Batch]:
-    """Read the array of a model's only input."""
-    yield Batch(str(path), [load_npy(path)])
+def read_npy(path: Path, specs: Sequence[TensorSpec]) -> Iterator[Batch | Table]:
+    """Read the array of a model's only input, or a structured array of columns."""
+    array = load_npy(path)
+    yield of_fields(str(path), array) if array.dtype.names else Batch(str(path), [array])
 
 
-def read_npz(path: Path, specs: Sequence[TensorSpec]) -> Iterator[Batch]:
-    """Read one array per input name."""
+def read_npz(path: Path, specs: Sequence[TensorSpec]) -> Iterator[Batch | Table]:
+    """Read one array per input name, or one per column."""
     arrays = load_npz(path)
     for spec in specs:
         # NumPy stores bfloat16 and its kin as raw bytes.
         stored = arrays.get(spec.name)
         if stored is not None and stored.dtype == np.dtype(f"V{spec.dtype.itemsize}"):
             arrays[spec.name] = stored.view(spec.dtype) if spec.dtype.kind == "V" else stored
-    yield Batch(str(path), arrays)
+    table = of_arrays(str(path), arrays, specs)
+    yield Batch(str(path), arrays) if table is None else table
 
 
 def load_npy(path: Path) -> Array:
@@ -41,12 +44,8 @@ def load_npy(path: Path) -> Array:
 
 def load_npz(path: Path) -> dict[str, Array]:
     """Load every array of an archive."""
-    size = checked_size(path, limits.MAX_ARRAY_BYTES)
-    allowed = max(limits.FREE_INFLATION_BYTES, size * limits.MAX_INFLATION)
     arrays: dict[str, Array] = {}
-    with zipfile.ZipFile(path) as archive:
-        unpacked = sum(member.file_size for member in archive.infolist())
-        limits.check_size(f"{path}, unpacked,", unpacked, min(allowed, limits.MAX_ARRAY_BYTES))
+    with open_archive(path, limits.MAX_ARRAY_BYTES) as archive:
         for member in archive.infolist():
             name = member.filename.removesuffix(".npy")
             if name in arrays:
@@ -73,7 +72,7 @@ def _read_array(stream: IO[bytes], size: int, place: str) -> Array:
     if dtype.hasobject:
         raise DataError(
             f"{place} holds pickled Python objects, which jst never loads.",
-            "Save a plain array of numbers.",
+            "Save a plain array of numbers, or text as array.astype(str).",
         )
     declared, stored = math.prod(shape) * dtype.itemsize, size - stream.tell()
     if declared != stored:

@@ -1,16 +1,14 @@
-"""What all file readers share: errors, text encodings and nested lists."""
+"""What all file readers share: errors, limits and text encodings."""
 
 import codecs
 import stat
+import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-import numpy as np
-
 from jst.data import limits
 from jst.errors import DataError, JstError
-from jst.tensors import Array
 
 _MARKS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -51,6 +49,15 @@ def checked_size(path: Path, limit: int) -> int:
     return status.st_size
 
 
+@contextmanager
+def open_archive(path: Path, limit: int) -> Iterator[zipfile.ZipFile]:
+    """Open a zip file that unpacks to no more than `limit`."""
+    checked_size(path, limit)
+    with zipfile.ZipFile(path) as archive:
+        limits.check_unpacked(path, sum(each.file_size for each in archive.infolist()), limit)
+        yield archive
+
+
 def read_text(path: Path) -> str:
     """Decode UTF-8, UTF-16 or UTF-32, marked or not, and else Windows-1252."""
     checked_size(path, limits.MAX_TEXT_BYTES)
@@ -63,14 +70,3 @@ def read_text(path: Path) -> str:
     except UnicodeDecodeError:
         text = content.decode(encoding or "cp1252")
     return text.lstrip("\ufeff").rstrip("\x1a")
-
-
-def as_array(nested: object, place: str) -> Array:
-    """Make an array of nested lists, which must be rectangular."""
-    try:
-        return np.asarray(nested)
-    except ValueError as error:
-        raise DataError(
-            f"{place} has lists of unequal lengths, or is nested too deeply.",
-            "Give a flat list, or nested lists in the input's shape.",
-        ) from error

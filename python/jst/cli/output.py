@@ -69,6 +69,13 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "\ufffd", text)
 
 
+def show_value(value: float | str | None) -> str:
+    """A model's value: a large number in full, a small one to six digits, and a word in quotes."""
+    if not isinstance(value, float):
+        return json.dumps(value, ensure_ascii=False)
+    return f"{value:.0f}" if 999_999 < abs(value) <= 2**53 else f"{value:.6g}"
+
+
 def _cell(value: object) -> str:
     if isinstance(value, float):
         return f"{value:.3g}"

@@ -1,11 +1,10 @@
 """`jst run`."""
 
-import json
 from collections.abc import Sequence
 
 import jst
 from jst.cli.options import InputPath, ModelArgument, ModelOption, OutputsPath, model_path
-from jst.cli.output import Report
+from jst.cli.output import Report, show_value
 
 _SHOWN_SAMPLES, _SHOWN_VALUES = 10, 16
 
@@ -40,8 +39,5 @@ def run(
 
 def preview(values: Sequence[float | str | None]) -> str:
     """The first few values of an output."""
-    shown = " ".join(
-        f"{x:.6g}" if isinstance(x, float) else json.dumps(x, ensure_ascii=False)
-        for x in values[:_SHOWN_VALUES]
-    )
+    shown = " ".join(map(show_value, values[:_SHOWN_VALUES]))
     return shown + f" ... ({len(values)} values)" * (len(values) > _SHOWN_VALUES)

@@ -44,7 +44,9 @@ def real(text: str) -> float:
 
 def is_missing(cell: object) -> bool:
     """Tell whether a cell is empty or says that it has no value."""
-    return cell is None or (isinstance(cell, str) and cell.strip().lower() in _MISSING)
+    if isinstance(cell, str):
+        return cell.strip().lower() in _MISSING
+    return cell is None or (isinstance(cell, float) and math.isnan(cell))
 
 
 def is_number(cell: object) -> bool:

@@ -4,6 +4,7 @@ import bisect
 import itertools
 import math
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import overload
 
 import numpy as np
@@ -109,6 +110,11 @@ class Samples(Sequence[Sample]):
         self._stacks = stacks
         counts = (len(next(iter(stack.values()))) for stack in stacks)
         self._starts = [0, *itertools.accumulate(counts)]
+
+    def describe(self, spec: TensorSpec) -> TensorSpec:
+        """An input with what these samples showed of it, by which later files are matched."""
+        seen = next((each for each in self.specs if each.name == spec.name), spec)
+        return replace(spec, columns=seen.columns, image=seen.image)
 
     def __len__(self) -> int:
         return self._starts[-1]

@@ -111,12 +111,7 @@ def _table(place: str, items: list[Any], specs: Sequence[TensorSpec]) -> Table |
             cells = [objects(column) for column in zip(*rows, strict=True)]
             return Table(place, [str(n) for n, _ in zip(names, cells, strict=True)], cells)
     if item and all(isinstance(column, dict) for column in item.values()):
-        index = dict.fromkeys(key for column in item.values() for key in column)
-        records = [{name: column.get(key) for name, column in item.items()} for key in index]
-        by_column = of_records(place, records, specs)
-        by_row = of_records(place, list(item.values()), specs)
-        tables = [table for table in (by_column, by_row) if table is not None]
-        return max(tables, key=lambda table: count_known(table.header, specs), default=None)
+        return _keyed_twice(place, item, specs)
     if all(isinstance(column, list) for column in item.values()):
         if any(isinstance(cell, list) for column in item.values() for cell in column[:1]):
             return None
@@ -124,3 +119,13 @@ def _table(place: str, items: list[Any], specs: Sequence[TensorSpec]) -> Table |
     if any(isinstance(value, list) for value in item.values()):
         return None
     return of_records(place, items, specs)
+
+
+def _keyed_twice(place: str, item: dict[str, Any], specs: Sequence[TensorSpec]) -> Table | None:
+    """{column: {row: value}}, as pandas writes by default, or {row: {column: value}}."""
+    inner = list(dict.fromkeys(key for each in item.values() for key in each))
+    known = count_known(inner, specs) - count_known(list(item), specs)
+    if known > 0 or (all(map(str.isdecimal, item)) and not all(map(str.isdecimal, inner))):
+        return of_records(place, list(item.values()), specs)
+    rows = [{name: column.get(key) for name, column in item.items()} for key in inner]
+    return of_records(place, rows, specs)

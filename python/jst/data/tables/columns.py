@@ -155,7 +155,8 @@ def _without_extras(table: Table, wanted: int | None, *, with_text: bool) -> lis
 
 def _is_text(table: Table, column: int) -> bool:
     cells = table.columns[column]
-    return not any(map(numerals.is_number, cells)) and not all(map(numerals.is_missing, cells))
+    present = [] if cells.dtype.kind in "biuf" else [c for c in cells if not numerals.is_missing(c)]
+    return bool(present) and not any(map(numerals.is_number, present))
 
 
 def _numbers_from_zero(titles: Sequence[str]) -> list[int]:

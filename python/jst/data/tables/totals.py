@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 
 import numpy as np
 
@@ -22,7 +22,13 @@ _TOTAL = re.compile(
 _STATISTIC = re.compile(
     r"(all|average|avg|mean|median|min|max|count|std|stdev)[.:]?", re.IGNORECASE
 )
-_STATISTICS = (np.nansum, np.nanmean, np.nanmedian, np.nanmin, np.nanmax)
+_STATISTICS: list[Callable[..., Reals]] = [
+    np.nansum,
+    np.nanmean,
+    np.nanmedian,
+    np.nanmin,
+    np.nanmax,
+]
 _ROUNDING = 0.005
 
 
@@ -40,7 +46,7 @@ def rows_of_samples(table: Table, numbers: Mapping[int, Array], used: Collection
     others, start = values[is_sample], 0
     for row, label in sorted(labels.items()):
         place = f"{table.row_place(row)}, is called {label[:40]!r}"
-        if _sums_up(values[row], others) or _sums_up(values[row], values[start:row]):
+        if any(_sums_up(label, values[row], rows) for rows in (others, values[start:row])):
             _log.warning("%s and sums up other rows; it is left out.", place)
         elif _TOTAL.fullmatch(label) and " " not in label.lower().removeprefix("grand "):
             raise DataError(
@@ -58,7 +64,7 @@ def rows_of_samples(table: Table, numbers: Mapping[int, Array], used: Collection
 
 def _labels(table: Table, numeric: Collection[int], used: Collection[int]) -> dict[int, str]:
     """The words that may mark totals, by row. In an input's column they are mostly categories."""
-    labels = {}
+    labels: dict[int, str] = {}
     for column, cells in enumerate(table.columns):
         if column in numeric or cells.dtype.kind not in "OU":
             continue
@@ -73,11 +79,12 @@ def _labels(table: Table, numeric: Collection[int], used: Collection[int]) -> di
     return labels
 
 
-def _sums_up(row: Reals, others: Reals) -> bool:
+def _sums_up(label: str, row: Reals, others: Reals) -> bool:
+    statistics = _STATISTICS[:1] if _TOTAL.fullmatch(label) else _STATISTICS
     stated = ~np.isnan(row) & ~np.isnan(others).all(axis=0)
     return bool(len(others) > 1 and stated.any()) and any(
         np.allclose(row[stated], statistic(others[:, stated], axis=0), rtol=_ROUNDING, atol=0)
-        for statistic in _STATISTICS
+        for statistic in statistics
     )
 
 

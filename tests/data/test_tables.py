@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from jst.data.formats.reading import read_text
 from jst.data.samples import read_samples
 from jst.errors import DataError
 from tests.data.helpers import read, spec, write
@@ -37,6 +38,12 @@ ROWS = "0.5,-1,1234.5\n2,0.125,0\n"
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_tables_as_people_save_them(tmp_path, text, encoding):
     assert read(write(tmp_path / "my data.CSV", text, encoding), spec(1, 3)).tolist() == EXPECTED
+
+
+@pytest.mark.parametrize("word", ["€", "±", "größe;höhe", "é"])
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252", "utf-16", "utf-16-be", "utf-32"])
+def test_a_short_text_keeps_its_letters(tmp_path, word, encoding):
+    assert read_text(write(tmp_path / "a.csv", f"{word}\n1;2\n", encoding)) == f"{word}\n1;2\n"
 
 
 def test_windows_text(tmp_path):

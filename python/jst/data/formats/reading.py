@@ -1,6 +1,6 @@
 """What all file readers share: errors, limits and text encodings."""
 
-import codecs
+import math
 import stat
 import zipfile
 from collections.abc import Iterator
@@ -10,12 +10,9 @@ from pathlib import Path
 from jst.data import limits
 from jst.errors import DataError, JstError
 
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
+_NARROW = ["utf_8", "cp1252"]
+_WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+"""Only for files with a zero byte: a short UTF-8 table can pass for Chinese in UTF-16."""
 
 
 @contextmanager
@@ -60,13 +57,14 @@ def open_archive(path: Path, limit: int) -> Iterator[zipfile.ZipFile]:
 
 def read_text(path: Path) -> str:
     """Decode UTF-8, UTF-16 or UTF-32, marked or not, and else Windows-1252."""
+    from charset_normalizer import from_bytes
+
     checked_size(path, limits.MAX_TEXT_BYTES)
     content = path.read_bytes()
-    encoding = next((name for mark, name in _MARKS if content.startswith(mark)), None)
-    if encoding is None and 0 in content[:2]:
-        encoding = "utf-16-be" if content[0] == 0 else "utf-16-le"
-    try:
-        text = content.decode(encoding or "utf-8")
-    except UnicodeDecodeError:
-        text = content.decode(encoding or "cp1252")
-    return text.lstrip("\ufeff").rstrip("\x1a")
+    encodings = _WIDE if 0 in content else _NARROW
+    matches = from_bytes(content, cp_isolation=encodings, threshold=math.inf)
+    # Valid UTF-8 is no accident, however odd a short text looks to the library.
+    match = min(matches, key=lambda each: each.encoding == "cp1252", default=None)
+    if match is None:
+        raise DataError(f"{path} is not text in an encoding that jst reads.", "Save it as UTF-8.")
+    return str(match).lstrip("\ufeff").rstrip("\x1a")

@@ -3,17 +3,15 @@
 import os
 from pathlib import Path
 
-import numpy as np
-
 from jst.data.fixed import fixed_beside
+from jst.data.labels import read_labels
 from jst.data.samples import DataSource, read_samples
-from jst.errors import DataError
 from jst.files import StrPath, refuse_overwrite, write_bytes
 from jst.graph.io import ModelSource, load_model, weight_files
 from jst.graph.passes.fixed_inputs import fix_inputs
 from jst.int64.file import load_graph
 from jst.report.comparison import Comparison, compare
-from jst.tensors import Array, TensorSpec
+from jst.tensors import Array
 
 
 def compare_model(
@@ -33,7 +31,7 @@ def compare_model(
     samples = read_samples(data, specs)
     shapes = {port.spec.name: port.tensor.shape for port in graph.inputs}
     loaded = fix_inputs(loaded, fixed_beside(specs), shapes)
-    classes = None if labels is None else _read_labels(labels, len(samples))
+    classes = None if labels is None else read_labels(labels, len(samples))
     comparison = compare(loaded, graph, samples, classes)
     if html is not None:
         from jst.report.page import render
@@ -41,14 +39,3 @@ def compare_model(
         title = Path(model if isinstance(model, str | os.PathLike) else int64_model).name
         write_bytes(html, render(comparison, title).encode(errors="replace"))
     return comparison
-
-
-def _read_labels(source: StrPath | Array, count: int) -> Array:
-    spec = TensorSpec("labels", np.dtype(np.int64), (None,))
-    labels = np.concatenate([np.ravel(each["labels"]) for each in read_samples(source, [spec])])
-    if len(labels) != count:
-        raise DataError(
-            f"There are {len(labels)} labels for {count} samples.",
-            "Give one class number per sample, in the samples' order.",
-        )
-    return labels

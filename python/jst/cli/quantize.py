@@ -68,7 +68,7 @@ def accuracy_fields(result: "QuantizeResult") -> dict[str, Any]:
     return {
         "error": accuracy and accuracy.error,
         "top1_agreement": accuracy and accuracy.top1_agreement,
-        **{key: note for key, note in result.notes.items() if key != "channel_factors"},
+        **{key: note for key, note in result.notes.items() if not key.endswith("_factors")},
     }
 
 

@@ -1,12 +1,12 @@
 """How far a model's outputs are from a reference's."""
 
-import math
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
+from jst.data.sizes import ColumnMeter, Worst
 from jst.data.values import is_float
 from jst.tensors import Array
 
@@ -26,6 +26,16 @@ class Accuracy:
     flipped: tuple[int, ...]
     """The samples on which a class or a label changed."""
     samples: int
+    worst_column: Worst | None = None
+    """The largest error as a share of its own column's peak."""
+    worst_sample: Worst | None = None
+    """The same, but no sample is judged by the size of an outlier."""
+
+    @property
+    def strict_error(self) -> float:
+        """The worst error by output, column or sample, or share of labels that differ."""
+        labels = 1.0 - min(self.label_agreement.values(), default=1.0)
+        return max(self.error, labels, self.worst_sample.error if self.worst_sample else 0.0)
 
     @property
     def labels_match(self) -> bool:
@@ -49,8 +59,7 @@ class ErrorMeter:
 
     def __init__(self, *, quantities: Collection[str] = (), labels: Collection[str] = ()) -> None:
         self._quantities, self._labels = set(quantities), set(labels)
-        self._difference: dict[str, float] = {}
-        self._peak: dict[str, float] = {}
+        self._columns: dict[str, ColumnMeter] = {}
         self._agreed: Counter[str] = Counter()
         self._compared: Counter[str] = Counter()
         self._flipped: list[int] = []
@@ -65,7 +74,7 @@ class ErrorMeter:
                 same = wanted == got if wanted.shape == got.shape else np.zeros(1, bool)
             else:
                 wanted, got = wanted.astype(np.float64), got.astype(np.float64)
-                self._measure(name, wanted, got)
+                self._columns.setdefault(name, ColumnMeter(name)).add(wanted, got)
                 same = _same_classes(wanted, got)
             self._agreed[name] += int(np.sum(same))
             self._compared[name] += np.size(same)
@@ -76,7 +85,8 @@ class ErrorMeter:
 
     def result(self) -> Accuracy:
         """The accuracy so far. An output that was always 0 has its absolute error."""
-        errors = {name: gap / (self._peak[name] or 1) for name, gap in self._difference.items()}
+        errors = {name: meter.error for name, meter in self._columns.items()}
+        worst = [meter.worst() for meter in self._columns.values()]
         shares = {name: self._agreed[name] / n for name, n in self._compared.items() if n}
         labels = {name: share for name, share in shares.items() if name not in errors}
         return Accuracy(
@@ -86,12 +96,9 @@ class ErrorMeter:
             label_agreement=labels,
             flipped=tuple(self._flipped),
             samples=self._samples,
+            worst_column=max((column for column, _ in worst), key=_error_of, default=None),
+            worst_sample=max((sample for _, sample in worst), key=_error_of, default=None),
         )
-
-    def _measure(self, name: str, wanted: Array, got: Array) -> None:
-        peak = float(np.abs(wanted[np.isfinite(wanted)]).max(initial=0))
-        self._peak[name] = max(self._peak.get(name, 0.0), peak)
-        self._difference[name] = max(self._difference.get(name, 0.0), _gap(wanted, got))
 
 
 def class_scores(output: Array) -> Array | None:
@@ -101,13 +108,8 @@ def class_scores(output: Array) -> Array | None:
     return output.reshape(-1, classes[0]) if len(classes) == 1 and output.size else None
 
 
-def _gap(wanted: Array, got: Array) -> float:
-    if wanted.shape != got.shape:
-        return math.inf
-    differs = wanted != got
-    with np.errstate(over="ignore"):
-        gap = float(np.abs(wanted[differs] - got[differs]).max(initial=0))
-    return math.inf if math.isnan(gap) else gap
+def _error_of(worst: Worst) -> float:
+    return worst.error
 
 
 def _same_classes(wanted: Array, got: Array) -> Array:

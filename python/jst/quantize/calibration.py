@@ -25,6 +25,8 @@ def trace_real(graph: RealGraph, sample: Sample) -> Iterator[tuple[Value, Array]
         if value.op is not None:
             with np.errstate(all="ignore"):
                 live[value] = value.op.evaluate(*(live[operand] for operand in value.operands))
+        elif value.factors is not None:
+            live[value] = live[value] * value.factors
         if isinstance(value.op, Require):
             _refuse_outside(value, live[value], value.op)
         yield value, live[value]

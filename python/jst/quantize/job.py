@@ -23,7 +23,8 @@ from jst.quantize.optimize.equalize import equalize
 from jst.quantize.optimize.fuse import fuse_tables
 from jst.quantize.optimize.rewrite import simplify
 from jst.quantize.options import QuantizeOptions
-from jst.quantize.planning.search import Study
+from jst.quantize.planning.search import with_column_scales
+from jst.quantize.planning.study import Study
 from jst.quantize.prepared import prepare_for_lowering, without_fixed
 from jst.tensors import Array, Sample, Shape
 
@@ -60,12 +61,19 @@ class Job:
             "headroom": options.headroom,
             "tolerance": options.tolerance,
         }
+        held = {x.source: x.factors for x in self.study.graph.values() if x.source}
+        if factors := {name: x.tolist() for name, x in held.items() if x is not None}:
+            common["column_factors"] = factors
         return replace(graph, notes=common | notes)
 
     def _in_float64(self, sample: Sample) -> dict[str, Array]:
         graph = self.study.graph
         wanted = set(graph.outputs.values())
-        arrays = {value: array for value, array in trace_real(graph, sample) if value in wanted}
+        arrays = {
+            x: array if x.factors is None else array / x.factors
+            for x, array in trace_real(graph, sample)
+            if x in wanted
+        }
         return {
             spec.name: (arrays[x] if x.constant is None else x.constant).astype(spec.dtype)
             for spec, x in graph.outputs.items()
@@ -98,7 +106,10 @@ def start_job(source: ModelSource, data: DataSource | None, options: QuantizeOpt
     ranges = calibrate(graph, samples)
     fuse_tables(graph, ranges)
     depths = {node.name or "": reduction_depth(node) or 1 for node in prepared.graph}
-    return Job(model, samples, Study(graph, ranges, options, depths), factors, prepared)
+    study = Study(graph, ranges, options, depths)
+    if calibrated and not graph.quantized:
+        study = with_column_scales(study, samples)
+    return Job(model, samples, study, factors, prepared)
 
 
 def _common_shapes(samples: Sequence[Sample]) -> dict[str, Shape]:

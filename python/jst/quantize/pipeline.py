@@ -4,9 +4,11 @@ import logging
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from jst.data.metrics import Accuracy
 from jst.data.samples import DataSource, random_samples
-from jst.errors import JstError, ModelError, OutOfRangeError
+from jst.errors import JstError, OutOfRangeError
 from jst.graph.io import ModelSource
 from jst.int64.graph import Graph, NoRoomError
 from jst.quantize.job import Job, start_job
@@ -15,6 +17,7 @@ from jst.quantize.options import QuantizeOptions
 from jst.quantize.planning.planner import Planner
 from jst.quantize.planning.precision import BLIND_LIMIT, Uniform, Widths
 from jst.quantize.planning.search import MOST_BITS, fewest_bits
+from jst.quantize.verdict import judge
 
 _log = logging.getLogger(__name__)
 _RANDOM_SAMPLES = 8
@@ -49,25 +52,14 @@ def finish_job(job: Job) -> Quantized:
             else "Lower --headroom or --scale-exponent, or let data (-d) set the scales."
         )
         raise NoRoomError(error.message, remedy) from error
-    accuracy = result.accuracy
-    if accuracy is not None and _misses(accuracy, options):
-        missed = f"The error is {accuracy.error:.3g}, above the tolerance {options.tolerance:g}."
-        if calibrated and not job.study.graph.quantized:
-            raise ModelError(
-                f"{missed} More bits do not help, or do not fit in int64.",
-                "Raise --tolerance, lower --headroom, or --cut-at an earlier tensor.",
-            )
-        _log.warning(missed)
+    if result.accuracy is not None:
+        judge(job, result.graph, result.accuracy, calibrated=calibrated)
     return result
-
-
-def _misses(accuracy: Accuracy, options: QuantizeOptions) -> bool:
-    return not accuracy.error <= options.tolerance
 
 
 def _calibrated(job: Job) -> Quantized:
     """The search saw some samples and our own float run; all samples and the model decide."""
-    first = fewest_bits(job.study, job.samples)
+    first, tolerance = fewest_bits(job.study, job.samples), job.study.options.tolerance
     candidates = sorted({min(first + more, MOST_BITS) for more in (0, 1, 3, 6, 10)})
     results: list[tuple[Graph, Accuracy]] = []
     for bits in candidates[:1] if job.study.graph.quantized else candidates:
@@ -76,11 +68,18 @@ def _calibrated(job: Job) -> Quantized:
             results.append((graph, measure(graph, job.reference, job.samples)))
         except (NoRoomError, OutOfRangeError) as error:
             failure = error
-        if results and not _misses(results[-1][1], job.study.options):
+        if results and results[-1][1].strict_error <= tolerance:
             break
     if not results:
         raise failure
-    return Quantized(*min(results, key=lambda result: result[1].error))
+    return Quantized(*min(results, key=lambda result: _rank(result[1], tolerance)))
+
+
+def _rank(accuracy: Accuracy, tolerance: float) -> tuple[bool, bool, float, float]:
+    """Lower is better. One hopeless column must not hide what more bits do for the others."""
+    strict = accuracy.strict_error
+    octave = float(np.round(np.log2(strict))) if strict else -math.inf
+    return accuracy.error > tolerance, strict > tolerance, octave, accuracy.error
 
 
 def _uniform(job: Job) -> Quantized:

@@ -55,6 +55,11 @@ class Quotient(ops.Elementwise):
 
 
 @dataclass(frozen=True)
+class Amplify(ops.Mul):
+    """x times constant powers of two, which are never rounded as weights are."""
+
+
+@dataclass(frozen=True)
 class Function(ops.Elementwise):
     """Any function of one real, which becomes a table. It gives NaN where it is undefined."""
 
@@ -90,6 +95,10 @@ class Value:
     integer: bool = False
     layer: str = ""
     source: str = ""
+    factors: Reals | None = None
+    """Powers of two, by column or channel, by which this is larger than the model's own value."""
+    extra_bits: int = 0
+    """For an input, the bits that a large mean or a far larger column takes up."""
 
     @property
     def size(self) -> int:

@@ -95,7 +95,7 @@ class LayerMeter:
         return layers
 
     def _real(self, tensor: Tensor, values: Ints) -> Array:
-        factors = self._graph.notes.get("channel_factors", {}).get(tensor.source)
-        if factors is None:
-            return np.asarray(values / float(tensor.scale))
-        return values / float(tensor.scale) / np.reshape(factors, (-1, *[1] * (values.ndim - 2)))
+        notes, real = self._graph.notes, values / float(tensor.scale)
+        if (factors := notes.get("channel_factors", {}).get(tensor.source)) is not None:
+            real = real / np.reshape(factors, (-1, *[1] * (values.ndim - 2)))
+        return np.asarray(real / np.array(notes.get("column_factors", {}).get(tensor.source, 1)))

@@ -25,7 +25,7 @@ from jst.graph.regions import RegionPattern, RegionType, find_regions
 from jst.int64.graph import Graph
 from jst.quantize.job import Job
 from jst.quantize.planning.precision import Widths
-from jst.quantize.planning.search import blends_of
+from jst.quantize.planning.trial import blends_of
 from jst.tensors import Sample
 
 _COUNTS = {"gnark": groth16.count, "r1cs": r1cs.count}

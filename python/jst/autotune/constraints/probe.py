@@ -25,8 +25,8 @@ class Probe:
     def __init__(self, job: Job, samples: Sequence[Sample] = ()) -> None:
         self._study = job.study
         choosers = {node.name or "" for node in job.prepared.graph if is_op(node, "ArgMax")}
-        choosers &= {value.layer for _, value in job.study.watched if samples}
-        scores = (_head(x)[1] if x.layer in choosers else x for _, x in job.study.watched)
+        choosers &= {value.layer for value in job.study.watched if samples}
+        scores = (_head(x)[1] if x.layer in choosers else x for x in job.study.watched)
         self._watched = {f"\0{i}": value for i, value in enumerate(dict.fromkeys(scores))}
         found = {name: _head(value) for name, value in self._watched.items() if samples}
         self._logits = {f"{name} logits": value for name, (_, value) in found.items()}

@@ -15,6 +15,7 @@ from jst.autotune.result import Outcome, conclude, frontier
 from jst.autotune.scheme import Measurement
 from jst.autotune.search import Search
 from jst.autotune.state import State, data_fingerprint, model_fingerprint
+from jst.data.metrics import Accuracy
 from jst.data.samples import DataSource
 from jst.errors import JstError, OutOfRangeError
 from jst.graph.io import ModelSource
@@ -60,12 +61,13 @@ def tune_constraints(
     job = start_job(model, data, quantize)
     searched, held = hold_back(job.samples, options.seed)
     state = State.open(state_path, _configuration(job, options))
-    plain = finish_job(job).graph
+    quantized = finish_job(job)
+    plain = quantized.graph
     objective = Constraints(job, Widths.of(plain.notes["bits"]), searched, options)
     search = Search(objective, state, cache, options)
     search.run()
 
-    plan, verdict = _accept(job, objective, search, held)
+    plan, verdict = _accept(job, objective, search, held, quantized.accuracy)
     best = objective.graph(plan)
     search.settle(plan)
     if options.min_agreement and not verdict.acceptable:
@@ -84,7 +86,7 @@ def tune_constraints(
 
 
 def _accept(
-    job: Job, objective: Constraints, search: Search, held: Sequence[Sample]
+    job: Job, objective: Constraints, search: Search, held: Sequence[Sample], plain: Accuracy | None
 ) -> tuple[Plan, Measurement]:
     """The cheapest plan that the held-back samples accept too, and its measurement on them."""
     references = [objective.probe.reference(sample) for sample in held]
@@ -92,16 +94,17 @@ def _accept(
     for plan in (c.plan for c in frontier(search.candidates.values()) if c.measurement.acceptable):
         with suppress(OutOfRangeError):
             verdict = judge(0, objective.run(plan, held))
-            if verdict.acceptable and _within_tolerance(job, objective.graph(plan), search.options):
+            exempt = search.options.min_agreement or job.study.graph.quantized
+            if verdict.acceptable and (exempt or _as_accurate(job, objective.graph(plan), plain)):
                 return plan, verdict
     return {}, judge(0, objective.run({}, held))
 
 
-def _within_tolerance(job: Job, graph: Graph, options: AutotuneOptions) -> bool:
+def _as_accurate(job: Job, graph: Graph, plain: Accuracy | None) -> bool:
     """The search saw our own float run; as in plain quantizing, the model itself decides."""
-    if options.min_agreement or job.study.graph.quantized:
-        return True
-    return measure(graph, job.reference, job.samples).error <= job.study.options.tolerance
+    accuracy, tolerance = measure(graph, job.reference, job.samples), job.study.options.tolerance
+    reachable = max(tolerance, plain.strict_error if plain else 0.0)
+    return accuracy.error <= tolerance and accuracy.strict_error <= reachable
 
 
 def _configuration(job: Job, options: AutotuneOptions) -> dict[str, object]:

@@ -6,10 +6,12 @@ from fractions import Fraction
 
 import numpy as np
 
+from jst.encoding import Encoding
 from jst.errors import ModelError
 from jst.int64 import ops
 from jst.int64.graph import NoRoomError, Op, Tensor, apply, constant
 from jst.int64.interval import INT64, Interval
+from jst.quantize.real import Value
 from jst.tensors import Array
 
 
@@ -24,7 +26,7 @@ def peak_of(values: Array) -> float:
 
 
 def exact_scale(values: Array, at_most: Fraction, base: int = 2) -> Fraction:
-    """The least power of `base` from 1 up that makes `values` whole, or else `at_most`."""
+    """The least power of `base` from 1 up that makes `values` integers, or else `at_most`."""
 
     def is_integer(part: Array, scale: Fraction) -> bool:
         return bool((part * float(scale) % 1 == 0).all())
@@ -36,6 +38,14 @@ def exact_scale(values: Array, at_most: Fraction, base: int = 2) -> Fraction:
         while scale < at_most and not is_integer(part, scale):
             scale *= base
     return min(scale, at_most)
+
+
+def encoding_of(value: Value, scale: Fraction) -> Encoding:
+    """The encoding of a port that holds the value at `scale`, with its columns' factors."""
+    if value.factors is None:
+        return Encoding(int(scale)) if 1 <= scale < 2**63 else Encoding.of([scale])
+    axis = int(np.argmax(value.factors.shape or (1,))) - max(value.factors.ndim, 1)
+    return Encoding.of(value.factors.ravel() * float(scale), axis)
 
 
 def scaled(values: Array, scale: Fraction, layer: str) -> Tensor:
@@ -66,6 +76,8 @@ def convert(x: Tensor, scale: Fraction, *, into_bias: bool = False) -> Tensor:
     if scale > x.scale:
         return follow(ops.Mul(), x, _integer(int(scale / x.scale), x), scale=scale)
     divisor = int(x.scale / scale)
+    if divisor >= 2**63 and x.interval.peak < 2**62:
+        return follow(ops.Mul(), x, constant(0), scale=scale)
     half = _integer(divisor, x).interval.high // 2
     if into_bias and isinstance(x.op, ops.Conv | ops.MatMul):
         a, b, bias = x.operands

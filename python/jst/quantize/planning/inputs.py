@@ -5,7 +5,6 @@ from fractions import Fraction
 
 import numpy as np
 
-from jst.encoding import Encoding
 from jst.errors import ModelError
 from jst.int64 import ops
 from jst.int64.graph import Port, Tensor
@@ -17,13 +16,16 @@ from jst.quantize.real import Value
 from jst.tensors import TensorSpec
 
 _LEAST_WHOLE_LIMIT = 255
+_COARSEST_EXACT = Fraction(1, 256)  # for a few more bits, integers that come as floats stay exact
 
 
 def plan_input(
     spec: TensorSpec, value: Value, readers: Readers, precision: Precision
 ) -> tuple[Port, Tensor]:
     """The input's port, and its tensor after the range check."""
-    scale = Fraction(1) if value.integer else max(precision.scale(value), Fraction(1))
+    scale = Fraction(1) if value.integer else precision.scale(value)
+    if value.factors is None and _COARSEST_EXACT <= scale < 1:
+        scale = Fraction(1)
     given, limit = precision.options.input_range, precision.limit(value) or 0.0
     peak = None if given else precision.peak(value)
     if value.integer:
@@ -44,7 +46,9 @@ def plan_input(
         )
     raw = Tensor(value.shape, INT64, scale=scale, layer=spec.name, source=spec.name)
     headroom = None if peak is None else precision.headroom
-    return Port(spec, Encoding(int(scale)), raw), fixed.check(raw, bounds, headroom, peak)
+    return Port(spec, fixed.encoding_of(value, scale), raw), fixed.check(
+        raw, bounds, headroom, peak
+    )
 
 
 def _as_stored(ends: list[float], spec: TensorSpec) -> list[float]:

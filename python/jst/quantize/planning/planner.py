@@ -1,11 +1,10 @@
 """Builds the int64 graph, rounding a value only when a reader needs it narrow or room runs out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from fractions import Fraction
 from typing import Any
 
-from jst.encoding import Encoding
 from jst.int64 import ops
 from jst.int64.graph import Graph, NoRoomError, Port, Tensor
 from jst.quantize.optimize.rewrite import readers_of
@@ -17,8 +16,6 @@ from jst.quantize.planning.scope import Scope
 from jst.quantize.real import Function, RealGraph, Value
 from jst.tensors import TensorSpec
 
-# Products stay below this where rounding can see to it: BLAS is exact there, and sums have room.
-_COMFORT = 2**52
 _PRODUCTS = (ops.Conv, ops.MatMul, ops.Mul, Function)
 
 
@@ -32,8 +29,8 @@ class Planner:
         self._rounded: dict[Value, Tensor] = {}
         self._checked: dict[Value, Tensor] = {}
 
-    def plan(self, also: Sequence[tuple[TensorSpec, Value]] = ()) -> Graph:
-        """The int64 graph, with `also` as further outputs."""
+    def plan(self) -> Graph:
+        """The int64 graph."""
         inputs = []
         for spec, value in self._graph.inputs.items():
             port, tensor = plan_input(spec, value, self._readers, self._precision)
@@ -42,7 +39,7 @@ class Planner:
         for value in self._graph.values():
             if value.op is not None:
                 self._build(value)
-        outputs = [self._output(*pair) for pair in (*self._graph.outputs.items(), *also)]
+        outputs = [self._output(*pair) for pair in self._graph.outputs.items()]
         return Graph(tuple(inputs), tuple(outputs))
 
     def held(self, value: Value) -> Tensor:
@@ -77,7 +74,7 @@ class Planner:
         product = isinstance(value.op, _PRODUCTS) and not value.integer
         x = self._attempt(value, self.held)
         product = product and not (x is not None and self._only_selects(value, x))
-        if x is None or (product and x.interval.peak > _COMFORT):
+        if x is None or (product and x.interval.peak > self._precision.room(value)):
             x = self._attempt(value, self.rounded) or self._apply_rule(value, self.checked)
         if x.layer == value.layer and x not in map(self._held.get, value.operands):
             x.source = value.source
@@ -98,7 +95,7 @@ class Planner:
         if value.layer in self._precision.options.no_rescale:
             self._rounded[value] = x
             return False
-        return self._precision.rescales_products or x.interval.peak > _COMFORT
+        return self._precision.rescales_products or x.interval.peak > self._precision.room(value)
 
     def _attempt(self, value: Value, fetch: Callable[[Value], Tensor]) -> Tensor | None:
         try:
@@ -118,5 +115,6 @@ class Planner:
             x = replace(fixed.scaled(value.constant, scale, spec.name), source=spec.name)
         else:
             x = self._held[value]
-            x = fixed.convert(x, max(x.scale, Fraction(1)))
-        return Port(spec, Encoding(int(x.scale)), x)
+            if value.factors is None and x.interval.peak / x.scale < 2**62:
+                x = fixed.convert(x, max(x.scale, Fraction(1)))
+        return Port(spec, fixed.encoding_of(value, x.scale), x)

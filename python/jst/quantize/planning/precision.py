@@ -2,7 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from fractions import Fraction
 
@@ -14,7 +14,8 @@ from jst.quantize.calibration import Ranges
 from jst.quantize.optimize.rewrite import readers_of
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.planning.fixed import check, exact_scale, peak_of, power_of_two
-from jst.quantize.real import Floor, Function, RealGraph, Step, Value
+from jst.quantize.planning.sharp import divisors, sharp_values
+from jst.quantize.real import RealGraph, Value
 from jst.tensors import Array
 
 BLIND_LIMIT = 8192.0
@@ -24,6 +25,11 @@ _SHARP_BITS = 24  # a float32's precision, for values that decide a rounding or 
 _SHARP_TABLE_BITS = 16
 _SMALL_SHARE, _SMALL_BONUS = 64, 4  # a tensor this much smaller than the largest gets more bits
 _USUAL_DEPTH = 2048
+_MOST_INPUT_BITS = 36
+_MANY_BITS = 20
+# Products stay below this where rounding can see to it: BLAS is exact there, and sums have room.
+_COMFORT, _CRAMPED = 2**52, 2**60
+_CRAMPED_SIZE = 2**12
 _NOISE_UNITS = 255  # no checked range is so tight that rounding alone could break it
 
 
@@ -99,6 +105,17 @@ class Precision(ABC):
         """Whether to round x before `product` multiplies it by constants."""
         return False
 
+    def room(self, product: Value) -> int:
+        """The magnitude beyond which a product is rounded at once."""
+        return _COMFORT
+
+    def table_floor(self, value: Value) -> float:
+        """The result down to which a table's error is relative."""
+        seen, peak = self.ranges.get(value), self.peak(value) or 1.0
+        nearest = max(seen.low, -seen.high) if seen else 0.0
+        # A result that keeps clear of zero, such as 1/√x, is usually a factor.
+        return nearest if nearest > peak / 1024 else peak
+
 
 class Uniform(Precision):
     """One scale for every tensor."""
@@ -142,7 +159,8 @@ class Calibrated(Precision):
         super().__init__(ranges, options, BLIND_LIMIT)
         self.default, self.layers = widths, layers or {}
         self._depths, self._readers = depths, readers_of(graph)
-        self._sharp = _sharp_values(graph.values())
+        self._sharp = sharp_values(graph.values(), ranges)
+        self._divisors = divisors(graph.values())
         self._small = max(value.size for value in ranges) // _SMALL_SHARE
         compared = [x for x in graph.inputs.values() if x in self._sharp]
         self._compared_peak = max((ranges[x].peak for x in compared), default=0.0)
@@ -153,7 +171,8 @@ class Calibrated(Precision):
 
     def scale(self, value: Value) -> Fraction:
         bits = self.widths(value).activations + self._bonus(value)
-        return self._scale(value, max(bits, _SHARP_BITS) if value in self._sharp else bits)
+        finer = min(bits + value.extra_bits, _MOST_INPUT_BITS)
+        return self._scale(value, max(bits, finer, _SHARP_BITS if value in self._sharp else 0))
 
     def weight_scale(self, product: Value, weights: Array, x: Value, held: Tensor) -> Fraction:
         # The weights' rounding errors add up as the square root of the number of terms.
@@ -167,6 +186,8 @@ class Calibrated(Precision):
         else:
             least, most = bits - 3, bits + 10
         scale = min(max(wanted, unit * 2**least), unit * 2**most)
+        # Weights that vanish beside their bias need no digits, and would leave it no room.
+        scale = min(scale, power_of_two(_CRAMPED / 8 / (self.peak(product) or 1)) / x_scale)
         return exact_scale(weights, scale if weights.dtype.kind == "f" else max(scale, Fraction(1)))
 
     def table_bits(self, value: Value) -> int:
@@ -182,6 +203,17 @@ class Calibrated(Precision):
             return False
         excess = math.log2(held.scale / self.scale(x))
         return excess * product.size > (widths.activations + excess) * x.size / 2
+
+    def room(self, product: Value) -> int:
+        """A small tensor that needs many bits keeps them, since its speed does not matter."""
+        many = self.widths(product).activations >= _MANY_BITS
+        return _CRAMPED if many and product.size <= _CRAMPED_SIZE else _COMFORT
+
+    def table_floor(self, value: Value) -> float:
+        seen = self.ranges[value]
+        if value in self._divisors and seen.low <= seen.peak / 1024 and seen.low > 0:
+            return max(seen.low, seen.peak / 2**_SHARP_BITS)
+        return super().table_floor(value)
 
     def _bonus(self, value: Value) -> int:
         return _SMALL_BONUS if value.size <= self._small else 0
@@ -209,21 +241,3 @@ class Calibrated(Precision):
                 break
             value = reader
         return value
-
-
-def _sharp_values(values: list[Value]) -> set[Value]:
-    """The values whose slightest error can flip a rounding, or a comparison of inputs."""
-    rounded = _upstream(values, Floor, lambda x: not isinstance(x.op, Function))
-    compared = _upstream(values, Step, lambda x: isinstance(x.op, ops.Add | ops.Mul | Movement))
-    return rounded | {x for x in compared if x.op is None}
-
-
-def _upstream(values: list[Value], op: type, passes: Callable[[Value], bool]) -> set[Value]:
-    def fractional(operands: Iterable[Value]) -> set[Value]:
-        return {x for x in operands if not x.integer and x.constant is None}
-
-    found: set[Value] = set()
-    for value in reversed(values):
-        if isinstance(value.op, op) or (value in found and passes(value)):
-            found |= fractional(value.operands)
-    return found

@@ -17,6 +17,8 @@ from jst.quantize.real import Value
 Rule = Callable[[Scope, Any], Tensor]
 
 _ONE = Fraction(1)
+_VANISHING_DIGITS = 8
+_AMPLIFIED = 2**50
 _DIVISOR_UNITS = 64  # a divisor nearer to zero than this has too few digits to divide by
 
 
@@ -45,7 +47,22 @@ def _aligned(scope: Scope, op: Op) -> Tensor:
         finest = _ONE if value.integer else precision.scale(value)
         constants = [x.constant for x in value.operands if x.constant is not None]
         scale = max([scale, *(fixed.exact_scale(c, finest, precision.base) for c in constants)])
+    if scope.fetch == scope.checked and not value.integer:
+        # The last try: an operand this much finer than the result vanishes beside the others.
+        scale = min(scale, precision.scale(value) * precision.base**_VANISHING_DIGITS)
     return scope.apply(op, *(scope.at(x, scale) for x in value.operands), scale=scale)
+
+
+def _amplify(scope: Scope, op: real.Amplify) -> Tensor:
+    """The least factor only changes the scale, and the rest are integers."""
+    operand, factors = scope.value.operands
+    assert factors.constant is not None
+    least = Fraction(float(factors.constant.min()))
+    x, multipliers = scope.fetch(operand), fixed.scaled(factors.constant, 1 / least, "")
+    excess = x.interval.peak * multipliers.interval.peak / _AMPLIFIED
+    if excess > 1 and multipliers.interval.peak > 1:
+        x = fixed.convert(x, x.scale / fixed.power_of_two(2 * excess))
+    return scope.apply(ops.Mul(), x, multipliers, scale=x.scale / least)
 
 
 def _product(scope: Scope, op: ops.Mul | ops.Conv | ops.MatMul) -> Tensor:
@@ -197,6 +214,7 @@ _RULES: dict[type, Rule] = {
     ops.MatMul: _product,
     ops.Lookup: _lookup,
     ops.Divide: _floor_divide,
+    real.Amplify: _amplify,
     real.Floor: _floor,
     real.Step: _step,
     real.Require: _require,

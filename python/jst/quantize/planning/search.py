@@ -1,132 +1,83 @@
 """Finds the fewest bits at which the int64 model stays within the tolerance."""
 
-import itertools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass
-from functools import cached_property
-
-import numpy as np
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from jst import progress
-from jst.data.metrics import ErrorMeter
-from jst.errors import DataError, OutOfRangeError
-from jst.int64.evaluate import evaluate
-from jst.int64.graph import Graph, NoRoomError
-from jst.quantize.calibration import Ranges, trace_real
-from jst.quantize.options import QuantizeOptions
-from jst.quantize.planning.planner import Planner
-from jst.quantize.planning.precision import Calibrated, Widths
-from jst.quantize.real import Function, RealGraph, Value
-from jst.tensors import Array, Sample, TensorSpec
+from jst.quantize.calibration import calibrate
+from jst.quantize.optimize.balance import balance
+from jst.quantize.planning.precision import Widths
+from jst.quantize.planning.study import Study
+from jst.quantize.planning.trial import Outcome, Trial, blends_of
+from jst.tensors import Sample
 
 FEWEST_BITS, FIRST_BITS, MOST_BITS = 8, 12, 28
 MARGIN = 0.6
 """The share of the tolerance that the search spends. New samples do a little worse."""
 
-_SEARCH_SAMPLES = 64
-
-Pairs = list[tuple[Sample, dict[str, Array]]]
-
-
-@dataclass(frozen=True)
-class Study:
-    """A lowered model with its calibration, from which int64 graphs of any widths are planned."""
-
-    graph: RealGraph
-    ranges: Ranges
-    options: QuantizeOptions
-    depths: Mapping[str, int]
-    """How many terms each layer adds up for one result."""
-
-    def precision(self, widths: Widths, layers: Mapping[str, Widths] | None = None) -> Calibrated:
-        """The choice of scales at these widths."""
-        return Calibrated(self.graph, self.ranges, self.options, self.depths, widths, layers)
-
-    def plan(
-        self, widths: Widths, layers: Mapping[str, Widths] | None = None, *, watch: bool = False
-    ) -> Graph:
-        """The graph at these widths. With `watch`, it also outputs the `watched` values."""
-        planner = Planner(self.graph, self.precision(widths, layers))
-        return planner.plan(self.watched if watch else ())
-
-    @cached_property
-    def watched(self) -> list[tuple[TensorSpec, Value]]:
-        """The real-valued outputs, and for integer ones the last reals that decide them."""
-        found: dict[Value, None] = {}
-        pending, seen = list(self.graph.outputs.values()), set()
-        while pending:
-            value = pending.pop()
-            if value not in seen and value.constant is None:
-                seen.add(value)
-                if value.integer:
-                    pending += value.operands
-                else:
-                    found[value] = None
-        real = np.dtype(np.float64)
-        return [(TensorSpec(f"\0{i}", real, x.shape), x) for i, x in enumerate(found)]
-
-    def reference(self, sample: Sample) -> dict[str, Array]:
-        """The `watched` values in float64."""
-        names = {value: spec.name for spec, value in self.watched}
-        return {names[x]: array for x, array in trace_real(self.graph, sample) if x in names}
+_SEARCH_SAMPLES, _BALANCE_SAMPLES = 64, 8
+_BALANCE_BITS = 14
+_MOST_FLIP_BITS = 4
 
 
 def fewest_bits(study: Study, samples: Sequence[Sample]) -> int:
     """The activation bits to use: the fewest that meet the margin, else the most accurate."""
-    count = min(len(samples), _SEARCH_SAMPLES)
-    chosen = [samples[index * len(samples) // count] for index in range(count)]
-    pairs = [(sample, study.reference(sample)) for sample in chosen]
-    blends = [(sample, study.reference(sample)) for sample in blends_of(study, chosen)]
+    chosen, tolerance = _spread(samples, _SEARCH_SAMPLES), study.options.tolerance
+    trial = Trial(study, chosen, blends_of(study, chosen))
+    outcomes: dict[int, Outcome] = {}
 
     def error_at(bits: int) -> float:
-        error = _error(study, Widths.of(bits), pairs, blends)
+        outcomes[bits] = trial.run(Widths.of(bits))
+        error = _error(outcomes[bits], study, len(chosen))
         progress.note(f"Trying {bits} bits: error {error:.2g}")
         return error
 
-    return _descend(error_at, study.options.tolerance * MARGIN)
+    bits = _descend(error_at, tolerance * MARGIN)
+    if outcomes[bits].flip_risk <= tolerance or study.graph.quantized:
+        return bits
+    more = min(math.ceil(math.log2(outcomes[bits].flip_risk / tolerance)), _MOST_FLIP_BITS)
+    finer = min(bits + more, MOST_BITS)
+    return finer if error_at(finer) <= tolerance * MARGIN else bits
 
 
-def blends_of(study: Study, samples: Sequence[Sample]) -> list[Sample]:
-    """Mixtures of neighbouring samples, for models with a function such as Softmax.
+def with_column_scales(study: Study, samples: Sequence[Sample]) -> Study:
+    """The study with scales by column, if a table needs them or they save two bits.
 
-    Such a function hides the error wherever it saturates, as it does on most real samples.
-    Mixtures are ambiguous, so they find its steep part, which new samples will find too.
+    They are not free: each column's checked range narrows to suit its own peak.
     """
-    graph = study.graph
-    smooth = any(isinstance(value.op, Function) for value in graph.values())
-    if not smooth or graph.quantized or any(value.integer for value in graph.inputs.values()):
-        return []
-    blends: list[Sample] = []
-    for a, b in itertools.pairwise(samples):
-        blend = {name: (0.53 * a[name] + 0.47 * b[name]).astype(a[name].dtype) for name in a}
-        with suppress(DataError):
-            if all(np.isfinite(array).all() for _, array in trace_real(graph, blend)):
-                blends.append(blend)
-    return blends
+    balanced = balance(study.graph, samples, ports=study.options.input_range is None)
+    if balanced is None:
+        return study
+    if not balanced.needed:
+        plain_error = _first_error(study, samples)
+        if plain_error <= study.options.tolerance * MARGIN * 2.0 ** (FIRST_BITS - _BALANCE_BITS):
+            return study
+    other = replace(study, graph=balanced.graph, ranges=calibrate(balanced.graph, samples))
+    if balanced.needed:
+        return other
+    # A handful of samples makes any columns look unlike.
+    saving = 4 if len(samples) >= _BALANCE_SAMPLES else 256
+    error = _first_error(other, samples)
+    return other if error < math.inf and not plain_error <= saving * error else study
 
 
-def _error(study: Study, widths: Widths, pairs: Pairs, blends: Pairs) -> float:
-    meter = ErrorMeter()
+def _first_error(study: Study, samples: Sequence[Sample]) -> float:
+    chosen = _spread(samples, _BALANCE_SAMPLES)
+    outcome = Trial(study, chosen, blends_of(study, chosen)).run(Widths.of(_BALANCE_BITS))
+    return max(outcome.error, outcome.own_error)
 
-    def add(sample: Sample, reference: dict[str, Array]) -> None:
-        outputs = evaluate(graph, sample)
-        reals = {p.spec.name: p.decode(outputs[p.spec.name]) for p in graph.outputs}
-        meter.add(reference, reals)
 
-    try:
-        graph = study.plan(widths, watch=True)
-        for pair in pairs:
-            add(*pair)
-        for pair in blends:
-            with suppress(OutOfRangeError):
-                add(*pair)
-    except NoRoomError:
-        return math.nan
-    except OutOfRangeError:
-        return math.inf
-    return meter.result().error
+def _spread(samples: Sequence[Sample], most: int) -> list[Sample]:
+    count = min(len(samples), most)
+    return [samples[index * len(samples) // count] for index in range(count)]
+
+
+def _error(outcome: Outcome, study: Study, samples: int) -> float:
+    """The worst of many columns in many samples is cautious enough to need no margin."""
+    if study.graph.quantized:
+        return outcome.error
+    return max(outcome.error, outcome.own_error * (MARGIN if samples >= _SEARCH_SAMPLES else 1))
 
 
 def _descend(error_at: Callable[[int], float], goal: float) -> int:

@@ -16,6 +16,7 @@ from jst.quantize.real import Function
 from jst.tensors import Reals
 
 _WIDEST = Interval(-(2**61), 2**61)
+_ENOUGH_BITS = 13
 
 
 def tabulate(scope: Scope, op: Function) -> Tensor:
@@ -25,9 +26,7 @@ def tabulate(scope: Scope, op: Function) -> Tensor:
     """
     (operand,) = scope.value.operands
     try:
-        x = scope.fetch(operand)
-        x = _coarsened(scope, x, _curve(scope, op.f, x))
-        curve = _curve(scope, op.f, x)
+        x, curve = _finest_curve(scope, op.f, scope.fetch(operand))
         table, scale = piecewise.fit(curve, scope.precision.base)
     except NoRoomError as error:
         raise NoRoomError(f"Node '{scope.value.layer}': {error}") from error
@@ -37,15 +36,27 @@ def tabulate(scope: Scope, op: Function) -> Tensor:
     return scope.apply(table, inside, scale=scale)
 
 
-def _target(scope: Scope, f: Callable[[Reals], Reals], scale: Fraction) -> Target:
+def _finest_curve(scope: Scope, f: Callable[[Reals], Reals], x: Tensor) -> tuple[Tensor, Curve]:
+    """The operand and the curve, with fewer bits than were asked for if int64 lacks the room."""
+    bits = scope.precision.table_bits(scope.value)
+    while True:
+        coarse = _coarsened(scope, x, _curve(scope, f, x, bits))
+        curve = _curve(scope, f, coarse, bits)
+        try:
+            piecewise.fit(curve, scope.precision.base)
+        except NoRoomError:
+            if bits <= _ENOUGH_BITS or scope.precision.rescales_products:
+                raise
+            bits -= 2
+        else:
+            return coarse, curve
+
+
+def _target(scope: Scope, f: Callable[[Reals], Reals], scale: Fraction, bits: int) -> Target:
     value, precision = scope.value, scope.precision
-    seen, peak = precision.ranges.get(value), precision.peak(value) or 1.0
-    nearest = max(seen.low, -seen.high) if seen else 0.0
-    # A result that keeps clear of zero, such as 1/√x, is usually a factor: its error is relative.
-    floor = nearest if nearest > peak / 1024 else peak
-    limit = precision.limit(value) or peak * 2**20
-    accuracy = 2.0 ** -precision.table_bits(value)
-    return Target(f, scale, accuracy, rounded_up(floor) / 2, rounded_up(limit))
+    limit = precision.limit(value) or (precision.peak(value) or 1.0) * 2**20
+    floor = precision.table_floor(value)
+    return Target(f, scale, 2.0**-bits, rounded_up(floor) / 2, rounded_up(limit))
 
 
 def _observed(scope: Scope, x: Tensor) -> Interval | None:
@@ -55,13 +66,15 @@ def _observed(scope: Scope, x: Tensor) -> Interval | None:
     return Interval(math.floor(seen.low * x.scale), math.ceil(seen.high * x.scale)) & _WIDEST
 
 
-def _curve(scope: Scope, f: Callable[[Reals], Reals], x: Tensor) -> Curve:
+def _curve(scope: Scope, f: Callable[[Reals], Reals], x: Tensor, bits: int) -> Curve:
     if x.interval not in _WIDEST:
         raise NoRoomError("A table's operand does not fit in int64.")
     # Operands of like width get one domain, so that they can share a table.
     top = 2 ** (4 * math.ceil(x.interval.peak.bit_length() / 4)) - 1
     domain = Interval(-top if x.interval.low < 0 else 0, top if x.interval.high > 0 else 0)
-    curve = piecewise.survey(_target(scope, f, x.scale), domain & _WIDEST, _observed(scope, x))
+    curve = piecewise.survey(
+        _target(scope, f, x.scale, bits), domain & _WIDEST, _observed(scope, x)
+    )
     if curve is None:
         raise ModelError(
             f"Node '{scope.value.layer}' has no finite result in the range of its operand.",

@@ -1,0 +1,133 @@
+"""Tries widths on some samples, against the real graph in float64."""
+
+import math
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from jst.data.metrics import ErrorMeter
+from jst.encoding import Encoding
+from jst.errors import DataError, OutOfRangeError
+from jst.int64.evaluate import evaluate
+from jst.int64.graph import NoRoomError, Port
+from jst.quantize.calibration import trace_real
+from jst.quantize.planning.planner import Planner
+from jst.quantize.planning.precision import Widths
+from jst.quantize.planning.study import Study
+from jst.quantize.real import Function, Quotient, Step, Value
+from jst.tensors import Array, Sample, TensorSpec
+
+_ENOUGH_BLENDS = 63
+_LARGEST_DECISION = 4096  # more comparisons at once are an activation or a mask
+_TIE = 2.0**-20  # a margin this small for its tensor is rounding noise in the float model too
+
+Arrays = Mapping[Value, Array]
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What some widths give. Errors are NaN if int64 has no room, and infinite out of range."""
+
+    error: float
+    """As a share of the peak of each output, and of each value that decides a label."""
+    own_error: float
+    """As a share of the size of each output column, in a typical sample."""
+    flip_risk: float = 0.0
+    """A high estimate of the share of comparisons that fall the other way on new samples."""
+
+
+class Trial:
+    """Some samples, and what the real graph makes of them."""
+
+    def __init__(self, study: Study, samples: Sequence[Sample], blends: Sequence[Sample] = ()):
+        self._study, self._required = study, len(samples)
+        outputs = study.graph.outputs.values()
+        self._outputs = [x for x in study.watched if x in outputs]
+        steps = (x for x in study.graph.values() if isinstance(x.op, Step))
+        self._margins = [
+            x
+            for step in steps
+            for x in step.operands
+            if not x.integer and x.size <= _LARGEST_DECISION
+        ]
+        self._names = {x: f"\0{i}" for i, x in enumerate([*study.watched, *self._margins])}
+        self._pairs = [(sample, self._reference(sample)) for sample in (*samples, *blends)]
+
+    def run(self, widths: Widths) -> Outcome:
+        """Plan at these widths, and run every sample. Blends may be out of range."""
+        try:
+            pairs = self._results(widths)
+        except NoRoomError:
+            return Outcome(math.nan, math.nan)
+        except OutOfRangeError:
+            return Outcome(math.inf, math.inf)
+        deciders, outputs = ErrorMeter(), ErrorMeter()
+        for wanted, got in pairs:
+            deciders.add(
+                *({self._names[x]: y[x] for x in self._study.watched} for y in (wanted, got))
+            )
+            outputs.add(self._as_outputs(wanted), self._as_outputs(got))
+        risk = max((_flip_risk(x, pairs) for x in self._margins), default=0.0)
+        return Outcome(deciders.result().error, outputs.result().strict_error, risk)
+
+    def _reference(self, sample: Sample) -> Arrays:
+        return {x: array for x, array in trace_real(self._study.graph, sample) if x in self._names}
+
+    def _as_outputs(self, arrays: Arrays) -> dict[str, Array]:
+        return {
+            self._names[x]: arrays[x] if x.factors is None else arrays[x] / x.factors
+            for x in self._outputs
+        }
+
+    def _results(self, widths: Widths) -> list[tuple[Arrays, Arrays]]:
+        planner = Planner(self._study.graph, self._study.precision(widths))
+        graph, real = planner.plan(), np.dtype(np.float64)
+        ports = {
+            x: Port(TensorSpec(name, real, x.shape), Encoding(), planner.held(x))
+            for x, name in self._names.items()
+        }
+        graph = replace(graph, outputs=(*graph.outputs, *ports.values()))
+        pairs: list[tuple[Arrays, Arrays]] = []
+        for index, (sample, wanted) in enumerate(self._pairs):
+            try:
+                results = evaluate(graph, sample)
+            except OutOfRangeError:
+                if index < self._required:
+                    raise
+            else:
+                got = {x: results[p.spec.name] / float(p.tensor.scale) for x, p in ports.items()}
+                pairs.append((wanted, got))
+        return pairs
+
+
+def _flip_risk(margin: Value, pairs: Sequence[tuple[Arrays, Arrays]]) -> float:
+    """Few samples show few flips. But each shows how much of its margin the error takes."""
+    wanted, got = (np.array([pair[side][margin] for pair in pairs]) for side in (0, 1))
+    clear = np.abs(wanted) > _TIE * np.median(np.abs(wanted), axis=0)
+    taken = np.abs(got - wanted)[clear] / np.abs(wanted[clear])
+    return float(np.minimum(taken, 1).sum() / max(wanted.size, 1))
+
+
+def blends_of(study: Study, samples: Sequence[Sample]) -> list[Sample]:
+    """Mixtures of two samples, for models with a function such as Softmax.
+
+    Such a function hides the error wherever it saturates, as it does on most real samples.
+    Mixtures are ambiguous, so they find its steep part, which new samples will find too.
+    """
+    graph = study.graph
+    reals = {spec.name for spec, value in graph.inputs.items() if not value.integer}
+    curved = any(isinstance(value.op, Function | Quotient) for value in graph.values())
+    if not curved or graph.quantized or not reals:
+        return []
+    # Where samples are few, each is mixed with several others.
+    distances = range(1, 4 if 8 < len(samples) <= _ENOUGH_BLENDS else 2)
+    pairs = [pair for d in distances for pair in zip(samples, samples[d:], strict=False)]
+    blends: list[Sample] = []
+    for a, b in pairs[: max(len(samples), _ENOUGH_BLENDS)]:
+        blend = {**a, **{n: (0.53 * a[n] + 0.47 * b[n]).astype(a[n].dtype) for n in reals}}
+        with suppress(DataError):
+            if all(np.isfinite(array).all() for _, array in trace_real(graph, blend)):
+                blends.append(blend)
+    return blends

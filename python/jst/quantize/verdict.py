@@ -1,0 +1,62 @@
+"""Refuses a model that misses the tolerance, and warns of one that only seems to meet it."""
+
+import logging
+import math
+
+from jst.data.metrics import Accuracy
+from jst.errors import ModelError
+from jst.int64.graph import Graph
+from jst.quantize.job import Job
+from jst.quantize.outliers import worst_outlier
+from jst.quantize.planning.search import FIRST_BITS
+
+_log = logging.getLogger(__name__)
+
+
+def judge(job: Job, graph: Graph, accuracy: Accuracy, *, calibrated: bool) -> None:
+    """Raise or warn, as the measured accuracy deserves."""
+    tolerance = job.study.options.tolerance
+    searched = calibrated and not job.study.graph.quantized
+    missed = accuracy.strict_error > tolerance
+    costly = searched and (missed or graph.notes["bits"] > FIRST_BITS + 2)
+    outlier = worst_outlier(job.study.graph, job.samples) if costly else None
+    if accuracy.error > tolerance:
+        message = f"The error is {accuracy.error:.3g}, above the tolerance {tolerance:g}."
+        if searched:
+            worst = accuracy.worst_column
+            where = f" It is worst in {worst.place}, on sample {worst.sample}." if worst else ""
+            raise ModelError(
+                f"{message}{where} More bits do not help, or do not fit in int64.",
+                " ".join([*([str(outlier)] if outlier else []), _remedy(accuracy)]),
+            )
+        _log.warning(message)
+    elif missed and job.samples:
+        for shortfall in _shortfalls(accuracy, tolerance):
+            advice = " Data (-d) without --scale-exponent gives each column its own scale."
+            _log.warning("%s%s", shortfall, "" if calibrated else advice)
+    if outlier:
+        _log.warning("%s", outlier)
+
+
+def _remedy(accuracy: Accuracy) -> str:
+    cut = "--cut-at an earlier tensor leaves out the layers that cause it."
+    if math.isinf(accuracy.error):
+        return f"The float model gives NaN or infinity there: check that sample. {cut}"
+    return f"--tolerance {accuracy.error * 2:.2g} would accept the model. {cut}"
+
+
+def _shortfalls(accuracy: Accuracy, tolerance: float) -> list[str]:
+    found = [
+        f"'{name}' agrees with the float model on only {share:.2%} of its values."
+        for name, share in accuracy.label_agreement.items()
+        if 1 - share > tolerance
+    ]
+    column, sample = accuracy.worst_column, accuracy.worst_sample
+    worst = column if column and column.error > tolerance else sample
+    if worst and worst.error > tolerance:
+        size = "its own peak" if worst is column else "its usual size"
+        found.append(
+            f"The tolerance {tolerance:g} holds only by the peak of the whole output: "
+            f"on sample {worst.sample}, {worst.place} is off by {worst.error:.2g} of {size}."
+        )
+    return found

@@ -41,7 +41,7 @@ def quantized(model, xs=None, **options):
 
 def run(graph, x):
     port = graph.outputs[0]
-    return evaluate(graph, {"x": np.float32(x)})[port.spec.name] / float(port.scale)
+    return port.decode(evaluate(graph, {"x": np.float32(x)})[port.spec.name])
 
 
 def error_on(model, graph, xs):

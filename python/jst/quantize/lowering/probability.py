@@ -12,7 +12,7 @@ from jst.tensors import Reals
 
 def softmax(x: Value, axis: int) -> Value:
     """exp(x), divided by its sum along the axis. Stating that the sum is 1 or more proves it."""
-    powers = function(_decay, x - largest(x, [axis]))
+    powers = function(decay, x - largest(x, [axis]))
     return powers / maximum(total(powers, [axis]), 1)
 
 
@@ -29,11 +29,11 @@ def log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
 
 
 def _log_total(shifted: Value, axes: Sequence[int]) -> Value:
-    summed = total(function(_decay, shifted), axes)
+    summed = total(function(decay, shifted), axes)
     count = shifted.size // summed.size
     return function(lambda s: np.log(np.clip(s, 1, count)), summed)
 
 
-def _decay(x: Reals) -> Reals:
+def decay(x: Reals) -> Reals:
     """exp(x) where x ≤ 0. It is flat beyond, so its table saturates on both sides."""
     return np.exp(np.minimum(x, 0))

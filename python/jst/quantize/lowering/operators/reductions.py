@@ -8,6 +8,7 @@ from jst.quantize.algebra import function, reshape
 from jst.quantize.lowering.compare import absolute, arg_max, top_k
 from jst.quantize.lowering.integers import divide_truncating
 from jst.quantize.lowering.layout import axes_of, axis_of
+from jst.quantize.lowering.order import before_squashing
 from jst.quantize.lowering.probability import log_sum_exp
 from jst.quantize.lowering.registry import Node, lowers
 from jst.quantize.lowering.sums import largest, mean, product, total
@@ -51,11 +52,13 @@ def _reduce(
 @lowers("ArgMax")
 def _arg_max(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
     axis = axis_of(axis, x.rank)
+    x, _ = before_squashing(x, axis)
     return _keep(arg_max(x, axis, last=bool(select_last_index)), [axis], keepdims)
 
 
 @lowers("ArgMin")
 def _arg_min(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: int = 0) -> Value:
+    x, _ = before_squashing(x, axis_of(axis, x.rank))
     return _arg_max(-x, axis=axis, keepdims=keepdims, select_last_index=select_last_index)
 
 
@@ -66,8 +69,9 @@ def _top_k(
     axis = axis_of(axis, x.rank)
     if not 0 < k.item() <= x.shape[axis]:
         raise UnsupportedError(f"it cannot take {k.item()} of {x.shape[axis]} elements")
+    x, squash = before_squashing(x, axis)
     values, indices = top_k(x if largest else -x, k.item(), axis)
-    return values if largest else -values, indices
+    return squash(values if largest else -values), indices
 
 
 def _truncated_mean(x: Value, axes: Sequence[int]) -> Value:

@@ -14,6 +14,7 @@ from jst.graph.passes.control_flow import InlineBranches, UnrollLoops
 from jst.graph.passes.cut import CutAt
 from jst.graph.passes.dangling import DropDanglingOutputs
 from jst.graph.passes.dead_code import RemoveDeadCode
+from jst.graph.passes.distances import BatchRowScans
 from jst.graph.passes.domains import StandardDomain
 from jst.graph.passes.fold import FoldConstants
 from jst.graph.passes.functions import ExpandOperators, InlineFunctions
@@ -83,6 +84,7 @@ def _make_static(expand: Callable[[ir.Node], bool]) -> Sweep:
         FoldConstants(),
         CollapseReshapes(),
         InlineBranches(),
+        BatchRowScans(),
         UnrollLoops(),
         UnrollRecurrent(),
         ResolveSequences(),

@@ -1,0 +1,129 @@
+"""scikit-learn's estimators as skl2onnx exports them, on rows that calibration never saw."""
+
+import numpy as np
+import pytest
+from skl2onnx import to_onnx
+from sklearn import (
+    calibration,
+    cluster,
+    decomposition,
+    discriminant_analysis,
+    ensemble,
+    linear_model,
+    mixture,
+    multiclass,
+    naive_bayes,
+    neighbors,
+    preprocessing,
+    svm,
+)
+
+from jst.quantize.pipeline import quantize_graph
+from tests.quantize.lowering.helpers import assert_close, circuit_outputs, float_outputs, normal
+
+pytestmark = pytest.mark.filterwarnings("ignore")
+
+REALS = normal(108, 3) * np.float32([1, 2, 0.5]) + np.float32([0, 1, 3])
+COUNTS = np.random.default_rng(0).poisson(2, REALS.shape).clip(0, 4)
+SCORE = REALS @ [1, 0.5, -2] + 5.5 + normal(108) / 2
+TWO, THREE, FOUR = (np.digitize(SCORE, cuts) * 3 for cuts in ([0], [-0.7, 0.7], [-1, 0, 1]))
+TRAINING, CALIBRATION, UNSEEN = slice(0, 48), slice(40, 100), slice(104, None)
+KERNELS = ["linear", "poly", "rbf", "sigmoid"]
+
+
+def check(estimator, target=None, rows=REALS, **options):
+    """The export agrees with the int64 model and its circuit, on each unseen row."""
+    estimator.fit(rows[TRAINING], None if target is None else target[TRAINING])
+    options |= (
+        {"zipmap": False} if hasattr(estimator, "predict_proba") and target is not None else {}
+    )
+    model = to_onnx(estimator, rows[:1], options=options or None, target_opset=18)
+    graph = quantize_graph(model, rows[CALIBRATION]).graph
+    for row in rows[UNSEEN, None]:
+        assert_close(circuit_outputs(graph, {"X": row}), float_outputs(model, {"X": row}))
+
+
+@pytest.mark.parametrize("kernel", KERNELS)
+def test_support_vector_kernels(kernel):
+    check(svm.SVC(kernel=kernel, decision_function_shape="ovo"), THREE, zipmap=False)
+    check(svm.SVR(kernel=kernel), SCORE)
+
+
+@pytest.mark.parametrize("target", [TWO, THREE, FOUR], ids=["two", "three", "four"])
+def test_support_vector_probabilities(target):
+    check(svm.SVC(probability=True, random_state=0), target)
+
+
+def test_one_class_and_two_class_machines():
+    check(svm.OneClassSVM())
+    check(svm.NuSVC(), TWO, zipmap=False)
+
+
+@pytest.mark.parametrize(
+    ("settings", "options"),
+    [
+        ({}, {}),
+        ({"weights": "distance"}, {}),
+        ({"p": 1}, {}),
+        ({"metric": "cosine"}, {}),
+        ({}, {"optim": "cdist"}),
+    ],
+    ids=str,
+)
+def test_nearest_neighbours(settings, options):
+    check(neighbors.KNeighborsClassifier(3, **settings), THREE, **options)
+    check(neighbors.KNeighborsRegressor(3, **settings), SCORE, **options)
+
+
+@pytest.mark.parametrize(
+    ("estimator", "rows"),
+    [
+        (naive_bayes.GaussianNB(), REALS),
+        (naive_bayes.BernoulliNB(), REALS),
+        (naive_bayes.MultinomialNB(), COUNTS.astype("f")),
+        (naive_bayes.ComplementNB(), COUNTS.astype("f")),
+        (naive_bayes.CategoricalNB(), COUNTS),
+    ],
+)
+def test_naive_bayes(estimator, rows):
+    check(estimator, THREE, rows)
+
+
+MEMBERS = [("linear", linear_model.LogisticRegression()), ("bayes", naive_bayes.GaussianNB())]
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        calibration.CalibratedClassifierCV(linear_model.LogisticRegression(), cv=2),
+        ensemble.VotingClassifier(MEMBERS, voting="soft", flatten_transform=False),
+        ensemble.StackingClassifier(MEMBERS, cv=2),
+        multiclass.OneVsRestClassifier(linear_model.LogisticRegression()),
+        discriminant_analysis.LinearDiscriminantAnalysis(),
+        discriminant_analysis.QuadraticDiscriminantAnalysis(),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_classifiers(estimator):
+    check(estimator, THREE)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        decomposition.PCA(2, whiten=True),
+        preprocessing.PolynomialFeatures(2),
+        preprocessing.MinMaxScaler(clip=True),
+        preprocessing.RobustScaler(),
+        preprocessing.KBinsDiscretizer(3, encode="ordinal"),
+        cluster.KMeans(3, random_state=0),
+        mixture.GaussianMixture(2, random_state=0),
+    ],
+    ids=lambda estimator: type(estimator).__name__,
+)
+def test_transformers_and_clusters(estimator):
+    check(estimator)
+
+
+def test_generalized_linear_model():
+    check(linear_model.PoissonRegressor(), np.exp(SCORE / 3))

@@ -20,7 +20,7 @@ from jst.int64.file import is_int64_model, save_graph
 from jst.quantize.lowering import Problem, find_problems
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.pipeline import Quantized, quantize_graph
-from jst.quantize.prepared import prepare_for_lowering, without_fixed
+from jst.quantize.prepared import prepare_for_lowering, with_constants
 
 
 @dataclass(frozen=True)
@@ -46,7 +46,7 @@ def check_model(
     refuse_int64(model)
     loaded = load_model(model)
     fixed = fixed_values(fix_inputs, input_specs(loaded)) if fix_inputs else {}
-    loaded, shapes = without_fixed(loaded, fixed, input_shapes or {})
+    loaded, shapes = with_constants(loaded, fixed, input_shapes or {})
     return find_problems(prepare_for_lowering(loaded, shapes, cut_at))
 
 

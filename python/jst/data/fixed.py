@@ -1,13 +1,16 @@
 """The values of inputs that `--fix-input` makes constant."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from jst.data import values
-from jst.data.batch import listed
+from jst.data.batch import Batch, listed
+from jst.data.tables.names import Header
+from jst.data.tables.table import Table
 from jst.errors import DataError, ModelError
 from jst.tensors import Array, FixedInputs, TensorSpec
 
@@ -30,6 +33,22 @@ def fixed_values(given: Mapping[str, ArrayLike], specs: Sequence[TensorSpec]) ->
 def fixed_beside(specs: Sequence[TensorSpec]) -> FixedInputs:
     """The fixed inputs of the model that has these others."""
     return specs[0].fixed if specs else {}
+
+
+def without_fixed(stored: Batch | Table, fixed: FixedInputs) -> Batch | Table:
+    """What a file holds but for the fixed inputs, which may only have their own values."""
+    if isinstance(stored, Table):
+        held = {i: name for name in fixed for i in Header(stored.header).find_input(name)}
+        for index, name in held.items():
+            refuse_other_value(stored.place, name, stored.columns[index], fixed)
+        kept = [i for i in range(len(stored.columns)) if i not in held]
+        header = [name for i, name in enumerate(stored.header) if i not in held]
+        return replace(stored, header=header, columns=[stored.columns[i] for i in kept])
+    if not isinstance(stored.arrays, Mapping):
+        return stored
+    for name in fixed.keys() & stored.arrays.keys():
+        refuse_other_value(stored.place, name, stored.arrays[name], fixed)
+    return replace(stored, arrays={k: x for k, x in stored.arrays.items() if k not in fixed})
 
 
 def refuse_other_value(place: str, name: str, cells: ArrayLike, fixed: FixedInputs) -> None:

@@ -11,6 +11,7 @@ import numpy as np
 
 from jst.data import limits, shapes, values
 from jst.data.batch import Batch
+from jst.data.fixed import fixed_beside, without_fixed
 from jst.data.formats.images import Images
 from jst.data.sources import DataSource, readers_of
 from jst.data.tables.cells import batch_of
@@ -36,7 +37,8 @@ def read_samples(
     stacks = []
     for reader in readers_of(source):
         for stored in reader(specs):
-            batch = batch_of(stored, specs) if isinstance(stored, Table) else stored
+            free = without_fixed(stored, fixed_beside(specs))
+            batch = batch_of(free, specs) if isinstance(free, Table) else free
             stacks.append(_stack(batch, specs, exact_rank))
             specs = [batch.describe(spec) for spec in specs]
     return Samples(stacks, specs)

@@ -25,7 +25,7 @@ from jst.quantize.optimize.rewrite import simplify
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.planning.search import with_column_scales
 from jst.quantize.planning.study import Study
-from jst.quantize.prepared import prepare_for_lowering, without_fixed
+from jst.quantize.prepared import prepare_for_lowering, with_constants
 from jst.tensors import Array, Sample, Shape
 
 _log = logging.getLogger(__name__)
@@ -94,7 +94,7 @@ def start_job(source: ModelSource, data: DataSource | None, options: QuantizeOpt
         ]
         samples = read_samples(data, specs)
         shapes = {**_common_shapes(samples), **shapes}
-    model, shapes = without_fixed(model, fixed, shapes)
+    model, shapes = with_constants(model, fixed, shapes)
     with progress.stage("Preparing the model"):
         prepared = prepare_for_lowering(model, shapes, options.cut_at)
         graph = lower(prepared)

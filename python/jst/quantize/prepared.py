@@ -11,7 +11,7 @@ from jst.quantize.lowering import find_problems, supported_operators
 from jst.tensors import FixedInputs
 
 
-def without_fixed(
+def with_constants(
     model: ir.Model, fixed: FixedInputs, shapes: Mapping[str, Sequence[int]]
 ) -> tuple[ir.Model, dict[str, Sequence[int]]]:
     """The model with its fixed inputs as constants, and the shapes of those that remain."""

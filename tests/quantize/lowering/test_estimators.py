@@ -39,8 +39,9 @@ def check(estimator, target=None, rows=REALS, **options):
     )
     model = to_onnx(estimator, rows[:1], options=options or None, target_opset=18)
     graph = quantize_graph(model, rows[CALIBRATION]).graph
-    for row in rows[UNSEEN, None]:
-        assert_close(circuit_outputs(graph, {"X": row}), float_outputs(model, {"X": row}))
+    outputs = [circuit_outputs(graph, {"X": row}) for row in rows[UNSEEN, None]]
+    joined = {name: np.concatenate([each[name] for each in outputs]) for name in outputs[0]}
+    assert_close(joined, float_outputs(model, {"X": rows[UNSEEN]}))
 
 
 @pytest.mark.parametrize("kernel", KERNELS)
@@ -49,7 +50,9 @@ def test_support_vector_kernels(kernel):
     check(svm.SVR(kernel=kernel), SCORE)
 
 
-@pytest.mark.parametrize("target", [TWO, THREE, FOUR], ids=["two", "three", "four"])
+@pytest.mark.parametrize(
+    "target", [TWO, THREE, pytest.param(FOUR, marks=pytest.mark.slow)], ids=["2", "3", "4"]
+)
 def test_support_vector_probabilities(target):
     check(svm.SVC(probability=True, random_state=0), target)
 

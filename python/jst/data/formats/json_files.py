@@ -12,6 +12,7 @@ import numpy as np
 
 from jst.data import numerals
 from jst.data.batch import Batch, listed
+from jst.data.fixed import fixed_beside
 from jst.data.formats.reading import read_text
 from jst.data.nested import to_array
 from jst.data.tables.names import count_known
@@ -39,6 +40,8 @@ def read_json(path: Path, specs: Sequence[TensorSpec]) -> Iterator[Batch | Table
         place = f"{path}, item {index}" if len(items) > 1 else str(path)
         if isinstance(item, dict) and all(spec.name in item for spec in specs):
             arrays = {spec.name: to_array(item.pop(spec.name), spec, place) for spec in specs}
+            for name in fixed_beside(specs).keys() & item.keys():
+                arrays[name] = np.array(item.pop(name), object)
             ignored |= dict.fromkeys(item)
             yield Batch(place, arrays, flat=True)
         else:

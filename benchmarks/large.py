@@ -9,7 +9,6 @@ that are finished and goes on inside the one that was cut short. `--until STEP` 
 """
 
 import argparse
-import base64
 import json
 import os
 import subprocess
@@ -17,7 +16,8 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -29,7 +29,6 @@ import jst
 from jst.artifacts.folder import Folder, open_folder
 from jst.artifacts.journal import link_salts
 from jst.artifacts.stored import StoredSlice
-from jst.backends.groth16.driver import Gnark, encode_elements
 from jst.files import write_bytes
 from jst.graph.runtime import Session
 from jst.proving.compiled import Compiled
@@ -190,12 +189,14 @@ def run_largest(job: Job, options: argparse.Namespace) -> None:
 
 def _prove_alone(folder: Folder, number: int, feed: dict[str, Any]) -> Figures:
     """With keys that still wait for those of the other slices."""
-    stored, keys = StoredSlice(folder, number), finished_slices(folder)[number].handle()
-    encoded, publics = stored.encode(feed)
-    with Gnark(stored.contents.memory) as gnark:
-        gnark.ask("load", keys=keys)
-        proof = base64.b64decode(gnark.ask("prove", encoded)["proof"])
-        return gnark.ask("verify", encode_elements(publics), keys=keys, proof=proof)
+    backend, stored = folder.manifest.backend, StoredSlice(folder, number)
+    files = replace(folder.slice_files(number), keys=finished_slices(folder)[number].path)
+    with closing(backend.prover(stored.contents.memory)) as prover:
+        prover.load(files)
+        proved = prover.prove(prover.encode(feed, stored))
+    assert proved is not None
+    with closing(backend.verifier([files])) as verifier:
+        return {"valid": verifier.fault(0, proved.proof, proved.publics) is None}
 
 
 def run_cluster(job: Job, options: argparse.Namespace) -> None:

@@ -6,9 +6,10 @@ import pytest
 from typer.testing import CliRunner
 
 import jst
-from jst.autotune.constraints.objective import Constraints, count_constraints
+from jst.autotune.constraints.objective import Constraints
 from jst.autotune.constraints.probe import Probe
 from jst.autotune.constraints.tune import tune_constraints
+from jst.backends import count_constraints
 from jst.cli import app
 from jst.int64.file import load_graph
 from jst.int64.runtime import Int64Session

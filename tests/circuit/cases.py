@@ -6,17 +6,17 @@ from functools import cache, cached_property
 
 import numpy as np
 
-from jst.circuit import field
+from jst.backends.groth16.poseidon import PRIME
+from jst.circuit import integers
 from jst.circuit import program as p
 from jst.circuit.check import violations
-from jst.circuit.compile import compile_graph
 from jst.circuit.solve import public_values, solve
 from jst.errors import OutOfRangeError
 from jst.int64 import movement, ops
 from jst.int64.evaluate import evaluate
 from jst.int64.graph import Graph, apply, constant
 from jst_ops.window import Window
-from tests.circuit.helpers import checked, flat, graph_of, without
+from tests.circuit.helpers import checked, compile_graph, flat, graph_of, without
 from tests.circuit.search import columns, signed, witnesses
 
 
@@ -102,7 +102,7 @@ def forgery(name, position):
             inputs = tuple(signed(private, case.prime).tolist())
             for denominator in range(1, 6):
                 numerators = signed(advice * denominator, case.prime).tolist()
-                values = [n * pow(denominator, -1, p.FIELD) for n in numerators]
+                values = [n * pow(denominator, -1, PRIME) for n in numerators]
                 found = Forgery(case.sample(inputs), _shaped(case.program, values))
                 witness = solve(case.program, found.privates, found.forge())
                 false = case.truth.get(inputs) != tuple(public_values(case.program, witness))
@@ -114,7 +114,7 @@ def forgery(name, position):
 def _shaped(program, values):
     rest = iter(values)
     return [
-        (s.hint, field.elements([next(rest) for _ in np.ndindex(s.shape)]).reshape(s.shape))
+        (s.hint, integers.array([next(rest) for _ in np.ndindex(s.shape)]).reshape(s.shape))
         for s in program.instructions
         if isinstance(s, p.Advice)
     ]

@@ -2,13 +2,17 @@
 
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+from jst.backends.groth16.poseidon import BN254
 from jst.circuit.check import check
-from jst.circuit.program import Constant, Program
+from jst.circuit.compile import compile_subject, make_subject
+from jst.circuit.layout import Visibility
+from jst.circuit.program import Constant
 from jst.circuit.solve import public_values, solve
 from jst.int64 import ops
 from jst.int64.evaluate import scale_inputs
@@ -18,6 +22,10 @@ from tests.int64.helpers import checked_input, output
 
 TOOLS = Path(__file__).parents[1] / "tools"
 SALT = 2**250 + 12345
+
+
+def compile_graph(graph, visibility=None, field=BN254):
+    return compile_subject(make_subject(graph, field, visibility or Visibility()))
 
 
 def graph_of(function, *bounds, shape=(1,)):
@@ -33,8 +41,15 @@ def checked(x, low, high):
     return apply(ops.RangeCheck(Interval(low, high), "t"), x, layer="check")
 
 
+def salt_array(field, salt):
+    return np.array(field.split(salt), object).reshape(field.sponge.shape)
+
+
 def privates_of(circuit, graph, sample, salt=SALT):
-    salts = {section.salt_name: np.array(salt) for section in circuit.layout.sections}
+    salts = {
+        section.salt_name: salt_array(circuit.layout.field, salt)
+        for section in circuit.layout.sections
+    }
     return scale_inputs(graph, sample) | circuit.weights | salts
 
 
@@ -53,7 +68,7 @@ def without(program, position):
     """`program` less one assertion, with every other instruction in its place."""
     instructions = list(program.instructions)
     instructions[position] = Constant((), np.array(0))
-    return Program(tuple(instructions), program.layers)
+    return replace(program, instructions=tuple(instructions))
 
 
 def node(*arguments, timeout=300):

@@ -8,7 +8,6 @@ import pytest
 
 from jst.circuit import program as p
 from jst.circuit.check import UnsatisfiedError, check, violations
-from jst.circuit.compile import compile_graph
 from jst.circuit.layout import Visibility
 from jst.circuit.solve import solve
 from jst.errors import ModelError, OutOfRangeError
@@ -17,7 +16,7 @@ from jst.int64.evaluate import evaluate, scale_inputs
 from jst.int64.graph import apply, constant
 from jst_ops.window import Window
 from tests.circuit.cases import lookup, piecewise, relu, rescale
-from tests.circuit.helpers import checked, claim_of, flat, graph_of, privates_of
+from tests.circuit.helpers import checked, claim_of, compile_graph, flat, graph_of, privates_of
 from tests.int64.helpers import random_graph, random_sample
 
 

@@ -6,11 +6,10 @@ Each attempt goes to the checker, the exported R1CS and gnark.
 import numpy as np
 import pytest
 
-from jst.circuit import field
+from jst.backends.groth16.poseidon import PRIME
+from jst.circuit import integers
 from jst.circuit.check import check, violations
-from jst.circuit.compile import compile_graph
 from jst.circuit.layout import Visibility
-from jst.circuit.program import FIELD
 from jst.circuit.solve import public_values, solve
 from jst.errors import FormatError, JstError
 from jst.int64 import ops
@@ -18,7 +17,7 @@ from jst.int64.evaluate import scale_inputs
 from jst.int64.graph import apply, constant
 from jst_ops.window import Window
 from tests.circuit.cases import CASES, forgery, relu, rescale
-from tests.circuit.helpers import graph_of, privates_of
+from tests.circuit.helpers import compile_graph, graph_of, privates_of
 from tests.groth16.helpers import RealProver
 from tests.r1cs.helpers import export, judge
 
@@ -41,13 +40,13 @@ def choosing(**values):
     """A forger that sets the advice of the named hints."""
 
     def forge(advice, honest):
-        return field.elements(values.get(advice.hint.removesuffix("/1"), honest))
+        return integers.array(values.get(advice.hint.removesuffix("/1"), honest))
 
     return forge
 
 
 def inputs(*values):
-    return {f"x{i}": field.elements(value) for i, value in enumerate(values)}
+    return {f"x{i}": integers.array(value) for i, value in enumerate(values)}
 
 
 def linear(*weights):
@@ -69,12 +68,12 @@ def test_gnark_rejects_the_forgery_of_each_assertion(name):
 
 def test_a_quotient_that_wraps_the_field(rejected):
     program = compile_graph(graph_of(lambda x: rescale(x, 16), (0, 999))).program
-    rejected(program, inputs([100]), choosing(quotient=[100 * pow(16, -1, FIELD)]))
+    rejected(program, inputs([100]), choosing(quotient=[100 * pow(16, -1, PRIME)]))
 
 
 def test_a_reciprocal_that_wraps_the_field(rejected):
     graph = graph_of(lambda x: apply(ops.Divide(), constant(1000), x), (1, 99))
-    forge = choosing(quotient=[1000 * pow(7, -1, FIELD) - 10])
+    forge = choosing(quotient=[1000 * pow(7, -1, PRIME) - 10])
     rejected(compile_graph(graph).program, inputs([7]), forge)
 
 
@@ -108,7 +107,7 @@ def test_a_maximum_is_neither_an_upper_bound_nor_any_other_element(rejected, max
     rejected(program, inputs([[[2, 9, 6, 6]]]), choosing(maximum=[[maxima]]))
 
 
-@pytest.mark.parametrize("value", [8, -9, 2**64 + 1, pow(2, -1, FIELD)])
+@pytest.mark.parametrize("value", [8, -9, 2**64 + 1, pow(2, -1, PRIME)])
 def test_an_input_outside_its_range(rejected, value):
     rejected(compile_graph(linear(2, 3)).program, inputs([[1, 2]]), forged=inputs([[value, 2]]))
 
@@ -145,7 +144,7 @@ def test_a_sponge_cannot_restart_from_another_messages_capacity(rejected):
     graph = graph_of(lambda x: x, (-(2**60), 2**60), shape=(60,))
     circuit = compile_graph(graph, Visibility(outputs="hashed"))
     honest = privates_of(circuit, graph, {"x0": np.zeros(60)})
-    rejected(circuit.program, honest, choosing(sponge=[12345]))
+    rejected(circuit.program, honest, choosing(sponge=[[12345]]))
 
 
 def test_the_key_binds_the_constants():

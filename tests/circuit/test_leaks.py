@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from jst.circuit.compile import compile_graph
 from jst.circuit.layout import Visibility
 from jst.circuit.store import to_bytes
+from tests.circuit.helpers import compile_graph
 from tests.quantize.helpers import parse, quantized
 
 XS = np.random.default_rng(0).uniform(-1, 1, (32, 1, 8))

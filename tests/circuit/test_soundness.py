@@ -5,14 +5,14 @@ import itertools
 import numpy as np
 import pytest
 
+from jst.backends.groth16.poseidon import BN254
 from jst.circuit import program as p
-from jst.circuit.compile import compile_graph
 from jst.circuit.gadgets import GADGETS
 from jst.circuit.layout import Visibility
 from jst.int64 import movement, ops
 from jst.slicing import holdings
 from tests.circuit.cases import CASES, forgery, lookup
-from tests.circuit.helpers import graph_of, without
+from tests.circuit.helpers import compile_graph, graph_of, without
 from tests.circuit.search import relation
 
 
@@ -44,7 +44,7 @@ def test_a_hidden_table_gives_only_its_own_row():
         graph_of(lambda x: lookup(x, [5, -3]), (0, 1)), Visibility(weights="hashed")
     )
     end = 1 + [type(s) for s in whole.program.instructions].index(p.Public)
-    program = p.Program(whole.program.instructions[:end], whole.program.layers[:end])
+    program = p.Program(whole.program.instructions[:end], whole.program.layers[:end], BN254)
     truth = {
         ((x, *np.mod(table, prime).tolist()), (table[x] + 8,))
         for x in (0, 1)

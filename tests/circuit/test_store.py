@@ -10,13 +10,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from jst.backends.groth16.poseidon import BN254
 from jst.circuit.check import check
-from jst.circuit.compile import compile_graph
 from jst.circuit.layout import Visibility
 from jst.circuit.solve import public_values, solve
 from jst.circuit.store import from_bytes, load_program, save_program, to_bytes
 from jst.errors import FormatError
-from tests.circuit.helpers import privates_of
+from tests.circuit.helpers import compile_graph, privates_of
 from tests.int64.helpers import passing_sample, random_graph
 
 
@@ -26,7 +26,7 @@ def test_a_stored_program_gives_the_same_witness_and_bytes(tmp_path, seed):
     visibility = Visibility(weights="fixed" if seed % 5 else "hashed")
     circuit = compile_graph(graph, visibility)
     save_program(circuit.program, tmp_path / "program")
-    loaded = load_program(tmp_path / "program")
+    loaded = load_program(tmp_path / "program", BN254)
     privates = privates_of(circuit, graph, passing_sample(graph, seed))
     values = solve(loaded, privates)
     check(loaded, values)
@@ -37,7 +37,7 @@ def test_a_stored_program_gives_the_same_witness_and_bytes(tmp_path, seed):
 
 def test_a_program_of_version_1_still_solves():
     """It states relu(floor(x / 4)), the square of that by a table, and max(x, 3)."""
-    program = load_program(Path(__file__).with_name("version_1.program"))
+    program = load_program(Path(__file__).with_name("version_1.program"), BN254)
     values = solve(program, {"x0": np.array([9])})
     check(program, values)
     assert public_values(program, values) == [2 + 8, 4 + 32, 9 + 32]
@@ -48,11 +48,11 @@ def test_damage_and_newer_versions_are_refused(tmp_path):
     flipped = content[:-40] + bytes([content[-40] ^ 1]) + content[-39:]
     for wrong in (b"", b"PK" * 99, content[:30], content[:-1], flipped):
         with pytest.raises(FormatError):
-            from_bytes(wrong)
+            from_bytes(wrong, BN254)
     with pytest.raises(FormatError, match="Upgrade"):
-        from_bytes(content[:12] + struct.pack("<I", 2) + content[16:])
+        from_bytes(content[:12] + struct.pack("<I", 2) + content[16:], BN254)
     with pytest.raises(FormatError, match="Cannot read"):
-        load_program(tmp_path / "missing")
+        load_program(tmp_path / "missing", BN254)
 
 
 def test_a_fuzzed_index_with_a_valid_checksum_loads_or_is_refused():
@@ -68,7 +68,7 @@ def test_a_fuzzed_index_with_a_valid_checksum_loads_or_is_refused():
             text = json.dumps(index).encode()
             body = content[:16] + struct.pack("<I", len(text)) + text + content[end:-32]
             try:
-                from_bytes(body + hashlib.sha256(body).digest())
+                from_bytes(body + hashlib.sha256(body).digest(), BN254)
                 outcomes["loaded"] += 1
             except FormatError:
                 outcomes["refused"] += 1

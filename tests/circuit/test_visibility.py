@@ -9,10 +9,9 @@ import numpy as np
 import pytest
 
 from jst.backends import groth16
-from jst.circuit import poseidon
-from jst.circuit.compile import compile_graph, input_section
+from jst.backends.groth16.poseidon import BN254, PRIME
+from jst.circuit.compile import input_section
 from jst.circuit.layout import Layout, Packing, Section, Visibility
-from jst.circuit.prime import FIELD
 from jst.circuit.store import to_bytes
 from jst.errors import DataError, FormatError, JstError, ModelError
 from jst.int64 import ops
@@ -20,7 +19,16 @@ from jst.int64.evaluate import evaluate, scale_inputs
 from jst.int64.graph import Graph, apply, constant
 from jst.quantize.pipeline import quantize_graph
 from tests.circuit.cases import divide, lookup, piecewise, relu, rescale
-from tests.circuit.helpers import SALT, checked, claim_of, flat, graph_of, node, privates_of
+from tests.circuit.helpers import (
+    SALT,
+    checked,
+    claim_of,
+    compile_graph,
+    flat,
+    graph_of,
+    node,
+    privates_of,
+)
 from tests.int64.helpers import passing_sample, random_graph
 
 HIDDEN = Visibility(weights="hashed")
@@ -41,15 +49,17 @@ process.exit(0);
 
 
 def test_the_sponge_agrees_with_circomlibjs():
-    messages = [[pow(7, 99 + i, FIELD) for i in range(length)] for length in (1, 16, 17, 40)]
+    messages = [[pow(7, 99 + i, PRIME) for i in range(length)] for length in (1, 16, 17, 40)]
     text = json.dumps([list(map(str, message)) for message in messages])
     run = node("--input-type=module", "-e", _SPONGE, text)
-    assert list(map(int, run.stdout.split())) == list(map(poseidon.sponge, messages)), run.stderr
+    assert list(map(int, run.stdout.split())) == [BN254.sponge.hash(m)[0] for m in messages], (
+        run.stderr
+    )
 
 
 def digest(values, salt=SALT, **changes):
-    packing = replace(Packing("x", (len(values),), 256, 8), **changes)
-    return Section("inputs", "hashed", (packing,)).digest({packing.name: values}, salt)
+    packing = replace(Packing("x", (len(values),), 256, 8, BN254), **changes)
+    return Section("inputs", "hashed", (packing,), BN254).digest({packing.name: values}, salt)
 
 
 def test_a_digest_binds_values_salt_length_scale_and_width_but_no_names():
@@ -65,20 +75,20 @@ def test_a_digest_binds_values_salt_length_scale_and_width_but_no_names():
     ]
     assert len(set(digests)) == len(digests)
     assert digest([1, 2], name="y") == digests[0]
-    assert poseidon.sponge([1]) != poseidon.sponge([1, 0])
+    assert BN254.sponge.hash([1]) != BN254.sponge.hash([1, 0])
 
 
 def test_the_input_digest_does_not_depend_on_the_rest_of_the_circuit():
     graphs = [graph_of(rest, (-99, 99)) for rest in (relu, lambda x: checked(x, 0, 3))]
-    assert input_section(graphs[0]) == input_section(graphs[1])
+    assert input_section(graphs[0], BN254) == input_section(graphs[1], BN254)
 
 
 @pytest.mark.parametrize("bits", [1, 7, 64, 120])
 def test_packing_round_trips_and_refuses_all_else(bits):
-    packing = Packing("x", (300,), 1, bits)
+    packing = Packing("x", (300,), 1, bits, BN254)
     values = [-packing.offset, packing.offset - 1, 0] * 100
     elements = packing.pack(values)
-    assert packing.unpack(elements) == values and max(elements) < FIELD
+    assert packing.unpack(elements) == values and max(elements) < PRIME
     spare = [elements[0] + (1 << packing.slots * bits), *elements[1:]]
     for wrong in (spare, [*elements, 0], elements[:-1], [-1, *elements[1:]]):
         with pytest.raises(FormatError):
@@ -90,7 +100,7 @@ def test_packing_round_trips_and_refuses_all_else(bits):
 def test_public_values_must_be_canonical():
     layout = compile_graph(graph_of(relu, (-7, 7)), Visibility(inputs="hashed")).layout
     assert layout.read([5, 9]).values == {"outputs": {"y0": [1]}}
-    for wrong in ([5], [5, 9, 0], [5 + FIELD, 9], [5, 9 + FIELD], [5, 9 + 16]):
+    for wrong in ([5], [5, 9, 0], [5 + PRIME, 9], [5, 9 + PRIME], [5, 9 + 16]):
         with pytest.raises(FormatError):
             layout.read(wrong)
 
@@ -98,7 +108,7 @@ def test_public_values_must_be_canonical():
 def test_a_layout_round_trips_and_refuses_damage():
     layout = compile_graph(random_graph(11), Visibility("public", "hashed", "hashed")).layout
     text = json.dumps(layout.to_json())
-    assert Layout.from_json(json.loads(text)) == layout
+    assert Layout.from_json(json.loads(text), BN254) == layout
     for old, new in [
         ("public", "fixed"),
         ('"bits": ', '"bits": -'),
@@ -106,7 +116,7 @@ def test_a_layout_round_trips_and_refuses_damage():
         (": 1,", ": 9,"),
     ]:
         with pytest.raises(FormatError):
-            Layout.from_json(json.loads(text.replace(old, new)))
+            Layout.from_json(json.loads(text.replace(old, new)), BN254)
     with pytest.raises(JstError, match="private"):
         Visibility(outputs="private")
 

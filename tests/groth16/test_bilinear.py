@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from jst.backends.groth16 import count
+from jst.backends.groth16.poseidon import BN254
 from jst.backends.groth16.system import SHARED, Kind
-from jst.circuit import field
+from jst.circuit import integers
 from jst.circuit.builder import Builder
 from jst.circuit.program import Contraction, Convolution, Elementwise
 from jst_ops.window import Window
@@ -33,7 +34,7 @@ def operands(name):
 @pytest.mark.parametrize("name", CASES)
 def test_maps_with_a_constant_on_either_side_are_free_and_right(name):
     form, (a, b) = CASES[name][0], operands(name)
-    builder = Builder()
+    builder = Builder(BN254)
     builder.layer = "map"
     left = builder.product(form, builder.private("a", a.shape), builder.lift(b))
     right = builder.product(form, builder.lift(a), builder.private("b", b.shape))
@@ -43,14 +44,14 @@ def test_maps_with_a_constant_on_either_side_are_free_and_right(name):
     with RealProver(builder.finish()) as prover:
         proof, publics = prover.prove({"a": a, "b": b})
         assert prover.verify(proof, publics)
-    assert publics == field.residues(4 * field.bilinear(form, a, b) + 5).ravel()[::3].tolist()
+    assert publics == integers.residues(4 * integers.bilinear(form, a, b) + 5).ravel()[::3].tolist()
 
 
 @pytest.mark.parametrize("name", CASES)
 def test_only_the_true_product_is_accepted(name):
     form, (a, b) = CASES[name][0], operands(name)
-    c = field.bilinear(form, a, b)
-    builder = Builder()
+    c = integers.bilinear(form, a, b)
+    builder = Builder(BN254)
     privates = {"a": a, "b": b, "c": c}
     builder.assert_product(*(builder.private(k, v.shape) for k, v in privates.items()), form)
     with RealProver(builder.finish()) as prover:
@@ -68,16 +69,16 @@ def test_only_the_true_product_is_accepted(name):
 
 def test_a_product_of_two_secrets_needs_no_advice():
     form, (a, b) = CASES["matrices"][0], operands("matrices")
-    builder = Builder()
+    builder = Builder(BN254)
     product = builder.product(form, builder.private("a", a.shape), builder.private("b", b.shape))
     builder.public("y", product[0] * product[1])
     with RealProver(builder.finish()) as prover:
         _, publics = prover.prove({"a": a, "b": b})
-    assert publics == field.residues((a @ b)[0] * (a @ b)[1]).tolist()
+    assert publics == integers.residues((a @ b)[0] * (a @ b)[1]).tolist()
 
 
 def test_the_cost_of_a_checked_convolution_follows_its_operands():
-    builder = Builder()
+    builder = Builder(BN254)
     shapes = {"x": (1, 16, 32, 32), "w": (16, 16, 3, 3), "y": (1, 16, 32, 32)}
     form = Convolution(Window((3, 3), (1, 1), (1, 1, 1, 1), (1, 1)), 1)
     builder.assert_product(*(builder.private(*item) for item in shapes.items()), form)
@@ -87,7 +88,7 @@ def test_the_cost_of_a_checked_convolution_follows_its_operands():
 def test_maps_in_a_row_get_wires_between_them():
     generator = np.random.default_rng(1)
     x, first, second = (generator.integers(1, 9, s) for s in [(30, 70), (70, 2), (40, 30)])
-    builder = Builder()
+    builder = Builder(BN254)
     inner = builder.product(Contraction(), builder.private("x", x.shape), builder.lift(first))
     outer = builder.product(Contraction(), builder.lift(second), inner)
     builder.public("y", outer)
@@ -99,7 +100,7 @@ def test_maps_in_a_row_get_wires_between_them():
 
 def test_sums_that_share_their_wires_neither_explode_nor_get_wires():
     mix = np.random.default_rng(2).integers(1, 9, (8, 8))
-    builder = Builder()
+    builder = Builder(BN254)
     state = builder.private("x", (3, 8))
     for _ in range(60):
         state = builder.product(Contraction(), state, builder.lift(mix))
@@ -110,7 +111,7 @@ def test_sums_that_share_their_wires_neither_explode_nor_get_wires():
 
 
 def test_the_commitment_hides_the_secrets_and_the_proof_binds_the_statement():
-    builder = Builder()
+    builder = Builder(BN254)
     x = builder.private("x", (1,))
     builder.public("y", x * x)
     with RealProver(builder.finish()) as prover:

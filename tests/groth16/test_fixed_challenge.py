@@ -5,7 +5,8 @@ import pytest
 
 from jst.backends.groth16 import ways
 from jst.backends.groth16.encode import encode_witness
-from jst.circuit import field
+from jst.backends.groth16.poseidon import BN254
+from jst.circuit import integers
 from jst.circuit.builder import Builder
 from jst.circuit.solve import solve
 from tests.groth16.helpers import RealProver
@@ -18,7 +19,7 @@ from tests.groth16.test_bilinear import CASES, operands
 def test_only_the_true_result_is_accepted(monkeypatch, name, fixed):
     monkeypatch.setattr(ways, "_TERMS_IN_TIME", -1000)
     given = dict(zip("ab", operands(name), strict=True))
-    builder = Builder()
+    builder = Builder(BN254)
     sides = [
         builder.lift(v) if k == fixed else builder.private(k, v.shape) for k, v in given.items()
     ]
@@ -32,6 +33,6 @@ def test_only_the_true_result_is_accepted(monkeypatch, name, fixed):
             error = np.zeros(result.size, np.int64)
             error[place], error[0] = -1, 1
             wrong = values[result.ref] + error.reshape(result.shape)
-            publics = field.residues(wrong).ravel().tolist()
+            publics = integers.residues(wrong).ravel().tolist()
             witness = encode_witness(publics, values | {result.ref: wrong}, prover.system.supplied)
             assert "unsatisfied" in prover.gnark.ask("prove", witness)

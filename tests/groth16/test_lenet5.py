@@ -5,8 +5,8 @@ import pytest
 
 import jst
 from jst.backends.groth16 import count, driver
-from jst.circuit.compile import compile_graph
 from jst.int64.file import load_graph
+from tests.circuit.helpers import compile_graph
 from tests.groth16.evm import Contract, public_words
 
 MODES = [

@@ -6,11 +6,12 @@ import random
 import numpy as np
 import pytest
 
+from jst.backends.base import SHARED
 from jst.backends.groth16 import count
 from jst.backends.groth16.limbs import Tables, choose_tables
-from jst.backends.groth16.system import SHARED
+from jst.backends.groth16.poseidon import BN254, PRIME
 from jst.circuit.builder import Builder
-from jst.circuit.program import FIELD, AssertRange
+from jst.circuit.program import AssertRange
 from tests.groth16.helpers import RealProver
 
 RANGES = [(0, 0), (4, 5), (-1, 1), (0, 15), (-7, 3), (-100, 923), (3, 5000), (-(2**40), 2**41 + 17)]
@@ -44,7 +45,7 @@ def test_the_search_finds_tables_as_good_as_any_three():
 
 
 def test_a_lookup_and_a_row_each_cost_one_constraint():
-    builder = Builder()
+    builder = Builder(BN254)
     builder.layer = "a"
     builder.assert_range(builder.private("x", (5000,)), -100, 199)
     builder.layer = "b"
@@ -54,7 +55,7 @@ def test_a_lookup_and_a_row_each_cost_one_constraint():
 
 @pytest.fixture(scope="module")
 def ranges():
-    builder = Builder()
+    builder = Builder(BN254)
     for index, (low, high) in enumerate(RANGES):
         builder.emit(AssertRange(builder.private(str(index), (3,)).ref, low, high))
     with RealProver(builder.finish()) as prover:
@@ -76,7 +77,7 @@ def test_both_ends_of_every_range_are_accepted(ranges):
 @pytest.mark.parametrize("index", range(len(RANGES)))
 def test_values_outside_a_range_are_rejected(ranges, index):
     low, high = RANGES[index]
-    for value in (low - 1, high + 1, FIELD // 2, pow(2, -1, FIELD) + low):
+    for value in (low - 1, high + 1, PRIME // 2, pow(2, -1, PRIME) + low):
         assert not ranges.accepts(honest() | {str(index): np.array([low, value, high], object)})
 
 
@@ -102,7 +103,7 @@ def test_forged_multiplicities_are_rejected(ranges):
 
 @pytest.fixture(scope="module")
 def tables():
-    builder = Builder()
+    builder = Builder(BN254)
     builder.assert_table(builder.private("a", (2, 3)), np.array([[0, 5, 1], [1, -7, 2], [2, 9, 4]]))
     builder.assert_table(builder.private("b", (1, 3)), np.array([[0, 6, 1], [3, 3, 3]]))
     with RealProver(builder.finish()) as prover:

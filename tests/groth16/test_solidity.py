@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import jst
+from jst.backends.groth16.poseidon import PRIME
 from jst.backends.groth16.solidity import SIZE_LIMIT, contract_size
-from jst.circuit.program import FIELD
 from tests.groth16.commands import call, edit, ok, refused
 from tests.groth16.evm import Contract, public_words
 from tests.quantize.helpers import normal, parse
@@ -38,7 +38,7 @@ def test_the_contract_accepts_a_proof_reads_it_and_rejects_any_change(here):
         changed = bytearray(calldata)
         changed[end - 1] ^= 1
         assert contract.gas(changed) is None
-    alias = (int.from_bytes(words[:32]) + FIELD).to_bytes(32)
+    alias = (int.from_bytes(words[:32]) + PRIME).to_bytes(32)
     assert contract.gas(calldata.replace(words[:32], alias)) is None
 
 

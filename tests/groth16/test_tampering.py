@@ -12,7 +12,7 @@ import jst
 from jst.artifacts.folder import open_folder
 from jst.artifacts.manifest import MANIFEST
 from jst.artifacts.proof import Proof
-from jst.circuit.program import FIELD
+from jst.backends.groth16.poseidon import PRIME
 from tests.groth16.commands import edit, ok, refused, snapshot
 
 BASE = 21888242871839275222246405745257275088696311157297823662689037894645226208583
@@ -73,18 +73,18 @@ def test_a_changed_output_file_fails_and_is_not_rewritten(here):
 def test_bad_points_are_named(here, word):
     proof = read()
     start, end = 32 * word, 32 * word + 32
-    old = proof.slices[0].points
+    old = proof.slices[0].data
     value = int.from_bytes(old[start:end])
     for wrong, reason in [(value + BASE, "modulus"), (value ^ 1, "off the curve")]:
         points = old[:start] + wrong.to_bytes(32) + old[end:]
-        changed(proof, points=points).write("forged.json")
+        changed(proof, data=points).write("forged.json")
         with pytest.raises(jst.InvalidProofError, match=reason):
             jst.verify("c", "forged.json")
 
 
 def test_public_values_are_canonical_and_counted(here):
     (value,) = read().publics
-    for publics in [[value + FIELD], [value | 1 << 252], [], [value, 0]]:
+    for publics in [[value + PRIME], [value | 1 << 252], [], [value, 0]]:
         texts = [f"0x{each:064x}" for each in publics]
         verify(
             edit("proof.json", lambda record, texts=texts: record["slices"][0].update(public=texts))

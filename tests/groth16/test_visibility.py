@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import jst
+from jst.backends.groth16.poseidon import BN254
 from tests.groth16.commands import call, ok, refused, samples, snapshot
 
 HASHED = jst.Visibility("hashed", "hashed", "hashed")
@@ -100,8 +101,10 @@ def test_an_output_that_hidden_weights_push_past_int64_is_refused(here):
     from jst.circuit.layout import Layout, Packing, Section
     from jst.errors import InvalidProofError
 
-    outputs = Section("outputs", "public", (Packing("y", (1,), 1, 80),))
-    layout = Layout(Section("inputs", "private", ()), outputs, Section("weights", "hashed", ()))
+    outputs = Section("outputs", "public", (Packing("y", (1,), 1, 80, BN254),), BN254)
+    layout = Layout(
+        Section("inputs", "private", (), BN254), outputs, Section("weights", "hashed", (), BN254)
+    )
     with pytest.raises(InvalidProofError, match="int64"):
         _check_outputs(Statement.of(layout, [2**79 + 2**70, 1]), "out.json", None)
 
@@ -127,12 +130,12 @@ def test_the_real_prover_binds_each_weight_and_the_salt_to_the_digest(hashed):
     from jst.artifacts.folder import open_folder
     from jst.artifacts.keys import load_keys
     from jst.artifacts.stored import StoredSlice
-    from jst.backends.groth16.driver import Gnark
     from jst.backends.groth16.encode import encode_witness
+    from jst.backends.groth16.proving import GnarkProver
     from jst.circuit.solve import solve
     from jst.proving.compiled import Compiled
 
-    with open_folder("h") as folder, Gnark() as gnark:
+    with open_folder("h") as folder, GnarkProver() as gnark:
         compiled, stored = Compiled(folder), StoredSlice(folder, 0)
         load_keys(folder, gnark)
         witness = compiled.run({"x": samples()[:1]})

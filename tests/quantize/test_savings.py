@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from jst.backends.groth16 import count
-from jst.circuit.compile import compile_graph
 from jst.int64 import ops
 from jst.int64.graph import apply
 from jst.quantize import job
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.planning.precision import Widths
+from tests.circuit.helpers import compile_graph
 from tests.quantize.helpers import error_on, made_by, normal, parse, quantized, small_cnn
 
 

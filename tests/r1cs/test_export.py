@@ -6,16 +6,16 @@ import numpy as np
 import pytest
 
 from jst.backends import r1cs
+from jst.backends.groth16.poseidon import BN254
 from jst.backends.r1cs.lowering import lower
 from jst.circuit import program as p
 from jst.circuit.builder import Builder
-from jst.circuit.compile import compile_graph
 from jst.circuit.layout import Visibility
 from jst.int64 import ops
 from jst.int64.evaluate import evaluate
 from jst.int64.graph import apply, constant
 from tests.circuit.cases import CASES, forgery
-from tests.circuit.helpers import claim_of, flat, graph_of, privates_of, without
+from tests.circuit.helpers import claim_of, compile_graph, flat, graph_of, privates_of, without
 from tests.circuit.search import relation
 from tests.int64.helpers import passing_sample, random_graph
 from tests.r1cs.helpers import export, judge
@@ -59,7 +59,7 @@ def test_forged_advice_fails_just_because_of_its_assertion(tmp_path, name):
 
 
 def asserting(shape, instruction):
-    builder = Builder()
+    builder = Builder(BN254)
     builder.emit(instruction(builder.private("x", shape).ref))
     return builder.finish()
 

@@ -5,11 +5,10 @@ import json
 import numpy as np
 import pytest
 
-from jst.circuit.compile import compile_graph
 from jst.int64.evaluate import evaluate
 from jst.quantize.pipeline import quantize_graph
 from tests.circuit.cases import CASES
-from tests.circuit.helpers import flat, node, privates_of
+from tests.circuit.helpers import compile_graph, flat, node, privates_of
 from tests.r1cs.helpers import export, read_wtns, sections, snarkjs
 
 _PROVE = """

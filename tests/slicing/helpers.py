@@ -4,6 +4,8 @@ import numpy as np
 
 from jst.artifacts.manifest import Manifest, SliceEntry
 from jst.artifacts.proof import join_publics
+from jst.backends import DEFAULT
+from jst.backends.groth16.poseidon import BN254
 from jst.circuit.check import check
 from jst.circuit.compile import make_subject
 from jst.circuit.layout import link_salt_name
@@ -13,11 +15,11 @@ from jst.slicing.assemble import Plan, assemble
 from jst.slicing.elements import Elements, is_computed
 from jst.slicing.links import find_links
 from jst.slicing.order import Order
-from jst.slicing.slicer import LEAST_MEMORY
 from jst.slicing.tiles import Tiling
-from tests.circuit.helpers import SALT
+from tests.circuit.helpers import SALT, salt_array
 from tests.quantize.helpers import normal, parse
 
+LEAST_MEMORY = float(DEFAULT.costs().memory(np.zeros(4)))
 BUDGET = int(LEAST_MEMORY + 6.2e6)
 """Room for a few thousand constraints."""
 
@@ -45,9 +47,9 @@ def images(count=4, size=12):
 class Cut:
     """`graph` in tiles and slices. Left to a `seed`, they ignore what would be cheap."""
 
-    def __init__(self, graph, visibility, *, seed=0, tiles=None, ends=None):
+    def __init__(self, graph, visibility, *, seed=0, tiles=None, ends=None, field=BN254):
         rng = np.random.default_rng(seed)
-        self.subject = make_subject(graph, visibility)
+        self.subject = make_subject(graph, field, visibility)
         elements = Elements(self.subject)
         layers = filter(is_computed, self.subject.graph.tensors)
         self.tiling = Tiling(elements, {x: tiles or int(rng.integers(1, 4)) for x in layers})
@@ -61,7 +63,9 @@ class Cut:
             # Two wires of one name would be equal only for an honest prover.
             names = [x.name for x in each.program.instructions if isinstance(x, Private)]
             assert len(names) == len(set(names))
-        self.salts = {link_salt_name(k): np.array(SALT + k) for k in range(len(self.plan.links))}
+        self.salts = {
+            link_salt_name(k): salt_array(field, SALT + k) for k in range(len(self.plan.links))
+        }
 
     def solved(self, privates):
         """Each slice with its private values and the values of its program."""
@@ -78,4 +82,4 @@ class Cut:
             check(each.program, values)
             found.append(public_values(each.program, values))
         entries = [SliceEntry("", 0, each.shows, each.links) for each in self.slices]
-        return join_publics(Manifest("", self.subject.layout, {}, entries), found)
+        return join_publics(Manifest("", DEFAULT, self.subject.layout, {}, entries), found)

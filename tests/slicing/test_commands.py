@@ -15,9 +15,9 @@ from jst.artifacts.proof import Proof
 from jst.artifacts.witness import Witness
 from jst.proving import machine, setup
 from jst.proving.prover import SliceProver
-from jst.slicing.slicer import LEAST_MEMORY, Slicer
+from jst.slicing.slicer import Slicer
 from tests.groth16.commands import call, edit, ok, refused, snapshot
-from tests.slicing.helpers import BUDGET, images, residual_model
+from tests.slicing.helpers import BUDGET, LEAST_MEMORY, images, residual_model
 
 
 def slices(path):

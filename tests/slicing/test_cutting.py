@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 from jst.circuit.check import UnsatisfiedError, violations
-from jst.circuit.compile import compile_graph
 from jst.circuit.layout import Visibility
 from jst.circuit.program import Private
 from jst.circuit.solve import public_values, solve
@@ -16,7 +15,7 @@ from jst.int64.evaluate import evaluate
 from jst.int64.graph import apply, constant
 from jst.slicing.pieces import Piece, reaches, tile
 from jst_ops.window import Window
-from tests.circuit.helpers import checked, graph_of, privates_of
+from tests.circuit.helpers import checked, compile_graph, graph_of, privates_of
 from tests.groth16.helpers import RealProver
 from tests.int64.helpers import random_graph, random_sample
 from tests.slicing.helpers import Cut

@@ -7,7 +7,8 @@ from jst.backends.groth16 import ways
 from jst.backends.groth16.encode import encode_witness
 from jst.backends.groth16.flatten import flatten
 from jst.backends.groth16.lower import lower
-from jst.circuit import field
+from jst.backends.groth16.poseidon import BN254
+from jst.circuit import integers
 from jst.circuit.builder import Builder
 from jst.circuit.program import Contraction, Convolution
 from jst.circuit.solve import solve
@@ -28,7 +29,7 @@ CASES = {
 
 
 def product(form, a, b, fixed):
-    builder = Builder()
+    builder = Builder(BN254)
     left = builder.lift(a) if fixed == "a" else builder.private("x", a.shape)
     right = builder.lift(b) if fixed == "b" else builder.private("x", b.shape)
     result = builder.product(form, left, right)
@@ -42,7 +43,7 @@ def test_only_the_true_product_passes_the_challenge(name, monkeypatch):
     form, *shapes, fixed = CASES[name]
     a, b = (np.random.default_rng(1).integers(-99, 99, shape) for shape in shapes)
     program, ref = product(form, a, b, fixed)
-    c = field.bilinear(form, a, b)
+    c = integers.bilinear(form, a, b)
     with RealProver(program) as prover:
         assert ref in prover.system.supplied
         assert prover.count() == sum(prover.system.count().values())

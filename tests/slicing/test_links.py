@@ -4,7 +4,6 @@ import numpy as np
 import pytest
 
 from jst.circuit.check import violations
-from jst.circuit.compile import compile_graph
 from jst.circuit.layout import Visibility
 from jst.circuit.program import Advice, Private
 from jst.circuit.solve import public_values, solve
@@ -13,7 +12,7 @@ from jst.int64 import movement, ops
 from jst.int64.graph import apply, constant
 from jst.slicing.assemble import LINKS
 from jst_ops.window import Window
-from tests.circuit.helpers import checked, graph_of, privates_of
+from tests.circuit.helpers import checked, compile_graph, graph_of, privates_of
 from tests.circuit.test_visibility import model
 from tests.slicing.helpers import Cut
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from jst import progress
+from jst import backends, progress
 from jst.artifacts.folder import KEYS_FOLDER, MANIFEST_FILE, SYSTEM_FILE, Folder, open_folder
 from jst.artifacts.keys import VERIFYING_FILE, Keys, has_keys, read_keys, write_keys
 from jst.artifacts.records import check_circuit, file_digest
@@ -19,7 +19,7 @@ from jst.artifacts.transcript import (
     new_transcript,
     open_transcript,
 )
-from jst.backends.groth16.driver import RefusalError, ask
+from jst.backends.base import Backend, Ceremony, RefusalError
 from jst.errors import FormatError, JstError
 from jst.files import StrPath, refuse_overwrite
 
@@ -43,13 +43,14 @@ def start_phase1(transcript: StrPath, size: StrPath | int) -> CeremonyState:
     if not isinstance(size, int):
         with open_folder(size) as folder:
             folder.protect(transcript)
+        _ceremony(folder.manifest.backend)
         folder.manifest.require_whole("A ceremony")
         size = folder.manifest.constraints
     if not 0 < size <= MOST_CONSTRAINTS:
         raise JstError(f"A ceremony serves 1 to {MOST_CONSTRAINTS:,} constraints, not {size:,}.")
     _refuse_existing(transcript)
     with new_transcript(max(1 << (size - 1).bit_length(), 2)) as made, _working("Starting phase 1"):
-        ask("start-1", size=made.size, target=made.file(1, 0))
+        _ceremony()("start-1", size=made.size, target=made.file(1, 0))
         made.save(transcript)
         return _state(made)
 
@@ -70,7 +71,7 @@ def start_phase2(
             shutil.copyfile(folder.path / MANIFEST_FILE, made.path / MANIFEST_FILE)
         made.beacon = beacon
         with _working("Checking phase 1 and starting phase 2"):
-            ask("verify-2", target=made.file(2, 0), **made.arguments())
+            _ceremony()("verify-2", target=made.file(2, 0), **made.arguments())
         made.save(transcript)
         return _state(made)
 
@@ -82,7 +83,7 @@ def contribute(source: StrPath, transcript: StrPath, name: str = "") -> Ceremony
     with open_transcript(source) as made, _working(f"Contributing to phase {made.phase}"):
         names = made.names[made.phase - 1]
         start, target = made.file(made.phase, 0), made.file(made.phase, len(names) + 1)
-        ask(f"contribute-{made.phase}", source=start, target=target, **made.arguments())
+        _ceremony()(f"contribute-{made.phase}", source=start, target=target, **made.arguments())
         names.append(name)
         made.save(transcript)
         return _state(made)
@@ -98,9 +99,13 @@ def verify_ceremony(transcript: StrPath, circuit: StrPath | None = None) -> Cere
         state = _state(made, keys)
         with _working("Checking the transcript"):
             if keys is None:
-                ask(f"verify-{made.phase}", **made.arguments())
+                _ceremony()(f"verify-{made.phase}", **made.arguments())
                 return state
-            ask("verify-2", keys=keys.handle() | {"path": made.path}, **made.arguments(keys.beacon))
+            _ceremony()(
+                "verify-2",
+                keys={"path": made.path, "circuit": state.circuit},
+                **made.arguments(keys.beacon),
+            )
         if file_digest(made.path / VERIFYING_FILE) != keys.id:
             raise _other_keys(keys)
         return state
@@ -125,11 +130,19 @@ def finish_ceremony(
         if has_keys(folder) and not force:
             raise JstError(f"{folder.path} has keys already.", "Replace them with --force.")
         arguments = made.arguments(beacon) | {"system": folder.checked(SYSTEM_FILE)}
+
+        def fill(path: Path) -> None:
+            handle = {"path": path, "circuit": folder.manifest.digest}
+            _ceremony()("verify-2", keys=handle, **arguments)
+
         with _working("Checking the transcript and making the keys"):
-            keys = write_keys(
-                folder.path / KEYS_FOLDER, folder.manifest.digest, "verify-2", arguments, beacon
-            )
+            keys = write_keys(folder.path / KEYS_FOLDER, folder.manifest, fill, beacon)
         return _state(made, keys)
+
+
+def _ceremony(backend: Backend = backends.DEFAULT) -> Ceremony:
+    """A transcript does not record its backend: it is the default one's."""
+    return backends.require(backend, "ceremony", lambda each: each.ceremony)
 
 
 def _keys_to_check(made: Transcript, transcript: StrPath, circuit: StrPath) -> Keys | None:
@@ -159,6 +172,7 @@ def _state(made: Transcript, keys: Keys | None = None) -> CeremonyState:
 
 
 def _check_room(made: Transcript, folder: Folder) -> None:
+    _ceremony(folder.manifest.backend)
     folder.manifest.require_whole("A ceremony")
     if folder.manifest.constraints > made.size:
         raise JstError(
@@ -169,6 +183,7 @@ def _check_room(made: Transcript, folder: Folder) -> None:
 
 
 def _require_phase2(made: Transcript, transcript: StrPath, folder: Folder) -> None:
+    _ceremony(folder.manifest.backend)
     if made.phase != 2:
         raise JstError(
             f"{transcript} is still in phase 1, so no keys come from it.",

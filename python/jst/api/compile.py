@@ -7,13 +7,12 @@ from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jst import progress
+from jst import backends, progress
 from jst.artifacts.folder import MODEL_FILE, SALT_FILE
 from jst.artifacts.keys import has_keys
 from jst.artifacts.records import show_element
 from jst.artifacts.salts import read_salt
-from jst.backends.groth16.estimate import Estimate
-from jst.backends.groth16.system import SHARED
+from jst.backends.base import SHARED, Estimate
 from jst.circuit.compile import make_subject
 from jst.circuit.layout import Visibility
 from jst.data.samples import DataSource
@@ -47,10 +46,12 @@ class CompileResult:
     has_keys: bool
     weights_digest: str | None
     quantized: "QuantizeResult | None"
+    backend: str = backends.DEFAULT.name
+    security_bits: int = 0
 
     @property
     def constraints(self) -> int:
-        """gnark's exact number of constraints, tables included."""
+        """The backend's exact count, tables included."""
         return sum(self.layers.values())
 
 
@@ -62,21 +63,22 @@ def compile_model(
     data: DataSource | None = None,
     options: QuantizeOptions | None = None,
     max_memory: int | str | None = None,
+    backend: str = backends.DEFAULT.name,
 ) -> CompileResult:
     """Write the circuit folder. A float model is quantized first, with `data` and `options`.
 
     The circuit is cut into slices that each need at most `max_memory`: bytes, or a text such as
-    "6GB". By default that is most of what this machine has.
+    "6GB". By default that is most of what this machine has. The folder records the `backend`.
 
     Keys that still fit stay. Others move to `previous/` in the folder, with their circuit.
     """
-    path = Path(circuit)
+    path, chosen = Path(circuit), backends.by_name(backend)
     check_target(path)
     budget = memory_budget(max_memory)
     graph, quantized = _int64_graph(model, path, data, options or QuantizeOptions())
     with progress.stage("Compiling"):
-        subject = make_subject(graph, visibility or Visibility())
-        folder, built = install(path, graph, subject, budget)
+        subject = make_subject(graph, chosen.field, visibility or Visibility())
+        folder, built = install(path, chosen, graph, subject, budget)
     hashed = subject.layout.weights.visibility == "hashed"
     layers = sum((Counter(each.layers) for each in built), Counter[str]())
     return CompileResult(
@@ -88,6 +90,8 @@ def compile_model(
         has_keys(folder),
         show_element(read_salt(path / SALT_FILE, "weights").digest) if hashed else None,
         quantized,
+        chosen.name,
+        min(each.security_bits for each in built),
     )
 
 

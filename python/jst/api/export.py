@@ -1,31 +1,35 @@
 """Taking a circuit, its verifier or a proof elsewhere."""
 
-import base64
 import re
 import shutil
 from collections.abc import Callable
+from contextlib import closing
 from pathlib import Path
 from typing import Literal
 
+from jst import backends
 from jst.artifacts.folder import (
     KEYS_FOLDER,
     MANIFEST_FILE,
     SLICES_FOLDER,
+    SYSTEM_FILE,
     Folder,
     open_folder,
     slice_path,
 )
 from jst.artifacts.keys import KEYS_FILE, VERIFYING_FILE, read_keys, reading_keys
 from jst.artifacts.proof import Proof
-from jst.backends.groth16.driver import ask, encode_elements
-from jst.backends.groth16.solidity import check_size, members
+from jst.backends.base import Contract
 from jst.errors import JstError
 from jst.files import StrPath, atomic_folder, write_bytes
+from jst.proving.verifier import CircuitVerifier
 
 ExportFormat = Literal["r1cs", "verifier", "solidity"]
 
+_SLICE = rf"{SLICES_FOLDER}(/\d+)?"
 _VERIFIER_PATH = re.compile(
-    rf"{MANIFEST_FILE}|{KEYS_FOLDER}(/{KEYS_FILE}|(/{SLICES_FOLDER}(/\d+)?)?(/{VERIFYING_FILE})?)"
+    rf"{MANIFEST_FILE}|{KEYS_FOLDER}(/{KEYS_FILE}|(/{_SLICE})?(/{VERIFYING_FILE})?)"
+    rf"|{_SLICE}|({_SLICE}/)?{SYSTEM_FILE}"
 )
 
 
@@ -45,30 +49,36 @@ def export_circuit(circuit: StrPath, format: ExportFormat, output: StrPath) -> P
 def encode_calldata(circuit: StrPath, proof: StrPath) -> bytes:
     """Verify the proof, and encode the call to the exported contract's `verifyProof`."""
     with open_folder(circuit) as folder:
+        contract = _contract(folder)
         folder.manifest.require_whole("A contract's call")
         parsed = Proof.read(proof, folder.manifest)
-        parsed.verify(read_keys(folder))
+        with closing(CircuitVerifier(folder)) as verifier:
+            verifier.verify(parsed)
     (only,) = parsed.slices
-    reply = ask("calldata", encode_elements(only.publics), proof=only.points)
-    return base64.b64decode(reply["calldata"])
+    return contract.calldata(only.data, only.publics)
+
+
+def _contract(folder: Folder) -> Contract:
+    return backends.require(folder.manifest.backend, "contract", lambda backend: backend.contract)
 
 
 def _write_r1cs(folder: Folder, output: Path) -> None:
     from jst.artifacts.stored import StoredSlice
     from jst.backends.r1cs import write_r1cs
 
+    backends.require(folder.manifest.backend, "R1CS export", lambda backend: backend.exports_r1cs)
     folder.manifest.require_whole("An .r1cs file")
     write_r1cs(StoredSlice(folder, 0).program, output)
 
 
 def _write_verifier(folder: Folder, output: Path) -> None:
     read_keys(folder)
-    homes = (slice_path(Path(KEYS_FOLDER), n) for n in range(len(folder.manifest.slices)))
-    names = [
-        Path(MANIFEST_FILE),
-        Path(KEYS_FOLDER, KEYS_FILE),
-        *(x / VERIFYING_FILE for x in homes),
-    ]
+    names, numbers = [Path(MANIFEST_FILE)], range(len(folder.manifest.slices))
+    if folder.manifest.backend.setup is None:
+        names += [slice_path(Path(), n) / SYSTEM_FILE for n in numbers]
+    else:
+        names += [slice_path(Path(KEYS_FOLDER), n) / VERIFYING_FILE for n in numbers]
+        names.append(Path(KEYS_FOLDER, KEYS_FILE))
     if output.is_file() or not all(
         _VERIFIER_PATH.fullmatch(x.relative_to(output).as_posix()) for x in output.rglob("*")
     ):
@@ -82,15 +92,12 @@ def _write_verifier(folder: Folder, output: Path) -> None:
 
 
 def _write_solidity(folder: Folder, output: Path) -> None:
-    manifest = folder.manifest
-    manifest.require_whole("A Solidity verifier")
-    check_size(manifest.layout)
-    keys = read_keys(folder)
-    with reading_keys():
-        reply = ask(
-            "solidity", keys=keys.handle(), members=members(manifest.layout, manifest.digest)
-        )
-    write_bytes(output, reply["source"].encode())
+    contract, layout = _contract(folder), folder.manifest.layout
+    folder.manifest.require_whole("A Solidity verifier")
+    contract.check_size(layout)
+    read_keys(folder)
+    with reading_keys(folder):
+        write_bytes(output, contract.source(folder.slice_files(), layout).encode())
 
 
 _WRITERS: dict[str, Callable[[Folder, Path], None]] = {

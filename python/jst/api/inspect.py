@@ -8,6 +8,7 @@ from typing import Any
 
 from jst.artifacts.folder import CONTENTS_FILE, MANIFEST_FILE, open_folder
 from jst.artifacts.keys import KEYS_FILE, has_keys, read_keys
+from jst.backends import BACKENDS
 from jst.errors import FormatError
 from jst.files import StrPath
 from jst.tensors import TensorSpec
@@ -15,7 +16,8 @@ from jst.tensors import TensorSpec
 Facts = dict[str, Any]
 
 _MOST_RECORD_BYTES = 1 << 28
-_PUBLIC_FIELDS = ("version", "circuit", "digest", "digests", "gnark", "beacon", "rescaled_output")
+_TOOLS = [backend.setup.tool for backend in BACKENDS if backend.setup]
+_PUBLIC_FIELDS = ("version", "circuit", "digest", "digests", *_TOOLS, "beacon", "rescaled_output")
 
 
 def inspect_file(path: StrPath) -> Facts:
@@ -48,6 +50,7 @@ def _circuit(path: Path) -> Facts:
     facts: Facts = {
         "kind": "circuit folder" if (path / CONTENTS_FILE).exists() else "verifier folder",
         "digest": manifest.digest,
+        "backend": manifest.backend.name,
         "constraints": manifest.constraints,
         "slices": len(manifest.slices),
     }

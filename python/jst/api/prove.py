@@ -1,4 +1,4 @@
-"""Proving. numpy and the model load only after Go has begun to load the keys."""
+"""Proving. numpy and the model load only after the backend has begun to load the keys."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Self
 from jst import progress
 from jst.artifacts.folder import lock, open_folder, read_folder
 from jst.artifacts.journal import Journal, journal_path
-from jst.artifacts.keys import Keys, has_keys, read_keys
+from jst.artifacts.keys import Keys, needs_setup, read_keys
 from jst.artifacts.proof import SliceProof
 from jst.artifacts.salts import Opening, read_salt, write_salts
 from jst.artifacts.statement import Statement
@@ -29,7 +29,7 @@ if TYPE_CHECKING:
 class ProveResult:
     """A proof's file and its statement, with the outputs even if the proof hashes them.
 
-    `seconds` is gnark's own time. `salt` is the secret file that opens new digests, if any.
+    `seconds` is the backend's own time. `salt` is the secret file that opens new digests, if any.
     """
 
     path: Path
@@ -41,7 +41,7 @@ class ProveResult:
 class Prover:
     """Proves any number of samples of one circuit, and loads its keys once.
 
-    If there are no keys, it makes them before the first proof, as `setup_keys` does. Use it in a
+    If keys are missing, it makes them before the first proof, as `setup_keys` does. Use it in a
     `with` block, from one thread at a time.
 
     Of several slices, one is in memory at a time, or each goes to a worker of the Dask cluster at
@@ -181,7 +181,7 @@ class Prover:
         return ProveResult(path, statement, seconds, _salt_path(path) if salted else None)
 
     def _prove_slices(self, journal: Journal) -> float:
-        """Prove the slices that the journal lacks, and return gnark's time for them."""
+        """Prove the slices that the journal lacks, and return the backend's time for them."""
         feeds = enumerate(self._compiled.feeds(journal.witness, journal.salts))
         jobs = ((number, (feed,)) for number, feed in feeds if number not in journal.done)
         results: Iterable[tuple[int, tuple[SliceProof, float]]]
@@ -209,10 +209,10 @@ class Prover:
     def _ready_keys(self) -> Keys:
         path, digest = self._folder.path, self._folder.manifest.digest
         if self._keys is None:
-            with lock(path, write=not has_keys(self._folder)):
+            with lock(path, write=needs_setup(self._folder)):
                 folder = read_folder(path, digest)
                 self._keys = (
-                    read_keys(folder) if has_keys(folder) else set_up(folder, self._scheduler)
+                    set_up(folder, self._scheduler) if needs_setup(folder) else read_keys(folder)
                 )
         return self._keys
 

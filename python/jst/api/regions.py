@@ -5,8 +5,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from jst.api.quantize import refuse_int64
-from jst.autotune.constraints.objective import count_constraints
 from jst.autotune.options import AutotuneOptions, Backend
+from jst.backends import DEFAULT_COUNTER, count_constraints
 from jst.data.samples import DataSource
 from jst.errors import ModelError
 from jst.graph.io import ModelSource, load_model
@@ -42,7 +42,7 @@ def model_regions(
     *,
     data: DataSource | None = None,
     options: QuantizeOptions | None = None,
-    backend: Backend = "gnark",
+    backend: Backend = DEFAULT_COUNTER,
     max_sequence_size: int = MAX_SEQUENCE_SIZE,
 ) -> RegionsResult:
     """The regions of the model as the quantizer prepares it, or as it stands if that fails."""

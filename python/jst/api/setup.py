@@ -1,24 +1,28 @@
 """Making a circuit's keys alone."""
 
+from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 
 from jst import progress
 from jst.artifacts.folder import open_folder
-from jst.artifacts.keys import has_keys, load_keys
-from jst.backends.groth16.driver import Gnark, require_prover
+from jst.artifacts.keys import has_keys, load_keys, read_keys
 from jst.files import StrPath
 from jst.proving.setup import discard_finished_slices, set_up
 
 
 @dataclass(frozen=True)
 class SetupResult:
-    """Where the keys are, the SHA-256 of the verifying key, and how they came about."""
+    """Where the keys are, the SHA-256 of the verifying key, and how they came about.
+
+    Where no setup is `needed`, the circuit itself is the key.
+    """
 
     path: Path
     key: str
     created: bool
     from_ceremony: bool
+    needed: bool = True
 
 
 def setup_keys(
@@ -30,8 +34,12 @@ def setup_keys(
     A setup that was cut short goes on, or with `force` starts again. `scheduler` is the address of
     a Dask cluster to work on.
     """
-    require_prover()
     with open_folder(circuit, write=True) as folder:
+        backend = folder.manifest.backend
+        if backend.setup is None:
+            keys = read_keys(folder)
+            return SetupResult(keys.path, keys.id, False, False, needed=False)
+        backend.require_installed()
         created = force or not has_keys(folder)
         if force:
             discard_finished_slices(folder)
@@ -40,6 +48,6 @@ def setup_keys(
         else:
             folder.contents()
             for number in progress.track(range(len(folder.manifest.slices)), "Checking the keys"):
-                with Gnark() as gnark:
-                    keys = load_keys(folder, gnark, number)
+                with closing(backend.prover(0)) as prover:
+                    keys = load_keys(folder, prover, number)
     return SetupResult(keys.path, keys.id, created, keys.beacon is not None)

@@ -2,11 +2,11 @@
 
 import logging
 from collections.abc import Mapping
+from contextlib import closing
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from jst.artifacts.folder import open_folder
-from jst.artifacts.keys import read_keys
 from jst.artifacts.manifest import Manifest
 from jst.artifacts.proof import Proof
 from jst.artifacts.records import normal_digest, parse_element
@@ -14,6 +14,7 @@ from jst.artifacts.salts import SALT, Opening, read_salts
 from jst.artifacts.statement import Statement
 from jst.errors import DataError, FormatError, InvalidProofError
 from jst.files import StrPath
+from jst.proving.verifier import CircuitVerifier
 
 if TYPE_CHECKING:
     from jst.data.samples import DataSource
@@ -36,7 +37,9 @@ def verify(
     """
     with open_folder(circuit) as folder:
         manifest = folder.manifest
-        statement = Proof.read(proof, manifest).verify(read_keys(folder))
+        parsed = Proof.read(proof, manifest)
+        with closing(CircuitVerifier(folder)) as verifier:
+            statement = verifier.verify(parsed)
     digests, openings = digests or {}, {} if salt is None else read_salts(salt)
     for role, digest in digests.items():
         _check_digest(statement, role, digest)

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from pathlib import Path
 
-from jst import progress
+from jst import backends, progress
 from jst.artifacts.folder import Folder, open_folder
 from jst.artifacts.journal import link_salts
 from jst.artifacts.proof import join_publics
@@ -38,6 +38,8 @@ def make_witness(
     iden3 = Path(witness).suffix.lower() == ".wtns"
     with open_folder(circuit) as folder:
         if iden3:
+            backend = folder.manifest.backend
+            backends.require(backend, "R1CS export", lambda each: each.exports_r1cs)
             folder.manifest.require_whole("A .wtns file")
         folder.protect(witness, output)
         compiled = Compiled(folder)
@@ -53,7 +55,11 @@ def make_witness(
         made.write(witness, compiled.manifest)
     if output is not None:
         compiled.write_outputs(output, [made])
-    return replace(Statement.of(compiled.layout, publics), outputs=made.outputs)
+    return replace(
+        Statement.of(compiled.layout, publics),
+        outputs=made.outputs,
+        backend=folder.manifest.backend.name,
+    )
 
 
 def _check_slices(folder: Folder, compiled: Compiled, witness: Witness) -> list[int]:

@@ -11,6 +11,7 @@ from pathlib import Path
 from jst import progress
 from jst.artifacts.manifest import MANIFEST, Manifest
 from jst.artifacts.records import Format, check_circuit, file_digest
+from jst.backends.base import SliceFiles
 from jst.errors import FormatError
 from jst.files import StrPath, refuse_overwrites
 
@@ -43,9 +44,10 @@ CONTENTS = Format("contents", 1, "Compile the model again.")
 class Contents:
     """What only a prover needs to know of a slice.
 
-    The gadgets wrote the program's first `statements`, and the backend the rest. `supplied`
-    lists the tensors that Go takes as its witness. The program `takes` private values, and `sends`
-    tensors to later slices, by name. `memory` and `key_bytes` are estimates.
+    The gadgets wrote as many of the program's instructions as `statements` says, and the backend
+    the rest. `supplied` lists the tensors that the backend takes as its witness. The program
+    `takes` private values, and `sends` tensors to later slices, by name. `memory` and `key_bytes`
+    are estimates.
     """
 
     checksums: dict[str, str]
@@ -82,6 +84,11 @@ class Folder:
             return Contents(
                 **{x.name: record[x.name] for x in fields(Contents) if x.name in record}
             )
+
+    def slice_files(self, number: int = 0) -> SliceFiles:
+        """Where a backend finds a slice. Nothing is checked."""
+        system = slice_path(self.path, number) / SYSTEM_FILE
+        return SliceFiles(self.manifest.digest, system, slice_path(self.path / KEYS_FOLDER, number))
 
     def checked(self, name: str, number: int = 0) -> Path:
         """The path of a slice's compiled file that is still as it was written."""

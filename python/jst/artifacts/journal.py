@@ -12,7 +12,6 @@ from jst.artifacts.manifest import Manifest
 from jst.artifacts.proof import Proof, SliceProof
 from jst.artifacts.records import Format, parse_element, show_element
 from jst.artifacts.salts import Opening, openings_from_json, openings_to_json
-from jst.circuit.layout import new_salt
 from jst.errors import JstError
 from jst.files import is_private
 
@@ -29,7 +28,8 @@ def journal_path(proof: Path) -> Path:
 
 def link_salts(manifest: Manifest) -> dict[int, int]:
     """A new secret salt for each link."""
-    return {link: new_salt() for entry in manifest.slices for link in entry.links}
+    field = manifest.backend.field
+    return {link: field.new_salt() for entry in manifest.slices for link in entry.links}
 
 
 class Journal:
@@ -70,7 +70,10 @@ class Journal:
                 "subject": self._subject,
                 "openings": openings_to_json(self.witness.openings),
                 "salts": {str(link): show_element(salt) for link, salt in self.salts.items()},
-                "slices": {str(number): each.to_json() for number, each in self.done.items()},
+                "slices": {
+                    str(number): each.to_json(self._manifest.backend)
+                    for number, each in self.done.items()
+                },
             }
             JOURNAL.write(self._path, fields)
 
@@ -92,4 +95,7 @@ class Journal:
                 self.salts = {
                     link: parse_element(record["salts"][str(link)]) for link in self.salts
                 }
-                self.done = {int(k): SliceProof.from_json(x) for k, x in record["slices"].items()}
+                self.done = {
+                    int(k): SliceProof.from_json(x, self._manifest.backend)
+                    for k, x in record["slices"].items()
+                }

@@ -1,15 +1,16 @@
-"""A circuit folder's keys: making them, describing them, and loading them into the prover."""
+"""A circuit folder's keys: making them, describing them, and loading them into a prover."""
 
 import hashlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
-from jst.artifacts.folder import KEYS_FOLDER, Folder, slice_path
+from jst import backends
+from jst.artifacts.folder import KEYS_FOLDER, SYSTEM_FILE, Folder, slice_path
+from jst.artifacts.manifest import MANIFEST, Manifest
 from jst.artifacts.records import Format, check_circuit, file_digest
-from jst.backends.groth16.driver import Gnark, RefusalError
+from jst.backends.base import Prover, RefusalError, Setup
 from jst.errors import FormatError
 from jst.files import atomic_folder
 
@@ -21,13 +22,15 @@ KEYS = Format("keys", 1, _REMEDY)
 
 @dataclass(frozen=True)
 class Keys:
-    """`ids` are the SHA-256 of each slice's verifying key. A ceremony sets `beacon`."""
+    """`ids` are the SHA-256 of each slice's verifying key. A ceremony sets `beacon`.
+
+    `version` is that of the tool that made them. Without a setup, the system files are the keys.
+    """
 
     path: Path
-    circuit: str
     ids: list[str]
-    gnark: str
-    beacon: str | None
+    version: str = ""
+    beacon: str | None = None
 
     @property
     def id(self) -> str:
@@ -35,81 +38,92 @@ class Keys:
         joined = "".join(self.ids)
         return joined if len(self.ids) == 1 else hashlib.sha256(joined.encode()).hexdigest()
 
-    def handle(self, number: int = 0) -> dict[str, Any]:
-        """A slice's keys as an argument for the executable."""
-        return {"path": slice_path(self.path, number), "circuit": self.circuit}
-
-    def write(self) -> None:
+    def write(self, manifest: Manifest) -> None:
         """Write keys.json."""
-        fields = {"circuit": self.circuit, "gnark": self.gnark, "beacon": self.beacon}
-        KEYS.write(self.path / KEYS_FILE, fields | {"slices": [{"key": x} for x in self.ids]})
+        tool, slices = setup_of(manifest).tool, [{"key": x} for x in self.ids]
+        fields = {"circuit": manifest.digest, tool: self.version, "beacon": self.beacon}
+        KEYS.write(self.path / KEYS_FILE, fields | {"slices": slices})
+
+
+def setup_of(manifest: Manifest) -> Setup:
+    """What makes the circuit's keys. Refuses a backend that needs none."""
+    return backends.require(manifest.backend, "setup", lambda backend: backend.setup)
 
 
 def has_keys(folder: Folder) -> bool:
-    """Whether there are keys, in whatever state."""
+    """Whether there is a folder of keys, in whatever state."""
     return (folder.path / KEYS_FOLDER).exists()
+
+
+def needs_setup(folder: Folder) -> bool:
+    """Whether keys have to be made before the first proof."""
+    return folder.manifest.backend.setup is not None and not has_keys(folder)
 
 
 def read_keys(folder: Folder) -> Keys:
     """Describe the keys, once they are seen to belong to the folder's circuit."""
+    manifest = folder.manifest
+    if manifest.backend.setup is None:
+        keys = Keys(folder.path, [entry.system for entry in manifest.slices])
+        return _checked(keys, SYSTEM_FILE, MANIFEST.remedy)
     if not has_keys(folder):
         raise FormatError(
             f"{folder.path} has no keys.",
             "Make them with `jst setup`. A proof can only be verified with the keys that made it.",
         )
-    return read_key_folder(
-        folder.path / KEYS_FOLDER, folder.manifest.digest, len(folder.manifest.slices)
-    )
+    return read_key_folder(folder.path / KEYS_FOLDER, manifest, len(manifest.slices))
 
 
-def read_key_folder(path: Path, circuit: str, slices: int) -> Keys:
+def read_key_folder(path: Path, manifest: Manifest, slices: int) -> Keys:
     """Describe a folder that must hold keys for so many slices of the circuit."""
     with KEYS.read(path / KEYS_FILE) as record:
-        check_circuit(path, record["circuit"], circuit)
+        check_circuit(path, record["circuit"], manifest.digest)
         ids = [str(each["key"]) for each in record["slices"]]
         if len(ids) != slices:
             raise ValueError(f"it lists {len(ids)} slices, not {slices}")
-        keys = Keys(path, circuit, ids, record["gnark"], record["beacon"])
-    for number, wanted in enumerate(ids):
-        file = slice_path(path, number) / VERIFYING_FILE
+        keys = Keys(path, ids, record[setup_of(manifest).tool], record["beacon"])
+    return _checked(keys, VERIFYING_FILE, _REMEDY)
+
+
+def _checked(keys: Keys, name: str, remedy: str) -> Keys:
+    for number, wanted in enumerate(keys.ids):
+        file = slice_path(keys.path, number) / name
         if not file.is_file() or file_digest(file) != wanted:
-            raise FormatError(f"{file} is missing, damaged or replaced.", _REMEDY)
+            raise FormatError(f"{file} is missing, damaged or replaced.", remedy)
     return keys
 
 
 def write_keys(
-    target: Path,
-    circuit: str,
-    command: str,
-    arguments: dict[str, Any],
-    beacon: str | None = None,
-    memory: int = 0,
+    target: Path, manifest: Manifest, fill: Callable[[Path], object], beacon: str | None = None
 ) -> Keys:
-    """Have a command fill a new folder with one slice's keys, and put it in place whole."""
-    with atomic_folder(target) as path, Gnark(memory) as gnark:
-        gnark.ask(command, keys={"path": path, "circuit": circuit}, **arguments)
+    """Have a new folder filled with one slice's keys, and put it in place whole."""
+    with atomic_folder(target) as path:
+        fill(path)
         ids = [file_digest(path / VERIFYING_FILE)]
-        Keys(path, circuit, ids, gnark.ask("version")["gnark"], beacon).write()
-    return read_key_folder(target, circuit, 1)
+        Keys(path, ids, setup_of(manifest).version(), beacon).write(manifest)
+    return read_key_folder(target, manifest, 1)
 
 
-def load_keys(folder: Folder, gnark: Gnark, number: int = 0) -> Keys:
-    """Make `gnark` ready to prove a slice. Its proving keys are memory dumps of one version."""
-    keys, version = read_keys(folder), gnark.ask("version")["gnark"]
-    if keys.gnark != version:
+def load_keys(folder: Folder, prover: Prover, number: int = 0) -> Keys:
+    """Make `prover` ready to prove a slice."""
+    keys, setup = read_keys(folder), folder.manifest.backend.setup
+    if setup and not setup.reads(keys.version):
         raise FormatError(
-            f"The proving key in {keys.path} is for gnark {keys.gnark}; this jst has {version}.",
+            f"The proving key in {keys.path} is for {setup.tool} {keys.version}; this jst has "
+            f"{setup.version()}.",
             "Prove with the jst that made it, or make new keys with `jst setup --force`.",
         )
-    with reading_keys():
-        gnark.ask("load", keys=keys.handle(number))
+    with reading_keys(folder):
+        prover.load(folder.slice_files(number))
     return keys
 
 
 @contextmanager
-def reading_keys() -> Iterator[None]:
-    """Blame the keys for a refusal of the executable."""
+def reading_keys(folder: Folder) -> Iterator[None]:
+    """Blame the keys for a refusal of the backend, if it has any."""
     try:
         yield
     except RefusalError as error:
+        if folder.manifest.backend.setup is None:
+            raise
         raise FormatError(f"Cannot use the keys: {error.message}", _REMEDY) from error

@@ -3,12 +3,13 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
+from jst import backends
 from jst.artifacts.records import Format, Record
+from jst.backends.base import Backend
 from jst.circuit.layout import Layout
 from jst.errors import JstError
 
 MANIFEST = Format("circuit", 1, "Compile the model again, or fetch the folder again.", "digest")
-BACKEND = "gnark-groth16-bn254"
 
 
 @dataclass(frozen=True)
@@ -27,9 +28,10 @@ class SliceEntry:
 
 @dataclass(frozen=True)
 class Manifest:
-    """The digest covers the layout, and the constraints and links of every slice in order."""
+    """The digest covers the backend, the layout, and each slice's constraints and links."""
 
     digest: str
+    backend: Backend
     layout: Layout
     input_types: dict[str, str]
     slices: list[SliceEntry]
@@ -47,13 +49,14 @@ class Manifest:
     @classmethod
     def from_record(cls, record: Record) -> "Manifest":
         """The manifest in a record."""
-        layout = Layout.from_json(record["layout"])
+        backend = backends.by_id(str(record["backend"]))
+        layout = Layout.from_json(record["layout"], backend.field)
         types = {each.name: str(record["input_types"][each.name]) for each in layout.inputs.tensors}
         slices = [_entry(_defaults(layout) | each) for each in record["slices"]]
         runs = sorted(run for entry in slices for run in entry.shows)
         if not slices or [0, *(b for _, b in runs)] != [*(a for a, _ in runs), layout.count]:
             raise ValueError("its slices do not show each public value once")
-        return cls(record["digest"], layout, types, slices)
+        return cls(record["digest"], backend, layout, types, slices)
 
     def require_whole(self, what: str) -> None:
         """Refuse something that cannot carry slices."""
@@ -66,12 +69,12 @@ class Manifest:
 
 
 def manifest_fields(
-    layout: Layout, input_types: Mapping[str, str], slices: Sequence[SliceEntry]
+    backend: Backend, layout: Layout, input_types: Mapping[str, str], slices: Sequence[SliceEntry]
 ) -> Record:
     """The fields of a new manifest."""
     usual = _defaults(layout)
     return {
-        "backend": BACKEND,
+        "backend": backend.id,
         "layout": layout.to_json(),
         "input_types": dict(input_types),
         "slices": [{k: v for k, v in asdict(x).items() if usual.get(k) != v} for x in slices],

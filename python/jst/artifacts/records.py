@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from jst.circuit.prime import FIELD
 from jst.errors import DataError, FormatError, check_version
 from jst.files import StrPath, write_bytes
 
@@ -87,14 +86,14 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(stream, "sha256").hexdigest()
 
 
-def show_element(element: int) -> str:
-    """A field element as 0x and 64 hexadecimal digits."""
-    return f"0x{element:064x}"
+def show_element(element: int, digits: int = 64) -> str:
+    """A field element, a digest or a salt as 0x and all its hexadecimal `digits`."""
+    return f"0x{element:0{digits}x}"
 
 
-def parse_element(text: str) -> int:
-    """The field element that `show_element` wrote. Raises ValueError for any other spelling."""
-    if not re.fullmatch("0x[0-9a-f]{64}", text) or int(text, 16) >= FIELD:
+def parse_element(text: str, digits: int = 64) -> int:
+    """The number that `show_element` wrote. Raises ValueError for any other spelling."""
+    if not re.fullmatch(f"0x[0-9a-f]{{{digits}}}", text):
         raise ValueError(f"{text[:70]!r} is not a field element in canonical form")
     return int(text, 16)
 
@@ -102,7 +101,7 @@ def parse_element(text: str) -> int:
 def normal_digest(text: str) -> str:
     """A digest as a person gave it, in `show_element`'s spelling."""
     digits = text.strip().lower().removeprefix("0x")
-    if not re.fullmatch("[0-9a-f]{64}", digits) or int(digits, 16) >= FIELD:
+    if not re.fullmatch("[0-9a-f]{64}", digits):
         raise DataError(f"{text[:70]!r} is not a digest.", "Give 0x and all 64 hexadecimal digits.")
     return f"0x{digits}"
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from jst.artifacts.records import Format, Record, parse_element, show_element
-from jst.circuit.layout import Section, new_salt
+from jst.circuit.layout import Section
 from jst.errors import DataError
 from jst.files import StrPath
 
@@ -25,7 +25,7 @@ class Opening:
     @classmethod
     def fresh(cls, section: Section, values: Flat) -> "Opening":
         """Commit to `values` under a new salt."""
-        salt = new_salt()
+        salt = section.field.new_salt()
         return cls(
             section.digest(values, salt), salt, values if section.role == "outputs" else None
         )

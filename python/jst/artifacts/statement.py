@@ -1,7 +1,7 @@
 """What a proof states, in the model's terms."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from jst.artifacts.records import Record, show_element
 from jst.artifacts.salts import Flat
@@ -12,13 +12,16 @@ from jst.circuit.layout import Layout, Section
 class Statement:
     """Public tensors as flat integers by name, and the digests of hashed ones by role.
 
-    `inputs` and `outputs` are None where the proof does not show them.
+    `inputs` and `outputs` are None where the proof does not show them. `security_bits` is set once
+    a proof has been verified.
     """
 
     layout: Layout
     inputs: Flat | None
     outputs: Flat | None
     digests: dict[str, str]
+    backend: str = ""
+    security_bits: int | None = field(default=None, compare=False)
 
     @classmethod
     def of(cls, layout: Layout, publics: Sequence[int]) -> "Statement":

@@ -1,9 +1,10 @@
 """A slice's stored program, from which its whole witness follows."""
 
 from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
 
 from jst.artifacts.folder import PROGRAM_FILE, Folder
-from jst.backends.groth16.encode import encode_witness
 from jst.circuit.check import check
 from jst.circuit.program import AssertZero, Program, reads
 from jst.circuit.solve import public_values, solve
@@ -12,25 +13,30 @@ from jst.tensors import Array
 
 
 class StoredSlice:
-    """The `program` as the gadgets wrote it, and `lowered`, with what the backend added."""
+    """Reads the program on first use."""
 
     def __init__(self, folder: Folder, number: int) -> None:
+        self._folder, self._number = folder, number
         self.contents = folder.contents(number)
-        self.lowered = load_program(folder.checked(PROGRAM_FILE, number))
-        cut = slice(self.contents.statements)
-        self.program = Program(self.lowered.instructions[cut], self.lowered.layers[cut])
+        self.supplied = self.contents.supplied
+
+    @cached_property
+    def lowered(self) -> Program:
+        """The program with what the backend added."""
+        path = self._folder.checked(PROGRAM_FILE, self._number)
+        return load_program(path, self._folder.manifest.backend.field)
+
+    @cached_property
+    def program(self) -> Program:
+        """The program as the gadgets wrote it."""
+        lowered, cut = self.lowered, slice(self.contents.statements)
+        return Program(lowered.instructions[cut], lowered.layers[cut], lowered.field)
 
     def check(self, privates: Mapping[str, Array]) -> list[int]:
         """The public values. Raises UnsatisfiedError unless every constraint holds."""
         values = solve(self.program, privates)
         check(self.program, values)
         return public_values(self.program, values)
-
-    def encode(self, privates: Mapping[str, Array]) -> tuple[bytes, list[int]]:
-        """The witness as Go takes it, unchecked, and the public values."""
-        values = solve(self.lowered, privates)
-        publics = public_values(self.lowered, values)
-        return encode_witness(publics, values, self.contents.supplied), publics
 
     def sent(self, privates: Mapping[str, Array]) -> dict[str, Array]:
         """The values that later slices take. Nothing else is computed, such as their digests."""
@@ -40,5 +46,5 @@ class StoredSlice:
                 needed.update(reads(instruction))
             else:
                 instructions[ref] = AssertZero(ref)  # which `solve` passes over
-        values = solve(Program(tuple(instructions), self.program.layers), privates)
+        values = solve(replace(self.program, instructions=tuple(instructions)), privates)
         return {name: values[ref] for name, ref in self.contents.sends.items()}

@@ -41,7 +41,10 @@ class Witness:
                 flat(shaped(section, record[section.role]))
                 for section in (manifest.layout.inputs, manifest.layout.outputs)
             )
-            return cls(inputs, outputs, openings_from_json(record["openings"]))
+            openings = openings_from_json(record["openings"])
+            for opening in openings.values():
+                manifest.backend.field.split(opening.salt)
+            return cls(inputs, outputs, openings)
 
 
 def flat(tensors: Mapping[str, Ints]) -> Flat:

@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
 
+from jst.backends import COUNTERS, DEFAULT_COUNTER
 from jst.errors import JstError
 from jst.files import StrPath
 
 ObjectiveName = Literal["constraints", "latency"]
-Backend = Literal["gnark", "r1cs"]
+if TYPE_CHECKING:
+    Backend = str
+else:
+    Backend = Literal[COUNTERS]
 Mode = Literal["quick", "default", "extensive"]
 QuantType = Literal["int8", "fp8"]
 FloatType = Literal["float32", "float16", "bfloat16"]
@@ -42,7 +46,7 @@ class AutotuneOptions:
 
     objective: ObjectiveName = "constraints"
     min_agreement: float | None = None
-    backend: Backend = "gnark"
+    backend: Backend = DEFAULT_COUNTER
     mode: Mode = "default"
     schemes_per_region: int | None = None
     warmup_runs: int | None = None

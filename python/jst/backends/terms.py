@@ -5,7 +5,7 @@ import math
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from jst.circuit import field
+from jst.circuit import integers
 from jst.circuit.program import BilinearForm, Contraction, Convolution
 from jst.tensors import Array, Ints, Shape
 from jst_ops.window import Window
@@ -32,7 +32,7 @@ def taps(form: BilinearForm, a: Shape, b: Shape) -> tuple[Ints, Ints]:
     i, j = (np.arange(math.prod(shape)).reshape(shape) for shape in (a, b))
     i, j = align(form, i - PADDING, j)
     i, j = np.broadcast_arrays(i + PADDING, j)
-    shape = math.prod(field.bilinear_shape(form, a, b)), i.shape[-1]
+    shape = math.prod(integers.bilinear_shape(form, a, b)), i.shape[-1]
     return i.reshape(shape), j.reshape(shape)
 
 

@@ -5,7 +5,8 @@ from itertools import accumulate
 
 import numpy as np
 
-from jst.circuit import field
+from jst.circuit import integers
+from jst.circuit.field import Field
 from jst.circuit.program import (
     Advice,
     AssertBilinear,
@@ -33,7 +34,8 @@ from jst.tensors import Array, Shape
 class Builder:
     """A growing program. Instructions are counted under the current `layer`."""
 
-    def __init__(self) -> None:
+    def __init__(self, field: Field) -> None:
+        self.field = field
         self.layer = ""
         self.instructions: list[Instruction] = []
         self._layers: list[str] = []
@@ -41,7 +43,7 @@ class Builder:
 
     def finish(self) -> Program:
         """The program so far."""
-        return Program(tuple(self.instructions), tuple(self._layers))
+        return Program(tuple(self.instructions), tuple(self._layers), self.field)
 
     def emit(self, instruction: Instruction) -> Ref:
         """Append an instruction as it is."""
@@ -66,7 +68,7 @@ class Builder:
         """A wire as it is, and numbers as a constant wire."""
         if isinstance(value, Wire):
             return value
-        values = field.elements(value)
+        values = integers.array(value)
         return Wire(self, values.shape, {}, values)
 
     def private(self, name: str, shape: Shape) -> Wire:
@@ -82,7 +84,7 @@ class Builder:
     ) -> Wire:
         """A value of the prover's choice, so far unconstrained."""
         refs = tuple(operand.ref for operand in operands)
-        return self.wire(self.emit(Advice(shape, hint, refs, tuple(map(field.elements, data)))))
+        return self.wire(self.emit(Advice(shape, hint, refs, tuple(map(integers.array, data)))))
 
     def limbs(self, x: Wire, shifts: Sequence[int], widths: Sequence[int]) -> Wire:
         """Unconstrained advice [..., L]: the `widths[i]` bits of x from bit `shifts[i]` up."""
@@ -91,8 +93,8 @@ class Builder:
     def product(self, form: BilinearForm, a: Wire, b: Wire) -> Wire:
         """form(a, b)."""
         if a.constant is not None and b.constant is not None:
-            return self.lift(field.bilinear(form, a.constant, b.constant))
-        shape = field.bilinear_shape(form, a.shape, b.shape)
+            return self.lift(integers.bilinear(form, a.constant, b.constant))
+        shape = integers.bilinear_shape(form, a.shape, b.shape)
         return self.wire(self.emit(Product(shape, form, a.ref, b.ref)))
 
     def move(self, route: Callable[..., Array], *sources: Wire) -> Wire:
@@ -124,7 +126,7 @@ class Builder:
     ) -> None:
         """form(a, b) = c, elementwise unless a form is given."""
         form = form or Elementwise()
-        result = self.lift(c).broadcast(field.bilinear_shape(form, a.shape, b.shape))
+        result = self.lift(c).broadcast(integers.bilinear_shape(form, a.shape, b.shape))
         self.emit(AssertBilinear(form, a.ref, b.ref, result.ref))
 
     def assert_range(self, x: Wire, low: int, high: int) -> None:
@@ -138,8 +140,8 @@ class Builder:
 
     def assert_table(self, x: Wire, table: Array) -> None:
         """x [..., C] holds rows of `table` [R, C]. Equal tables become one array object."""
-        table = field.elements(table)
-        self.emit(AssertTable(x.ref, self._tables.setdefault(field.content(table), table)))
+        table = integers.array(table)
+        self.emit(AssertTable(x.ref, self._tables.setdefault(integers.content(table), table)))
 
 
 Rewriter = Callable[[Builder, Instruction], Wire | bool]
@@ -149,7 +151,7 @@ wire for a definition, True for a replaced assertion, or False to keep the instr
 
 def rewrite(program: Program, rewriter: Rewriter) -> Program:
     """`program` with `rewriter` applied to each instruction. Layers are kept."""
-    builder = Builder()
+    builder = Builder(program.field)
     moved: dict[Ref, Ref] = {}
     for ref, old in enumerate(program.instructions):
         builder.layer = program.layers[ref]

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jst.circuit import field, hints
+from jst.circuit import hints, integers
 from jst.circuit.program import (
     AssertBilinear,
     Assertion,
@@ -36,18 +36,21 @@ def check(program: Program, values: Values) -> None:
 def violations(program: Program, values: Values) -> Iterator[Ref]:
     """The positions of the assertions that fail."""
     for ref, instruction in enumerate(program.instructions):
-        if isinstance(instruction, Assertion) and not np.all(_holds(instruction, values)):
+        if isinstance(instruction, Assertion) and not np.all(
+            _holds(instruction, values, program.field.prime)
+        ):
             yield ref
 
 
-def _holds(instruction: Assertion, values: Values) -> Array:
+def _holds(instruction: Assertion, values: Values, prime: int) -> Array:
     match instruction:
         case AssertBilinear(form, a, b, c):
-            return np.asarray(field.bilinear(form, values[a], values[b]) == values[c])
+            product = integers.bilinear(form, values[a], values[b])
+            return np.asarray(integers.reduced(product, prime) == values[c])
         case AssertZero(x):
             return np.asarray(values[x] == 0)
         case AssertRange(x, low, high):
             return np.asarray((values[x] >= low) & (values[x] <= high))
         case AssertTable(x, table):
-            rows = field.elements(table)
+            rows = integers.array(table)
             return np.asarray(hints.row(values[x][..., 0], rows[:, 0], rows) == values[x])

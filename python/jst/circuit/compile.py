@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from jst.circuit.builder import Builder
 from jst.circuit.demands import find_demands
+from jst.circuit.field import MOST_BITS, Field
 from jst.circuit.gadgets import GADGETS
 from jst.circuit.gadgets.digest import digest, pack
 from jst.circuit.gadgets.ranges import ANYTHING, Bounded, confine
@@ -19,9 +20,6 @@ from jst.int64.graph import Graph, Port, Tensor
 from jst.int64.interval import Interval
 from jst.progress import track
 from jst.tensors import Ints
-
-MOST_BITS = 120
-"""Gadgets multiply two bounded values and add a few, which at this width cannot wrap the field."""
 
 _RESERVED = ("jst.salt.", "jst.weight.", "jst.link.")
 _DEFAULT = Visibility()
@@ -58,21 +56,26 @@ class Subject:
         return "(weights)" if self.names[bare] in self.weights else "(inputs)"
 
 
-def compile_graph(graph: Graph, visibility: Visibility = _DEFAULT) -> Circuit:
+def compile_graph(graph: Graph, field: Field, visibility: Visibility = _DEFAULT) -> Circuit:
     """The circuit that is satisfied by exactly the runs of `graph` that pass its range checks."""
-    return compile_subject(make_subject(graph, visibility))
+    return compile_subject(make_subject(graph, field, visibility))
 
 
-def make_subject(graph: Graph, visibility: Visibility) -> Subject:
+def make_subject(graph: Graph, field: Field, visibility: Visibility) -> Subject:
     """Hide the weights if they are hashed, and lay out the statement."""
     hidden = hide_weights(graph) if visibility.weights == "hashed" else Hidden(graph, {})
     inputs = {port.tensor: port.spec.name for port in graph.inputs}
     weights = {tensor: f"jst.weight.{i}" for i, tensor in enumerate(hidden.weights)}
     outputs = hidden.graph.outputs
+    weight_packings = tuple(
+        Packing(name, x.shape, 1, signed_bits(x.interval), field) for x, name in weights.items()
+    )
     layout = Layout(
-        input_section(graph, visibility.inputs),
-        Section("outputs", visibility.outputs, tuple(_packing(port) for port in outputs)),
-        Section("weights", visibility.weights, tuple(map(_weight_packing, weights.items()))),
+        input_section(graph, field, visibility.inputs),
+        Section(
+            "outputs", visibility.outputs, tuple(_packing(port, field) for port in outputs), field
+        ),
+        Section("weights", visibility.weights, weight_packings, field),
     )
     members = {
         "inputs": list(inputs),
@@ -85,7 +88,7 @@ def make_subject(graph: Graph, visibility: Visibility) -> Subject:
 
 def compile_subject(subject: Subject) -> Circuit:
     """The whole of `subject` as one program."""
-    builder = Builder()
+    builder = Builder(subject.layout.field)
 
     def supply(bare: Tensor) -> Bounded:
         builder.layer = subject.layer(bare)
@@ -97,7 +100,7 @@ def compile_subject(subject: Subject) -> Circuit:
     return Circuit(builder.finish(), subject.layout, subject.weights)
 
 
-def input_section(graph: Graph, visibility: str = "hashed") -> Section:
+def input_section(graph: Graph, field: Field, visibility: str = "hashed") -> Section:
     """The inputs at the widths of their own range checks, whatever is compiled behind them."""
     checked = {
         tensor.operands[0]: tensor.interval
@@ -107,18 +110,13 @@ def input_section(graph: Graph, visibility: str = "hashed") -> Section:
     for port in graph.inputs:
         if port.spec.name.startswith(_RESERVED):
             raise ModelError(f"The input name '{port.spec.name}' is reserved.", "Rename the input.")
-    packings = (_packing(port, checked.get(port.tensor)) for port in graph.inputs)
-    return Section("inputs", visibility, tuple(packings))
+    packings = (_packing(port, field, checked.get(port.tensor)) for port in graph.inputs)
+    return Section("inputs", visibility, tuple(packings), field)
 
 
-def _packing(port: Port, interval: Interval | None = None) -> Packing:
+def _packing(port: Port, field: Field, interval: Interval | None = None) -> Packing:
     bits = signed_bits(interval or port.tensor.interval)
-    return Packing(port.spec.name, tuple(map(int, port.tensor.shape)), int(port.scale), bits)
-
-
-def _weight_packing(named: tuple[Tensor, str]) -> Packing:
-    tensor, name = named
-    return Packing(name, tensor.shape, 1, signed_bits(tensor.interval))
+    return Packing(port.spec.name, tuple(map(int, port.tensor.shape)), int(port.scale), bits, field)
 
 
 def constrain(

@@ -1,94 +1,95 @@
-"""Arrays of field elements, held as the signed integers nearest to zero.
+"""What a backend tells the gadgets: its prime field, and the hash that is cheap in it.
 
-An array is int64 wherever its values allow, and holds Python integers otherwise. Every
-operation bounds its result first, so int64 never wraps and honest witnesses stay on BLAS.
+Only the standard library is used, so that verifying stays quick.
 """
 
-import math
+import secrets
+from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import numpy as np
+if TYPE_CHECKING:
+    from jst.circuit.wire import Wire
 
-from jst.circuit.program import FIELD, BilinearForm, Contraction, Convolution
-from jst.tensors import Array, Shape
-from jst_ops import arithmetic
-from jst_ops.limbs import peak as peak
+MOST_BITS = 120
+"""The widest signed value of any circuit."""
 
-_HALF = FIELD // 2
-_ROOM = 2**63
-
-
-def elements(values: Array | Sequence[int] | int) -> Array:
-    """Any integers as field elements."""
-    array = np.asarray(values, None if isinstance(values, np.ndarray | np.generic) else object)
-    if array.dtype.kind == "f":
-        raise TypeError("field elements are integers")
-    if np.can_cast(array.dtype, np.int64):
-        return array.astype(np.int64, copy=False)
-    array = array.astype(object, copy=False)
-    if peak(array) >= _ROOM:
-        array = np.asarray((array + _HALF) % FIELD - _HALF, dtype=object)
-    return array.astype(np.int64) if peak(array) < _ROOM else array
+_DIGEST_BITS = 256
 
 
-def content(values: Array) -> object:
-    """A key that is equal for equal arrays."""
-    values = elements(values)
-    return values.shape, values.tobytes() if values.dtype == np.int64 else tuple(values.flat)
+class Sponge(ABC):
+    """A hash that takes `rate` field elements at a time, and carries a capacity between blocks.
+
+    A capacity, a digest and a salt each have `size` elements. `hint` is the name under which
+    stored programs ask for `capacities`.
+    """
+
+    rate: int
+    size: int
+    hint: str
+
+    @abstractmethod
+    def start(self, length: int) -> list[int]:
+        """The first capacity. It binds the message's `length`, so padding is unambiguous."""
+
+    @abstractmethod
+    def step(self, capacity: Sequence[int], block: Sequence[int]) -> list[int]:
+        """The next capacity, followed by the digest of the message up to `block`."""
+
+    @abstractmethod
+    def constrain(self, capacities: "Wire", blocks: "Wire") -> "Wire":
+        """`step` on each row of `capacities` [B, size] and `blocks` [B, rate], as a gadget."""
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """That of a salt in a program: a scalar if it is one element."""
+        return () if self.size == 1 else (self.size,)
+
+    def hash(self, message: Sequence[int]) -> list[int]:
+        """The digest of a message that is not empty. Its last block is padded with zeros."""
+        padded = [*message, *[0] * (-len(message) % self.rate)]
+        state = self.start(len(message))
+        for first in range(0, len(padded), self.rate):
+            state = self.step(state[: self.size], padded[first : first + self.rate])
+        return state[self.size :]
+
+    def capacities(self, blocks: Sequence[Sequence[int]], start: Sequence[int]) -> list[list[int]]:
+        """The capacity after each of `blocks` but the last."""
+        found = [list(start)]
+        for block in blocks[:-1]:
+            found.append(self.step(found[-1], block)[: self.size])
+        return found[1:]
 
 
-def residues(values: Array) -> Array:
-    """The representatives from 0 to FIELD − 1, still int64 if none was negative."""
-    if values.size == 0 or values.min() >= 0:
-        return values
-    return np.asarray(values.astype(object) % FIELD, dtype=object)
+@dataclass(frozen=True)
+class Field:
+    """The integers modulo `prime`.
 
+    Outside a program, a digest or a salt is one number of 256 bits: its elements side by side.
+    """
 
-def widened(bound: int, *arrays: Array) -> list[Array]:
-    """The arrays in one type that holds them and any result of magnitude up to `bound`."""
-    if bound < _ROOM and all(array.dtype == np.int64 for array in arrays):
-        return list(arrays)
-    return [array.astype(object, copy=False) for array in arrays]
+    prime: int
+    sponge: Sponge
 
+    @property
+    def element_bits(self) -> int:
+        """The most bits that any element can hold."""
+        return self.prime.bit_length() - 1
 
-def add(a: Array, b: Array) -> Array:
-    """a + b, broadcast."""
-    a, b = widened(peak(a) + peak(b), a, b)
-    return elements(a + b)
+    def join(self, elements: Sequence[int]) -> int:
+        """A digest or a salt as one number. The first element takes the highest bits."""
+        width = _DIGEST_BITS // self.sponge.size
+        return sum(element << i * width for i, element in enumerate(reversed(elements)))
 
+    def split(self, number: int) -> list[int]:
+        """The reverse of `join`. Raises ValueError if a part is no field element."""
+        width = _DIGEST_BITS // self.sponge.size
+        elements = [number >> i * width & (1 << width) - 1 for i in range(self.sponge.size)][::-1]
+        if self.join(elements) != number or max(elements) >= self.prime:
+            raise ValueError("it is not made of field elements")
+        return elements
 
-def subtract(a: Array, b: Array) -> Array:
-    """a − b, broadcast."""
-    return add(a, elements(-b))
-
-
-def multiply(a: Array, b: Array) -> Array:
-    """a × b, broadcast."""
-    a, b = widened(peak(a) * peak(b), a, b)
-    return elements(a * b)
-
-
-def bilinear(form: BilinearForm, a: Array, b: Array) -> Array:
-    """form(a, b)."""
-    if isinstance(form, Contraction):
-        a, b = widened(peak(a) * _largest_sum(b, (b.ndim - 2,)), a, b)
-        return elements(arithmetic.matmul(a, b))
-    if isinstance(form, Convolution):
-        a, b = widened(peak(a) * _largest_sum(b, tuple(range(1, b.ndim))), a, b)
-        return elements(arithmetic.conv(a, b, form.window, form.group))
-    return multiply(a, b)
-
-
-def bilinear_shape(form: BilinearForm, a: Shape, b: Shape) -> Shape:
-    """The shape of form(a, b)."""
-    if isinstance(form, Contraction):
-        return (*np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1])
-    if isinstance(form, Convolution):
-        return (a[0], b[0], *form.window.output_shape(a[2:]))
-    return np.broadcast_shapes(a, b)
-
-
-def _largest_sum(values: Array, axes: tuple[int, ...]) -> int:
-    """A bound on the sums of magnitudes along `axes`."""
-    rough = peak(values) * math.prod(values.shape[axis] for axis in axes)
-    return rough if rough >= _ROOM else peak(np.abs(values).sum(axes))
+    def new_salt(self) -> int:
+        """A secret salt, uniform in the field."""
+        return self.join([secrets.randbelow(self.prime) for _ in range(self.sponge.size)])

@@ -4,17 +4,16 @@ Only the standard library is used, so that verifying stays quick.
 """
 
 import math
-import secrets
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
+from itertools import islice
 from typing import Any, Literal, get_args
 
-from jst.circuit import poseidon
-from jst.circuit.prime import FIELD
+from jst.circuit.field import Field
 from jst.errors import DataError, FormatError, JstError, check_version
 
 VERSION = 1
-ELEMENT_BITS = FIELD.bit_length() - 1
+_HEADER_BITS = 252
 
 InputVisibility = Literal["private", "public", "hashed"]
 OutputVisibility = Literal["public", "hashed"]
@@ -51,6 +50,7 @@ class Packing:
     shape: tuple[int, ...]
     scale: int
     bits: int
+    field: Field
 
     @property
     def size(self) -> int:
@@ -65,7 +65,7 @@ class Packing:
     @property
     def slots(self) -> int:
         """The number of values in a full element."""
-        return ELEMENT_BITS // self.bits
+        return self.field.element_bits // self.bits
 
     @property
     def count(self) -> int:
@@ -73,9 +73,10 @@ class Packing:
         return -(-self.size // self.slots)
 
     @property
-    def header(self) -> int:
-        """The element by which a digest binds scale, length and width."""
-        return self.scale << 72 | self.size << 8 | self.bits
+    def header(self) -> list[int]:
+        """The elements by which a digest binds scale, length and width, lowest bits first."""
+        number, width = self.scale << 72 | self.size << 8 | self.bits, self.field.element_bits
+        return [number >> shift & (1 << width) - 1 for shift in range(0, _HEADER_BITS, width)]
 
     def pack(self, values: Sequence[int]) -> list[int]:
         """The field elements that hold the flat `values`."""
@@ -105,27 +106,36 @@ class Section:
     role: str
     visibility: str
     tensors: tuple[Packing, ...]
+    field: Field
 
     @property
     def count(self) -> int:
         """The number of public field elements."""
         if self.visibility == "public":
             return sum(tensor.count for tensor in self.tensors)
-        return int(self.visibility == "hashed")
+        return self.field.sponge.size if self.visibility == "hashed" else 0
 
     @property
     def salt_name(self) -> str:
-        """The private value, a scalar, that salts the digest."""
+        """The private value that salts the digest."""
         return f"jst.salt.{self.role}"
 
     def digest(self, values: Mapping[str, Sequence[int]], salt: int) -> int:
         """The sponge over the salt, then each tensor's header and its flat values, packed."""
-        if not 0 <= salt < FIELD:
-            raise FormatError(f"The salt of the {self.role} is not a field element.")
-        message = [salt]
+        message = self.salt_elements(salt)
         for tensor in self.tensors:
-            message += [tensor.header, *tensor.pack(values[tensor.name])]
-        return poseidon.sponge(message)
+            message += [*tensor.header, *tensor.pack(values[tensor.name])]
+        return self.field.join(self.field.sponge.hash(message))
+
+    def salt_elements(self, salt: int) -> list[int]:
+        """The field elements of a salt, which may come from another backend's circuit."""
+        try:
+            return self.field.split(salt)
+        except ValueError as error:
+            raise FormatError(
+                f"The salt of the {self.role} is not made of this circuit's field elements.",
+                "Give a salt that was made for a circuit of the same backend.",
+            ) from error
 
 
 @dataclass(frozen=True)
@@ -150,22 +160,27 @@ class Layout:
         return self.inputs, self.outputs, self.weights
 
     @property
+    def field(self) -> Field:
+        """The field of all sections."""
+        return self.inputs.field
+
+    @property
     def count(self) -> int:
         """The number of public field elements."""
         return sum(section.count for section in self.sections)
 
     def read(self, elements: Sequence[int]) -> Claim:
         """What untrusted public `elements` state. Raises FormatError unless they are canonical."""
-        if len(elements) != self.count or not all(0 <= x < FIELD for x in elements):
+        if len(elements) != self.count or not all(0 <= x < self.field.prime for x in elements):
             raise FormatError(f"The public values are not {self.count} field elements.")
         rest = iter(elements)
         claim = Claim({}, {})
         for section in self.sections:
             if section.visibility == "hashed":
-                claim.digests[section.role] = next(rest)
+                claim.digests[section.role] = self.field.join(list(islice(rest, section.count)))
             elif section.visibility == "public":
                 claim.values[section.role] = {
-                    tensor.name: tensor.unpack([next(rest) for _ in range(tensor.count)])
+                    tensor.name: tensor.unpack(list(islice(rest, tensor.count)))
                     for tensor in section.tensors
                 }
         return claim
@@ -175,17 +190,20 @@ class Layout:
         return {"version": VERSION} | {
             section.role: {
                 "visibility": section.visibility,
-                "tensors": [asdict(t) | {"shape": list(t.shape)} for t in section.tensors],
+                "tensors": [
+                    {"name": t.name, "shape": list(t.shape), "scale": t.scale, "bits": t.bits}
+                    for t in section.tensors
+                ],
             }
             for section in self.sections
         }
 
     @classmethod
-    def from_json(cls, data: Any) -> "Layout":
+    def from_json(cls, data: Any, field: Field) -> "Layout":
         """The layout that `to_json` wrote."""
         try:
             check_version("The circuit's layout", data["version"], VERSION)
-            return cls(*(_section(role, **data[role]) for role in _MODES))
+            return cls(*(_section(field, role, **data[role]) for role in _MODES))
         except (KeyError, TypeError, ValueError) as error:
             raise FormatError(
                 f"The circuit's layout is damaged ({error}).", "Compile the model again."
@@ -193,21 +211,18 @@ class Layout:
 
 
 def link_salt_name(link: int) -> str:
-    """The private value, a scalar, that salts the digest of a link between slices."""
+    """The private value that salts the digest of a link between slices."""
     return f"jst.salt.link.{link}"
 
 
-def new_salt() -> int:
-    """A secret salt, uniform in the field."""
-    return secrets.randbelow(FIELD)
-
-
-def _section(role: str, visibility: str, tensors: list[dict[str, Any]]) -> Section:
-    packings = tuple(Packing(t["name"], tuple(t["shape"]), t["scale"], t["bits"]) for t in tensors)
+def _section(field: Field, role: str, visibility: str, tensors: list[dict[str, Any]]) -> Section:
+    packings = tuple(
+        Packing(t["name"], tuple(t["shape"]), t["scale"], t["bits"], field) for t in tensors
+    )
     for tensor in packings:
-        whole = all(type(n) is int and n >= 0 for n in (*tensor.shape, tensor.scale, tensor.bits))
-        if not (whole and tensor.scale and 0 < tensor.bits <= ELEMENT_BITS):
+        natural = all(type(n) is int and n >= 0 for n in (*tensor.shape, tensor.scale, tensor.bits))
+        if not (natural and tensor.scale and 0 < tensor.bits <= field.element_bits):
             raise ValueError(f"bad shape, scale or width of {tensor.name!r}")
     if visibility not in _MODES[role]:
         raise ValueError(f"unknown visibility {visibility!r}")
-    return Section(role, visibility, packings)
+    return Section(role, visibility, packings, field)

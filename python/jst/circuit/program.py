@@ -1,4 +1,4 @@
-"""The constraint program: a few instructions over whole tensors of BN254 scalars.
+"""The constraint program: a few instructions over whole tensors of field elements.
 
 A program is self-contained. Advice names its honest value as data, so a stored program yields
 its witness from the inputs alone, whatever the gadgets look like by then. Coefficient arrays
@@ -9,7 +9,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from jst.circuit.prime import FIELD as FIELD
+from jst.circuit.field import Field
 from jst.tensors import Array, Ints, Shape
 from jst_ops.window import Window
 
@@ -148,6 +148,7 @@ class Program:
 
     instructions: tuple[Instruction, ...]
     layers: tuple[str, ...]
+    field: Field
 
     def shape(self, ref: Ref) -> Shape:
         """The shape of the tensor `ref`."""

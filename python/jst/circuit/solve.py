@@ -4,7 +4,8 @@ from collections.abc import Callable, Mapping
 
 import numpy as np
 
-from jst.circuit import field
+from jst.circuit import integers
+from jst.circuit.field import Field
 from jst.circuit.hints import HINTS
 from jst.circuit.program import (
     Advice,
@@ -22,7 +23,7 @@ from jst.errors import FormatError
 from jst.tensors import Array
 
 Values = dict[Ref, Array]
-"""Field elements as `jst.circuit.field` holds them: signed, and int64 where they fit."""
+"""Field elements as the signed integers nearest to zero, in int64 where they fit."""
 
 Forge = Callable[[Advice, Array], Array]
 """A dishonest prover, for tests: given advice and its honest value, the value to use."""
@@ -31,25 +32,27 @@ Forge = Callable[[Advice, Array], Array]
 def solve(program: Program, privates: Mapping[str, Array], forge: Forge | None = None) -> Values:
     """The value of every definition. Assertions are not looked at: that is `check`'s job."""
     values: Values = {}
+    field = program.field
     for ref, instruction in enumerate(program.instructions):
         if not isinstance(instruction, Definition):
             continue
-        value = _value(instruction, values, privates)
+        value = integers.reduced(_value(instruction, values, privates, field), field.prime)
         if value.shape != instruction.shape:
             value = np.broadcast_to(value, instruction.shape)
         if forge and isinstance(instruction, Advice):
-            value = np.broadcast_to(field.elements(forge(instruction, value)), instruction.shape)
+            forged = integers.reduced(integers.array(forge(instruction, value)), field.prime)
+            value = np.broadcast_to(forged, instruction.shape)
         values[ref] = value
     return values
 
 
 def public_values(program: Program, values: Values) -> list[int]:
-    """The statement that a proof is about: field elements from 0 to FIELD − 1, in order."""
+    """The statement that a proof is about: field elements, not negative, in order."""
     return [
         element
         for ref, instruction in enumerate(program.instructions)
         if isinstance(instruction, Public)
-        for element in field.residues(values[ref]).ravel().tolist()
+        for element in integers.residues(values[ref], program.field.prime).ravel().tolist()
     ]
 
 
@@ -59,24 +62,31 @@ def gather(sources: list[Array], indices: Array) -> Array:
     return np.asarray(joined[indices], dtype=joined.dtype)
 
 
-def _value(instruction: Definition, values: Values, privates: Mapping[str, Array]) -> Array:
+def _value(
+    instruction: Definition, values: Values, privates: Mapping[str, Array], field: Field
+) -> Array:
     match instruction:
         case Private():
             return _private(instruction, privates)
+        case Advice(shape, field.sponge.hint, (blocks, start)):
+            carried = field.sponge.capacities(
+                values[blocks].tolist(), values[start].ravel().tolist()
+            )
+            return integers.array(carried).reshape(shape)
         case Advice(_, hint, operands, data):
             return HINTS[hint](*(values[operand] for operand in operands), *data)
         case Public():
             return values[instruction.x]
         case Constant():
-            return field.elements(instruction.values)
+            return integers.array(instruction.values)
         case Select(_, sources, indices):
-            return field.elements(gather([values[source] for source in sources], indices))
+            return integers.array(gather([values[source] for source in sources], indices))
         case Combine(_, terms, coefficients, offset):
             for term, coefficient in zip(terms, coefficients, strict=True):
-                offset = field.add(offset, field.multiply(values[term], coefficient))
+                offset = integers.add(offset, integers.multiply(values[term], coefficient))
             return offset
         case Product(_, form, a, b):
-            return field.bilinear(form, values[a], values[b])
+            return integers.bilinear(form, values[a], values[b])
 
 
 def _private(instruction: Private, privates: Mapping[str, Array]) -> Array:
@@ -86,4 +96,4 @@ def _private(instruction: Private, privates: Mapping[str, Array]) -> Array:
             f"The circuit needs '{instruction.name}' as integers of shape {instruction.shape}.",
             "Make the witness again with this circuit.",
         )
-    return field.elements(value)
+    return integers.array(value)

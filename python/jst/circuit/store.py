@@ -14,7 +14,8 @@ from typing import Any, get_args
 
 import numpy as np
 
-from jst.circuit import field
+from jst.circuit import integers
+from jst.circuit.field import Field
 from jst.circuit.program import BilinearForm, Instruction, Program
 from jst.circuit.validate import validate
 from jst.errors import FormatError, check_version
@@ -38,13 +39,13 @@ def save_program(program: Program, path: StrPath) -> None:
     write_bytes(path, to_bytes(program))
 
 
-def load_program(path: StrPath) -> Program:
-    """Read a program from a file."""
+def load_program(path: StrPath, field: Field) -> Program:
+    """Read a program from a file, which does not record the `field`."""
     try:
         content = Path(path).read_bytes()
     except OSError as error:
         raise FormatError(f"Cannot read {path}: {error.strerror}.", _REMEDY) from error
-    return from_bytes(content, str(path))
+    return from_bytes(content, field, str(path))
 
 
 def to_bytes(program: Program) -> bytes:
@@ -60,7 +61,7 @@ def to_bytes(program: Program) -> bytes:
     return body + hashlib.sha256(body).digest()
 
 
-def from_bytes(content: bytes, what: str = "The constraint program") -> Program:
+def from_bytes(content: bytes, field: Field, what: str = "The constraint program") -> Program:
     """The program in `content`. Raises FormatError unless it is whole and well formed."""
     if not content.startswith(_MAGIC) or len(content) < _HEADER.size + _CHECKSUM_BYTES:
         raise FormatError(f"{what} is not a constraint program.", _REMEDY)
@@ -72,7 +73,7 @@ def from_bytes(content: bytes, what: str = "The constraint program") -> Program:
     try:
         index = json.loads(bytes(body[_HEADER.size : _HEADER.size + length]))
         arrays = _read_arrays(index["arrays"], body[_HEADER.size + length :])
-        program = Program(_decode(index["statements"], arrays), tuple(index["layers"]))
+        program = Program(_decode(index["statements"], arrays), tuple(index["layers"]), field)
         validate(program)
     except (
         ArithmeticError,
@@ -108,11 +109,11 @@ def _decode(value: Any, arrays: list[Array]) -> Any:
 
 
 def _array_key(array: Array) -> tuple[Shape, int, bytes]:
-    values = field.elements(array)
+    values = integers.array(array)
     if values.dtype == object:
         wide = (value.to_bytes(_WIDE, "little", signed=True) for value in values.ravel().tolist())
         return values.shape, _WIDE, b"".join(wide)
-    bits = field.peak(values).bit_length()
+    bits = integers.peak(values).bit_length()
     width = next((width for width in (1, 2, 4) if bits < 8 * width), 8)
     return values.shape, width, values.astype(f"<i{width}").tobytes()
 
@@ -124,7 +125,7 @@ def _read_arrays(index: list[tuple[list[int], int]], data: memoryview) -> list[A
         raw, data = data[:length], data[length:]
         if width == _WIDE:
             parts = (raw[i : i + _WIDE] for i in range(0, len(raw), _WIDE))
-            flat = field.elements([int.from_bytes(part, "little", signed=True) for part in parts])
+            flat = integers.array([int.from_bytes(part, "little", signed=True) for part in parts])
         else:
             flat = np.frombuffer(raw, f"<i{width:d}").astype(np.int64)
         arrays.append(flat.reshape(shape))

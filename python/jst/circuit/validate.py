@@ -4,8 +4,9 @@ import math
 
 import numpy as np
 
-from jst.circuit import field
+from jst.circuit import integers
 from jst.circuit import program as p
+from jst.circuit.field import Field
 from jst.circuit.hints import HINTS
 from jst.tensors import Shape
 
@@ -28,16 +29,17 @@ def validate(program: p.Program) -> None:
                 or math.prod(instruction.shape) > _MOST_ELEMENTS
             ):
                 raise ValueError(f"instruction {ref} has an impossible shape")
-        if not _fits(instruction, shapes):
+        if not _fits(instruction, shapes, program.field):
             raise ValueError(f"the parts of instruction {ref} do not fit together")
 
 
-def _fits(instruction: p.Instruction, shapes: dict[p.Ref, Shape]) -> bool:
+def _fits(instruction: p.Instruction, shapes: dict[p.Ref, Shape], field: Field) -> bool:
     match instruction:
         case p.Private(_, name):
             return isinstance(name, str)
         case p.Advice(_, hint, _, data):
-            return hint in HINTS and all(isinstance(array, np.ndarray) for array in data)
+            known = hint in HINTS or hint == field.sponge.hint
+            return known and all(isinstance(array, np.ndarray) for array in data)
         case p.Public(shape, _, x):
             return shape == shapes[x]
         case p.Constant(shape, values):
@@ -57,7 +59,7 @@ def _fits(instruction: p.Instruction, shapes: dict[p.Ref, Shape]) -> bool:
         case p.AssertZero():
             return True
         case p.AssertRange(_, low, high):
-            return -p.FIELD // 8 < low <= high < p.FIELD // 8
+            return -field.prime < 2 * low <= 2 * high < field.prime
         case p.AssertTable(x, table):
             columns = table.ndim == 2 and table.size > 0 and shapes[x][-1:] == table.shape[1:]
             return columns and len(set(table[:, 0].tolist())) == len(table)
@@ -70,4 +72,4 @@ def _result(form: p.BilinearForm, a: Shape, b: Shape) -> Shape | None:
         return form.window.output_of_conv(a, b, form.group)
     else:
         fits = isinstance(form, p.Elementwise)
-    return field.bilinear_shape(form, a, b) if fits else None
+    return integers.bilinear_shape(form, a, b) if fits else None

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jst.circuit import field
+from jst.circuit import integers
 from jst.circuit.program import Combine, Constant, Contraction, Elementwise, Ref
 from jst.tensors import Array, Shape
 
@@ -31,8 +31,9 @@ class Wire:
     ) -> None:
         self.builder = builder
         self.shape = shape
-        self._terms = terms
-        self._offset = offset
+        prime = builder.field.prime
+        self._terms = {ref: integers.reduced(factor, prime) for ref, factor in terms.items()}
+        self._offset = integers.reduced(offset, prime)
         self._ref: Ref | None = None
 
     @property
@@ -68,7 +69,7 @@ class Wire:
 
     def dot(self, weights: Array) -> "Wire":
         """Σ weights[i] × self[..., i]."""
-        column = field.elements(weights).reshape(-1, 1)
+        column = integers.array(weights).reshape(-1, 1)
         return (self.reshape(math.prod(self.shape[:-1]), len(column)) @ column).reshape(
             *self.shape[:-1]
         )
@@ -80,9 +81,9 @@ class Wire:
         other = self.builder.lift(other)
         terms = dict(self._terms)
         for ref, coefficient in other._terms.items():
-            terms[ref] = field.add(terms[ref], coefficient) if ref in terms else coefficient
+            terms[ref] = integers.add(terms[ref], coefficient) if ref in terms else coefficient
         shape = np.broadcast_shapes(self.shape, other.shape)
-        total = Wire(self.builder, shape, terms, field.add(self._offset, other._offset))
+        total = Wire(self.builder, shape, terms, integers.add(self._offset, other._offset))
         return total if len(terms) <= _MOST_TERMS else self.builder.wire(total.ref)
 
     def __mul__(self, other: "Operand") -> "Wire":
@@ -90,9 +91,9 @@ class Wire:
         if self._terms and other._terms:
             return self.builder.product(Elementwise(), self, other)
         wire, factor = (other, self._offset) if other._terms else (self, other._offset)
-        terms = {ref: field.multiply(old, factor) for ref, old in wire._terms.items()}
+        terms = {ref: integers.multiply(old, factor) for ref, old in wire._terms.items()}
         shape = np.broadcast_shapes(self.shape, other.shape)
-        return Wire(self.builder, shape, terms, field.multiply(wire._offset, factor))
+        return Wire(self.builder, shape, terms, integers.multiply(wire._offset, factor))
 
     def __matmul__(self, other: "Operand") -> "Wire":
         return self.builder.product(Contraction(), self, self.builder.lift(other))

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import jst
+from jst.backends import DEFAULT_COUNTER
 from jst.cli import autotune_options as flags
 from jst.cli import quantize_options as quantizing
 from jst.cli.options import CalibrationData, ModelArgument, ModelOption, model_path
@@ -27,7 +28,7 @@ def autotune(
     data: CalibrationData = None,
     objective: flags.Objective = "constraints",
     min_agreement: flags.MinAgreement = None,
-    backend: flags.BackendOption = "gnark",
+    backend: flags.BackendOption = DEFAULT_COUNTER,
     mode: flags.Mode = "default",
     schemes_per_region: flags.Schemes = None,
     pattern_cache: flags.PatternCache = None,

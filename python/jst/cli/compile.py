@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import jst
+from jst import backends
 from jst.circuit.layout import InputVisibility, OutputVisibility, Visibility, WeightVisibility
 from jst.cli import quantize_options as flags
 from jst.cli.options import CalibrationData, CircuitPath, ModelArgument, ModelOption, model_path
@@ -30,6 +31,12 @@ _MaxMemory = Annotated[
         show_default="80% of this machine's",
     ),
 ]
+_Backend = Annotated[
+    str,
+    typer.Option(
+        metavar="|".join(backend.name for backend in backends.BACKENDS), help="The proof system."
+    ),
+]
 
 
 def compile_(
@@ -39,6 +46,7 @@ def compile_(
     input_visibility: _Inputs = "private",
     output_visibility: _Outputs = "public",
     weight_visibility: _Weights = "fixed",
+    backend: _Backend = backends.DEFAULT.name,
     max_memory: _MaxMemory = None,
     data: CalibrationData = None,
     tolerance: flags.Tolerance = flags.DEFAULTS.tolerance,
@@ -71,15 +79,18 @@ def compile_(
         data=data,
         options=options,
         max_memory=max_memory,
+        backend=backend,
     )
     return _report(result)
 
 
 def _report(result: "CompileResult") -> Report:
-    cost, quantized = result.estimate, result.quantized
+    cost, quantized, backend = result.estimate, result.quantized, backends.by_name(result.backend)
     fields = {
         "circuit": result.path,
         "digest": result.digest,
+        "backend": result.backend,
+        "security_bits": result.security_bits,
         "constraints": result.constraints,
         "layers": result.layers,
         "slices": result.slices,
@@ -90,18 +101,27 @@ def _report(result: "CompileResult") -> Report:
     rows = [(name, n, f"{n / result.constraints:6.1%}") for name, n in result.layers.items()]
     lines: list[str | Table] = [
         *(describe(quantized) if quantized else ()),
-        Table(["Layer", "Constraints", "Share"], [*rows, ("Total", result.constraints, "")]),
-        f"Estimated setup: {show_seconds(cost.setup_seconds)} and {show_bytes(cost.setup_memory)} "
-        f"of memory, for keys of {show_bytes(cost.key_bytes)}.",
+        Table(
+            ["Layer", backend.unit.capitalize(), "Share"],
+            [*rows, ("Total", result.constraints, "")],
+        ),
+    ]
+    if len(result.slices) > 1:
+        sizes = f"{min(result.slices):,} to {max(result.slices):,}"
+        lines.append(f"Cut into {len(result.slices)} slices of {sizes} {backend.unit}.")
+    if backend.setup:
+        lines.append(
+            f"Estimated setup: {show_seconds(cost.setup_seconds)} and "
+            f"{show_bytes(cost.setup_memory)} of memory, for keys of {show_bytes(cost.key_bytes)}."
+        )
+    lines += [
         f"Estimated proof: {show_seconds(cost.prove_seconds)} and {show_bytes(cost.prove_memory)} "
         "of memory.",
         f"Wrote {result.path}, circuit {result.digest[:12]}."
         + " Its keys still fit." * result.has_keys,
     ]
-    if len(result.slices) > 1:
-        sizes = f"{min(result.slices):,} to {max(result.slices):,}"
-        lines.insert(-3, f"Cut into {len(result.slices)} slices of {sizes} constraints.")
     if result.weights_digest:
         lines.append(f"Keep the folder secret, and publish this digest: {result.weights_digest}")
     prove = ["prove", "-c", result.path, "-i", "INPUT", "-p", "proof.json"]
-    return Report(fields, lines, prove if result.has_keys else ["setup", "-c", result.path])
+    ready = result.has_keys or not backend.setup
+    return Report(fields, lines, prove if ready else ["setup", "-c", result.path])

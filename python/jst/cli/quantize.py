@@ -3,6 +3,7 @@
 from typing import TYPE_CHECKING, Any
 
 import jst
+from jst.backends import DEFAULT_COUNTER
 from jst.cli import autotune_options as tuning
 from jst.cli import quantize_options as flags
 from jst.cli.options import (
@@ -35,7 +36,7 @@ def quantize(
     autotune: tuning.Autotune = False,
     pattern_cache: tuning.PatternCache = None,
     min_agreement: tuning.MinAgreement = None,
-    backend: tuning.BackendOption = "gnark",
+    backend: tuning.BackendOption = DEFAULT_COUNTER,
 ) -> Report:
     """Rewrite a float model to exact int64 operators, and measure the error."""
     options = flags.quantize_options(

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import jst
+from jst.backends import DEFAULT_COUNTER
 from jst.cli.autotune_options import BackendOption
 from jst.cli.options import CalibrationData, ModelArgument, ModelOption, model_path
 from jst.cli.output import Report
@@ -23,7 +24,7 @@ def regions(
     model: ModelArgument = None,
     model_option: ModelOption = None,
     data: CalibrationData = None,
-    backend: BackendOption = "gnark",
+    backend: BackendOption = DEFAULT_COUNTER,
     max_sequence_size: Annotated[int, _SIZE] = 10,
     include_all: Annotated[bool, _ALL] = False,
     verbose: Annotated[bool, _VERBOSE] = False,

@@ -22,9 +22,11 @@ def setup(
     done = (
         "Wrote the keys to {}." if result.created else "Kept the keys in {}; --force replaces them."
     )
+    if not result.needed:
+        done = "No setup is needed: this circuit's backend has no keys and no secret."
     fields = {"keys": result.path, "key": result.key, "created": result.created}
     return Report(
-        fields | {"from_ceremony": result.from_ceremony},
+        fields | {"from_ceremony": result.from_ceremony, "needed": result.needed},
         [done.format(result.path)],
         ["prove", "-c", circuit, "-i", "INPUT", "-p", "proof.json"],
     )

@@ -39,6 +39,12 @@ def verify(
     except JstError as error:
         return Report({"valid": False, "rescaled_output": None}, failure=str(error))
     return Report(
-        {"valid": True, "rescaled_output": None, **statement.to_json()},
+        {
+            "valid": True,
+            "rescaled_output": None,
+            "backend": statement.backend,
+            "security_bits": statement.security_bits,
+            **statement.to_json(),
+        },
         ["The proof is valid.", *statement_lines(statement)],
     )

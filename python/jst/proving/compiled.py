@@ -59,7 +59,7 @@ class Compiled:
         """The private values of the circuit as a whole."""
         openings = self.openings | witness.openings
         salts = {
-            section.salt_name: np.array(openings[section.role].salt, object)
+            section.salt_name: self._salt(openings[section.role].salt)
             for section in self.layout.sections
             if section.role in openings
         }
@@ -71,12 +71,16 @@ class Compiled:
         Only what the slices send is computed, so they can then be proved side by side.
         """
         known = self.privates(witness)
-        known |= {link_salt_name(link): np.array(salt, object) for link, salt in salts.items()}
+        known |= {link_salt_name(link): self._salt(salt) for link, salt in salts.items()}
         for number, contents in enumerate(self._contents):
             feed = {name: known[name] for name in contents.takes or known if name in known}
             yield feed
             if contents.sends:
                 known |= StoredSlice(self._folder, number).sent(feed)
+
+    def _salt(self, salt: int) -> Array:
+        field = self.layout.field
+        return np.array(field.split(salt), object).reshape(field.sponge.shape)
 
     def confirm(self, witness: Witness, publics: Sequence[int]) -> None:
         """Raise unless the statement's field elements say what the kernels gave."""

@@ -13,6 +13,7 @@ from jst.artifacts.manifest import MANIFEST, Manifest, manifest_fields
 from jst.artifacts.records import file_digest
 from jst.artifacts.salts import Opening, read_salt, write_salts
 from jst.artifacts.witness import flat
+from jst.backends.base import Backend
 from jst.circuit.compile import Subject
 from jst.data.formats.numpy_files import save_npz
 from jst.errors import JstError
@@ -40,7 +41,7 @@ def check_target(path: Path) -> None:
 
 
 def install(
-    path: Path, graph: Graph, subject: Subject, budget: int
+    path: Path, backend: Backend, graph: Graph, subject: Subject, budget: int
 ) -> tuple[files.Folder, list[Built]]:
     """Write everything beside the old files, then rename it into place. Others' files stay.
 
@@ -53,8 +54,8 @@ def install(
         check_target(path)
         try:
             staging.mkdir(mode=0o700)
-            built = build_slices(staging, subject, budget)
-            folder = files.Folder(path, _write_manifest(staging, graph, subject, built))
+            built = build_slices(staging, backend, subject, budget)
+            folder = files.Folder(path, _write_manifest(staging, backend, graph, subject, built))
             _write_private(staging, path, graph, subject)
             _write_contents(staging, folder.manifest, built)
             if subject.layout.weights.visibility == "hashed":
@@ -73,9 +74,11 @@ def install(
     return folder, built
 
 
-def _write_manifest(staging: Path, graph: Graph, subject: Subject, built: list[Built]) -> Manifest:
+def _write_manifest(
+    staging: Path, backend: Backend, graph: Graph, subject: Subject, built: list[Built]
+) -> Manifest:
     types = {port.spec.name: port.spec.dtype.name for port in graph.inputs}
-    fields = manifest_fields(subject.layout, types, [each.entry for each in built])
+    fields = manifest_fields(backend, subject.layout, types, [each.entry for each in built])
     MANIFEST.write(staging / files.MANIFEST_FILE, fields)
     return Manifest.from_record(MANIFEST.record(fields))
 
@@ -145,4 +148,4 @@ def _fit(folder: files.Folder) -> bool:
         read_keys(folder)
     except JstError:
         return False
-    return True
+    return folder.manifest.backend.setup is not None

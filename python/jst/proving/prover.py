@@ -1,15 +1,13 @@
-"""Proving one slice. numpy and the program load only after Go has begun to load the keys."""
+"""Proving one slice. numpy and the program load only after the keys have begun to load."""
 
-import base64
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import TYPE_CHECKING
 
 from jst.artifacts.folder import Folder, lock, read_folder
-from jst.artifacts.keys import Keys, has_keys, load_keys, reading_keys
+from jst.artifacts.keys import Keys, load_keys, needs_setup, reading_keys
 from jst.artifacts.proof import SliceProof
-from jst.backends.groth16.driver import Gnark
 from jst.errors import ProverError
 
 if TYPE_CHECKING:
@@ -21,43 +19,44 @@ class SliceProver:
 
     def __init__(self, folder: Folder, number: int) -> None:
         self.number, self._folder = number, folder
-        self._gnark = Gnark(folder.contents(number).memory)
+        self._prover = folder.manifest.backend.prover(folder.contents(number).memory)
         self._keys: Keys | None = None
         try:
             background = ThreadPoolExecutor(1)
-            self._loading = background.submit(lambda: self._load() if has_keys(folder) else None)
+            self._loading = background.submit(lambda: None if needs_setup(folder) else self._load())
             background.shutdown(wait=False)
             from jst.artifacts.stored import StoredSlice
 
             self._stored = StoredSlice(folder, number)
+            if self._stored.supplied:
+                _ = self._stored.lowered  # Read it while the caller holds the folder's lock.
         except BaseException:
             self.close()
             raise
 
     def close(self) -> None:
         """End the process."""
-        self._gnark.close()
+        self._prover.close()
 
     def prove(self, privates: "Mapping[str, Array]") -> tuple[SliceProof, float]:
-        """The proof, and gnark's own time for it."""
-        encoded, publics = self._stored.encode(privates)
+        """The proof, and the backend's own time for it."""
+        witness = self._prover.encode(privates, self._stored)
         self._keys = self._keys or self._loading.result() or self._load()
-        with reading_keys():
-            reply = self._gnark.ask("prove", encoded)
-        if "unsatisfied" in reply:
+        with reading_keys(self._folder):
+            proved = self._prover.prove(witness)
+        if proved is None:
             self._stored.check(privates)
             raise ProverError(
-                "gnark rejects a witness that satisfies the program.",
+                "The prover rejects a witness that satisfies the program.",
                 "This is a fault in jst. Please report it.",
             )
-        points = base64.b64decode(reply["proof"])
-        return SliceProof(self._keys.ids[self.number], points, publics), reply["seconds"]
+        return SliceProof(self._keys.ids[self.number], proved.proof, proved.publics), proved.seconds
 
     def _load(self) -> Keys:
         path = self._folder.path
         with lock(path, write=False):
             folder = read_folder(path, self._folder.manifest.digest)
-            return load_keys(folder, self._gnark, self.number)
+            return load_keys(folder, self._prover, self.number)
 
 
 def prove_slice(

@@ -16,8 +16,8 @@ from jst.artifacts.folder import (
     SYSTEM_FILE,
     Folder,
 )
-from jst.artifacts.keys import KEYS_FILE, Keys, read_key_folder, read_keys, write_keys
-from jst.backends.groth16.driver import RefusalError
+from jst.artifacts.keys import KEYS_FILE, Keys, read_key_folder, read_keys, setup_of, write_keys
+from jst.backends.base import RefusalError, SliceFiles
 from jst.errors import FormatError, ProverError
 from jst.files import replace_folder
 from jst.proving.cluster import on_cluster
@@ -56,10 +56,14 @@ def set_up(folder: Folder, scheduler: str | None = None) -> Keys:
 
 def set_up_slice(folder: Folder, number: int) -> Keys:
     """Make one slice's keys, to wait for the others."""
-    arguments = {"system": folder.checked(SYSTEM_FILE, number)}
-    target, memory = _waiting(folder, number), folder.contents(number).memory
+    manifest, system = folder.manifest, folder.checked(SYSTEM_FILE, number)
+
+    def fill(path: Path) -> None:
+        files = SliceFiles(manifest.digest, system, path)
+        setup_of(manifest).make_keys(files, folder.contents(number).memory)
+
     try:
-        return write_keys(target, folder.manifest.digest, "setup", arguments, memory=memory)
+        return write_keys(_waiting(folder, number), manifest, fill)
     except RefusalError as error:
         raise ProverError(
             f"Setup failed: {error.message}", "Check the free space and the permissions."
@@ -71,7 +75,7 @@ def finished_slices(folder: Folder) -> dict[int, Keys]:
     found = {}
     for number in range(len(folder.manifest.slices)):
         with suppress(FormatError):
-            found[number] = read_key_folder(_waiting(folder, number), folder.manifest.digest, 1)
+            found[number] = read_key_folder(_waiting(folder, number), folder.manifest, 1)
     return found
 
 
@@ -98,15 +102,15 @@ def _waiting(folder: Folder, number: int) -> Path:
 def _complete(folder: Folder) -> None:
     """Lay the slices out as `slice_path` has them, and put the whole in the keys' place."""
     partial, made = folder.path / PARTIAL_KEYS_FOLDER, list(finished_slices(folder).values())
-    if len(made) != len(folder.manifest.slices) or len({keys.gnark for keys in made}) > 1:
+    if len(made) != len(folder.manifest.slices) or len({keys.version for keys in made}) > 1:
         raise ProverError(
-            f"The keys in {partial} are not all there, or come from different versions of gnark.",
+            f"The keys in {partial} are not all there, or come from different versions of jst.",
             "Delete that folder, and set up with one version of jst on storage that all share.",
         )
     first = made[0].path
     for file in sorted(first.iterdir(), key=lambda file: file.name != KEYS_FILE):
         file.replace(partial / file.name)
-    replace(made[0], path=partial, ids=[keys.id for keys in made]).write()
+    replace(made[0], path=partial, ids=[keys.id for keys in made]).write(folder.manifest)
     replace_folder(partial, folder.path / KEYS_FOLDER)
     slices = folder.path / KEYS_FOLDER / SLICES_FOLDER
     for record in slices.glob(f"*/{KEYS_FILE}"):

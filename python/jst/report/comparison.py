@@ -9,8 +9,7 @@ import numpy as np
 import onnx_ir as ir
 
 from jst import progress
-from jst.backends.groth16 import count
-from jst.circuit.compile import compile_graph
+from jst.backends import count_constraints
 from jst.data.metrics import Accuracy, class_scores
 from jst.errors import DataError, ModelError, OutOfRangeError
 from jst.graph.io import input_specs
@@ -84,7 +83,7 @@ def compare(
         raise OutOfRangeError("Every sample is out of range.", refused[0])
     if labels is not None and None in float_classes:
         raise DataError("No output gives one class per sample.", "Leave --labels out.")
-    costs = count(compile_graph(graph).program)
+    costs = count_constraints(graph)
     accuracy, layers = meter.result(), layer_meter.result(costs)
     right = sum(each.int64_class == each.label for each in ran)
     return Comparison(

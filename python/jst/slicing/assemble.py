@@ -6,11 +6,10 @@ from functools import cache, partial
 
 import numpy as np
 
-from jst.circuit import poseidon
+from jst.circuit import integers
 from jst.circuit.builder import Builder
 from jst.circuit.compile import Subject, constrain
-from jst.circuit.field import elements as field_elements
-from jst.circuit.gadgets.digest import absorb, pack
+from jst.circuit.gadgets.digest import absorb, pack, salt
 from jst.circuit.gadgets.ranges import ANYTHING, Bounded
 from jst.circuit.layout import link_salt_name
 from jst.circuit.program import Program, Ref
@@ -61,7 +60,7 @@ def assemble(plan: Plan, number: int) -> Slice:
 class _Assembler:
     def __init__(self, plan: Plan, number: int) -> None:
         self._plan, self._number = plan, number
-        self._builder, self._held = Builder(), Holdings(plan.elements)
+        self._builder, self._held = Builder(plan.subject.layout.field), Holdings(plan.elements)
         self._private = cache(self._builder.private)
         self._supplies: dict[Tensor, Callable[[], Wire]] = {}
         self._capacities: dict[str, Wire] = {}
@@ -134,28 +133,29 @@ class _Assembler:
         first = sum(each.count for each in sections[: sections.index(section)])
         builder.layer = f"({section.role})"
         salted = message.hashed and not passage.start
-        parts = [builder.private(section.salt_name, ()).reshape(1)] if salted else []
+        parts = [salt(builder, section.salt_name)] if salted else []
         for portion, x in zip(passage.portions(), values, strict=True):
-            if portion.header is not None:
-                parts.append(builder.lift(field_elements([portion.header])))
+            if portion.header:
+                parts.append(builder.lift(integers.array(portion.header)))
             parts.append(pack(x, portion.packing))
         if not message.hashed:
             builder.public(section.role, builder.concatenate(parts))
             return [(first + passage.start, first + passage.stop)]
-        state = absorb(builder.concatenate(parts), self._capacity(passage))
-        self._capacities[section.role] = state[0]
+        capacity, digest = absorb(builder.concatenate(parts), self._capacity(passage))
+        self._capacities[section.role] = capacity
         if passage.stop < message.length:
             return []
-        builder.public(f"digest of {section.role}", state[1:])
-        return [(first, first + 1)]
+        builder.public(f"digest of {section.role}", digest)
+        return [(first, first + section.count)]
 
     def _capacity(self, passage: Passage) -> Wire:
         """The sponge's start, or its capacity as an earlier slice left it."""
+        sponge = self._builder.field.sponge
         if not passage.start:
-            return self._builder.lift(poseidon.first_capacity(passage.message.length))
+            return self._builder.lift(integers.array(sponge.start(passage.message.length)))
         role = passage.message.section.role
         (k,) = (k for k, x in self._links.items() if x.carries == role and x.sender != self._number)
-        return self._private(_member_name(k, 0), ())
+        return self._private(_member_name(k, 0), (sponge.size,))
 
     def _link(self, k: int, members: Sequence[tuple[Wire, Interval | None]]) -> None:
         builder, link = self._builder, self._links[k]
@@ -163,10 +163,10 @@ class _Assembler:
         if link.carries and sending:
             members = [(self._capacities[link.carries], None)]
         elif link.carries:
-            members = [(self._private(_member_name(k, 0), ()), None)]
+            members = [(self._private(_member_name(k, 0), (builder.field.sponge.size,)), None)]
         if sending:
             self._sends |= {_member_name(k, i): x.ref for i, (x, _) in enumerate(members)}
-        builder.public(f"link {k}", link_digest(builder.private(link_salt_name(k), ()), members))
+        builder.public(f"link {k}", link_digest(salt(builder, link_salt_name(k)), members))
 
 
 def _joined(passages: list[Passage]) -> list[Passage]:

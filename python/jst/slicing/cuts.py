@@ -4,16 +4,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jst.backends.groth16.estimate import Sizes, effort, memory
-from jst.backends.groth16.sketch import Sketch
-from jst.circuit import poseidon
+from jst.backends.costs import Sizes
 from jst.int64 import ops
 from jst.slicing.elements import Elements, is_bare
 from jst.slicing.links import link_packing
 from jst.slicing.order import NOBODY, Order, Step
 from jst.slicing.passages import Passage
 from jst.slicing.pieces import Piece
-from jst.slicing.prices import Prices, hashing, stating
+from jst.slicing.prices import Prices
 from jst.tensors import Array, Reals
 
 _MARGIN = 1.015
@@ -34,10 +32,10 @@ def choose_cuts(
     order: Order, elements: Elements, prices: Prices, work: Sizes, budget: float
 ) -> Cuts:
     """The cuts of least effort. Few values cross at those, and slices fill their FFT domains."""
-    count = len(order.steps)
+    count, costs = len(order.steps), prices.costs
     crossings = _Crossings(order, elements, prices)
-    done = np.cumsum(np.vstack([np.zeros(4), work + crossings.supplied]), axis=0)
-    fixed = prices.shared + _SPARE_BLOCKS * poseidon.RATE * hashing()
+    done = np.cumsum(np.vstack([np.zeros_like(prices.shared), work + crossings.supplied]), axis=0)
+    fixed = prices.shared + _SPARE_BLOCKS * prices.field.sponge.rate * prices.hashing
     allowed = np.array([*map(_may_cut, [None, *order.steps], order.steps), True])
     best, before = np.full(count + 1, np.inf), np.zeros(count + 1, np.int64)
     best[0] = 0
@@ -45,7 +43,7 @@ def choose_cuts(
         if best[start] == np.inf:
             continue
         sizes = (fixed + done - done[start] + crossings.after(start))[start + 1 :] * _MARGIN
-        total = np.where(memory(sizes) <= budget, best[start] + effort(sizes), np.inf)
+        total = np.where(costs.memory(sizes) <= budget, best[start] + costs.effort(sizes), np.inf)
         better = start + 1 + np.flatnonzero((total < best[start + 1 :]) & allowed[start + 1 :])
         best[better], before[better] = total[better - start - 1], start
     ends = [count] if best[count] < np.inf else []
@@ -59,7 +57,7 @@ def step_sizes(order: Order, pieces: list[Piece], prices: Prices) -> Sizes:
     priced = dict(zip(pieces, prices.pieces, strict=True))
     return np.array(
         [
-            (step.stop - step.start) * stating(step.message.section)
+            (step.stop - step.start) * prices.stating(step.message.section)
             if isinstance(step, Passage)
             else priced[step]
             for step in order.steps
@@ -83,8 +81,10 @@ class _Crossings:
     """
 
     def __init__(self, order: Order, elements: Elements, prices: Prices) -> None:
-        self._count = len(order.steps)
-        packed = elements.spread([1 / link_packing(x, 1).slots for x in elements.intervals])
+        self._count, self._prices = len(order.steps), prices
+        packed = elements.spread(
+            [1 / link_packing(x, 1, prices.field).slots for x in elements.intervals]
+        )
         checks = elements.spread([prices.checks(x) for x in elements.intervals])
         holder, groups = order.owner.copy(), []
         for reader, ids in enumerate(order.reads):
@@ -95,7 +95,9 @@ class _Crossings:
         columns = map(np.concatenate, zip(*groups, strict=True))
         self._owner, self._holder, self._reader, self._packed, self._checks = columns
         bare = elements.spread([is_bare(x) for x in elements.origins]) & (order.owner != NOBODY)
-        self.supplied = Sketch.checked(np.bincount(order.owner[bare], checks[bare], self._count))
+        self.supplied = prices.costs.checked(
+            np.bincount(order.owner[bare], checks[bare], self._count)
+        )
 
     def after(self, start: int) -> Sizes:
         """The sizes of the links of a slice that begins at `start`, for each end."""
@@ -105,7 +107,7 @@ class _Crossings:
         packed = self._passed(self._reader, self._packed, received)
         packed += self._passed(self._holder, self._packed, sent)
         packed -= self._passed(self._reader, self._packed, sent)
-        return packed[:, None] * hashing() + Sketch.checked(checks)
+        return packed[:, None] * self._prices.hashing + self._prices.costs.checked(checks)
 
     def _passed(self, steps: Array, weights: Reals, chosen: Array) -> Reals:
         """For each end, the weight of the chosen groups whose step lies before it."""

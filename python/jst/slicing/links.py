@@ -6,8 +6,9 @@ from itertools import pairwise
 
 import numpy as np
 
-from jst.circuit import field
-from jst.circuit.gadgets.digest import pack, sponge
+from jst.circuit import integers
+from jst.circuit.field import Field
+from jst.circuit.gadgets.digest import hash_message, pack
 from jst.circuit.layout import Packing
 from jst.circuit.wire import Wire
 from jst.int64.interval import Interval
@@ -42,25 +43,25 @@ def find_links(order: Order, ends: Sequence[int]) -> list[Link]:
     return links + [Link(number - 1, (number,), _NOTHING) for number in sorted(alone)]
 
 
-def link_packing(interval: Interval, count: int) -> Packing:
+def link_packing(interval: Interval, count: int, field: Field) -> Packing:
     """The narrowest slots for `count` values of `interval`."""
-    return Packing("", (count,), 1, max((interval.high - interval.low).bit_length(), 1))
+    return Packing("", (count,), 1, max((interval.high - interval.low).bit_length(), 1), field)
 
 
 def link_digest(salt: Wire, members: Sequence[tuple[Wire, Interval | None]]) -> Wire:
-    """The sponge over a secret salt and the members: flat values, or one whole field element.
+    """The sponge over a secret salt and the members: flat values, or any field elements.
 
     Sender and receiver each hold every value to its interval, so it fills its own slot and no
     other. Equal digests then mean equal values, short of a collision of the hash.
     """
-    message = [salt.reshape(1)]
+    message = [salt]
     for x, interval in members:
         if interval is None:
-            message.append(x.reshape(1))
+            message.append(x)
         else:
-            packing = link_packing(interval, x.size)
-            message.append(pack(x + field.elements(-interval.low - packing.offset), packing))
-    return sponge(salt.builder.concatenate(message))
+            packing = link_packing(interval, x.size, x.builder.field)
+            message.append(pack(x + integers.array(-interval.low - packing.offset), packing))
+    return hash_message(salt.builder.concatenate(message))
 
 
 def _value_links(order: Order, ends: Sequence[int]) -> list[Link]:

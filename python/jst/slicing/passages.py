@@ -9,7 +9,6 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jst.circuit import poseidon
 from jst.circuit.layout import Packing, Section
 from jst.int64.graph import Tensor
 from jst.slicing.elements import Elements
@@ -18,9 +17,9 @@ from jst.tensors import Array, Ints
 
 @dataclass(frozen=True)
 class Portion:
-    """What a passage holds of one tensor: perhaps its `header`, then values under `packing`."""
+    """What a passage holds of one tensor: any of its `header`, then values under `packing`."""
 
-    header: int | None
+    header: list[int]
     packing: Packing
     ids: Ints
 
@@ -43,19 +42,28 @@ class Message:
         return self.section.visibility == "hashed"
 
     @property
+    def salt(self) -> int:
+        """The number of elements that its salt takes."""
+        return self.section.field.sponge.size if self.hashed else 0
+
+    def header(self, packing: Packing) -> list[int]:
+        """What comes before a tensor's values."""
+        return packing.header if self.hashed else []
+
+    @property
     def length(self) -> int:
         """The number of field elements."""
-        return self.hashed + sum(self.hashed + each.count for each in self.section.tensors)
+        return self.salt + sum(len(self.header(x)) + x.count for x in self.section.tensors)
 
     def passages(self, ready: Array, most: int) -> Iterator[tuple[int, "Passage"]]:
         """Passages of whole blocks and about `most` elements, each with the time when it is due.
 
         That is when the last of its values is `ready`, and the passage before it is done.
         """
-        block = poseidon.RATE if self.hashed else 1
-        times = [np.full(int(self.hashed), -1)]
+        block = self.section.field.sponge.rate if self.hashed else 1
+        times = [np.full(self.salt, -1)]
         for packing, ids in zip(self.section.tensors, self.ids, strict=True):
-            times += [np.full(int(self.hashed), -1), _latest(ready[ids], packing.slots)]
+            times += [np.full(len(self.header(packing)), -1), _latest(ready[ids], packing.slots)]
         due = np.maximum.accumulate(_latest(np.concatenate(times), block))
         whens, firsts = np.unique(due, return_index=True)
         edges = [*(firsts * block).tolist(), self.length]
@@ -76,15 +84,15 @@ class Passage:
     def portions(self) -> Iterator[Portion]:
         """What it holds, in order. The salt, if it starts at 0, comes before."""
         message = self.message
-        position = int(message.hashed)
+        position = message.salt
         for packing, ids in zip(message.section.tensors, message.ids, strict=True):
-            headed = message.hashed and self.start <= position < self.stop
-            position += message.hashed
+            numbered = enumerate(message.header(packing), position)
+            header = [element for place, element in numbered if self.start <= place < self.stop]
+            position += len(message.header(packing))
             first, last = (
                 max(end - position, 0) * packing.slots for end in (self.start, self.stop)
             )
-            if (held := ids[first:last]).size or headed:
-                header = packing.header if headed else None
+            if (held := ids[first:last]).size or header:
                 yield Portion(header, replace(packing, shape=held.shape), held)
             position += packing.count
 

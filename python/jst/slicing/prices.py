@@ -2,18 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
-from jst.backends.groth16.estimate import Sizes, sizes_of
-from jst.backends.groth16.flatten import flatten
-from jst.backends.groth16.lower import lower
-from jst.backends.groth16.sketch import CONSTRAINT, Sketch
-from jst.circuit import poseidon
+from jst.backends.costs import Costs, Sizes
 from jst.circuit.builder import Builder
 from jst.circuit.compile import Subject, constrain
-from jst.circuit.gadgets.digest import sponge
+from jst.circuit.field import Field
+from jst.circuit.gadgets.digest import hash_message
 from jst.circuit.gadgets.ranges import Bounded
 from jst.circuit.layout import Section
 from jst.int64.graph import Tensor
@@ -23,44 +19,44 @@ from jst.slicing.pieces import Part, Piece
 
 
 class Prices:
-    """The sizes of `pieces`, row by row, in slices that each hold about `share` of them."""
+    """The sizes of `pieces`, row by row, in slices that each hold about `share` of them.
 
-    def __init__(self, pieces: Sequence[Piece], share: float = 1.0) -> None:
-        builder = Builder()
+    `hashing` is the sizes of absorbing one field element.
+    """
+
+    def __init__(
+        self, costs: Costs, field: Field, pieces: Sequence[Piece], share: float = 1.0
+    ) -> None:
+        self.costs, self.field = costs, field
+        builder = Builder(field)
         constrain(
             builder, _apart(pieces), lambda x: Bounded(builder.private("", x.shape), x.interval)
         )
-        self._sketch = Sketch(builder.finish(), share)
+        self._sketch = costs.sketch(builder.finish(), share)
         self.shared = self._sketch.shared
         rows = [self._sketch.layers[str(number)] for number in range(len(pieces))]
-        self.pieces: Sizes = np.array(rows).reshape(-1, 4)
+        self.pieces: Sizes = np.array(rows).reshape(-1, len(self.shared))
+        block = Builder(field)
+        block.public("", hash_message(block.private("", (field.sponge.rate,))))
+        self.hashing = costs.sizes(block.finish()) / field.sponge.rate
 
     def checks(self, interval: Interval) -> int:
         """The lookups that hold one value to `interval`."""
         return self._sketch.checks(interval.high - interval.low + 1)
 
-    def whole(self, subject: Subject) -> Sizes:
+    def stating(self, section: Section) -> Sizes:
+        """The sizes of stating one field element of a section."""
+        if section.visibility == "hashed":
+            return self.hashing
+        return self.costs.public * (section.visibility == "public")
+
+    def unsliced(self, subject: Subject) -> Sizes:
         """The sizes of a circuit that holds all the pieces, and so needs no links."""
-        bare = [x for x in subject.graph.tensors if is_bare(x)]
-        total = self.shared + self.pieces.sum(0) + Sketch.checked(2 * sum(x.size for x in bare))
+        supplied = sum(x.size for x in subject.graph.tensors if is_bare(x))
+        total = self.shared + self.pieces.sum(0) + self.costs.checked(2 * supplied)
         for section in subject.layout.sections:
-            total += sum(each.count for each in section.tensors) * stating(section)
+            total += sum(each.count for each in section.tensors) * self.stating(section)
         return np.asarray(total)
-
-
-@cache
-def hashing() -> Sizes:
-    """The sizes of absorbing one field element."""
-    builder = Builder()
-    builder.public("", sponge(builder.private("", (poseidon.RATE,))))
-    return sizes_of(flatten(lower(builder.finish()))) / poseidon.RATE
-
-
-def stating(section: Section) -> Sizes:
-    """The sizes of stating one field element of a section."""
-    if section.visibility == "hashed":
-        return hashing()
-    return CONSTRAINT if section.visibility == "public" else np.zeros(4)
 
 
 def _apart(pieces: Sequence[Piece]) -> list[Tensor]:

@@ -5,21 +5,17 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from jst.backends.groth16.estimate import Sizes, memory
-from jst.backends.groth16.sketch import Sketch
-from jst.circuit.compile import Subject, compile_subject
+from jst.backends.costs import Costs, Sizes
+from jst.circuit.compile import Subject
 from jst.int64.graph import Tensor
-from jst.slicing.assemble import Plan, Slice
+from jst.slicing.assemble import Plan
 from jst.slicing.cuts import Cuts, choose_cuts, step_sizes
 from jst.slicing.elements import Elements, is_computed
 from jst.slicing.links import find_links
 from jst.slicing.order import Order
 from jst.slicing.pieces import whole
-from jst.slicing.prices import Prices, hashing
+from jst.slicing.prices import Prices
 from jst.slicing.tiles import Tiling
-
-LEAST_MEMORY = float(memory(np.zeros(4)))
-"""What even an empty circuit needs."""
 
 _GRAINS = (1, 1.4, 2, 2.8, 4, 8, 16, 32, 64)
 """How many of the heaviest tiles would fill a slice. Finer ones are tried while they help."""
@@ -30,21 +26,18 @@ _TYPICAL_SLOTS = 12
 class Slicer:
     """Prices a subject once, and cuts it for any budget. Prices are close, not exact."""
 
-    def __init__(self, subject: Subject) -> None:
-        self._subject = subject
+    def __init__(self, subject: Subject, costs: Costs) -> None:
+        self._subject, self._costs = subject, costs
         self._layers = [whole(x) for x in subject.graph.tensors if is_computed(x)]
-        self._prices = Prices(self._layers)
-        self.memory = float(memory(self._prices.whole(subject)))
+        self._prices = Prices(costs, subject.layout.field, self._layers)
+        self.memory = float(costs.memory(self._prices.unsliced(subject)))
         """About what the subject needs in one piece."""
-
-    def whole(self) -> Slice:
-        """The subject as its only slice."""
-        count = self._subject.layout.count
-        return Slice(compile_subject(self._subject).program, [(0, count)])
+        self.least_memory = float(costs.memory(np.zeros_like(costs.public)))
+        """What even an empty circuit needs."""
 
     def plan(self, budget: float) -> Plan | None:
         """The cheapest slices found that seem to need at most `budget` bytes each, if any do."""
-        room = budget - LEAST_MEMORY
+        room = budget - self.least_memory
         if room <= 0:
             return None
         elements, best, least, misses = Elements(self._subject), None, math.inf, 0
@@ -60,22 +53,21 @@ class Slicer:
     def _try(self, elements: Elements, budget: float, tile: float) -> tuple[Order, Cuts]:
         """Cut with tiles and passages that take at most about `tile` bytes."""
         tiling = Tiling(elements, {x: math.ceil(weight / tile) for x, weight in self._weights()})
-        order = Order(self._subject, elements, tiling, math.ceil(tile / 2 / _growth(hashing())))
-        prices = Prices(
-            tiling.pieces, min((budget - LEAST_MEMORY) / (self.memory - LEAST_MEMORY), 1.0)
-        )
+        run = math.ceil(tile / 2 / self._growth(self._prices.hashing))
+        order = Order(self._subject, elements, tiling, run)
+        share = min((budget - self.least_memory) / (self.memory - self.least_memory), 1.0)
+        prices = Prices(self._costs, self._subject.layout.field, tiling.pieces, share)
         work = step_sizes(order, tiling.pieces, prices)
         return order, choose_cuts(order, elements, prices, work, budget)
 
     def _weights(self) -> Iterator[tuple[Tensor, float]]:
         """The memory of each layer, if all that it reads and makes were linked."""
-        link = hashing() / _TYPICAL_SLOTS + Sketch.checked(1)
+        link = self._prices.hashing / _TYPICAL_SLOTS + self._costs.checked(1)
         for piece, sizes in zip(self._layers, self._prices.pieces, strict=True):
             tensors = [part.tensor for part in (piece.makes, *piece.reads)]
             values = sum(x.size for x in tensors if x.value is None)
-            yield piece.makes.tensor, max(_growth(sizes + values * link), 1.0)
+            yield piece.makes.tensor, max(self._growth(sizes + values * link), 1.0)
 
-
-def _growth(sizes: Sizes) -> float:
-    """The memory that `sizes` add to a slice that is large already."""
-    return float(memory(sizes * 2**30)) / 2**30
+    def _growth(self, sizes: Sizes) -> float:
+        """The memory that `sizes` add to a slice that is large already."""
+        return float(self._costs.memory(sizes * 2**30)) / 2**30

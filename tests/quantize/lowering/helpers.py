@@ -8,7 +8,6 @@ import onnx
 import onnxruntime
 
 from jst.circuit.check import check
-from jst.circuit.compile import compile_graph
 from jst.circuit.solve import public_values, solve
 from jst.graph.prepare import prepare
 from jst.int64.evaluate import scale_inputs
@@ -19,6 +18,7 @@ from jst.quantize.lowering import find_problems, lower
 from jst.quantize.measure import real_outputs
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.pipeline import quantize_graph
+from tests.circuit.helpers import compile_graph
 
 TOLERANCE = 0.01
 

@@ -15,11 +15,10 @@ from jst.autotune.constraints import moves
 from jst.autotune.constraints.probe import Probe
 from jst.autotune.constraints.units import EVERY, Units
 from jst.autotune.objective import Objective, Plan, Scores, Stage, pattern_stages, stage_of
-from jst.autotune.options import AutotuneOptions, Backend
+from jst.autotune.options import AutotuneOptions
 from jst.autotune.scheme import EMPTY, FAILED, Measurement, Scheme
 from jst.autotune.state import fingerprint
-from jst.backends import groth16, r1cs
-from jst.circuit.compile import compile_graph
+from jst.backends import count_constraints, counter_name
 from jst.errors import ModelError, OutOfRangeError
 from jst.graph.regions import RegionPattern, RegionType, find_regions
 from jst.int64.graph import Graph
@@ -28,14 +27,8 @@ from jst.quantize.planning.precision import Widths
 from jst.quantize.planning.trial import blends_of
 from jst.tensors import Sample
 
-_COUNTS = {"gnark": groth16.count, "r1cs": r1cs.count}
 _ERROR_PRICE = 0.07  # at the bound, halving the error is worth about a tenth of the constraints
 _WORTH_ALONE = 0.02  # the share of the constraints from which an instance is tuned by itself
-
-
-def count_constraints(graph: Graph, backend: Backend) -> dict[str, int]:
-    """The backend's exact number of constraints for each layer, at the default visibility."""
-    return _COUNTS[backend](compile_graph(graph).program)
 
 
 class Constraints(Objective):
@@ -48,7 +41,7 @@ class Constraints(Objective):
     ) -> None:
         self._study, self._plain, self._options = job.study, plain, options
         self.bound = Bound(job.study.options.tolerance, options.min_agreement)
-        self.context = f"{options.backend}, {self.bound}"
+        self.context = f"{counter_name(options.backend)}, {self.bound}"
         self.probe = Probe(job, samples if options.min_agreement else ())
         self._samples = [*samples, *([] if options.min_agreement else self._blends(samples))]
         self.references = [self.probe.reference(sample) for sample in self._samples]

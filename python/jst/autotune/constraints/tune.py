@@ -8,13 +8,14 @@ from pathlib import Path
 
 from jst.autotune.accuracy import Judge, hold_back
 from jst.autotune.cache import PatternCache
-from jst.autotune.constraints.objective import Constraints, count_constraints
+from jst.autotune.constraints.objective import Constraints
 from jst.autotune.objective import Plan
 from jst.autotune.options import AutotuneOptions
 from jst.autotune.result import Outcome, conclude, frontier
 from jst.autotune.scheme import Measurement
 from jst.autotune.search import Search
 from jst.autotune.state import State, data_fingerprint, model_fingerprint
+from jst.backends import count_constraints
 from jst.data.metrics import Accuracy
 from jst.data.samples import DataSource
 from jst.errors import JstError, OutOfRangeError

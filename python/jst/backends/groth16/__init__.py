@@ -1,13 +1,74 @@
 """Groth16 on BN254 through gnark, with lookups for ranges and challenges for large products.
 
 `lower` extends a program, `flatten` turns that into the system that Go reads, and `driver` runs
-Go. This package imports nothing itself, because verifying must start quickly.
+Go. Those that need numpy load on first use.
 """
 
+import re
+from collections.abc import Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING
 
+from jst.backends.base import Backend, Compilation, SliceFiles
+from jst.backends.groth16 import driver
+from jst.backends.groth16.poseidon import BN254
+from jst.backends.groth16.proving import SECURITY_BITS, GnarkProver, GnarkSetup, GnarkVerifier
+from jst.backends.groth16.solidity import Solidity
+
 if TYPE_CHECKING:
+    from jst.backends.costs import Costs
     from jst.circuit.program import Program
+
+
+class Groth16(Backend):
+    """Small proofs that the EVM can verify, after a setup for each circuit."""
+
+    name, id, aliases = "groth16", "gnark-groth16-bn254", ("gnark",)
+    field = BN254
+    most_proof_bytes = 384
+    setup = GnarkSetup()
+    ceremony = staticmethod(driver.ask)
+    contract = Solidity()
+    exports_r1cs = True
+
+    def count(self, program: "Program") -> dict[str, int]:
+        return count(program)
+
+    def compile(self, program: "Program", system: Path) -> Compilation:
+        from jst.backends.groth16.encode import encode_system
+        from jst.backends.groth16.estimate import estimate
+        from jst.backends.groth16.flatten import flatten
+        from jst.backends.groth16.lower import lower
+
+        lowered = lower(program)
+        flat = flatten(lowered)
+        with system.open("wb") as stream:
+            stream.writelines(encode_system(flat))
+        return Compilation(
+            lowered.program, flat.count(), estimate(flat), SECURITY_BITS, flat.supplied
+        )
+
+    def prover(self, memory: int) -> GnarkProver:
+        return GnarkProver(memory)
+
+    def verifier(self, slices: Sequence[SliceFiles]) -> GnarkVerifier:
+        return GnarkVerifier(slices)
+
+    def costs(self) -> "Costs":
+        from jst.backends.groth16.sketch import GnarkCosts
+
+        return GnarkCosts()
+
+    def require_installed(self) -> None:
+        driver.require_prover()
+
+    def show_proof(self, proof: bytes) -> str:
+        return f"0x{proof.hex()}"
+
+    def parse_proof(self, text: str) -> bytes:
+        if not re.fullmatch(f"0x[0-9a-f]{{{2 * self.most_proof_bytes}}}", text):
+            raise ValueError(f"the proof is not {self.most_proof_bytes} bytes in hexadecimal")
+        return bytes.fromhex(text[2:])
 
 
 def count(program: "Program") -> dict[str, int]:

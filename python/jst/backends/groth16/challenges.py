@@ -10,7 +10,8 @@ identity stays a polynomial that is not zero, of degree below 2^72. It vanishes 
 
 import numpy as np
 
-from jst.backends.groth16.system import CHALLENGE, ONE, SHARED, Cells, System
+from jst.backends.base import SHARED
+from jst.backends.groth16.system import CHALLENGE, ONE, Cells, System
 from jst.tensors import Array
 
 GAP_BITS = 40

@@ -12,7 +12,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO, Any, Self
 
-from jst.circuit.prime import FIELD
+from jst.backends.base import RefusalError
+from jst.backends.groth16.poseidon import PRIME
 from jst.errors import ProverError
 
 EXECUTABLE = Path(__file__).parents[2] / "bin" / f"jst-prover{'.exe' * (os.name == 'nt')}"
@@ -20,10 +21,6 @@ EXECUTABLE = Path(__file__).parents[2] / "bin" / f"jst-prover{'.exe' * (os.name 
 _LARGE_JOB = 1 << 29
 
 Reply = dict[str, Any]
-
-
-class RefusalError(ProverError):
-    """The executable answered a request with an error."""
 
 
 class Gnark:
@@ -119,7 +116,7 @@ def require_prover() -> None:
 
 def encode_elements(elements: Sequence[int]) -> bytes:
     """Integers as an array of field elements."""
-    body = b"".join((int(element) % FIELD).to_bytes(32, "little") for element in elements)
+    body = b"".join((int(element) % PRIME).to_bytes(32, "little") for element in elements)
     return struct.pack("<II", len(elements), 32) + body
 
 

@@ -1,46 +1,17 @@
 """What setup and proving will cost, from the sizes that gnark's work follows."""
 
 import os
-from dataclasses import dataclass
 
 import numpy as np
 
+from jst.backends.base import Estimate
+from jst.backends.costs import Sizes
 from jst.backends.groth16.system import Kind, System
 from jst.tensors import Reals
 
-Sizes = Reals
-"""On the last axis: constraints, wires, quotients and terms."""
-
-
-@dataclass(frozen=True)
-class Estimate:
-    """Seconds on this machine's cores, and bytes. Each is meant to be right within 2×."""
-
-    setup_seconds: float
-    prove_seconds: float
-    setup_memory: int
-    prove_memory: int
-    key_bytes: int
-
-    @property
-    def memory(self) -> int:
-        """What setup or a proof needs at most."""
-        return max(self.setup_memory, self.prove_memory)
-
-    def then(self, other: "Estimate") -> "Estimate":
-        """The costs of two systems, one after the other."""
-        return Estimate(
-            self.setup_seconds + other.setup_seconds,
-            self.prove_seconds + other.prove_seconds,
-            max(self.setup_memory, other.setup_memory),
-            max(self.prove_memory, other.prove_memory),
-            self.key_bytes + other.key_bytes,
-        )
-
-
-# One row for each field above. The columns are what it costs to have a circuit at all, and then
-# each point of the FFT domain, each wire, each quotient (a value as wide as the field) and each
-# term. Times are core-seconds on a current x86-64 server.
+# One row for each field of an Estimate. The columns are what it costs to have a circuit at all,
+# and then each point of the FFT domain, each wire, each quotient (a value as wide as the field) and
+# each term. Times are core-seconds on a current x86-64 server.
 _COSTS = np.array(
     [
         [0.3, 45e-6, 200e-6, 0, 0.2e-6],
@@ -53,7 +24,7 @@ _COSTS = np.array(
 
 
 def sizes_of(system: System) -> Sizes:
-    """The sizes of `system`."""
+    """The constraints, wires, quotients and terms of `system`."""
     sizes = np.bincount(
         [step.kind for step in system.steps], [step.size for step in system.steps], len(Kind)
     )

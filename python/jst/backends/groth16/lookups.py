@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from jst.backends.base import SHARED
 from jst.backends.groth16.challenges import Challenges
-from jst.backends.groth16.system import ONE, SHARED, Cells, Kind, System
+from jst.backends.groth16.system import ONE, Cells, Kind, System
 from jst.tensors import Array
 
 

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jst.backends.base import SHARED
 from jst.backends.groth16.limbs import Tables, choose_tables
-from jst.backends.groth16.system import SHARED
-from jst.circuit import field
+from jst.backends.groth16.poseidon import PRIME
+from jst.circuit import integers
 from jst.circuit.builder import Builder
-from jst.circuit.program import FIELD, Advice, AssertRange, AssertTable, Program, Ref
+from jst.circuit.program import Advice, AssertRange, AssertTable, Program, Ref
 from jst.circuit.wire import Wire
 from jst.errors import ModelError
 from jst.tensors import Array
@@ -35,26 +36,26 @@ class Lowered:
 
 def lower(program: Program) -> Lowered:
     """Split every range into lookups in tables that are chosen for the whole program."""
-    builder = Builder()
+    builder = Builder(program.field)
     ranges: list[tuple[AssertRange, str]] = []
     demand: Counter[int] = Counter()
-    for instruction, builder.layer in zip(program.instructions, program.layers, strict=True):
+    for instruction, layer in zip(program.instructions, program.layers, strict=True):
+        builder.layer = layer
         builder.emit(instruction)
         if isinstance(instruction, AssertRange):
-            ranges.append((instruction, builder.layer))
-            demand[_size(instruction, builder.layer)] += math.prod(program.shape(instruction.x))
+            ranges.append((instruction, layer))
+            demand[_size(instruction, layer)] += math.prod(program.shape(instruction.x))
     checker = _RangeChecker(builder, choose_tables(demand))
-    for instruction, builder.layer in ranges:
-        checker.check(
-            builder.wire(instruction.x) - instruction.low, _size(instruction, builder.layer)
-        )
+    for instruction, layer in ranges:
+        builder.layer = layer
+        checker.check(builder.wire(instruction.x) - instruction.low, _size(instruction, layer))
     tables = _tally(builder)
     return Lowered(builder.finish(), tables)
 
 
 def _size(instruction: AssertRange, layer: str) -> int:
     size = instruction.high - instruction.low + 1
-    if not 0 < size <= FIELD:
+    if not 0 < size <= PRIME:
         raise ModelError(f"A range of '{layer}' is empty, or wider than the field.")
     return size
 
@@ -97,7 +98,7 @@ def _tally(builder: Builder) -> list[Table]:
     for ref, instruction in enumerate(builder.instructions):
         if isinstance(instruction, AssertTable):
             if id(instruction.table) not in contents:
-                contents[id(instruction.table)] = field.content(instruction.table)
+                contents[id(instruction.table)] = integers.content(instruction.table)
             _, queries = groups.setdefault(contents[id(instruction.table)], (instruction.table, {}))
             queries[ref] = instruction.x
     builder.layer = SHARED

@@ -5,19 +5,22 @@ from collections import Counter, defaultdict
 
 import numpy as np
 
+from jst.backends.costs import Sizes
 from jst.backends.groth16.challenges import GAP_BITS
-from jst.backends.groth16.estimate import Sizes
+from jst.backends.groth16.estimate import effort, memory, sizes_of
+from jst.backends.groth16.flatten import flatten
 from jst.backends.groth16.limbs import Tables, choose_tables
+from jst.backends.groth16.lower import lower
 from jst.backends.groth16.ways import Fixed, cheaper_way
 from jst.circuit import program as p
 from jst.tensors import Array
 
 # Short sums are not followed: each constraint is taken to hold a few terms.
-CONSTRAINT: Sizes = np.array([1.0, 0, 0, 5])
+_CONSTRAINT: Sizes = np.array([1.0, 0, 0, 5])
 _WIRE: Sizes = np.array([0.0, 1, 0, 0])
 _QUOTIENT: Sizes = np.array([0.0, 0, 1, 0])
 _TERM: Sizes = np.array([0.0, 0, 0, 1])
-_PRODUCT = CONSTRAINT + _WIRE
+_PRODUCT = _CONSTRAINT + _WIRE
 _LOOKUP = _PRODUCT + _QUOTIENT
 _USUAL_WIDTH = 6
 """A table this narrow costs next to nothing, so it would be added if it helped."""
@@ -44,30 +47,20 @@ class Sketch:
         for instruction, layer in zip(program.instructions, program.layers, strict=True):
             self.layers[layer] += self._sizes(instruction)
 
-    @property
-    def total(self) -> Sizes:
-        """The sizes of the whole program."""
-        return sum(self.layers.values(), self.shared)
-
     def checks(self, size: int) -> int:
         """The lookups that hold a value to a range of `size`, in the program or added to it."""
         if size in self._tables.sizes:
             return 1
         return min(self._tables.cost(size), self._further.cost(size))
 
-    @staticmethod
-    def checked(lookups: Array | int) -> Sizes:
-        """The sizes of so many lookups, with a wire each for the value or one of its limbs."""
-        return np.multiply.outer(lookups, _LOOKUP + _WIRE)
-
     def _sizes(self, instruction: p.Instruction) -> Sizes:
         match instruction:
             case p.Advice(shape):
                 return math.prod(shape) * _WIRE
             case p.Public(_, _, x) | p.AssertZero(x):
-                return self._size(x) * CONSTRAINT
+                return self._size(x) * _CONSTRAINT
             case p.AssertRange(x, low, high):
-                return self._size(x) * (self.checked(self.checks(high - low + 1)) - _WIRE)
+                return self._size(x) * (_checked(self.checks(high - low + 1)) - _WIRE)
             case p.AssertTable(x, table):
                 rows = 0 if id(table) in self._seen else len(table)
                 self._seen.add(id(table))
@@ -86,10 +79,28 @@ class Sketch:
         left, right = (isinstance(self._program.instructions[x], p.Constant) for x in (a, b))
         fixed: Fixed = "b" if right else "a" if left else None
         if isinstance(form, p.Elementwise):
-            return size * (CONSTRAINT if asserted else _TERM if fixed else _PRODUCT)
+            return size * (_CONSTRAINT if asserted else _TERM if fixed else _PRODUCT)
         way = cheaper_way(form, self._program.shape(a), self._program.shape(b), fixed)
         results = size * (way.challenge and not asserted)
         return way.constraints * _PRODUCT + way.terms * _TERM + results * _WIRE
 
     def _size(self, ref: p.Ref) -> int:
         return math.prod(self._program.shape(ref))
+
+
+def _checked(lookups: Array | int) -> Sizes:
+    """The sizes of so many lookups, with a wire each for the value or one of its limbs."""
+    return np.multiply.outer(lookups, _LOOKUP + _WIRE)
+
+
+class GnarkCosts:
+    """Sizes are constraints, wires, quotients and terms."""
+
+    public = _CONSTRAINT
+    most_memory = 128e9
+    """Keeps a slice well inside the field's FFT domain and the number of cells that Go reads."""
+    sketch = Sketch
+    checked, effort, memory = staticmethod(_checked), staticmethod(effort), staticmethod(memory)
+
+    def sizes(self, program: p.Program) -> Sizes:
+        return sizes_of(flatten(lower(program)))

@@ -1,8 +1,12 @@
 """What we add to gnark's verifier contract: functions that read the public values."""
 
+import base64
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
+from jst.backends.base import SliceFiles
+from jst.backends.groth16.driver import ask, encode_elements
+from jst.backends.groth16.proving import keys_argument
 from jst.circuit.layout import Layout, Section
 from jst.errors import JstError
 
@@ -27,20 +31,29 @@ _UNPACK = """\
 """
 
 
+class Solidity:
+    """gnark's verifier contract, with our readers in it."""
+
+    def check_size(self, layout: Layout) -> None:
+        if (size := contract_size(layout)) > SIZE_LIMIT:
+            raise JstError(
+                f"With {layout.count:,} public field elements the contract would take about "
+                f"{size:,} bytes, and the EVM allows {SIZE_LIMIT:,}.",
+                "Compile with --input-visibility hashed or --output-visibility hashed.",
+            )
+
+    def source(self, files: SliceFiles, layout: Layout) -> str:
+        added = members(layout, files.circuit)
+        return str(ask("solidity", keys=keys_argument(files), members=added)["source"])
+
+    def calldata(self, proof: bytes, publics: Sequence[int]) -> bytes:
+        return base64.b64decode(ask("calldata", encode_elements(publics), proof=proof)["calldata"])
+
+
 def contract_size(layout: Layout) -> int:
     """About how many bytes the contract's code takes."""
     shown = sum(len(s.tensors) for s in layout.sections if s.visibility == "public")
     return _FIXED_BYTES + _BYTES_PER_ELEMENT * layout.count + _BYTES_PER_TENSOR * shown
-
-
-def check_size(layout: Layout) -> None:
-    """Refuse a contract that could not be deployed."""
-    if (size := contract_size(layout)) > SIZE_LIMIT:
-        raise JstError(
-            f"With {layout.count:,} public field elements the contract would take about {size:,} "
-            f"bytes, and the EVM allows {SIZE_LIMIT:,}.",
-            "Compile with --input-visibility hashed or --output-visibility hashed.",
-        )
 
 
 def members(layout: Layout, digest: str) -> str:

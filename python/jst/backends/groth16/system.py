@@ -11,6 +11,7 @@ from enum import IntEnum
 import numpy as np
 from numpy.typing import NDArray
 
+from jst.backends.base import SHARED
 from jst.errors import ModelError
 from jst.tensors import Array, Shape
 
@@ -18,8 +19,6 @@ Cells = NDArray[np.int32]
 
 ZERO, ONE, CHALLENGE = (np.array(cell, np.int32) for cell in range(3))
 MAX_CELLS = 1 << 30
-SHARED = "(tables and challenges)"
-"""The layer under which constraints are counted that serve the whole circuit."""
 
 
 class Kind(IntEnum):

@@ -6,7 +6,7 @@ from typing import Literal
 
 from jst.backends.groth16.challenges import GAP_BITS
 from jst.backends.terms import fan_in
-from jst.circuit.field import bilinear_shape
+from jst.circuit.integers import bilinear_shape
 from jst.circuit.program import Contraction, Convolution
 from jst.tensors import Shape
 

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jst.circuit import field
+from jst.backends.groth16.poseidon import PRIME
+from jst.circuit import integers
 from jst.tensors import Array, Ints, Shape
 
 _WIRE_BITS = 32
@@ -60,12 +61,12 @@ class Expressions:
         """Row r of the result is Σ weights[r, k] × self[rows[r, k]]."""
         used = weights != 0
         taken = self.take(rows[used])
-        scaled = field.multiply(taken.coefficients, np.repeat(weights[used], taken.counts))
+        scaled = integers.multiply(taken.coefficients, np.repeat(weights[used], taken.counts))
         keys = np.repeat(np.nonzero(used)[0], taken.counts) << _WIRE_BITS | taken.wires
         order = np.argsort(keys, kind="stable")
         firsts = np.flatnonzero(np.diff(keys[order], prepend=-1))
-        (scaled,) = field.widened(field.peak(scaled) * rows.shape[1], scaled)
-        totals = field.elements(np.add.reduceat(scaled[order], firsts))
+        (scaled,) = integers.widened(integers.peak(scaled) * rows.shape[1], scaled)
+        totals = integers.reduced(integers.array(np.add.reduceat(scaled[order], firsts)), PRIME)
         keys, totals = keys[order[firsts]][totals != 0], totals[totals != 0]
         counts = np.bincount(keys >> _WIRE_BITS, minlength=len(rows))
         return Expressions(counts, keys & (1 << _WIRE_BITS) - 1, totals)

@@ -6,18 +6,19 @@ from typing import BinaryIO
 
 import numpy as np
 
+from jst.backends.groth16.poseidon import PRIME
 from jst.backends.r1cs.expressions import runs
 from jst.backends.r1cs.lowering import lower
 from jst.backends.r1cs.system import Constraints, System
-from jst.circuit import field
-from jst.circuit.program import FIELD, Private, Program, Public
+from jst.circuit import integers
+from jst.circuit.program import Private, Program, Public
 from jst.circuit.solve import Forge, solve
 from jst.errors import JstError
 from jst.files import StrPath, atomic_path
 from jst.tensors import Array
 
 _ELEMENT_BYTES = 32
-_PRIME = FIELD.to_bytes(_ELEMENT_BYTES, "little")
+_PRIME = PRIME.to_bytes(_ELEMENT_BYTES, "little")
 _FIELD_HEADER = struct.pack("<I", _ELEMENT_BYTES) + _PRIME
 _TERM_WORDS = 1 + _ELEMENT_BYTES // 4
 
@@ -75,7 +76,10 @@ def _words(values: Array) -> Array:
     """The residues of `values`, each as a row of little-endian 32-bit words."""
     flat = values.ravel()
     if flat.dtype == object:
-        raw = (value.to_bytes(_ELEMENT_BYTES, "little") for value in field.residues(flat).tolist())
+        raw = (
+            value.to_bytes(_ELEMENT_BYTES, "little")
+            for value in integers.residues(flat, PRIME).tolist()
+        )
         return np.frombuffer(b"".join(raw), "<u4").reshape(-1, _TERM_WORDS - 1)
     prime = np.frombuffer(_PRIME, "<u8")
     limbs = np.where(flat[:, None] < 0, prime, 0).astype("<u8", copy=False)

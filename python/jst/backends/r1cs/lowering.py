@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from jst.backends.terms import PADDING, fan_in, taps
-from jst.circuit import field
+from jst.circuit import integers
 from jst.circuit import program as p
 from jst.circuit.builder import Builder, rewrite
 from jst.circuit.wire import Wire
@@ -43,7 +43,7 @@ class _Lowering:
         return True
 
     def _sums(self, form: p.BilinearForm, a: Wire, b: Wire) -> Wire:
-        builder, shape = a.builder, field.bilinear_shape(form, a.shape, b.shape)
+        builder, shape = a.builder, integers.bilinear_shape(form, a.shape, b.shape)
         uses = math.prod(shape) * fan_in(form, b.shape)
         a, b = (self._short(x, _LONGEST_REPEATED) if uses > 2 * x.size else x for x in (a, b))
         if a.constant is not None or b.constant is not None:
@@ -89,7 +89,7 @@ def _assert_below(x: Wire, size: int) -> None:
     if top > 0:
         x -= _bits(x, range(top, top + 1))[..., 0] * (size - (1 << top))
     if top > 1:
-        x -= _bits(x, range(1, top)).dot(field.elements([1 << i for i in range(1, top)]))
+        x -= _bits(x, range(1, top)).dot(integers.array([1 << i for i in range(1, top)]))
     builder.assert_range(x, 0, min(size - 1, 1))
 
 

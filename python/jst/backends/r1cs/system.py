@@ -10,7 +10,7 @@ import numpy as np
 from jst.backends.r1cs.expressions import Expressions, positions
 from jst.backends.r1cs.lowering import lower
 from jst.backends.terms import PADDING, taps
-from jst.circuit import field
+from jst.circuit import integers
 from jst.circuit import program as p
 from jst.progress import track
 from jst.tensors import Array, Shape
@@ -77,7 +77,7 @@ class System:
     def _flat_values(self, ref: p.Ref) -> Array:
         instruction = self.program.instructions[ref]
         assert isinstance(instruction, p.Constant)
-        return np.broadcast_to(field.elements(instruction.values), instruction.shape).ravel()
+        return np.broadcast_to(integers.array(instruction.values), instruction.shape).ravel()
 
     def _has_wires(self, instruction: p.Instruction) -> bool:
         if isinstance(instruction, p.Product):

@@ -2,7 +2,7 @@
 
 from dataclasses import astuple
 
-from jst.circuit import field
+from jst.circuit import integers
 from jst.circuit.gadgets.ranges import Bounded
 from jst.circuit.gadgets.registry import Call, gadget
 from jst.circuit.program import Contraction, Convolution
@@ -57,7 +57,7 @@ def bilinear(form: Contraction | Convolution, a: Wire, b: Wire) -> Wire:
     builder = a.builder
     if a.constant is not None or b.constant is not None:
         return builder.product(form, a, b)
-    shape = field.bilinear_shape(form, a.shape, b.shape)
+    shape = integers.bilinear_shape(form, a.shape, b.shape)
     if isinstance(form, Convolution):
         result = builder.advice("convolution/1", shape, [a, b], form.group, *astuple(form.window))
     else:

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-from jst.circuit.prime import FIELD
 from jst.circuit.wire import Wire
 from jst.int64.interval import Interval
 
-ANYTHING = Interval(-FIELD // 2, FIELD // 2)
-"""What is known of a value that the prover supplies."""
+ANYTHING = Interval(-(2**512), 2**512)
+"""What is known of a value that the prover supplies: no field is wider."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from jst.circuit import field
+from jst.circuit import integers
 from jst.circuit.gadgets.algebra import bilinear
 from jst.circuit.gadgets.ranges import Bounded, assert_natural
 from jst.circuit.gadgets.registry import Call, gadget
@@ -72,7 +72,7 @@ def _row(x: Wire, keys: Array, rows: Array) -> Wire:
     """Advice [..., C] that makes a row of the table together with x. Keys are distinct."""
     builder = x.builder
     found = builder.advice("row/1", (*x.shape, rows.shape[1]), [x], keys, rows)
-    table = np.column_stack(field.widened(0, keys, rows))
+    table = np.column_stack(integers.widened(0, keys, rows))
     builder.assert_table(builder.concatenate([x[..., None], found], -1), table)
     return found
 

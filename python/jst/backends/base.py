@@ -1,0 +1,215 @@
+"""What a proof system gives jst. Only the standard library is used, so that verifying is quick."""
+
+import base64
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from jst.circuit.field import Field
+from jst.circuit.layout import Layout
+from jst.errors import ProverError
+
+if TYPE_CHECKING:
+    from jst.backends.costs import Costs
+    from jst.circuit.program import Program
+    from jst.tensors import Array
+
+SHARED = "(tables and challenges)"
+"""The layer under which a backend counts what serves the whole circuit."""
+
+
+class RefusalError(ProverError):
+    """A backend's executable answered a request with an error."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """Seconds on this machine's cores, and bytes. Each is meant to be right within 2×."""
+
+    setup_seconds: float
+    prove_seconds: float
+    setup_memory: int
+    prove_memory: int
+    key_bytes: int
+
+    @property
+    def memory(self) -> int:
+        """What setup or a proof needs at most."""
+        return max(self.setup_memory, self.prove_memory)
+
+    def then(self, other: "Estimate") -> "Estimate":
+        """The costs of two systems, one after the other."""
+        return Estimate(
+            self.setup_seconds + other.setup_seconds,
+            self.prove_seconds + other.prove_seconds,
+            max(self.setup_memory, other.setup_memory),
+            max(self.prove_memory, other.prove_memory),
+            self.key_bytes + other.key_bytes,
+        )
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """What a backend made of a program, beside its system file.
+
+    A backend that does not solve the witness itself lists the tensors that jst must supply. They
+    may include advice that it appended to the `program`.
+    """
+
+    program: "Program"
+    layers: dict[str, int]
+    estimate: Estimate
+    security_bits: int
+    supplied: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class SliceFiles:
+    """One slice of the `circuit` with this digest: its `system` file, and the folder of its `keys`.
+
+    jst has checked the verifying key against its digest, or without a setup the system file.
+    """
+
+    circuit: str
+    system: Path
+    keys: Path
+
+
+class StoredProgram(Protocol):
+    """A slice's `Compilation`, read again on first use."""
+
+    @property
+    def lowered(self) -> "Program":
+        """Its program."""
+
+    @property
+    def supplied(self) -> list[int]:
+        """The tensors to supply."""
+
+
+@dataclass(frozen=True)
+class Proved:
+    """A proof, its public field elements in program order, and the backend's own time for it."""
+
+    proof: bytes
+    publics: list[int]
+    seconds: float
+
+
+class Prover(Protocol):
+    """Proves one slice any number of times, one proof after another."""
+
+    def load(self, files: SliceFiles) -> None:
+        """Read what proving needs. It runs in a thread, while jst loads and runs the model."""
+
+    def encode(self, privates: "Mapping[str, Array]", stored: StoredProgram) -> Any:
+        """What `prove` takes, from the program's private values. `load` may still be running."""
+
+    def prove(self, witness: Any) -> Proved | None:
+        """The proof, or None if the witness breaks a constraint."""
+
+    def close(self) -> None:
+        """Free its memory and end its process."""
+
+
+class Verifier(Protocol):
+    """Checks any number of proofs of one circuit, from any number of threads."""
+
+    @property
+    def security_bits(self) -> int:
+        """The soundness of the weakest slice."""
+
+    def fault(self, number: int, proof: bytes, publics: Sequence[int]) -> str | None:
+        """Why an untrusted proof of slice `number` is not valid, or None if it is."""
+
+    def close(self) -> None:
+        """Free its memory and end its process."""
+
+
+class Setup(Protocol):
+    """Making keys. `tool` names the library that writes them, whose version they record."""
+
+    tool: str
+
+    def version(self) -> str:
+        """That of the tool in this installation."""
+
+    def reads(self, version: str) -> bool:
+        """Whether this installation can prove with keys of that version."""
+
+    def make_keys(self, files: SliceFiles, memory: int) -> None:
+        """Fill the folder `files.keys`. A verifier needs only `verifying.key` of it."""
+
+
+class Ceremony(Protocol):
+    """A setup by several people."""
+
+    def __call__(self, step: str, /, *_: Any, **arguments: Any) -> object:
+        """Run one step on the files of a transcript."""
+
+
+class Contract(Protocol):
+    """Verifying on the EVM."""
+
+    def check_size(self, layout: Layout) -> None:
+        """Refuse a statement for which no contract could be deployed."""
+
+    def source(self, files: SliceFiles, layout: Layout) -> str:
+        """The verifier in Solidity."""
+
+    def calldata(self, proof: bytes, publics: Sequence[int]) -> bytes:
+        """The call that verifies a proof."""
+
+
+class Backend(ABC):
+    """A proof system. `name` is its flag value, and `id` what circuit folders record.
+
+    It may lack a `setup`, a `ceremony` and a `contract`. `exports_r1cs` says that its field is
+    that of the R1CS export.
+    """
+
+    name: str
+    id: str
+    aliases: tuple[str, ...] = ()
+    field: Field
+    unit = "constraints"
+    """What `count` counts."""
+    most_proof_bytes: int
+    """A bound on the proof of one slice."""
+    setup: Setup | None = None
+    ceremony: Ceremony | None = None
+    contract: Contract | None = None
+    exports_r1cs = False
+
+    @abstractmethod
+    def count(self, program: "Program") -> dict[str, int]:
+        """The cost of each layer, as `compile` would give it."""
+
+    @abstractmethod
+    def compile(self, program: "Program", system: Path) -> Compilation:
+        """Write the `system` file, which the circuit's digest covers: equal on any machine."""
+
+    @abstractmethod
+    def prover(self, memory: int) -> Prover:
+        """A prover that is expected to need `memory` bytes. Returns at once."""
+
+    @abstractmethod
+    def verifier(self, slices: Sequence[SliceFiles]) -> Verifier:
+        """A verifier for these slices."""
+
+    def costs(self) -> "Costs | None":
+        """The prices by which circuits are cut. Without them, each stays in one piece."""
+        return None
+
+    def require_installed(self) -> None:  # noqa: B027
+        """Raise ProverError, with the remedy, if this installation cannot prove."""
+
+    def show_proof(self, proof: bytes) -> str:
+        """A proof as text, for its JSON file."""
+        return base64.b64encode(proof).decode()
+
+    def parse_proof(self, text: str) -> bytes:
+        """What `show_proof` wrote. Raises ValueError if it is no proof."""
+        return base64.b64decode(text, validate=True)

@@ -1,0 +1,76 @@
+"""Setup, proving and verifying, as requests to the Go executable."""
+
+import base64
+import threading
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+from jst.backends.base import Proved, SliceFiles, StoredProgram
+from jst.backends.groth16.driver import Gnark, ask, encode_elements
+
+if TYPE_CHECKING:
+    from jst.tensors import Array
+
+SECURITY_BITS = 100
+"""The usual estimate for BN254's pairing. It assumes an honest setup."""
+
+
+def keys_argument(files: SliceFiles) -> dict[str, Any]:
+    """A slice's keys as the executable takes them."""
+    return {"path": files.keys, "circuit": files.circuit}
+
+
+class GnarkSetup:
+    """Proving keys are memory dumps, so they serve one version of gnark."""
+
+    tool = "gnark"
+
+    def version(self) -> str:
+        return str(ask("version")["gnark"])
+
+    def reads(self, version: str) -> bool:
+        return version == self.version()
+
+    def make_keys(self, files: SliceFiles, memory: int) -> None:
+        with Gnark(memory) as gnark:
+            gnark.ask("setup", keys=keys_argument(files), system=files.system)
+
+
+class GnarkProver(Gnark):
+    """A process that holds one slice's keys. Python solves its witness."""
+
+    def load(self, files: SliceFiles) -> None:
+        self.ask("load", keys=keys_argument(files))
+
+    def encode(
+        self, privates: "Mapping[str, Array]", stored: StoredProgram
+    ) -> tuple[bytes, list[int]]:
+        from jst.backends.groth16.encode import encode_witness
+        from jst.circuit.solve import public_values, solve
+
+        values = solve(stored.lowered, privates)
+        publics = public_values(stored.lowered, values)
+        return encode_witness(publics, values, stored.supplied), publics
+
+    def prove(self, witness: tuple[bytes, list[int]]) -> Proved | None:
+        encoded, publics = witness
+        reply = self.ask("prove", encoded)
+        if "unsatisfied" in reply:
+            return None
+        return Proved(base64.b64decode(reply["proof"]), publics, reply["seconds"])
+
+
+class GnarkVerifier(Gnark):
+    """A process that checks one proof at a time."""
+
+    security_bits = SECURITY_BITS
+
+    def __init__(self, slices: Sequence[SliceFiles]) -> None:
+        super().__init__()
+        self._slices, self._lock = slices, threading.Lock()
+
+    def fault(self, number: int, proof: bytes, publics: Sequence[int]) -> str | None:
+        keys = keys_argument(self._slices[number])
+        with self._lock:
+            reply = self.ask("verify", encode_elements(publics), keys=keys, proof=proof)
+        return None if reply["valid"] is True else str(reply["reason"])

@@ -1,0 +1,99 @@
+"""Exact arithmetic on arrays of integers of any size.
+
+An array is int64 wherever its values allow, and holds Python integers otherwise. Every
+operation bounds its result first, so int64 never wraps and honest witnesses stay on BLAS.
+"""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from jst.circuit.program import BilinearForm, Contraction, Convolution
+from jst.tensors import Array, Shape
+from jst_ops import arithmetic
+from jst_ops.limbs import peak as peak
+
+_ROOM = 2**63
+
+
+def array(values: Array | Sequence[int] | Sequence[Sequence[int]] | int) -> Array:
+    """Any integers as an array."""
+    made = np.asarray(values, None if isinstance(values, np.ndarray | np.generic) else object)
+    if made.dtype.kind == "f":
+        raise TypeError("field elements are integers")
+    if np.can_cast(made.dtype, np.int64):
+        return made.astype(np.int64, copy=False)
+    made = made.astype(object, copy=False)
+    return made.astype(np.int64) if peak(made) < _ROOM else made
+
+
+def reduced(values: Array, prime: int) -> Array:
+    """The values modulo `prime`, as the signed integers nearest to zero."""
+    half = prime // 2
+    if (values.dtype == np.int64 and half >= _ROOM) or peak(values) <= half:
+        return values
+    return array(np.asarray((values.astype(object) + half) % prime - half, object))
+
+
+def content(values: Array) -> object:
+    """A key that is equal for equal arrays."""
+    values = array(values)
+    return values.shape, values.tobytes() if values.dtype == np.int64 else tuple(values.flat)
+
+
+def residues(values: Array, prime: int) -> Array:
+    """The representatives from 0 to `prime` − 1, still int64 if none was negative."""
+    if values.size == 0 or values.min() >= 0:
+        return values
+    return np.asarray(values.astype(object) % prime, dtype=object)
+
+
+def widened(bound: int, *arrays: Array) -> list[Array]:
+    """The arrays in one type that holds them and any result of magnitude up to `bound`."""
+    if bound < _ROOM and all(each.dtype == np.int64 for each in arrays):
+        return list(arrays)
+    return [each.astype(object, copy=False) for each in arrays]
+
+
+def add(a: Array, b: Array) -> Array:
+    """a + b, broadcast."""
+    a, b = widened(peak(a) + peak(b), a, b)
+    return array(a + b)
+
+
+def subtract(a: Array, b: Array) -> Array:
+    """a − b, broadcast."""
+    return add(a, array(-b))
+
+
+def multiply(a: Array, b: Array) -> Array:
+    """a × b, broadcast."""
+    a, b = widened(peak(a) * peak(b), a, b)
+    return array(a * b)
+
+
+def bilinear(form: BilinearForm, a: Array, b: Array) -> Array:
+    """form(a, b)."""
+    if isinstance(form, Contraction):
+        a, b = widened(peak(a) * _largest_sum(b, (b.ndim - 2,)), a, b)
+        return array(arithmetic.matmul(a, b))
+    if isinstance(form, Convolution):
+        a, b = widened(peak(a) * _largest_sum(b, tuple(range(1, b.ndim))), a, b)
+        return array(arithmetic.conv(a, b, form.window, form.group))
+    return multiply(a, b)
+
+
+def bilinear_shape(form: BilinearForm, a: Shape, b: Shape) -> Shape:
+    """The shape of form(a, b)."""
+    if isinstance(form, Contraction):
+        return (*np.broadcast_shapes(a[:-2], b[:-2]), a[-2], b[-1])
+    if isinstance(form, Convolution):
+        return (a[0], b[0], *form.window.output_shape(a[2:]))
+    return np.broadcast_shapes(a, b)
+
+
+def _largest_sum(values: Array, axes: tuple[int, ...]) -> int:
+    """A bound on the sums of magnitudes along `axes`."""
+    rough = peak(values) * math.prod(values.shape[axis] for axis in axes)
+    return rough if rough >= _ROOM else peak(np.abs(values).sum(axes))

@@ -147,6 +147,9 @@ def test_the_files_of_a_folder_follow_the_first(tmp_path):
     ("text", "words"),
     [
         ("x\nNew York\n007\nNone\n", ["New York", "007", "None"]),
+        ("n,x\n1, Private\n2, State", [" Private", " State"]),
+        ('n, x\n1, "a, b"\n2, "c"', ["a, b", "c"]),
+        ("n, x\n1, own\n2, rent", ["own", "rent"]),
         ("city\nRome\nOslo\n", ["Rome", "Oslo"]),
         ("red\nblue\nred\n", ["red", "blue", "red"]),
         ("#ff0000\nblue\n#ff0000\n", ["#ff0000", "blue", "#ff0000"]),

@@ -13,7 +13,9 @@ _WORDS: Mapping[str, float] = {"true": 1, "false": 0}
 _MISSING = frozenset({"", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "?"})
 _PLAIN = re.compile(r"[+-]?(?:(?:\d+\.?\d*|\.\d+)(?:e[+-]?\d+)?|nan|inf|infinity)", re.ASCII)
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([, '])\d{3}(?:\1\d{3})*(?:\.\d*)?", re.ASCII)
-_TYPOGRAPHY = str.maketrans("\u2212\u00a0\u202f\u2019", "-  '", "\u200b\u200e\ufeff")
+_FULL_WIDTH = {code + 0xFEE0: code for code in b"0123456789+-.,"}
+_TYPOGRAPHY = _FULL_WIDTH | str.maketrans("\u2212\u00a0\u202f\u2019", "-  '", "\u200b\u200e\ufeff")
+_ACCOUNTING = re.compile(r"\(([\d.,' ]+)\)|([\d.,' ]+)-")
 _SWAP_MARKS = str.maketrans(".,", ",.")
 _LONGEST = 400
 
@@ -27,6 +29,8 @@ def parse(cell: object, decimal: str = ".") -> float | None:
         text = text.translate(_SWAP_MARKS)
     if len(text) > _LONGEST:
         return None
+    if negative := _ACCOUNTING.fullmatch(text):
+        text = f"-{negative[1] or negative[2]}"
     if grouped := _GROUPED.fullmatch(text):
         text = text.replace(grouped[1], "")
     if not _PLAIN.fullmatch(text):

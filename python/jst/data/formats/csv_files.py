@@ -23,19 +23,32 @@ _SNIFFED_LINES = 200
 def read_csv(path: Path, specs: Sequence[TensorSpec]) -> Iterator[Table]:
     """Read the table in a delimited text file."""
     text = io.StringIO(read_text(path), newline=None).read()
+    takes_text = any(is_text(spec.dtype) for spec in specs)
     if declared := _DECLARED.match(text):
         delimiter, text = declared[1], text[declared.end() :]
     else:
-        delimiter = _delimiter(text, takes_text=any(is_text(spec.dtype) for spec in specs))
-    reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True, strict=True)
+        delimiter = _delimiter(text, takes_text=takes_text)
+    padded = not takes_text or _is_padded(text, delimiter, specs)
+    reader = csv.reader(
+        io.StringIO(text), delimiter=delimiter, skipinitialspace=padded, strict=True
+    )
     try:
-        lines = [(reader.line_num, [cell.strip() for cell in row]) for row in reader]
+        lines = [(reader.line_num, [c if c.strip() else "" for c in row]) for row in reader]
     except csv.Error as error:
         raise DataError(
             f"{path}, line {reader.line_num}: {error}.",
             'Close each quote at the end of its cell, and write "" for a quote inside one.',
         ) from error
     yield find_table(str(path), dict(lines), specs, point_is_usual=delimiter != ";")
+
+
+def _is_padded(text: str, delimiter: str, specs: Sequence[TensorSpec]) -> bool:
+    """Whether a space stands before a quote, or before an input's name in the header.
+
+    Otherwise words keep their spaces, as they do in pandas and so in a model's categories.
+    """
+    names = text.partition("\n")[0].casefold().split(delimiter)
+    return f'{delimiter} "' in text or any(f" {spec.name.casefold()}" in names for spec in specs)
 
 
 def _delimiter(text: str, *, takes_text: bool) -> str:

@@ -60,7 +60,7 @@ def _grid(path: Path, rows: Sequence[Sequence[Any]]) -> Rows:
 def _cell(value: object) -> str | float:
     if isinstance(value, int | float):
         return value
-    return "" if value is None else str(value).strip()
+    return "" if value is None or not str(value).strip() else str(value)
 
 
 def _merit(grid: Rows, specs: Sequence[TensorSpec]) -> tuple[int, int]:

@@ -12,7 +12,7 @@ from jst.errors import DataError, JstError
 
 _NARROW = ["utf_8", "cp1252"]
 _WIDE = ["utf_16", "utf_16_le", "utf_16_be", "utf_32"]
-"""Only for files with a zero byte: a short UTF-8 table can pass for Chinese in UTF-16."""
+"""Only for files with many zero bytes: short UTF-8 can pass for UTF-16."""
 
 
 @contextmanager
@@ -61,7 +61,7 @@ def read_text(path: Path) -> str:
 
     checked_size(path, limits.MAX_TEXT_BYTES)
     content = path.read_bytes()
-    encodings = _WIDE if 0 in content else _NARROW
+    encodings = _WIDE if 8 * content.count(0) > len(content) else _NARROW
     matches = from_bytes(content, cp_isolation=encodings, threshold=math.inf)
     # Valid UTF-8 is no accident, however odd a short text looks to the library.
     match = min(matches, key=lambda each: each.encoding == "cp1252", default=None)

@@ -1,6 +1,7 @@
 """A table's cells as the arrays of a model's inputs."""
 
 import itertools
+import logging
 from collections.abc import Sequence
 
 import numpy as np
@@ -14,6 +15,8 @@ from jst.data.tables.totals import rows_of_samples
 from jst.data.values import as_words, exact_numbers, is_text, takes_missing
 from jst.errors import DataError
 from jst.tensors import Array, TensorSpec
+
+_log = logging.getLogger(__name__)
 
 
 def batch_of(table: Table, specs: Sequence[TensorSpec]) -> Batch:
@@ -45,7 +48,7 @@ def read_columns(
     arrays = []
     for spec, group in inputs:
         if is_text(spec.dtype):
-            arrays.append(np.stack([as_words(table.columns[i][rows]) for i in group], axis=1))
+            arrays.append(np.stack([_words(table, column, rows) for column in group], axis=1))
             continue
         for column in [] if takes_missing(spec) else group:
             _refuse_missing(table, column, rows[np.isnan(numbers[column][rows].astype(float))])
@@ -54,6 +57,14 @@ def read_columns(
             parts = [part.astype(object) for part in parts]
         arrays.append(exact_numbers(np.stack(parts, axis=1), spec))
     return arrays
+
+
+def _words(table: Table, column: int, rows: Array) -> Array:
+    words = as_words(table.columns[column][rows])
+    if (at := next((i for i, word in enumerate(words) if word != word.strip()), None)) is not None:
+        place = table.cell_place(rows[at], column)
+        _log.warning("%s has %r; the spaces count as part of the word.", place, words[at][:40])
+    return words
 
 
 def _parse(table: Table, columns: Sequence[int]) -> dict[int, Array]:

@@ -132,11 +132,11 @@ def _without_extras(table: Table, wanted: int | None, *, with_text: bool) -> lis
     every = range(len(table.columns))
     names = [plain(name) for name in table.header]
     filled = [i for i in every if (names and names[i]) or any(c != "" for c in table.columns[i])]
-    margins = {i for i in every if not filled or not filled[0] <= i <= filled[-1]}
+    empty = set(every) - set(filled)
     index = {i for i, name in enumerate(names) if INDEX.fullmatch(name)}
     columns = [i for i in every if i or i not in index or len(every) == 1]
     extras = [
-        margins,
+        empty,
         index,
         {i for i, name in enumerate(names) if name == "id" or TARGET.fullmatch(name)},
     ]

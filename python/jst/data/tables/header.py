@@ -2,6 +2,7 @@
 
 import itertools
 import logging
+import re
 from collections import Counter
 from collections.abc import Sequence
 
@@ -17,6 +18,7 @@ Rows = dict[int, Row]
 
 _YEARS = range(1900, 2101)
 _SEARCHED_ROWS = 200
+_UNIT = re.compile(r"[-–—:=]+|\(\D.*\)|\[\D.*\]")
 
 
 def filled(row: Row) -> Row:
@@ -26,7 +28,7 @@ def filled(row: Row) -> Row:
 
 def text(cell: str | float) -> str:
     """A cell as a name."""
-    return cell if isinstance(cell, str) else f"{cell:.15g}"
+    return cell.strip() if isinstance(cell, str) else f"{cell:.15g}"
 
 
 def take_header(place: str, rows: Rows, comments: Rows, specs: Sequence[TensorSpec]) -> Rows:
@@ -37,6 +39,7 @@ def take_header(place: str, rows: Rows, comments: Rows, specs: Sequence[TensorSp
     headers = _headers(place, top, width, specs)
     if headers:
         above = [line for line in top if line <= max(headers)]
+        above += [line for line in [*top][len(above) :][:1] if _has_only_units(top[line])]
     else:
         above = list(itertools.takewhile(lambda line: _is_title(top[line], width, specs), top))
         headers = _commented_header(comments, min(top, default=0), specs)
@@ -59,6 +62,10 @@ def _known(row: Row, specs: Sequence[TensorSpec]) -> int:
 
 def _is_word(cell: str | float) -> bool:
     return not numerals.is_number(cell) and not numerals.is_missing(cell)
+
+
+def _has_only_units(row: Row) -> bool:
+    return all(_UNIT.fullmatch(text(cell)) for cell in filled(row))
 
 
 def _is_title(row: Row, width: int, specs: Sequence[TensorSpec]) -> bool:

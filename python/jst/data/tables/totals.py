@@ -69,13 +69,13 @@ def _labels(table: Table, numeric: Collection[int], used: Collection[int]) -> di
         if column in numeric or cells.dtype.kind not in "OU":
             continue
         counts = Counter(cell for cell in cells if isinstance(cell, str))
-        words = {word for word in counts if _TOTAL.fullmatch(word)}
+        words = {word for word in counts if _TOTAL.fullmatch(word.strip())}
         if column in used:
             words = {word for word in words if counts[word] == 1 and word == cells[-1]}
         else:
-            words |= {word for word in counts if counts[word] == 1 and _STATISTIC.fullmatch(word)}
+            words |= {w for w in counts if counts[w] == 1 and _STATISTIC.fullmatch(w.strip())}
         for word in words:
-            labels |= dict.fromkeys(np.flatnonzero(cells == word).tolist(), str(word))
+            labels |= dict.fromkeys(np.flatnonzero(cells == word).tolist(), str(word).strip())
     return labels
 
 

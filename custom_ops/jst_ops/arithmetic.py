@@ -58,9 +58,10 @@ def piecewise(x: Array, edges: Array, values: Array, slopes: Array) -> Array:
     return np.asarray(values[piece] + slopes[piece] * (flat - edges[piece])).reshape(x.shape)
 
 
-def at_least(x: Array, positions: Array, thresholds: Array) -> Array:
-    """1 where the element of x at a row-major position reaches that position's threshold."""
-    return np.asarray(x.reshape(-1)[positions] >= thresholds).astype(x.dtype)
+def between(x: Array, positions: Array, low: Array, high: Array) -> Array:
+    """Whether the elements of x at these row-major positions lie from `low` to `high`."""
+    chosen = x.reshape(-1)[positions]
+    return np.asarray((low <= chosen) & (chosen <= high))
 
 
 def floor_divide(x: Array, divisor: int) -> Array:

@@ -109,10 +109,10 @@ def _max(a: Array, b: Array) -> Array:
     return np.asarray(np.maximum(a, b))
 
 
-@_kernel("Int64AtLeast")
-def _at_least(x: Array, thresholds: Array, positions: Array) -> Array:
+@_kernel("Int64Between")
+def _between(x: Array, low: Array, high: Array, positions: Array) -> Array:
     _require_inside(positions, 0, x.size)
-    return arithmetic.at_least(x, positions, thresholds)
+    return arithmetic.between(x, positions, low, high).astype(np.int64)
 
 
 @_kernel("Int64Rescale")

@@ -70,24 +70,25 @@ class Relu(Elementwise):
 
 
 @dataclass(frozen=True, eq=False)
-class AtLeast:
-    """For each i, 1 if the element of x at the row-major `positions[i]` is ≥ thresholds[i]."""
+class Between:
+    """For each i, 1 if low[i] ≤ x[positions[i]] ≤ high[i], else 0. Positions are row-major."""
 
     positions: Ints
 
     def shape(self, *shapes: Shape) -> Shape:
-        x, thresholds = shapes
-        if thresholds != (self.positions.size,) or thresholds != self.positions.shape:
-            raise ValueError("the positions and thresholds are not two lists of one length")
+        x, low, high = shapes
+        if not low == high == self.positions.shape == (self.positions.size,):
+            raise ValueError("the positions and bounds are not lists of one length")
         if Interval.of(self.positions) not in Interval(0, math.prod(x) - 1):
             raise ValueError(f"a position lies outside the shape {x}")
-        return thresholds
+        return low
 
     def interval(self, *operands: Tensor) -> Interval:
         return Interval(0, 1)
 
     def evaluate(self, *operands: Array) -> Array:
-        return arithmetic.at_least(operands[0], self.positions, operands[1])
+        x, low, high = operands
+        return arithmetic.between(x, self.positions, low, high).astype(x.dtype)
 
 
 @dataclass(frozen=True)

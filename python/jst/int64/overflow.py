@@ -62,6 +62,12 @@ def find_excess(tensor: Tensor, value: Array, given: Given = ()) -> Excess | Non
             if port.encoding.ordinal or own != scale:
                 where, peak = _place(port, place), peak and peak * scale / own
             scale = own
+            if port.encoding.ordinal and tensor.operands[0] is port.tensor:
+                ends = port.encoding.decode([bounds.low, bounds.high], ())
+                low, high = (end if isinstance(end, float) else math.nan for end in ends)
+                return Excess(tensor.op, real, low, high, where)
+            if port.encoding.ordinal and bounds.low == bounds.high:
+                return Excess(tensor.op, real, math.nan, math.nan, where)
     return Excess(tensor.op, real, bounds.low / scale, bounds.high / scale, where, peak)
 
 
@@ -85,8 +91,8 @@ def out_of_range(first: Excess, later: Iterable[Excess]) -> OutOfRangeError:
     shown = ([f"{number:.{digits}g}" for number in numbers] for digits in range(6, 18))
     value, low, high = next((texts for texts in shown if texts[0] not in texts[1:]), numbers)
     holds = f"Tensor '{first.check.subject}' holds {value}{first.place}"
-    if first.place and not math.isfinite(first.value):
-        return OutOfRangeError(f"{holds}, which the model does not handle.", _remedy(first, ()))
+    if math.isnan(first.high):
+        return OutOfRangeError(f"{holds}, which the model does not take.", _remedy(first, ()))
     return OutOfRangeError(
         f"{holds}, outside its checked range [{low}, {high}].", _remedy(first, later)
     )

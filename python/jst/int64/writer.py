@@ -136,7 +136,7 @@ class _Writer:
 def _version(graph: Graph) -> int:
     """Version 1 has plain scales only, and would read a table's columns without their names."""
     plain = all(p.encoding.is_plain and not p.spec.hints() for p in (*graph.inputs, *graph.outputs))
-    return 1 if plain and not any(isinstance(x.op, ops.AtLeast) for x in graph.tensors) else 2
+    return 1 if plain and not any(isinstance(x.op, ops.Between) for x in graph.tensors) else 2
 
 
 def _fused_products(graph: Graph) -> set[Tensor]:

@@ -87,6 +87,11 @@ def step(x: Value) -> Value:
     return apply(real.Step(), x)
 
 
+def between(x: Value, places: Array, low: Array, high: Array) -> Value:
+    """A vector with 1 where the integer at a row-major place of x lies from `low` to `high`."""
+    return apply(real.Between(*(np.asarray(each, np.int64) for each in (places, low, high))), x)
+
+
 def function(f: Callable[[Reals], Reals], x: Value) -> Value:
     """f(x), by a table. Elementwise steps around it on the same tensor join that table."""
     return apply(real.Function(f), x)

@@ -17,7 +17,7 @@ def trace_real(graph: RealGraph, sample: Sample) -> Iterator[tuple[Value, Array]
     """Every value that is not a constant, with its array; only live arrays are kept."""
     values = graph.values()
     last_reader = {operand: value for value in values for operand in value.operands}
-    live = {value: np.asarray(sample[spec.name], float) for spec, value in graph.inputs.items()}
+    live = graph.feed(sample)
     for value in values:
         if value.constant is not None:
             live[value] = value.constant.astype(np.float64, copy=False)

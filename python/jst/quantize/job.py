@@ -7,17 +7,19 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from jst import progress
 from jst.data.fixed import fixed_values
-from jst.data.samples import DataSource, read_samples
+from jst.data.samples import DataSource, Samples, read_samples
 from jst.errors import DataError, ModelError
 from jst.graph.io import ModelSource, input_specs, load_model
 from jst.graph.reductions import reduction_depth
 from jst.int64.graph import Graph
 from jst.quantize.calibration import calibrate, trace_real
 from jst.quantize.lowering import lower
+from jst.quantize.lowering.tracing import may_handle_missing
 from jst.quantize.measure import Reference, float_session
 from jst.quantize.optimize.equalize import equalize
 from jst.quantize.optimize.fuse import fuse_tables
@@ -26,7 +28,7 @@ from jst.quantize.options import QuantizeOptions
 from jst.quantize.planning.search import with_column_scales
 from jst.quantize.planning.study import Study
 from jst.quantize.prepared import prepare_for_lowering, with_constants
-from jst.tensors import Array, Sample, Shape
+from jst.tensors import Array, Sample, Shape, TensorSpec
 
 _log = logging.getLogger(__name__)
 
@@ -75,9 +77,13 @@ class Job:
             if x in wanted
         }
         return {
-            spec.name: (arrays[x] if x.constant is None else x.constant).astype(spec.dtype)
+            spec.name: self._typed(spec, arrays[x] if x.constant is None else x.constant)
             for spec, x in graph.outputs.items()
         }
+
+    def _typed(self, spec: TensorSpec, array: Array) -> Array:
+        words = self.study.graph.words.get(spec.name)
+        return np.array(words)[array.astype(int)] if words else array.astype(spec.dtype)
 
 
 def start_job(source: ModelSource, data: DataSource | None, options: QuantizeOptions) -> Job:
@@ -87,8 +93,9 @@ def start_job(source: ModelSource, data: DataSource | None, options: QuantizeOpt
     shapes = dict(options.input_shapes)
     fixed = fixed_values(options.fix_inputs, input_specs(model)) if options.fix_inputs else {}
     if data is not None:
+        common: dict[str, Any] = {"fixed": fixed, "missing": may_handle_missing(model)}
         specs = [
-            replace(spec, shape=tuple(shapes.get(spec.name, spec.shape)), fixed=fixed)
+            replace(spec, shape=tuple(shapes.get(spec.name, spec.shape)), **common)
             for spec in input_specs(model)
             if spec.name not in fixed
         ]
@@ -98,7 +105,10 @@ def start_job(source: ModelSource, data: DataSource | None, options: QuantizeOpt
     with progress.stage("Preparing the model"):
         prepared = prepare_for_lowering(model, shapes, options.cut_at)
         graph = lower(prepared)
-    graph = replace(graph, inputs={replace(s, fixed=fixed): x for s, x in graph.inputs.items()})
+    inputs = {replace(spec, fixed=fixed): x for spec, x in graph.inputs.items()}
+    if isinstance(samples, Samples):
+        inputs = {samples.describe(spec): x for spec, x in inputs.items()}
+    graph = replace(graph, inputs=inputs)
     _check_names(options.no_rescale, {value.layer for value in graph.values()})
     calibrated = bool(samples) and options.scale_exponent is None
     simplify(graph, calibrated=calibrated)

@@ -5,15 +5,19 @@ It has the int64 model's primitives, and in place of its rescales and tables the
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
 
-from jst.errors import ModelError
+from jst.encoding import Encoding
+from jst.errors import DataError, ModelError
 from jst.int64 import ops
 from jst.int64.graph import walk
-from jst.tensors import Array, Reals, Shape, TensorSpec
+from jst.int64.inputs import encode_input
+from jst.quantize.ordinals import width_of
+from jst.tensors import Array, Ints, Reals, Sample, Shape, TensorSpec
+from jst_ops import arithmetic, scaling
 
 
 class UnsupportedError(ModelError):
@@ -44,6 +48,21 @@ class Step(ops.Elementwise):
 
     def evaluate(self, *operands: Array) -> Array:
         return np.asarray(operands[0] >= 0, dtype=np.float64)
+
+
+@dataclass(frozen=True, eq=False)
+class Between:
+    """`ops.Between` on an integer x. It holds its bounds, which float64 would round."""
+
+    positions: Ints
+    low: Ints
+    high: Ints
+
+    def shape(self, *shapes: Shape) -> Shape:
+        return self.positions.shape
+
+    def evaluate(self, *operands: Array) -> Array:
+        return arithmetic.between(operands[0], self.positions, self.low, self.high).astype(float)
 
 
 @dataclass(frozen=True)
@@ -173,13 +192,49 @@ def apply(op: RealOp, *operands: Operand) -> Value:
 
 
 @dataclass(frozen=True)
+class Ordinals:
+    """The exact view of a float input, which only `Between` reads, and where it may be NaN."""
+
+    value: Value
+    missing: Array
+
+
+@dataclass(frozen=True)
 class RealGraph:
     """A lowered model. `quantized` says that it rounds values itself, with Q/DQ."""
 
     inputs: dict[TensorSpec, Value]
     outputs: dict[TensorSpec, Value]
     quantized: bool = False
+    ordinals: dict[TensorSpec, Ordinals] = field(default_factory=dict)
+    words: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    """By name, the words that the integers of an input or output of text stand for."""
+
+    def feed(self, sample: Sample) -> dict[Value, Array]:
+        """The array of each value that comes straight from the sample. NaN is 0 in `inputs`."""
+        arrays: dict[Value, Array] = {}
+        for spec, value in self.inputs.items():
+            x, exact = np.asarray(sample[spec.name]), self.ordinals.get(spec)
+            if spec.name in self.words:
+                x = encode_input(x, Encoding(words=self.words[spec.name]))
+            if exact is not None:
+                arrays[exact.value] = scaling.ordinals(x, width_of(spec.dtype))
+                x = np.where(exact.missing & np.isnan(x), 0, x)
+            arrays[value] = np.asarray(x, float)
+            _refuse_missing(spec, arrays[value])
+        return arrays
 
     def values(self) -> list[Value]:
         """Every value, inputs first, and operands before their results."""
         return walk([*self.inputs.values(), *self.outputs.values()])
+
+
+def _refuse_missing(spec: TensorSpec, x: Array) -> None:
+    if np.isnan(x).any():
+        place = int(np.isnan(x).argmax())
+        index = [int(i) for i in np.unravel_index(place, x.shape)]
+        where = f"in column '{spec.columns[place]}'" if spec.columns else f"at {index}"
+        raise DataError(
+            f"Input '{spec.name}' is missing (NaN) {where}, which the model does not handle.",
+            "Replace it with a finite number, or export the model with an imputer.",
+        )

@@ -66,7 +66,10 @@ def lowered_outputs(model, sample):
     """The outputs of the real graph in float64, before any scale is chosen."""
     graph = lower(prepare(model))
     arrays = dict(trace_real(graph, sample))
-    return {spec.name: arrays.get(value, value.constant) for spec, value in graph.outputs.items()}
+    outputs = {spec.name: arrays.get(x, x.constant) for spec, x in graph.outputs.items()}
+    for name in outputs.keys() & graph.words.keys():
+        outputs[name] = np.array(graph.words[name])[outputs[name].astype(int)]
+    return outputs
 
 
 def circuit_outputs(graph, sample):
@@ -92,7 +95,7 @@ def assert_close(actual, expected, tolerance=TOLERANCE):
     assert actual.keys() == expected.keys()
     for name, wanted in expected.items():
         assert np.shape(actual[name]) == wanted.shape, name
-        if wanted.dtype.kind in "biu":
+        if wanted.dtype.kind in "biuO":
             np.testing.assert_array_equal(actual[name], wanted, name)
         else:
             wanted = wanted.astype(np.float64)

@@ -73,12 +73,10 @@ def test_linear_classifier(rows, post):
     agrees(body, ROWS, outputs="y z")
 
 
-def test_string_labels_are_refused_but_their_scores_work():
+def test_string_labels():
     weights = {"coefficients": normal(6).tolist(), "intercepts": [0.0, 1.0]}
     body = node("y, z", "LinearClassifier", classlabels_strings=["a", "b"], **weights)
-    (problem,) = problems(body, ROWS, outputs="y z")
-    assert "strings" in problem.reason
-    agrees(body, ROWS, outputs="z")
+    agrees(body, ROWS, outputs="y z")
 
 
 @pytest.mark.parametrize("aggregate", ["SUM", "AVERAGE"])

@@ -39,9 +39,9 @@ def test_nothing_echoes_a_first_problem(body):
         ("y = Div(x, zero)", "divides by zero"),
         ("y = Add(x, nan)", "nan"),
         ("t = Tanh(x) y = Equal(t, x)", "survive rounding"),
-        ("y = Equal(x, tenth)", "survive rounding"),
+        ("t = Tanh(x) y = Equal(t, tenth)", "survive rounding"),
         ("y = Pow(n, n)", "int64"),
-        ("s = Cast<to=8>(x) y = Cast<to=1>(s)", "string"),
+        ("y = Cast<to=8>(x)", "string"),
         ('y = MaxPool<kernel_shape=[2,2], dilations=[2,2], auto_pad="SAME_UPPER">(x)', "disagree"),
     ],
 )
@@ -50,12 +50,22 @@ def test_reasons(body, reason):
     assert reason in problem.reason
 
 
-@pytest.mark.parametrize(
-    ("array", "reason"), [(np.array(["a"], object), "string"), (normal(0, 3), "empty")]
-)
-def test_inputs_that_are_no_numbers(array, reason):
-    (problem,) = problems("y = Concat<axis=0>(x, x)", {"x": array})
+def test_an_empty_input():
+    (problem,) = problems("y = Concat<axis=0>(x, x)", {"x": normal(0, 3)})
     assert (problem.node, problem.op_type) == ("x", "input")
+    assert "empty" in problem.reason
+
+
+@pytest.mark.parametrize(
+    ("body", "reason"),
+    [
+        ("y = Concat<axis=0>(x, x)", "repeats an input's text"),
+        ("y = Cast<to=1>(x)", "numbers out of text"),
+        ("y = Equal(x, z)", "told apart"),
+    ],
+)
+def test_what_cannot_be_done_with_words(body, reason):
+    (problem,) = problems(body, dict.fromkeys("xz", np.array(["a"], object)))
     assert reason in problem.reason
 
 

@@ -12,11 +12,14 @@ from jst.graph.nodes import static_shape
 from jst.graph.prepare import why_left
 from jst.int64.graph import walk
 from jst.int64.movement import Movement
+from jst.quantize.algebra import require
 from jst.quantize.lowering import dtypes
 from jst.quantize.lowering.infinities import Infinities
 from jst.quantize.lowering.layout import broadcast_to, compact
 from jst.quantize.lowering.masks import Masks
 from jst.quantize.lowering.registry import Lowering, Node, lowering_of
+from jst.quantize.lowering.tracing import Origins
+from jst.quantize.lowering.words import Vocabulary, is_string
 from jst.quantize.real import RealGraph, UnsupportedError, Value, lift
 from jst.tensors import TensorSpec
 
@@ -47,7 +50,8 @@ def lower(model: ir.Model) -> RealGraph:
             "End the model before these nodes with --cut-at TENSOR, or export it without them.",
         )
     quantized = any(node.op_type in _ROUNDING_OPERATORS for node in model.graph)
-    return RealGraph(run.inputs, run.outputs, quantized)
+    ordinals = run.origins.ordinals(list(run.outputs.values()))
+    return RealGraph(run.inputs, run.outputs, quantized, ordinals, run.words)
 
 
 def find_problems(model: ir.Model) -> list[Problem]:
@@ -66,6 +70,8 @@ class _Run:
         self._spoiled: set[ir.Value] = set()
         self._labelled: set[Value] = set()
         self._masks, self._infinities = Masks(graph), Infinities()
+        self.origins, self._vocabulary = Origins(), Vocabulary(graph)
+        self.words: dict[str, tuple[str, ...]] = {}
         for tensor in graph.inputs:
             if tensor.const_value is None:
                 self._add_input(tensor)
@@ -77,7 +83,7 @@ class _Run:
     def _add_input(self, tensor: ir.Value) -> None:
         name, shape = tensor.name or "", static_shape(tensor)
         try:
-            dtype = dtypes.numeric_type(tensor)
+            dtype = dtypes.element_type(tensor)
             if shape is None:
                 raise UnsupportedError("its shape is not fixed; give it with --input-shape")
             if 0 in shape:
@@ -86,7 +92,12 @@ class _Run:
             self._fail(Problem(name, "input", str(error)), [tensor])
             return
         value = Value(shape, integer=dtypes.is_integer(dtype))
-        self.inputs[TensorSpec(name, dtypes.port_type(dtype), shape)] = value
+        spec = TensorSpec(name, dtypes.port_type(dtype), shape)
+        self.inputs[spec] = value
+        if is_string(tensor):
+            self.words[name] = self._vocabulary.words(tensor)
+        elif not value.integer:
+            self.origins.add_input(tensor, spec, value)
         self._record(name, tensor, value)
         self._record(name, tensor, dtypes.fit(value, dtype))
 
@@ -102,9 +113,10 @@ class _Run:
                 self._fail(None, node.outputs)
                 return
             operands = [None if each is None else self._read(each) for each in node.inputs]
-            context = Node(node, self._infinities)
+            context = Node(node, self._infinities, self.origins, self._vocabulary)
             results = _results(lowering, context, operands, self._masks)
             _check_constants(walk(results, self._labelled))
+            self.origins.follow(node, operands, results, context.inspected)
             self._infinities.follow(node, operands, results[0], partial(lowering, context))
         except UnsupportedError as error:
             self._fail(Problem(name, node.op_type, why_left(node) or str(error)), node.outputs)
@@ -120,10 +132,16 @@ class _Run:
             return
         name = tensor.name or ""
         try:
-            dtype, value = dtypes.numeric_type(tensor), self._read(tensor)
+            dtype, value = dtypes.element_type(tensor), self._read(tensor)
             if not value.size:
                 raise UnsupportedError("it is empty")
             dtypes.check_representable(value)
+            self.origins.refuse_missing(tensor)
+            if is_string(tensor):
+                _refuse_echo(value)
+                self.words[name] = self._vocabulary.words(tensor)
+                value = require(value, 0, len(self.words[name]) - 1)
+                self._record(name, tensor, value)
         except UnsupportedError as error:
             self.problems.append(Problem(name, "output", str(error)))
         else:
@@ -133,9 +151,10 @@ class _Run:
         if tensor not in self._values:
             if tensor.const_value is None:
                 raise UnsupportedError(f"nothing computes '{tensor.name}'")
+            array = tensor.const_value.numpy()
             if tensor.const_value.dtype == ir.DataType.STRING:
-                raise UnsupportedError(f"'{tensor.name}' holds strings")
-            self._values[tensor] = lift(tensor.const_value.numpy())
+                array = self._vocabulary.codes(tensor, array)
+            self._values[tensor] = lift(array)
             self._values[tensor].source = tensor.name or ""
         return self._values[tensor]
 
@@ -174,6 +193,12 @@ def _results(
             if result not in operands and not isinstance(result.op, Movement):
                 results[index] = dtypes.fit(result, tensor.dtype)
     return results if shape is None else [broadcast_to(result, shape) for result in results]
+
+
+def _refuse_echo(words: Value) -> None:
+    moved = walk([words], {x for x in walk([words]) if x.op and not isinstance(x.op, Movement)})
+    if any(x.op is None and x.constant is None for x in moved):
+        raise UnsupportedError("it repeats an input's text, and only listed words have numbers")
 
 
 def _check_constants(new_values: Iterable[Value]) -> None:

@@ -16,23 +16,25 @@ _FLOATS = {ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16, ir.DataTy
 
 
 def is_integer(dtype: ir.DataType) -> bool:
-    """Whether the type holds integers or booleans."""
-    return dtype == ir.DataType.BOOL or dtype.is_integer()
+    """Whether the type holds integers, booleans, or strings, whose numbers are integers."""
+    return dtype in (ir.DataType.BOOL, ir.DataType.STRING) or dtype.is_integer()
 
 
 def check_target(dtype: ir.DataType) -> ir.DataType:
     """The type to convert to. Rounding to a float of fewer than 16 bits is not reproduced."""
-    if dtype not in _FLOATS and not is_integer(dtype):
+    if dtype not in _FLOATS and (dtype == ir.DataType.STRING or not is_integer(dtype)):
         raise UnsupportedError(f"the type {dtype.name.lower()} is not supported")
     return dtype
 
 
-def numeric_type(tensor: ir.Value) -> ir.DataType:
-    """The element type of a model's input or output, which must be a tensor of numbers."""
+def element_type(tensor: ir.Value) -> ir.DataType:
+    """The element type of a model's input or output, which must be a tensor."""
     if not isinstance(tensor.type, ir.TensorType):
         raise UnsupportedError("it is not a tensor of a known type")
     dtype = tensor.type.dtype
-    return dtype if dtype.is_floating_point() else check_target(dtype)
+    return (
+        dtype if dtype.is_floating_point() or dtype == ir.DataType.STRING else check_target(dtype)
+    )
 
 
 def port_type(dtype: ir.DataType) -> np.dtype[Any]:
@@ -50,7 +52,7 @@ def limits(dtype: ir.DataType) -> tuple[int, int]:
 
 def fit(x: Value, dtype: ir.DataType) -> Value:
     """x, where leaving the type's range is a named error. Planning sees to int64's own."""
-    if not is_integer(dtype):
+    if dtype == ir.DataType.STRING or not is_integer(dtype):
         return x
     if not x.integer:
         raise UnsupportedError(f"it is not supported for {dtype.name.lower()}")

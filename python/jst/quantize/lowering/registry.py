@@ -7,14 +7,20 @@ attribute is refused. The one named `node` receives a `Node`. The result is a Va
 
 import inspect
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeVar, get_args
 
+import numpy as np
 import onnx_ir as ir
 
 from jst.quantize.lowering.infinities import Infinities
+from jst.quantize.lowering.origins import Origin
+from jst.quantize.lowering.thresholds import Compared
+from jst.quantize.lowering.tracing import Origins
+from jst.quantize.lowering.words import Vocabulary
 from jst.quantize.real import UnsupportedError, Value
+from jst.tensors import Array, Ints
 
 F = TypeVar("F", bound=Callable[..., Value | Sequence[Value]])
 ML = "ai.onnx.ml"
@@ -34,6 +40,27 @@ class Node:
 
     onnx: ir.Node
     infinities: Infinities
+    origins: Origins
+    vocabulary: Vocabulary
+    inspected: set[int] = field(default_factory=set)
+    """The inputs whose origin the lowering asked for, and whose NaN it must get right."""
+
+    def compared(self, index: int, x: Value) -> Compared:
+        """That input, whose value is x, ready for exact comparisons with constants."""
+        self.inspected.add(index)
+        return Compared(x, self.origins.of(self.onnx.inputs[index], x))
+
+    def trace(self, origin: Origin) -> None:
+        """Let later nodes compare the first output exactly."""
+        self.origins.record(self.onnx.outputs[0], origin)
+
+    def input_codes(self, words: Sequence[str] | Array) -> Ints:
+        """The integers that stand for these words in the first input."""
+        return self.vocabulary.codes(self.onnx.inputs[0], np.array(words, object))
+
+    def output_codes(self, words: Sequence[str] | Array) -> Ints:
+        """The integers that stand for these words in the first output."""
+        return self.vocabulary.codes(self.onnx.outputs[0], np.array(words, object))
 
     def input_type(self, index: int = 0) -> ir.DataType:
         """The element type of an input."""

@@ -40,9 +40,9 @@ def both_classes(score: Value, post_transform: str, *, centred: bool) -> Value:
     return concat([-score if centred else 1 - score, score], 1)
 
 
-def labels_of(winner: Value, labels: Sequence[int], node: Node) -> Value:
-    """The label of each row's winning class."""
-    if not labels and node.needs(0):
-        raise UnsupportedError("its labels are strings; end the model at its scores")
+def labels_of(winner: Value, labels: Sequence[int] | Sequence[str], node: Node) -> Value:
+    """The label of each row's winning class. A word is given by its number."""
+    words = [label for label in labels if isinstance(label, str)]
+    numbers = node.output_codes(words) if words else np.array(labels, np.int64)
     index = reshape(winner, (-1,))
-    return index if list(labels) == list(range(len(labels))) else lookup(index, np.array(labels))
+    return index if np.array_equal(numbers, np.arange(len(labels))) else lookup(index, numbers)

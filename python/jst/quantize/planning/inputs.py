@@ -5,18 +5,21 @@ from fractions import Fraction
 
 import numpy as np
 
+from jst.encoding import Encoding
 from jst.errors import ModelError
 from jst.int64 import ops
 from jst.int64.graph import Port, Tensor
 from jst.int64.interval import INT64, Interval
+from jst.int64.movement import Movement
 from jst.quantize.optimize.rewrite import Readers
 from jst.quantize.planning import fixed
 from jst.quantize.planning.precision import Precision
-from jst.quantize.real import Value
-from jst.tensors import TensorSpec
+from jst.quantize.real import Between, Require, Value
+from jst.tensors import Shape, TensorSpec
 
 _LEAST_WHOLE_LIMIT = 255
 _COARSEST_EXACT = Fraction(1, 256)  # for a few more bits, integers that come as floats stay exact
+_FAR = 2**61
 
 
 def plan_input(
@@ -30,6 +33,8 @@ def plan_input(
     peak = None if given else precision.peak(value)
     if value.integer:
         limit = max(limit, _LEAST_WHOLE_LIMIT, _table_rows(value, readers))
+    if value.integer and _only_compared(value, readers):
+        limit, peak = _FAR, None
     low, high = given or (-limit, limit)
     if not given and peak is None and not value.integer:
         bounds = precision.bounds(value, scale) or INT64
@@ -49,6 +54,24 @@ def plan_input(
     return Port(spec, fixed.encoding_of(value, scale), raw), fixed.check(
         raw, bounds, headroom, peak
     )
+
+
+def plan_words(spec: TensorSpec, words: tuple[str, ...], shape: Shape) -> tuple[Port, Tensor]:
+    """The port of an input of text, and its tensor after the range check."""
+    raw = Tensor(shape, INT64, layer=spec.name, source=spec.name)
+    return Port(spec, Encoding(words=words), raw), fixed.check(raw, Interval(0, len(words)))
+
+
+def _only_compared(value: Value, readers: Readers) -> bool:
+    """Whether an integer is a code or a feature of trees, which may have any size."""
+    reads, pending = [], [value]
+    while pending:
+        for reader in readers[pending.pop()]:
+            if reader is not None and isinstance(reader.op, Movement | Require):
+                pending.append(reader)
+            else:
+                reads.append(reader is not None and isinstance(reader.op, Between))
+    return bool(reads) and all(reads)
 
 
 def _as_stored(ends: list[float], spec: TensorSpec) -> list[float]:

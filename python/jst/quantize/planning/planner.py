@@ -9,7 +9,8 @@ from jst.int64 import ops
 from jst.int64.graph import Graph, NoRoomError, Port, Tensor
 from jst.quantize.optimize.rewrite import readers_of
 from jst.quantize.planning import fixed
-from jst.quantize.planning.inputs import plan_input
+from jst.quantize.planning.inputs import plan_input, plan_words
+from jst.quantize.planning.ordinals import plan_ordinals, reals_of
 from jst.quantize.planning.precision import Precision
 from jst.quantize.planning.rules import rule_for
 from jst.quantize.planning.scope import Scope
@@ -33,7 +34,7 @@ class Planner:
         """The int64 graph."""
         inputs = []
         for spec, value in self._graph.inputs.items():
-            port, tensor = plan_input(spec, value, self._readers, self._precision)
+            port, tensor = self._input(spec, value)
             self._held[value] = self._rounded[value] = self._checked[value] = tensor
             inputs.append(port)
         for value in self._graph.values():
@@ -61,6 +62,19 @@ class Planner:
             stated = bounds is None or (isinstance(x.op, ops.RangeCheck) and x.op.bounds in bounds)
             self._checked[value] = x if stated else self._precision.check(value, x)
         return self._checked[value]
+
+    def _input(self, spec: TensorSpec, value: Value) -> tuple[Port, Tensor]:
+        if spec.name in self._graph.words:
+            return plan_words(spec, self._graph.words[spec.name], value.shape)
+        exact = self._graph.ordinals.get(spec)
+        if exact is None:
+            return plan_input(spec, value, self._readers, self._precision)
+        given = self._precision.options.input_range
+        port, ordinals = plan_ordinals(spec, value.shape, exact.missing, given)
+        self._held[exact.value] = self._rounded[exact.value] = self._checked[exact.value] = ordinals
+        if not self._readers[value]:
+            return port, ordinals
+        return reals_of(port, ordinals, *plan_input(spec, value, self._readers, self._precision))
 
     def _round(self, value: Value, *, alone: bool) -> None:
         x, scale = self._held[value], self._precision.scale(value)
@@ -117,4 +131,5 @@ class Planner:
             x = self._held[value]
             if value.factors is None and x.interval.peak / x.scale < 2**62:
                 x = fixed.convert(x, max(x.scale, Fraction(1)))
-        return Port(spec, fixed.encoding_of(value, x.scale), x)
+        words = self._graph.words.get(spec.name, ())
+        return Port(spec, replace(fixed.encoding_of(value, x.scale), words=words), x)

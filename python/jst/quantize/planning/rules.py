@@ -122,6 +122,11 @@ def _step(scope: Scope, op: real.Step) -> Tensor:
     return _is_not_negative(scope, scope.fetch(scope.value.operands[0]))
 
 
+def _between(scope: Scope, op: real.Between) -> Tensor:
+    x, bounds = scope.at(scope.value.operands[0], _ONE), map(constant, (op.low, op.high))
+    return scope.apply(ops.Between(op.positions), x, *bounds, scale=_ONE)
+
+
 def _require(scope: Scope, op: real.Require) -> Tensor:
     x = scope.fetch(scope.value.operands[0])
     low, high = (Fraction(min(max(end, -1e300), 1e300)) * x.scale for end in (op.low, op.high))
@@ -217,6 +222,7 @@ _RULES: dict[type, Rule] = {
     real.Amplify: _amplify,
     real.Floor: _floor,
     real.Step: _step,
+    real.Between: _between,
     real.Require: _require,
     real.Quotient: _quotient,
     real.Function: tabulate,

@@ -19,9 +19,9 @@ def _scaler(x: Value, *, offset: Sequence[float] = (0,), scale: Sequence[float] 
     return (x - np.array(offset)) * np.array(scale)
 
 
-@lowers("Binarizer", domain=ML, elementwise=True)
-def _binarizer(x: Value, *, threshold: float = 0.0) -> Value:
-    return greater(x, threshold)
+@lowers("Binarizer", domain=ML)
+def _binarizer(x: Value, *, node: Node, threshold: float = 0.0) -> Value:
+    return node.compared(0, x).each("GT", np.array(threshold))
 
 
 @lowers("Normalizer", domain=ML)
@@ -49,7 +49,7 @@ def _linear_regressor(
     return transformed(_affine(x, coefficients, intercepts), post_transform)
 
 
-@lowers("LinearClassifier", domain=ML, note="integer labels")
+@lowers("LinearClassifier", domain=ML)
 def _linear_classifier(
     x: Value,
     *,
@@ -66,7 +66,7 @@ def _linear_classifier(
         winner, outputs = arg_max(scores, 1), transformed(scores, post_transform)
     else:
         winner, outputs = greater(scores, 0), both_classes(scores, post_transform, centred=False)
-    return labels_of(winner, classlabels_ints, node), outputs
+    return labels_of(winner, classlabels_ints or classlabels_strings, node), outputs
 
 
 def _affine(x: Value, coefficients: Sequence[float], intercepts: Sequence[float]) -> Value:

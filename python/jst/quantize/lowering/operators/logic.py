@@ -3,46 +3,51 @@
 import numpy as np
 import onnx_ir as ir
 
+from jst.graph.nodes import static_shape
 from jst.int64 import ops
 from jst.int64.graph import walk
 from jst.int64.movement import Movement
 from jst.quantize.lowering import compare, dtypes, integers
+from jst.quantize.lowering.layout import broadcast_to
+from jst.quantize.lowering.origins import Imputed
 from jst.quantize.lowering.registry import Node, lowers
-from jst.quantize.real import UnsupportedError, Value
-
-_COARSE = 2**8
-"""Multiples of 1 / this are held exactly at the scales that comparisons get."""
+from jst.quantize.lowering.thresholds import COARSE
+from jst.quantize.real import UnsupportedError, Value, lift
 
 
 @lowers("Greater", elementwise=True)
-def _greater(a: Value, b: Value) -> Value:
-    return compare.greater(a, b)
+def _greater(a: Value, b: Value, *, node: Node) -> Value:
+    return _exactly(node, a, b, "GT", "LT") or compare.greater(a, b)
 
 
 @lowers("Less", elementwise=True)
-def _less(a: Value, b: Value) -> Value:
-    return compare.greater(b, a)
+def _less(a: Value, b: Value, *, node: Node) -> Value:
+    return _exactly(node, a, b, "LT", "GT") or compare.greater(b, a)
 
 
 @lowers("GreaterOrEqual", elementwise=True)
-def _greater_or_equal(a: Value, b: Value) -> Value:
-    return compare.at_least(a, b)
+def _greater_or_equal(a: Value, b: Value, *, node: Node) -> Value:
+    return _exactly(node, a, b, "GTE", "LEQ") or compare.at_least(a, b)
 
 
 @lowers("LessOrEqual", elementwise=True)
-def _less_or_equal(a: Value, b: Value) -> Value:
-    return compare.at_least(b, a)
+def _less_or_equal(a: Value, b: Value, *, node: Node) -> Value:
+    return _exactly(node, a, b, "LEQ", "GTE") or compare.at_least(b, a)
 
 
 @lowers(
     "Equal",
     elementwise=True,
-    note="floats only against multiples of 1/256, between inputs, or within one tensor",
+    note="computed floats only against multiples of 1/256, between inputs, or within one tensor",
 )
-def _equal(a: Value, b: Value) -> Value:
+def _equal(a: Value, b: Value, *, node: Node) -> Value:
+    if node.input_type() == ir.DataType.STRING and a.constant is None and b.constant is None:
+        raise UnsupportedError("words that the model does not list cannot be told apart")
     for index, other in ((a, b), (b, a)):
         if index.integer and index.shape[-1:] == (1,) and _counts_up(other):
             return compare.one_hot(index, other.size)
+    if exact := _exactly(node, a, b, "EQ", "EQ"):
+        return exact
     origins = _origins(a) | _origins(b)
     inputs = all(x.op is None and x.constant is None for x in origins)
     if not (_is_coarse(a) or _is_coarse(b) or inputs or len(origins) == 1):
@@ -72,12 +77,20 @@ def _xor(a: Value, b: Value) -> Value:
 
 
 @lowers("Where", elementwise=True)
-def _where(condition: Value, a: Value, b: Value) -> Value:
+def _where(condition: Value, a: Value, b: Value, *, node: Node) -> Value:
+    flags, _, kept = node.onnx.inputs
+    asker = flags and flags.producer()
+    if asker and asker.op_type == "IsNaN" and asker.inputs[0] is kept:
+        origin = node.compared(2, b).origin
+        if a.constant is not None and static_shape(node.onnx.outputs[0]) == b.shape:
+            node.trace(Imputed(origin, np.broadcast_to(a.constant, b.shape).ravel()))
     return compare.where(condition, a, b)
 
 
 @lowers("Cast", elementwise=True, note="an integer that its new type cannot hold is an error")
 def _cast(x: Value, *, node: Node, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+    if to == ir.DataType.BOOL and (zero := _exactly(node, x, lift(0), "EQ", "EQ")):
+        return 1 - zero
     return _convert(x, node.input_type(), ir.DataType(to))
 
 
@@ -88,7 +101,19 @@ def _cast_like(
     return _convert(x, node.input_type(), node.input_type(1))
 
 
+def _exactly(node: Node, a: Value, b: Value, mode: str, mirrored: str) -> Value | None:
+    """a against b in that mode, if one is a constant and the other has an exact origin."""
+    for index, x, limit, way in ((0, a, b, mode), (1, b, a, mirrored)):
+        tensor = node.onnx.inputs[index : index + 1]
+        traced = tensor and node.origins.is_traced(tensor[0]) and x.constant is None
+        if traced and limit.constant is not None and (shape := static_shape(tensor[0])) is not None:
+            return node.compared(index, broadcast_to(x, shape)).each(way, limit.constant)
+    return None
+
+
 def _convert(x: Value, source: ir.DataType, target: ir.DataType) -> Value:
+    if source == ir.DataType.STRING != target:
+        raise UnsupportedError("it reads numbers out of text")
     if source in (target, ir.DataType.BOOL) or not dtypes.is_integer(dtypes.check_target(target)):
         return x
     if target == ir.DataType.BOOL:
@@ -104,7 +129,7 @@ def _counts_up(x: Value) -> bool:
 
 
 def _is_coarse(x: Value) -> bool:
-    return x.integer or (x.constant is not None and not (x.constant * _COARSE % 1).any())
+    return x.integer or (x.constant is not None and not (x.constant * COARSE % 1).any())
 
 
 def _origins(x: Value) -> set[Value]:

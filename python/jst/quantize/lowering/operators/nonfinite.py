@@ -1,5 +1,6 @@
 """Tests for infinity and NaN."""
 
+from jst.quantize.algebra import maximum
 from jst.quantize.lowering.registry import Node, lowers
 from jst.quantize.real import Value
 
@@ -8,6 +9,11 @@ _NOTE = "see [infinity and NaN](#infinity-and-nan)"
 
 @lowers("IsNaN", note=_NOTE)
 def _is_nan(x: Value, *, node: Node) -> Value:
+    if node.origins.is_traced(node.onnx.inputs[0]):
+        operand = node.compared(0, x)
+        if operand.origin.exact.all():
+            return operand.missing()
+        return maximum(operand.missing(), node.infinities.is_nan(node.onnx.inputs[0], x))
     return node.infinities.is_nan(node.onnx.inputs[0], x)
 
 

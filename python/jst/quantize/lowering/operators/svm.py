@@ -72,7 +72,9 @@ def _svm_classifier(
             scores = _probabilities(scores * np.array(prob_a) + np.array(prob_b), classes)
         elif classes == 2 and post_transform == "NONE":
             scores = concat([-scores, scores], 1)
-    return labels_of(winner, classlabels_ints, node), transformed(scores, post_transform)
+    return labels_of(winner, classlabels_ints or classlabels_strings, node), transformed(
+        scores, post_transform
+    )
 
 
 def _kernel_sums(

@@ -1,16 +1,21 @@
 """Tree ensembles (ai.onnx.ml)."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+import math
+from collections.abc import Hashable, Mapping, Sequence
+from itertools import pairwise, takewhile
 from typing import Any
 
 import numpy as np
 
-from jst.quantize.algebra import matmul, take
-from jst.quantize.lowering.compare import arg_max, greater
+from jst.quantize.algebra import concat, lookup, matmul, maximum, take
+from jst.quantize.lowering.compare import arg_max, greater, minimum
 from jst.quantize.lowering.forest import Branch, reach
+from jst.quantize.lowering.origins import Monotone
 from jst.quantize.lowering.registry import ML, Node, lowers
 from jst.quantize.lowering.scores import as_rows, both_classes, labels_of, transformed
-from jst.quantize.real import UnsupportedError, Value
+from jst.quantize.lowering.sums import largest
+from jst.quantize.lowering.thresholds import Compared
+from jst.quantize.real import UnsupportedError, Value, lift
 from jst.tensors import Array
 
 Vote = tuple[Hashable, int, float]
@@ -21,22 +26,23 @@ _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 _POST_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 
 
-@lowers("TreeEnsembleRegressor", domain=ML, note="summed or averaged")
+@lowers("TreeEnsembleRegressor", domain=ML)
 def _regressor(
     x: Value,
     *,
+    node: Node,
     n_targets: int = 1,
     aggregate_function: str = "SUM",
     post_transform: str = "NONE",
     **lists: Any,
 ) -> Value:
     roots, branches = _read_nodes(lists)
-    sums = _scores(x, roots, branches, _read_votes(lists, "target"), n_targets)
-    scores = sums / _divisor(aggregate_function, len(roots))
+    votes = _read_votes(lists, "target")
+    scores = _scores(_features(x, node), roots, branches, votes, n_targets, aggregate_function)
     return transformed(scores + np.array(_floats(lists, "base_values") or [0]), post_transform)
 
 
-@lowers("TreeEnsembleClassifier", domain=ML, note="integer labels")
+@lowers("TreeEnsembleClassifier", domain=ML)
 def _classifier(
     x: Value,
     *,
@@ -46,9 +52,10 @@ def _classifier(
     post_transform: str = "NONE",
     **lists: Any,
 ) -> tuple[Value, Value]:
-    count = len(classlabels_int64s or classlabels_strings)
+    labels = classlabels_int64s or classlabels_strings
+    count = len(labels)
     votes, base = _read_votes(lists, "class"), _floats(lists, "base_values") or [0]
-    scores = _scores(x, *_read_nodes(lists), votes, count)
+    scores = _scores(_features(x, node), *_read_nodes(lists), votes, count)
     voted = {target for _, target, _ in votes}
     single = count == 2 and voted == {0} and len(base) == 1
     if count == 2 and not single and (any(base) or node.needs(0)):
@@ -61,13 +68,14 @@ def _classifier(
     else:
         scores = scores + np.array(base)
         winner, outputs = arg_max(scores, 1), transformed(scores, post_transform)
-    return labels_of(winner, classlabels_int64s, node), outputs
+    return labels_of(winner, labels, node), outputs
 
 
-@lowers("TreeEnsemble", domain=ML, note="summed or averaged, without set membership")
+@lowers("TreeEnsemble", domain=ML)
 def _ensemble(
     x: Value,
     *,
+    node: Node,
     tree_roots: Sequence[int],
     leaf_targetids: Sequence[int],
     leaf_weights: Array,
@@ -76,42 +84,54 @@ def _ensemble(
     post_transform: int = 0,
     **lists: Any,
 ) -> Value:
-    modes = [_MODES[mode] for mode in lists["nodes_modes"]]
-    yes, no = (
-        list(zip(lists[f"nodes_{side}leafs"], lists[f"nodes_{side}nodeids"], strict=True))
-        for side in ("true", "false")
-    )
-    rows = zip(
-        modes, lists["nodes_featureids"], lists["nodes_splits"].tolist(), yes, no, strict=True
-    )
-    branches: dict[Hashable, Branch] = {(0, n): Branch.of(*row) for n, row in enumerate(rows)}
     leaves = [(1, n) for n in range(len(leaf_targetids))]
-    votes = zip(leaves, leaf_targetids, leaf_weights.tolist(), strict=True)
-    sums = _scores(x, [(0, root) for root in tree_roots], branches, votes, n_targets)
-    scores = sums / _divisor(_AGGREGATES[aggregate_function], len(tree_roots))
+    votes = list(zip(leaves, leaf_targetids, leaf_weights.tolist(), strict=True))
+    roots, branches = [(0, root) for root in tree_roots], _read_branches(lists)
+    aggregate = _AGGREGATES[aggregate_function]
+    scores = _scores(_features(x, node), roots, branches, votes, n_targets, aggregate)
     return transformed(scores, _POST_TRANSFORMS[post_transform])
 
 
+def _features(x: Value, node: Node) -> Compared:
+    """The rows that the trees read. Integers meet the thresholds as float32."""
+    rows = node.compared(0, as_rows(x))
+    if not node.input_type().is_integer():
+        return rows
+    return Compared(rows.value, Monotone(rows.origin, 64, lambda v: v.astype(np.float32)))
+
+
 def _scores(
-    x: Value,
-    roots: Iterable[Hashable],
+    x: Compared,
+    roots: Sequence[Hashable],
     branches: Mapping[Hashable, Branch],
-    votes: Iterable[Vote],
+    votes: Sequence[Vote],
     targets: int,
+    aggregate: str = "SUM",
 ) -> Value:
-    leaves, reached = reach(as_rows(x), roots, branches)
-    rows = {leaf: index for index, leaf in enumerate(leaves)}
-    weights = np.zeros((len(leaves), targets))
-    for leaf, target, weight in votes:
-        if leaf in rows:
-            weights[rows[leaf], target] += weight
-    return matmul(reached, weights[[rows[leaf] for leaf in leaves]])
-
-
-def _divisor(aggregate: str, trees: int) -> int:
-    if aggregate not in ("SUM", "AVERAGE"):
+    if aggregate not in _AGGREGATES:
         raise UnsupportedError(f"the aggregate function {aggregate} is not supported")
-    return trees if aggregate == "AVERAGE" else 1
+    leaves, reached = reach(x, roots, branches)
+    columns: dict[Hashable, list[int]] = {}
+    for column, leaf in enumerate(leaves):
+        columns.setdefault(leaf, []).append(column)
+    cast = [(c, target, weight) for leaf, target, weight in votes for c in columns.get(leaf, ())]
+    if aggregate in ("MIN", "MAX"):
+        sign = 1 if aggregate == "MAX" else -1
+        ballots = ([(c, sign * w) for c, t, w in cast if t == target] for target in range(targets))
+        return concat([_largest_vote(reached, ballot) for ballot in ballots], 1) * sign
+    weights = np.zeros((len(leaves), targets))
+    for column, target, weight in cast:
+        weights[column, target] += weight
+    return matmul(reached, weights / (len(roots) if aggregate == "AVERAGE" else 1))
+
+
+def _largest_vote(reached: Value, votes: Sequence[tuple[int, float]]) -> Value:
+    """The largest weight among the columns that are 1, or 0 if there is none."""
+    if not votes:
+        return lift(np.zeros((reached.shape[0], 1)))
+    table, ranks = np.unique([weight for _, weight in votes], return_inverse=True)
+    best = largest(take(reached, [column for column, _ in votes], 1) * (ranks + 1), [1])
+    return lookup(minimum(maximum(best, 0), len(table)), np.append(0, table))
 
 
 def _read_nodes(lists: Mapping[str, Any]) -> tuple[list[Hashable], dict[Hashable, Branch]]:
@@ -120,13 +140,40 @@ def _read_nodes(lists: Mapping[str, Any]) -> tuple[list[Hashable], dict[Hashable
     columns = [lists[f"nodes_{name}"] for name in names]
     roots: dict[int, Hashable] = {}
     branches: dict[Hashable, Branch] = {}
-    for *row, threshold in zip(*columns, _floats(lists, "nodes_values"), strict=True):
-        tree, number, mode, feature, yes, no = row
+    rows = zip(*columns, _floats(lists, "nodes_values"), _missing(lists), strict=True)
+    for tree, number, mode, feature, yes, no, threshold, missing in rows:
         roots.setdefault(tree, (tree, number))
         if mode != "LEAF":
-            test = (mode.removeprefix("BRANCH_"), feature, threshold)
+            test = (mode.removeprefix("BRANCH_"), feature, threshold, missing)
             branches[tree, number] = Branch.of(*test, (tree, yes), (tree, no))
     return list(roots.values()), branches
+
+
+def _read_branches(lists: Mapping[str, Any]) -> dict[Hashable, Branch]:
+    """TreeEnsemble's nodes. A test of membership is a chain of equalities with one `yes`."""
+    yeses, noes = (
+        zip(lists[f"nodes_{side}leafs"], lists[f"nodes_{side}nodeids"], strict=True)
+        for side in ("true", "false")
+    )
+    tests = (lists["nodes_modes"], lists["nodes_featureids"], _floats(lists, "nodes_splits"))
+    members = iter(_floats(lists, "membership_values"))
+    branches: dict[Hashable, Branch] = {}
+    for n, row in enumerate(zip(*tests, _missing(lists), yeses, noes, strict=True)):
+        mode, feature, threshold, missing, yes, no = row
+        if _MODES[mode] != "MEMBER":
+            branches[0, n] = Branch.of(_MODES[mode], feature, threshold, missing, yes, no)
+            continue
+        values = list(takewhile(lambda value: not math.isnan(value), members)) or [math.inf]
+        chain = [(0, n), *((0, n, link) for link in range(1, len(values))), no]
+        for value, (here, following) in zip(values, pairwise(chain), strict=True):
+            branches[here] = Branch.of("EQ", feature, value, missing, yes, following)
+    return branches
+
+
+def _missing(lists: Mapping[str, Any]) -> list[int]:
+    """For each node, whether NaN takes its true branch. The list may stop short."""
+    given, count = list(lists.get("nodes_missing_value_tracks_true", ())), len(lists["nodes_modes"])
+    return (given + [0] * count)[:count]
 
 
 def _read_votes(lists: Mapping[str, Any], prefix: str) -> list[Vote]:

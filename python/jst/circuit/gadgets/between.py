@@ -1,0 +1,90 @@
+"""Comparisons with thresholds. Many on one value cost a constraint each, as a tree needs."""
+
+import numpy as np
+
+from jst.circuit import field
+from jst.circuit.gadgets.ranges import Bounded, all_ones, assert_natural
+from jst.circuit.gadgets.registry import Call, gadget
+from jst.circuit.wire import Wire
+from jst.int64 import ops
+from jst.int64.interval import Interval
+from jst.tensors import Array
+
+_FEW_EDGES = 2
+"""Up to here, a range check for each edge costs no more than a ladder's two."""
+
+
+@gadget(ops.Between)
+def between(op: ops.Between, call: Call) -> Bounded:
+    """Whether x reaches `low` and does not reach `high` + 1, by `reaches` or by `ladder`."""
+    x, low, high = call.operands
+    flat, count = Bounded(x.wire.reshape(x.wire.size), x.interval), op.positions.size
+    if low.wire.constant is None or high.wire.constant is None:
+        chosen = flat.wire[op.positions]
+        above = reaches(chosen - low.wire, x.interval - low.interval)
+        return call.result(above * reaches(high.wire - chosen, high.interval - x.interval))
+    starts = low.wire.constant.astype(object)
+    stops = np.maximum(high.wire.constant.astype(object) + 1, starts)
+    reached = _reached(flat, np.tile(op.positions, 2), np.concatenate([starts, stops]))
+    return call.result(reached[:count] - reached[count:])
+
+
+def reaches(difference: Wire, known: Interval) -> Wire:
+    """A bit b, with difference + (1 − b)·2^k in [0, 2^k), where 2^k exceeds any |difference|.
+
+    A negative difference is in that range only with b = 0, and any other only with b = 1.
+    """
+    builder, span = difference.builder, all_ones(known.peak) + 1
+    bit = _honest_bits(difference, span)
+    builder.assert_range(bit, 0, 1)
+    builder.assert_range(difference + (1 - bit) * span, 0, span - 1)
+    return bit
+
+
+def ladder(x: Bounded, edges: Array) -> Wire:
+    """For x [P] and rising `edges` [P, E] inside its interval, whether x reaches each edge.
+
+    Each bit is 0 or equals the one before, and a 1 stands before the first. So a row is ones and
+    then zeros, which selects one gap between edges. Two range checks put x in that gap, and gaps
+    do not overlap.
+    """
+    builder, known = x.wire.builder, x.interval
+    column = np.ones((len(edges), 1), object)
+    bits = _honest_bits(x.wire[:, None] - edges, known.high - known.low + 1)
+    builder.assert_product(bits, bits - builder.concatenate([column, bits[:, :-1]], 1), 0)
+    gaps = np.diff(np.hstack([column * known.low, edges, column * (known.high + 1)]))
+    every = np.ones(edges.shape[1], np.int64)
+    start = (bits * gaps[:, :-1]).dot(every) + known.low
+    stop = (bits * gaps[:, 1:]).dot(every) + edges[:, 0]
+    assert_natural(builder.concatenate([x.wire - start, stop - 1 - x.wire]), gaps.max() - 1)
+    return bits
+
+
+def _reached(x: Bounded, positions: Array, edges: Array) -> Wire:
+    """Whether x[positions] ≥ edges. Equal questions share a bit, and the interval answers some."""
+    builder, known = x.wire.builder, x.interval
+    asked = list(zip(positions.tolist(), edges.tolist(), strict=True))
+    rows: dict[int, list[int]] = {}
+    for position, edge in sorted(set(asked)):
+        if known.low < edge <= known.high:
+            rows.setdefault(position, []).append(edge)
+    parts, places = [builder.lift(np.arange(2))], dict[tuple[int, int], int]()
+    for count in sorted({len(row) for row in rows.values()}):
+        chosen = [position for position, row in rows.items() if len(row) == count]
+        table, values = np.array([rows[position] for position in chosen], object), x.wire[chosen]
+        if count > _FEW_EDGES:
+            bits = ladder(Bounded(values, known), table)
+        else:
+            bits = reaches(values[:, None] - table, known - Interval.of(table))
+        parts.append(bits.reshape(bits.size))
+        pairs = ((position, edge) for position in chosen for edge in rows[position])
+        places |= {pair: place for place, pair in enumerate(pairs, 2 + len(places))}
+    answers = [places.get(pair, int(pair[1] <= known.low)) for pair in asked]
+    return builder.concatenate(parts)[answers]
+
+
+def _honest_bits(difference: Wire, span: int) -> Wire:
+    """Unconstrained advice: 1 where the difference, smaller than `span`, is not negative."""
+    builder = difference.builder
+    divisor = builder.lift(field.elements(span))
+    return builder.advice("quotient/1", difference.shape, [difference, divisor], -1)

@@ -1,9 +1,10 @@
-"""Seeded random int64 graphs that cover every primitive, and samples for them."""
+"""Random int64 graphs that cover every primitive, and samples for them."""
 
 import math
 from fractions import Fraction
 
 import numpy as np
+from hypothesis import strategies as st
 
 from jst.encoding import Encoding
 from jst.errors import OutOfRangeError
@@ -28,16 +29,32 @@ def output(name, tensor, scale=1):
     return Port(TensorSpec(name, np.dtype(np.float32), tensor.shape), Encoding(scale), tensor)
 
 
-def random_graph(seed, *, steps=8, bits=6, max_size=200):
-    """A graph of `steps` random steps, on inputs and constants of up to `bits` bits.
+GENERATORS = st.integers(0, 2**32).map(np.random.default_rng)
+"""For bulk values, which are not worth shrinking one by one."""
 
-    Every result that nothing reads is an output. Seeds 0 to 15 each start with another step.
+
+@st.composite
+def graphs(draw, *, first=None, steps=8, bits=6, max_size=200):
+    """Graphs of `steps` steps, on inputs and constants of up to `bits` bits.
+
+    Every result that nothing reads is an output. `first`, one of `STEPS`, opens the graph.
     """
-    maker = _Maker(np.random.default_rng(seed), bits)
+    maker = _Maker(draw(GENERATORS), bits, lambda low, high: draw(st.integers(low, high)))
+    return _grow(maker, first, steps, max_size)
+
+
+def random_graph(seed, *, steps=8, bits=6, max_size=200):
+    """One such graph, for tests that count over many. Seeds 0 to 15 each open with another step."""
+    rng = np.random.default_rng(seed)
+    maker = _Maker(rng, bits, lambda low, high: int(rng.integers(low, high, endpoint=True)))
+    return _grow(maker, STEPS[seed % len(STEPS)], steps, max_size)
+
+
+def _grow(maker, first, steps, max_size):
     ports = [maker.input(f"x{i}") for i in range(maker.between(1, 2))]
     done = 0
     while done < steps:
-        step = _STEPS[seed % len(_STEPS)] if done == 0 else maker.pick(_STEPS)
+        step = first if first and done == 0 else maker.pick(STEPS)
         maker.layer = f"step{done}"
         try:
             result = step(maker, maker.pick(maker.pool[-3:]))
@@ -53,7 +70,7 @@ def random_graph(seed, *, steps=8, bits=6, max_size=200):
     read = {operand for tensor in everything for operand in tensor.operands}
     ends = [tensor for tensor in maker.pool if tensor not in read]
     outputs = [output(f"y{i}", tensor, 2**i) for i, tensor in enumerate(ends)]
-    return Graph(tuple(ports), tuple(outputs), {"seed": seed})
+    return Graph(tuple(ports), tuple(outputs), {"steps": steps})
 
 
 def random_sample(graph, seed, *, extreme=False):
@@ -84,19 +101,24 @@ def passing_sample(graph, seed):
     return None
 
 
-def random_window(rng, rank, *, pool=False):
-    """A small window with any strides, dilations and uneven padding."""
+@st.composite
+def windows(draw, *, pool=False):
+    """Small windows of up to three axes, with any strides, dilations and uneven padding."""
+    rank = draw(st.integers(1, 3))
+    kernel, strides, dilations = (draw(st.tuples(*[st.integers(1, n)] * rank)) for n in (3, 2, 2))
+    pads = tuple(draw(st.integers(0, k - 1 if pool else 2)) for k in kernel * 2)
+    return Window(kernel, strides, pads, dilations)
+
+
+def _window(rng, rank, *, pool=False):
     kernel, strides, dilations = (tuple(rng.integers(1, n, rank).tolist()) for n in (4, 3, 3))
     pads = tuple(int(rng.integers(0, k if pool else 3)) for k in kernel * 2)
     return Window(kernel, strides, pads, dilations)
 
 
 class _Maker:
-    def __init__(self, rng, bits):
-        self.rng, self.bits, self.pool, self.layer = rng, bits, [], ""
-
-    def between(self, low, high):
-        return int(self.rng.integers(low, high, endpoint=True))
+    def __init__(self, rng, bits, between):
+        self.rng, self.bits, self.between, self.pool, self.layer = rng, bits, between, [], ""
 
     def pick(self, items):
         return items[self.between(0, len(items) - 1)]
@@ -179,11 +201,11 @@ def _spatial_rank(x):
 
 
 def _max_pool(m, x):
-    return m.apply(ops.MaxPool(random_window(m.rng, _spatial_rank(x), pool=True)), x)
+    return m.apply(ops.MaxPool(_window(m.rng, _spatial_rank(x), pool=True)), x)
 
 
 def _conv(m, x):
-    window = random_window(m.rng, _spatial_rank(x))
+    window = _window(m.rng, _spatial_rank(x))
     group = m.pick([g for g in range(1, x.shape[1] + 1) if x.shape[1] % g == 0])
     filters = group * m.between(1, 2)
     w = m.weights(x, filters, x.shape[1] // group, *window.kernel)
@@ -222,7 +244,7 @@ def _take(m, x):
     return m.apply(movement.Take(axis, np.asarray(indices)), x)
 
 
-_STEPS = [
+STEPS = [
     _binary(ops.Add()),
     _binary(ops.Mul()),
     _binary(ops.Max()),

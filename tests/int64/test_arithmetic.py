@@ -3,11 +3,13 @@ import sys
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from jst_ops import arithmetic
 from jst_ops.window import Window
 from tests.int64 import reference
-from tests.int64.helpers import random_window
+from tests.int64.helpers import GENERATORS, windows
 from tests.int64.reference import big
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
@@ -24,11 +26,10 @@ def wrapped(values):
     return (values + 2**63) % 2**64 - 2**63
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_conv_equals_big_integers(seed, monkeypatch):
-    rng = np.random.default_rng(seed)
-    monkeypatch.setattr(arithmetic, "_BLOCK_ELEMENTS", 4 ** (seed % 7))
-    window = random_window(rng, seed % 3 + 1)
+@settings(max_examples=60)
+@given(window=windows(), block=st.integers(0, 6), rng=GENERATORS)
+def test_conv_equals_big_integers(window, block, rng, monkeypatch):
+    monkeypatch.setattr(arithmetic, "_BLOCK_ELEMENTS", 4**block)
     group, channels, filters = rng.integers(1, 3, 3).tolist()
     bits_x, bits_w = rng.integers(1, 64, 2).tolist()
     x = draw(rng, bits_x, 2, group * channels, *(s + rng.integers(0, 3) for s in window.spans))
@@ -61,10 +62,8 @@ def test_a_result_that_fits_is_exact_though_its_terms_do_not():
     assert arithmetic.matmul(a, b).tolist() == [[HIGHEST]]
 
 
-@pytest.mark.parametrize("seed", range(30))
-def test_padding_never_wins_a_pool(seed):
-    rng = np.random.default_rng(seed)
-    window = random_window(rng, seed % 3 + 1)
+@given(windows(), GENERATORS)
+def test_padding_never_wins_a_pool(window, rng):
     x = draw(rng, 63, 1, 2, *(span + rng.integers(0, 3) for span in window.spans)) | LOWEST
     expected = reference.max_pool(x, window)
     empty = np.equal(expected, None)

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from onnx import helper
 
 from jst.errors import FormatError, JstError, ModelError
@@ -15,7 +17,7 @@ from jst.int64.file import is_int64_model, load_graph, save_graph, to_proto
 from jst.int64.graph import Graph, apply, constant
 from jst.int64.runtime import Int64Session
 from jst.int64.writer import write
-from tests.int64.helpers import checked_input, output, passing_sample, random_graph
+from tests.int64.helpers import checked_input, graphs, output, passing_sample, random_graph
 from tests.int64.reference import PRIMITIVES
 
 SAMPLE = {"x": np.array([[1.0, -2.0]])}
@@ -56,9 +58,9 @@ def outputs(run, sample):
     return {name: value.tolist() for name, value in run(sample).items()}
 
 
-@pytest.mark.parametrize("seed", range(48))
-def test_round_trip(seed, path):
-    graph = random_graph(seed, steps=12, bits=[6, 30, 61][seed // 16])
+@settings(max_examples=48)
+@given(graph=st.one_of(graphs(steps=12, bits=bits) for bits in (6, 30, 61)))
+def test_round_trip(graph, path):
     save_graph(graph, path)
     onnx.checker.check_model(path, full_check=True)
     loaded = load_graph(path)

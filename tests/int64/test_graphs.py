@@ -2,6 +2,8 @@
 
 import numpy as np
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from jst.errors import OutOfRangeError
 from jst.int64 import movement, ops
@@ -10,21 +12,23 @@ from jst.int64.graph import Graph, NoRoomError, apply, constant
 from jst.int64.interval import Interval
 from jst_ops.window import Window
 from tests.int64 import reference
-from tests.int64.helpers import checked_input, output, random_graph, random_sample
+from tests.int64.helpers import STEPS, checked_input, graphs, output, random_graph, random_sample
 
 WIDTHS = [4, 20, 30, 61]
 
 
 @pytest.mark.parametrize("bits", WIDTHS)
 def test_the_generator_covers_every_primitive(bits):
-    graphs = [random_graph(seed, bits=bits) for seed in range(32)]
-    assert {type(t.op) for g in graphs for t in g.tensors if t.op} == reference.PRIMITIVES
+    made = [random_graph(seed, bits=bits) for seed in range(32)]
+    assert {type(t.op) for g in made for t in g.tensors if t.op} == reference.PRIMITIVES
 
 
 @pytest.mark.parametrize("bits", WIDTHS)
-@pytest.mark.parametrize("seed", range(32))
-def test_all_runs_equal_big_integers_within_the_derived_intervals(seed, bits, runners):
-    graph = random_graph(seed, bits=bits)
+@pytest.mark.parametrize("first", STEPS)
+@settings(max_examples=3)
+@given(data=st.data())
+def test_all_runs_equal_big_integers_within_the_derived_intervals(first, bits, runners, data):
+    graph = data.draw(graphs(first=first, bits=bits))
     runs = runners(graph)
     for draw in range(4):
         sample = random_sample(graph, draw, extreme=draw > 0)

@@ -9,12 +9,14 @@ from fractions import Fraction
 import numpy as np
 import onnxruntime
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 from onnx import helper, numpy_helper
 
 import jst_ops
 from jst_ops.binding import NO_RESULT
 from tests.int64 import reference
-from tests.int64.helpers import random_window
+from tests.int64.helpers import GENERATORS, windows
 from tests.int64.reference import big
 
 LOWEST, HIGHEST = -(2**63), 2**63 - 1
@@ -50,13 +52,14 @@ def lists(window):
     return {name: ",".join(map(str, value)) for name, value in zip(names, values, strict=True)}
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_conv_equals_big_integers(seed):
-    rng = np.random.default_rng(seed)
-    window, group, rescale = random_window(rng, seed % 3 + 1), seed % 2 + 1, seed // 2 % 2
+@settings(max_examples=24)
+@given(
+    windows(), st.integers(1, 2), st.integers(0, 1), st.sampled_from([2**18, 1000, 1]), GENERATORS
+)
+def test_conv_equals_big_integers(window, group, rescale, scale, rng):
     x = rng.integers(-(2**34), 2**34, (2, 2, *(span + 1 for span in window.spans)))
     w = rng.integers(-(2**23), 2**23, (4, 2 // group, *window.kernel))
-    bias, scale = rng.integers(-(2**62), 2**62, 4), [2**18, 1000, 1][seed // 4 % 3]
+    bias = rng.integers(-(2**62), 2**62, 4)
     attributes = {**CONV, **lists(window), "group": group, "rescale": rescale}
     expected = reference.conv(x, w, window, group) + big(bias).reshape(-1, *[1] * (x.ndim - 2))
     actual = run("Int64Conv", x, w, bias, [scale], **attributes)
@@ -75,11 +78,11 @@ def test_auto_pad_equals_float_conv(auto_pad, strides):
     assert np.array_equal(run("Int64Conv", *arrays, [1], **attributes), expected)
 
 
-@pytest.mark.parametrize("seed", range(24))
-def test_gemm_honours_every_attribute(seed):
-    rng = np.random.default_rng(seed)
+@settings(max_examples=24)
+@given(st.sampled_from([(), (2,), (3, 1), (3, 2)]), GENERATORS)
+def test_gemm_honours_every_attribute(bias_shape, rng):
     a, b = rng.integers(-(2**30), 2**30, (3, 4)), rng.integers(-(2**28), 2**28, (4, 2))
-    c = rng.integers(-(2**60), 2**60, [(), (2,), (3, 1), (3, 2)][seed % 4])
+    c = rng.integers(-(2**60), 2**60, bias_shape)
     alpha, beta = rng.choice([1, 1, 2, -0.5, 0.375, 0], 2).tolist()
     trans_a, trans_b, rescale = rng.integers(0, 2, 3).tolist()
     attributes = {"transA": trans_a, "transB": trans_b, "rescale": rescale}
@@ -114,10 +117,9 @@ def test_gemm_is_exact_at_the_limits(a, b, c, scale, expected):
     assert run("Int64Gemm", [[a]], [[b]], c, [scale], **{**GEMM, "rescale": 1}).item() == expected
 
 
-@pytest.mark.parametrize("seed", range(9))
-def test_pool_and_relu_keep_all_64_bits(seed):
-    rng = np.random.default_rng(seed)
-    window = random_window(rng, seed % 3 + 1, pool=True)
+@settings(max_examples=12)
+@given(windows(pool=True), GENERATORS)
+def test_pool_and_relu_keep_all_64_bits(window, rng):
     shape = (1, 2, *(span + 2 for span in window.spans))
     x = rng.choice([LOWEST, LOWEST + 1, -1, 2**53 + 1, HIGHEST - 1, HIGHEST], shape)
     assert np.array_equal(run("Int64MaxPool", x, **lists(window)), reference.max_pool(x, window))

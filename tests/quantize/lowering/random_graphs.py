@@ -1,6 +1,7 @@
-"""Seeded random graphs of continuous operators, in which errors can be bounded."""
+"""Random graphs of continuous operators, in which errors can be bounded."""
 
 import numpy as np
+from hypothesis import strategies as st
 
 from tests.quantize.lowering.helpers import build
 
@@ -61,16 +62,17 @@ FIXED = {
 }
 
 
-def random_graph(seed, length=6, samples=5):
-    """A model, and samples for it."""
-    random = np.random.default_rng(seed)
+@st.composite
+def float_graphs(draw, samples):
+    """A model, and samples for it. Its weights and samples are normal, as trained ones are."""
+    random = np.random.default_rng(draw(st.integers(0, 2**32)))
 
     def normal(*shape):
         return random.normal(size=shape).astype(np.float32)
 
     tensors, lines, constants = ["u", "v"], [], dict(FIXED)
-    for number in range(length):
-        y, axis = f"t{number}_", int(random.integers(1, 4))
+    for number, step in enumerate(draw(st.lists(st.sampled_from(STEPS), min_size=4, max_size=7))):
+        y, axis = f"t{number}_", draw(st.integers(1, 3))
         own = {
             "weights": normal(4, 4) / 2,
             "kernel": normal(4, 2, 3, 3) / 4,
@@ -80,9 +82,9 @@ def random_graph(seed, length=6, samples=5):
         }
         constants |= {y + name: value for name, value in own.items()}
         names = {name: y + name for name in own}
-        a, b = tensors[-1], random.choice(tensors[:-1])
-        lines.append(random.choice(STEPS).format(y=y, a=a, b=b, axis=axis, **names))
+        a, b = tensors[-1], draw(st.sampled_from(tensors[:-1]))
+        lines.append(step.format(y=y, a=a, b=b, axis=axis, **names))
         tensors.append(y)
-    spread = np.float32(2.0 ** random.integers(-3, 3))
+    spread = np.float32(2.0 ** draw(st.integers(-3, 2)))
     data = [{"u": normal(*SHAPE), "v": normal(*SHAPE) * spread} for _ in range(samples)]
     return build("\n".join(lines), data[0], outputs=tensors[-1], **constants), data

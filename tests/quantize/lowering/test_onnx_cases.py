@@ -16,7 +16,8 @@ from jst.quantize.pipeline import quantize_graph
 from tests.quantize.lowering.helpers import assert_close, circuit_outputs
 
 # Parameters that a lowering's signature does not show.
-CONTROL = {"CastLike": {1}, "If": {0}, "Loop": {0, 1}, "GRU": {4}, "LSTM": {4}, "RNN": {4}}
+CONTROL = {"CastLike": {1}, "If": {0}, "Loop": {0, 1}, "Slice": {1, 2}}
+CONTROL |= {name: {4} for name in ("GRU", "LSTM", "RNN")}
 
 
 @cache

@@ -1,18 +1,20 @@
 """Float against int64 against the circuit, on random graphs."""
 
 import pytest
+from hypothesis import given, settings
 
 from jst.quantize.pipeline import quantize_graph
 from tests.quantize.lowering.helpers import assert_close, circuit_outputs, float_outputs
-from tests.quantize.lowering.random_graphs import random_graph
-
-QUICK = 20
+from tests.quantize.lowering.random_graphs import float_graphs
 
 
-@pytest.mark.parametrize(
-    "seed", [*range(QUICK), *(pytest.param(n, marks=pytest.mark.slow) for n in range(QUICK, 300))]
-)
-def test_random_graph_on_a_sample_it_was_not_calibrated_on(seed):
-    model, (sample, *calibration) = random_graph(seed, samples=17)
-    graph = quantize_graph(model, calibration).graph
-    assert_close(circuit_outputs(graph, sample), float_outputs(model, sample))
+@pytest.mark.parametrize("count", [20, pytest.param(300, marks=pytest.mark.slow)])
+def test_random_graphs_on_a_sample_they_were_not_calibrated_on(count):
+    @settings(max_examples=count)
+    @given(float_graphs(samples=17))
+    def check(case):
+        model, (sample, *calibration) = case
+        graph = quantize_graph(model, calibration).graph
+        assert_close(circuit_outputs(graph, sample), float_outputs(model, sample))
+
+    check()

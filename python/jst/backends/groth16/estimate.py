@@ -1,12 +1,11 @@
 """What setup and proving will cost, from the sizes that gnark's work follows."""
 
-import os
-
 import numpy as np
 
 from jst.backends.base import Estimate
 from jst.backends.costs import Sizes
 from jst.backends.groth16.system import Kind, System
+from jst.backends.process import speedup
 from jst.tensors import Reals
 
 # One row for each field of an Estimate. The columns are what it costs to have a circuit at all,
@@ -35,7 +34,7 @@ def sizes_of(system: System) -> Sizes:
 def estimate(system: System) -> Estimate:
     """The costs of `system`."""
     setup, prove, *space = _predict(sizes_of(system))
-    speed = _cores() ** 0.85
+    speed = speedup()
     return Estimate(float(setup / speed), float(prove / speed), *map(int, space))
 
 
@@ -53,8 +52,3 @@ def _predict(sizes: Sizes) -> Reals:
     domain = np.ldexp(1.0, np.frexp(np.maximum(sizes[..., :1] - 1, 0))[1])
     columns = np.concatenate([np.ones_like(domain), domain, sizes[..., 1:]], -1)
     return np.asarray(columns @ _COSTS.T)
-
-
-def _cores() -> int:
-    affinity = getattr(os, "sched_getaffinity", None)
-    return len(affinity(0)) if affinity else os.cpu_count() or 1

@@ -1,0 +1,114 @@
+"""Running a backend's executable. Only the standard library is used, so that verifying is quick."""
+
+import base64
+import contextlib
+import json
+import os
+import subprocess
+import tempfile
+import weakref
+from collections.abc import Mapping
+from pathlib import Path
+from typing import IO, Any, Self
+
+from jst.backends.base import RefusalError
+from jst.errors import ProverError
+
+Reply = dict[str, Any]
+
+
+def packaged(name: str) -> Path:
+    """Where the package holds the executable `name`, if it was built with it."""
+    return Path(__file__).parents[1] / "bin" / f"{name}{'.exe' * (os.name == 'nt')}"
+
+
+def speedup() -> float:
+    """About how much faster than one core this machine's cores prove together."""
+    affinity = getattr(os, "sched_getaffinity", None)
+    return float((len(affinity(0)) if affinity else os.cpu_count() or 1) ** 0.85)
+
+
+class Process:
+    """One process that answers requests in order, and ends when this object or Python does.
+
+    A request is a line of JSON and then as many bytes as it names. A reply is a line of JSON.
+    """
+
+    def __init__(self, executable: Path, env: Mapping[str, str] | None = None) -> None:
+        self._log = tempfile.TemporaryFile()  # noqa: SIM115
+        pipe = subprocess.PIPE
+        try:
+            self._process = subprocess.Popen(
+                [executable],
+                stdin=pipe,
+                stdout=pipe,
+                stderr=self._log,
+                start_new_session=True,
+                env=env,
+            )
+        except OSError as error:
+            raise ProverError(
+                f"Cannot start {executable}: {error.strerror}.", "Install jst-zk again."
+            ) from error
+        self.close = weakref.finalize(self, _stop, self._process, self._log)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def send(self, command: str, values: bytes = b"", **arguments: Any) -> None:
+        """Start a request without waiting for its reply."""
+        if not self.close.alive:
+            raise ProverError("This prover has been closed.", "Make a new one.")
+        request = {"command": command, "bytes": len(values), **arguments}
+        stream = self._process.stdin
+        assert stream is not None
+        with contextlib.suppress(BrokenPipeError):  # `receive` says why it ended
+            stream.writelines([json.dumps(request, default=_plain).encode(), b"\n", values])
+            stream.flush()
+
+    def receive(self) -> Reply:
+        """Wait for the reply to the earliest open request."""
+        assert self._process.stdout is not None
+        line = self._process.stdout.readline()
+        if not line.endswith(b"\n"):
+            raise self._ended()
+        reply: Reply = json.loads(line)
+        if "error" in reply:
+            raise RefusalError(f"{reply['error']}.")
+        return reply
+
+    def ask(self, command: str, values: bytes = b"", **arguments: Any) -> Reply:
+        """Send a request and wait. If interrupted, stop: the reply must not meet the next one."""
+        try:
+            self.send(command, values, **arguments)
+            return self.receive()
+        except RefusalError:
+            raise
+        except BaseException:
+            self.close()
+            raise
+
+    def _ended(self) -> ProverError:
+        status = self._process.wait()
+        self._log.seek(0)
+        reason = self._log.readline(300).decode(errors="replace").strip()
+        return ProverError(
+            f"The prover ended with status {status}{f' ({reason})' * bool(reason)}.",
+            "It may have run out of memory: compare what is free with `jst compile`'s estimate.",
+        )
+
+
+def _plain(value: bytes | Path) -> str:
+    return base64.b64encode(value).decode() if isinstance(value, bytes) else os.fspath(value)
+
+
+def _stop(process: "subprocess.Popen[bytes]", log: IO[bytes]) -> None:
+    process.kill()
+    process.wait()
+    for stream in (process.stdin, process.stdout, log):
+        with contextlib.suppress(OSError):
+            assert stream is not None
+            stream.close()

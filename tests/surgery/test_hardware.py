@@ -7,6 +7,7 @@ from tests.graph.helpers import normal, parse
 from tests.surgery.helpers import PIPELINE
 
 CONSTANTS = {"k": normal(2, 2, 1, 1), "long": normal(2, 2, 33, 1), "g": normal(2, 1, 1, 1)}
+CONSTANTS |= {"tall": normal(2, 2, 3, 1), "stat": abs(normal(2))}
 
 
 def reasons(body, shape="1,2,40,2", **options):
@@ -21,7 +22,21 @@ def reasons(body, shape="1,2,40,2", **options):
         ("y = Conv<strides=[8,1]>(x, k)", None),
         ("y = Conv<strides=[9,1]>(x, k)", "its stride is 9, over 8"),
         ("y = Conv(x, long)", "its kernel is 33, over 32"),
+        ("y = Conv<pads=[0,0,0,1]>(x, k)", "its padding is not less than its kernel"),
+        ("y = Conv<pads=[2,0,2,0]>(x, tall)", None),
+        ("y = Conv<pads=[0,1,0,0]>(x, tall)", "its padding is not less than its kernel"),
+        ("y = Conv<dilations=[1,33]>(x, k)", "its dilation is 33, over 32"),
+        ("y = MaxPool<kernel_shape=[8,2], strides=[16,1], pads=[7,0,7,0]>(x)", None),
+        ("y = MaxPool<kernel_shape=[9,1]>(x)", "its kernel is 9, over 8"),
+        ("y = MaxPool<kernel_shape=[2,1], dilations=[2,1]>(x)", "its dilation is 2, over 1"),
+        ("y = AveragePool<kernel_shape=[2,2], strides=[17,1]>(x)", "its stride is 17, over 16"),
+        ("y = GlobalMaxPool(x)", "its kernel is 40, over 8"),
+        ("t = MaxPool<kernel_shape=[5,1], strides=[5,1]>(x)  y = GlobalAveragePool(t)", None),
+        ("a = Abs(x)  s = Sum(a, x, x)  y = BatchNormalization(s, stat, stat, stat, stat)", None),
         ("y = ConvTranspose(x, k)", None),
+        ("y = ConvTranspose<strides=[32,32]>(x, k)", None),
+        ("y = ConvTranspose<strides=[64,1]>(x, k)", None),
+        ("y = ConvTranspose<strides=[64,2]>(x, k)", "its stride is 64, over 32"),
         ("y = ConvTranspose<pads=[1,0,0,0]>(x, k)", "it has padding"),
         ("y = ConvTranspose<group=2>(x, g)", "it has groups"),
         ("y = ConvTranspose<dilations=[2,2]>(x, k)", "it has dilation"),

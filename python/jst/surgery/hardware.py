@@ -1,6 +1,7 @@
 """A static check of a model against the documented limits of the DLA. Nothing here runs on one."""
 
-from collections.abc import Callable, Iterator
+import itertools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import onnx_ir as ir
@@ -15,7 +16,12 @@ from jst.surgery.values import VIEWS
 _T = ir.DataType
 _TYPES = (_T.FLOAT, _T.FLOAT16, _T.INT8, _T.UINT8)  # The builder runs FP32 layers in fp16.
 _COMPARISONS = ("Equal", "Greater", "Less")
-_MOST_BATCH, _MOST_LENGTH, _MOST_KERNEL, _MOST_STRIDE = 4096, 8192, 32, 8
+_MOST_BATCH, _MOST_LENGTH = 4096, 8192
+_CONV_LIMITS = {"kernel": 32, "stride": 8, "padding": 31, "dilation": 32}
+_POOL_LIMITS = {"kernel": 8, "stride": 16, "padding": 7, "dilation": 1}
+_DECONV_LIMITS = {"kernel": 32, "stride": 32}
+_DECONV_STRIPS = ([1, 64], [1, 96], [1, 128])
+"""The larger kernels and strides that a deconvolution may have, in either order."""
 
 Rule = Callable[[ir.Node, str], Iterator[str]]
 
@@ -81,19 +87,51 @@ def _weights(node: ir.Node, target: str) -> Iterator[str]:
         yield "its weights are not constant"
 
 
+def _window(node: ir.Node, kernel: Sequence[int]) -> dict[str, Sequence[int]]:
+    """The sizes of a sliding window along each axis; its padding has the starts, then the ends."""
+    get, ones = node.attributes.get_ints, [1] * len(kernel)
+    strides, dilations, pads = get("strides", ones), get("dilations", ones), get("pads", ())
+    shape = static_shape(node.inputs[0])
+    if shape and node.attributes.get_string("auto_pad", "").startswith("SAME"):
+        axes = zip(shape[2:], kernel, strides, dilations, strict=False)
+        totals = [max(0, (k - 1) * d - (n - 1) % s) for n, k, s, d in axes]
+        pads = [total - total // 2 for total in totals]
+    return {"kernel": kernel, "stride": strides, "padding": pads, "dilation": dilations}
+
+
+def _within(window: Mapping[str, Sequence[int]], limits: Mapping[str, int]) -> Iterator[str]:
+    if len(window["kernel"]) != 2:
+        yield "it is not 2D"
+    for name, most in limits.items():
+        if (size := max(window[name], default=0)) > most:
+            yield f"its {name} is {size}, over {most}"
+
+
+def _kernel(node: ir.Node) -> Sequence[int]:
+    return (static_shape(node.inputs[1]) or ())[2:]
+
+
 def _conv(node: ir.Node, target: str) -> Iterator[str]:
     yield from _weights(node, target)
-    kernel = (static_shape(node.inputs[1]) or ())[2:]
-    if len(kernel) != 2:
-        yield "it is not 2D"
-    if (size := max(kernel, default=1)) > _MOST_KERNEL:
-        yield f"its kernel is {size}, over {_MOST_KERNEL}"
-    if (stride := max(node.attributes.get_ints("strides") or [1])) > _MOST_STRIDE:
-        yield f"its stride is {stride}, over {_MOST_STRIDE}"
+    window = _window(node, _kernel(node))
+    yield from _within(window, _CONV_LIMITS)
+    if any(pad >= size for pad, size in zip(window["padding"], itertools.cycle(window["kernel"]))):
+        yield "its padding is not less than its kernel"
+
+
+def _pool(node: ir.Node, target: str) -> Iterator[str]:
+    """A global pool's kernel is its whole input."""
+    whole = (static_shape(node.inputs[0]) or ())[2:]
+    yield from _within(_window(node, node.attributes.get_ints("kernel_shape", whole)), _POOL_LIMITS)
 
 
 def _deconv(node: ir.Node, target: str) -> Iterator[str]:
-    yield from _conv(node, target)
+    yield from _weights(node, target)
+    window = _window(node, _kernel(node))
+    limits = {
+        k: most for k, most in _DECONV_LIMITS.items() if sorted(window[k]) not in _DECONV_STRIPS
+    }
+    yield from _within(window, limits)
     get = node.attributes.get_ints
     same = node.attributes.get_string("auto_pad", "").startswith("SAME")
     if same or any(get("pads", ())) or any(get("output_padding", ())) or get("output_shape"):
@@ -102,6 +140,11 @@ def _deconv(node: ir.Node, target: str) -> Iterator[str]:
         yield "it has groups"
     if any(step != 1 for step in get("dilations", ())):
         yield "it has dilation"
+
+
+def _batch_norm(node: ir.Node, target: str) -> Iterator[str]:
+    if not all(map(_is_stored, node.inputs[1:])) or node.attributes.get_int("training_mode", 0):
+        yield "its statistics are not constant"
 
 
 def _comparison(node: ir.Node, target: str) -> Iterator[str]:
@@ -137,9 +180,10 @@ def _at_boundary(node: ir.Node, target: str) -> Iterator[str]:
 
 
 _FAMILIES: dict[Rule, str] = {
-    _supported: """Relu Sigmoid Tanh Clip LeakyRelu PRelu Add Sub Mul Max Min MaxPool AveragePool
-        GlobalMaxPool GlobalAveragePool Resize Slice Reshape Flatten Transpose Identity Cast
-        QuantizeLinear DequantizeLinear Constant""",
+    _supported: """Relu Sigmoid Tanh Clip LeakyRelu PRelu Abs Cos Add Sum Sub Mul Max Min Resize
+        Slice Reshape Flatten Transpose Identity Cast QuantizeLinear DequantizeLinear Constant""",
+    _pool: "MaxPool AveragePool GlobalMaxPool GlobalAveragePool",
+    _batch_norm: "BatchNormalization",
     _conv: "Conv",
     _deconv: "ConvTranspose",
     _weights: "MatMul Gemm",
@@ -150,6 +194,7 @@ _FAMILIES: dict[Rule, str] = {
     _at_boundary: "Squeeze Unsqueeze",
     _never("it is supported with restrictions only"): "Div Pow",
     _never("Max is the only supported reduction"): "ReduceSum ReduceMean ReduceMin ReduceProd",
-    _never("it needs rewriting"): "Gather Where Not",
+    _never("it needs rewriting"): """And DepthToSpace Gather GRU Neg Not Or ScatterElements
+        SpaceToDepth Where Xor""",
 }
 _RULES = {op_type: rule for rule, op_types in _FAMILIES.items() for op_type in op_types.split()}

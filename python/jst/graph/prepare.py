@@ -27,7 +27,7 @@ from jst.graph.passes.names import UniqueNames
 from jst.graph.passes.opset import UpgradeOpset
 from jst.graph.passes.recurrent import UnrollRecurrent
 from jst.graph.passes.reshapes import CollapseReshapes
-from jst.graph.passes.runtime_shapes import SettleCeilMode, SettleResize, SettleSqueeze
+from jst.graph.passes.runtime_shapes import SettleCeilMode, SettleResize
 from jst.graph.passes.sequences import ResolveSequences
 from jst.graph.passes.validate import Validate
 
@@ -79,7 +79,6 @@ def _make_static(expand: Callable[[ir.Node], bool]) -> Sweep:
         RemoveIdentities(),
         CleanCasts(),
         SettleResize(),
-        SettleSqueeze(),
         SettleSlices(),
         FoldConstants(),
         CollapseReshapes(),

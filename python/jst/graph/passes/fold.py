@@ -39,12 +39,12 @@ class FoldConstants(NodePass):
         self._growth = -_WIDENING * sum(map(_bytes, model.graph.initializers.values()))
 
     def rewrite(self, node: ir.Node) -> bool:
-        self._shapes.rewrite(node)
+        respelled = self._shapes.rewrite(node)
         results = None if self.keep(node) else self._results(node)
         if results is None:
             if schema_of(node, self.model) is not None and _loses_shape(node):
                 raise LeftAlone("the shape of its output depends on the values of its input")
-            return False
+            return respelled
         builder, sources = Builder(node), {v for v in node.inputs if v and v.is_initializer()}
         pairs = zip(results, node.outputs, strict=True)
         made = [builder.constant(result, value.name or "") for result, value in pairs]

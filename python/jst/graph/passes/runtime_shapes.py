@@ -26,16 +26,6 @@ class SettleCeilMode(ir.passes.InPlacePass):
         return ir.passes.PassResult(model, False)
 
 
-class SettleSqueeze(NodePass):
-    """Omit a Squeeze's empty `axes`: inference takes them for none, and the runtime for all."""
-
-    def rewrite(self, node: ir.Node) -> bool:
-        empty = is_op(node, "Squeeze") and static_shape(input_at(node, 1)) == (0,)
-        if empty:
-            node.resize_inputs(1)
-        return empty
-
-
 class SettleResize(NodePass):
     """Resize by `sizes` along axes where 10 × 1.3 is 13 to the runtime and 12 to inference."""
 

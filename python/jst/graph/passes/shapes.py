@@ -9,8 +9,9 @@ import onnx_ir as ir
 
 from jst.graph import limits
 from jst.graph.constants import array_of, constant_of, tensor_of
+from jst.graph.edit import Builder
 from jst.graph.evaluate import run_alone
-from jst.graph.nodes import describe, is_op, schema_of, static_shape, subgraphs
+from jst.graph.nodes import describe, input_at, is_op, schema_of, static_shape, subgraphs
 from jst.graph.passes.base import LeftAlone, NodePass
 
 _LONGEST_PARAMETER = 2**14  # Longer constants are data, and decide no shape.
@@ -19,17 +20,23 @@ _LONGEST_PARAMETER = 2**14  # Longer constants are data, and decide no shape.
 class InferShapes(NodePass):
     """Set the type and shape of each node's outputs, keeping what was declared where ONNX cannot.
 
-    A node whose inputs do not fit it gets no shapes, and `why_left` gives ONNX's reason.
+    A node whose inputs do not fit it gets no shapes, and `why_left` gives ONNX's reason. A Slice
+    or Squeeze that ONNX reads otherwise than ONNX Runtime is first respelled, so that both agree.
     """
 
     def rewrite(self, node: ir.Node) -> bool:
+        respelled = _respell_slice(node) or _respell_squeeze(node)
+        self._annotate(node)
+        return respelled
+
+    def _annotate(self, node: ir.Node) -> None:
         schema = schema_of(node, self.model)
         if schema is None or any(value is not None and value.type is None for value in node.inputs):
-            return False
+            return
         if bodies := list(subgraphs(node)):  # ONNX's own rule would need the whole scope.
             for value, inner in zip(node.outputs[::-1], bodies[0].outputs[::-1], strict=False):
                 value.type = value.type or copy.deepcopy(inner.type)
-            return False
+            return
         try:
             inferred = _infer(node, schema, self.model)
         except (onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
@@ -41,7 +48,28 @@ class InferShapes(NodePass):
                 _check_size(node, value)
         if node.domain == "ai.onnx.ml" or not schema.has_type_and_shape_inference_function:
             _probe(node, self.model)
+
+
+def _respell_slice(node: ir.Node) -> bool:
+    """Backwards, an end of INT_MAX selects nothing to ONNX, and everything to the runtime."""
+    if not is_op(node, "Slice"):
         return False
+    ends, steps = constant_of(input_at(node, 2)), constant_of(input_at(node, 4))
+    if ends is None or steps is None:
+        return False
+    disputed = (steps < 0) & np.isin(ends, [2**31 - 1, 2**63 - 1])
+    if disputed.any():
+        lowest = np.iinfo(ends.dtype).min
+        node.replace_input_with(2, Builder(node).value(np.where(disputed, lowest, ends)))
+    return bool(disputed.any())
+
+
+def _respell_squeeze(node: ir.Node) -> bool:
+    """Empty `axes` mean no axis to ONNX, and every axis of length 1 to the runtime."""
+    empty = is_op(node, "Squeeze") and static_shape(input_at(node, 1)) == (0,)
+    if empty:
+        node.resize_inputs(1)
+    return empty
 
 
 def _probe(node: ir.Node, model: ir.Model) -> None:

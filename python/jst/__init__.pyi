@@ -22,7 +22,6 @@ from .api.export import encode_calldata as encode_calldata
 from .api.export import export_circuit as export_circuit
 from .api.inspect import inspect_file as inspect_file
 from .api.prove import Prover as Prover
-from .api.prove import ProveResult as ProveResult
 from .api.prove import prove as prove
 from .api.quantize import QuantizeResult as QuantizeResult
 from .api.quantize import check_model as check_model
@@ -54,6 +53,7 @@ from .errors import ModelError as ModelError
 from .errors import OutOfRangeError as OutOfRangeError
 from .errors import ProverError as ProverError
 from .graph.regions import RegionPattern as RegionPattern
+from .proving.jobs import ProveResult as ProveResult
 from .quantize.options import QuantizeOptions as QuantizeOptions
 from .report.comparison import Comparison as Comparison
 from .surgery.runner import SurgeryResult as SurgeryResult

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pytest
 
-from jst.artifacts.folder import lock
+from jst.artifacts.lock import lock
 from tests.groth16.commands import call, ok, refused, snapshot, spawn
 from tests.quantize.helpers import normal, parse
 

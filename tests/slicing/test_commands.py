@@ -173,15 +173,40 @@ def test_a_journal_whose_slices_do_not_join_is_dropped(here, monkeypatch):
     assert not Path("p.json.partial").exists() and not Path("p.json").exists()
 
 
-def test_a_forced_setup_takes_up_no_keys_that_it_finds(here, monkeypatch):
+@pytest.mark.parametrize("copied", [False, True])
+def test_a_forced_setup_goes_on_with_its_own_keys_and_no_others(here, monkeypatch, copied):
     made = interrupted(monkeypatch, setup, "set_up_slice", 1)
     with pytest.raises(KeyboardInterrupt):
         jst.setup_keys("c", force=True)
-    planted = Path("c/keys.partial/slices/0/verifying.key").read_bytes()
+    first = Path("c/keys.partial/slices/0/verifying.key").read_bytes()
     assert ok("verify", "-c", "c", "-p", "x.json")["valid"]
+    if copied:
+        shutil.copytree(Path("c").rename("theirs"), "c")
     jst.setup_keys("c", force=True)
-    assert len(made) == 2 + len(slices("x.json"))
-    assert Path("c/keys/verifying.key").read_bytes() != planted
+    assert len(made) == 1 + copied + len(slices("x.json"))
+    assert (Path("c/keys/verifying.key").read_bytes() == first) != copied
+
+
+def test_compiling_again_spares_the_users_files_among_the_slices(here):
+    own = [Path("c/slices", name) for name in ("scan.npy", "1/notes.txt", "99/program.bin")]
+    for path in own:
+        path.parent.mkdir(exist_ok=True)
+        path.write_text("mine")
+    ok("compile", "m.onnx", "-c", "c")
+    assert sorted(x for x in Path("c/slices").rglob("*") if x.is_file()) == sorted(own)
+    Path("c/slices/2").write_text("mine too")
+    ok("compile", "m.onnx", "-c", "c", "--max-memory", BUDGET)
+    assert Path("c/slices/2.1").read_text() == "mine too" and all(x.exists() for x in own)
+    ok("witness", "-c", "c", "-i", "x.npy", "-w", "w")
+
+
+def test_a_file_with_the_journals_name_is_kept_and_a_device_gets_no_journal(here):
+    Path("p.json.partial").write_text("mine")
+    jst.prove("c", "x.npy", "p.json")
+    assert Path("p.json.partial.1").read_text() == "mine"
+    with Path("piped.json").open("wb") as stream:
+        jst.prove("c", "x.npy", f"/dev/fd/{stream.fileno()}")
+    assert jst.verify("c", "piped.json") == jst.verify("c", "p.json")
 
 
 def test_setup_refuses_linked_keys_before_it_starts(here):

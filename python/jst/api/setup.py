@@ -8,7 +8,7 @@ from jst import progress
 from jst.artifacts.folder import open_folder
 from jst.artifacts.keys import has_keys, load_keys, read_keys
 from jst.files import StrPath
-from jst.proving.setup import discard_finished_slices, set_up
+from jst.proving.setup import discard_foreign_slices, set_up
 
 
 @dataclass(frozen=True)
@@ -30,9 +30,9 @@ def setup_keys(
 ) -> SetupResult:
     """Make the keys. Whoever runs this could forge proofs for them; a ceremony avoids that.
 
-    Existing keys are checked and kept, unless `force` is set: earlier proofs need them.
-    A setup that was cut short goes on, or with `force` starts again. `scheduler` is the address of
-    a Dask cluster to work on.
+    Existing keys are checked and kept, unless `force` is set: earlier proofs need them. Those of a
+    ceremony then move to `previous/`. A setup that was cut short goes on; with `force`, only if
+    this user began it here. `scheduler` is the address of a Dask cluster to work on.
     """
     with open_folder(circuit, write=True) as folder:
         backend = folder.manifest.backend
@@ -42,7 +42,7 @@ def setup_keys(
         backend.require_installed()
         created = force or not has_keys(folder)
         if force:
-            discard_finished_slices(folder)
+            discard_foreign_slices(folder)
         if created:
             keys = set_up(folder, scheduler)
         else:

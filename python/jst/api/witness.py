@@ -13,7 +13,7 @@ from jst.artifacts.stored import StoredSlice
 from jst.artifacts.witness import Witness
 from jst.data.outputs import check_output_path
 from jst.data.samples import DataSource, pick_sample
-from jst.files import StrPath, refuse_overwrite
+from jst.files import StrPath, is_stream, refuse_overwrite, set_aside
 from jst.proving.compiled import Compiled
 
 
@@ -50,6 +50,8 @@ def make_witness(
     if iden3:
         from jst.backends.r1cs import write_wtns
 
+        if made.openings and Path(witness).is_file() and not is_stream(witness):
+            set_aside(Path(witness).resolve(), "may hold the only copy of a salt")
         write_wtns(StoredSlice(folder, 0).program, compiled.privates(made), witness)
     else:
         made.write(witness, compiled.manifest)

@@ -1,14 +1,12 @@
-"""The circuit folder: the names of its files, its lock, and the check that they belong together."""
+"""The circuit folder: the names of its files, and the check that they belong together."""
 
-import os
 import shutil
-import sys
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 
-from jst import progress
+from jst.artifacts.lock import lock
 from jst.artifacts.manifest import MANIFEST, Manifest
 from jst.artifacts.records import Format, check_circuit, file_digest
 from jst.backends.base import SliceFiles
@@ -115,7 +113,7 @@ def open_folder(path: StrPath, *, write: bool = False) -> Iterator[Folder]:
     if not (path / MANIFEST_FILE).is_file():
         cause = f"has no {MANIFEST_FILE}" if path.is_dir() else "is not a folder"
         raise FormatError(f"{path} {cause}.", f"Make it with `jst compile MODEL -c {path}`.")
-    with lock(path, write=write):
+    with writing(path) if write else lock(path, write=False):
         yield read_folder(path)
 
 
@@ -129,30 +127,9 @@ def read_folder(path: Path, digest: str | None = None) -> Folder:
 
 
 @contextmanager
-def lock(path: Path, *, write: bool) -> Iterator[None]:
-    """Admit many readers or one writer. The system frees the lock however the process ends."""
-    if sys.platform == "win32":
+def writing(path: Path) -> Iterator[None]:
+    """Hold the write lock, and first remove what a writer left behind when it was killed."""
+    with lock(path, write=True):
+        for stale in (path / STAGING_FOLDER, *path.glob(f".{KEYS_FOLDER}.*.tmp")):
+            shutil.rmtree(stale, ignore_errors=True)
         yield
-        return
-    import fcntl
-
-    mode = fcntl.LOCK_EX if write else fcntl.LOCK_SH
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # Some network file systems have no locks; checksums remain.
-            try:
-                fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-            except BlockingIOError:
-                progress.note(f"Waiting for another jst command that is using {path} ...")
-                fcntl.flock(descriptor, mode)
-        if write:
-            _sweep(path)
-        yield
-    finally:
-        os.close(descriptor)
-
-
-def _sweep(path: Path) -> None:
-    """Remove what a writer left behind when it was killed."""
-    for stale in (path / STAGING_FOLDER, *path.glob(f".{KEYS_FOLDER}.*.tmp")):
-        shutil.rmtree(stale, ignore_errors=True)

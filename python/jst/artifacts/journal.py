@@ -13,7 +13,7 @@ from jst.artifacts.proof import Proof, SliceProof
 from jst.artifacts.records import Format, parse_element, show_element
 from jst.artifacts.salts import Opening, openings_from_json, openings_to_json
 from jst.errors import JstError
-from jst.files import is_private
+from jst.files import is_device, is_private, set_aside, stored_format
 
 if TYPE_CHECKING:
     from jst.artifacts.witness import Witness
@@ -51,10 +51,12 @@ class Journal:
         self.done: dict[int, SliceProof] = {}
         self._path, self._manifest, self._keys = journal_path(proof), manifest, keys
         self._subject = ""
-        if manifest.sliced:
+        if manifest.sliced and not is_device(proof):
             given = {role: [each.salt, each.digest] for role, each in fixed.items()}
             subject = json.dumps([manifest.digest, keys.id, witness.inputs, given], sort_keys=True)
             self._subject = hashlib.sha256(subject.encode()).hexdigest()
+            if self._path.is_file() and stored_format(self._path) != "journal":
+                set_aside(self._path, "is not the journal of a proof")
             if is_private(self._path):
                 self._resume()
 

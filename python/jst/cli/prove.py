@@ -51,7 +51,7 @@ def prove(
 
 def _report_all(circuit: Path, folder: Path, results: "list[ProveResult]") -> Report:
     seconds = sum(result.seconds for result in results)
-    lines = [f"Wrote {len(results)} proofs to {folder}, proved in {seconds:.2f} s."]
+    lines = [f"{folder} has {len(results)} proofs; proving the new ones took {seconds:.2f} s."]
     if results[0].salt:
         lines.append("Keep the .salt files there private: they open the digests.")
     return Report(

@@ -1,10 +1,7 @@
 """Writing a circuit folder, without harming what is already there."""
 
-import logging
 import shutil
-from contextlib import suppress
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
 
 from jst.artifacts import folder as files
@@ -17,13 +14,12 @@ from jst.backends.base import Backend
 from jst.circuit.compile import Subject
 from jst.data.formats.numpy_files import save_npz
 from jst.errors import JstError
-from jst.files import atomic_folder, atomic_path
+from jst.files import atomic_path
 from jst.int64.file import save_graph
 from jst.int64.graph import Graph
 from jst.proving.build import Built, build_slices
+from jst.proving.old_circuit import compiled_files, keep_previous, replace_files
 from jst.proving.setup import finished_slices
-
-PREVIOUS_FOLDER = "previous"
 
 
 def check_target(path: Path) -> None:
@@ -50,7 +46,7 @@ def install(
     created = not path.exists()
     staging = path / files.STAGING_FOLDER
     path.mkdir(parents=True, exist_ok=True)
-    with files.lock(path, write=True):
+    with files.writing(path):
         check_target(path)
         try:
             staging.mkdir(mode=0o700)
@@ -60,13 +56,11 @@ def install(
             _write_contents(staging, folder.manifest, built)
             if subject.layout.weights.visibility == "hashed":
                 (staging / files.CONTENTS_FILE).chmod(0o600)  # its checksums could test guesses
-            _set_aside(folder, staging)
-            _drop_stale(folder)
-            for name in (files.SLICES_FOLDER, *files.COMPILED_FILES):
-                if (staging / name).exists():
-                    (staging / name).replace(path / name)
-                else:
-                    (path / name).unlink(missing_ok=True)
+            old = compiled_files(path)
+            _keep_keys_and_salt(folder, staging, old)
+            if not finished_slices(folder):  # An unfinished setup is of another circuit.
+                shutil.rmtree(path / files.PARTIAL_KEYS_FOLDER, ignore_errors=True)
+            replace_files(path, staging, old)
         finally:
             shutil.rmtree(staging, ignore_errors=True)
             if created and not any(path.iterdir()):
@@ -111,36 +105,19 @@ def _write_contents(staging: Path, manifest: Manifest, built: list[Built]) -> No
         )
 
 
-def _drop_stale(folder: files.Folder) -> None:
-    """Remove the old slices, and an unfinished setup of another circuit."""
-    shutil.rmtree(folder.path / files.SLICES_FOLDER, ignore_errors=True)
-    if not finished_slices(folder):
-        shutil.rmtree(folder.path / files.PARTIAL_KEYS_FOLDER, ignore_errors=True)
-
-
-def _set_aside(folder: files.Folder, staging: Path) -> None:
-    """Keep the old circuit if it has what cannot be made again: other keys, or another salt."""
+def _keep_keys_and_salt(folder: files.Folder, staging: Path, old: set[Path]) -> None:
+    """Keep the `old` circuit if it has what cannot be made again: other keys, or another salt."""
     path, precious = folder.path, []
     if has_keys(folder) and not _fit(folder):
         precious.append("keys")
-    old, new = path / files.SALT_FILE, staging / files.SALT_FILE
-    if old.exists() and not (new.exists() and file_digest(new) == file_digest(old)):
+    salt, new = path / files.SALT_FILE, staging / files.SALT_FILE
+    if Path(files.SALT_FILE) in old and not (
+        new.exists() and file_digest(new) == file_digest(salt)
+    ):
         precious.append("salted weights")
-    if not precious:
-        return
-    target = next(p for n in count(1) if not (p := path / PREVIOUS_FOLDER / str(n)).exists())
-    with atomic_folder(target) as copy:
-        for name in files.COMPILED_FILES:
-            with suppress(FileNotFoundError):
-                shutil.copy2(path / name, copy / name)
-        with suppress(FileNotFoundError):
-            shutil.copytree(path / files.SLICES_FOLDER, copy / files.SLICES_FOLDER)
-    if "keys" in precious:
-        (path / files.KEYS_FOLDER).rename(target / files.KEYS_FOLDER)
-    logging.getLogger(__name__).warning(
-        f"The {' and '.join(precious)} in {path} do not fit the new circuit. They are now in "
-        f"{target}, with the old circuit; delete that folder once no proof needs it."
-    )
+    if precious:
+        reason = f"The {' and '.join(precious)} in {path} do not fit the new circuit."
+        keep_previous(path, old, keys="keys" in precious, reason=reason)
 
 
 def _fit(folder: files.Folder) -> bool:

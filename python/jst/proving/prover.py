@@ -5,7 +5,7 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from typing import TYPE_CHECKING
 
-from jst.artifacts.folder import Folder, lock, read_folder
+from jst.artifacts.folder import Folder
 from jst.artifacts.keys import Keys, load_keys, needs_setup, reading_keys
 from jst.artifacts.proof import SliceProof
 from jst.errors import ProverError
@@ -15,7 +15,10 @@ if TYPE_CHECKING:
 
 
 class SliceProver:
-    """A process that holds the keys of slice `number`, until it is closed."""
+    """A process that holds the keys of slice `number`, until it is closed.
+
+    Its user locks the folder for each proof, and makes a new one if the keys have been replaced.
+    """
 
     def __init__(self, folder: Folder, number: int) -> None:
         self.number, self._folder = number, folder
@@ -53,10 +56,7 @@ class SliceProver:
         return SliceProof(self._keys.ids[self.number], proved.proof, proved.publics), proved.seconds
 
     def _load(self) -> Keys:
-        path = self._folder.path
-        with lock(path, write=False):
-            folder = read_folder(path, self._folder.manifest.digest)
-            return load_keys(folder, self._prover, self.number)
+        return load_keys(self._folder, self._prover, self.number)
 
 
 def prove_slice(

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import platform
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
@@ -19,11 +20,13 @@ from jst.artifacts.folder import (
 from jst.artifacts.keys import KEYS_FILE, Keys, read_key_folder, read_keys, setup_of, write_keys
 from jst.backends.base import RefusalError, SliceFiles
 from jst.errors import FormatError, ProverError
-from jst.files import replace_folder
+from jst.files import is_private, replace_folder, write_bytes
 from jst.proving.cluster import on_cluster
 from jst.proving.machine import machine_memory, require_disk, require_memory
+from jst.proving.old_circuit import keep_ceremony_keys
 from jst.proving.slice_progress import reported
 
+_MARK_FILE = ".begun-here"
 _TRUST_WARNING = (
     "Whoever ran this setup alone could forge proofs for its keys. They serve verifiers who trust "
     "that person; for others, %s."
@@ -38,6 +41,8 @@ def set_up(folder: Folder, scheduler: str | None = None) -> Keys:
     for stale in _waiting(folder, 0).parent.glob(".*.tmp"):
         shutil.rmtree(stale, ignore_errors=True)
     require_disk(folder, todo)
+    if folder.manifest.sliced and not done:
+        _mark_as_ours(folder.path / PARTIAL_KEYS_FOLDER)
     results: Iterable[tuple[int, Keys]]
     if scheduler is None:
         require_memory(folder, machine_memory(), "This machine")
@@ -79,11 +84,26 @@ def finished_slices(folder: Folder) -> dict[int, Keys]:
     return found
 
 
-def discard_finished_slices(folder: Folder) -> None:
-    """Forget an unfinished setup, which may have been someone else's. Needs the write lock."""
+def discard_foreign_slices(folder: Folder) -> None:
+    """Forget an unfinished setup, unless this user began it in this very folder.
+
+    Whoever made the keys of one slice could forge proofs. Needs the write lock.
+    """
     _require_plain_folders(folder)
-    with suppress(FileNotFoundError):
-        shutil.rmtree(folder.path / PARTIAL_KEYS_FOLDER)
+    partial = folder.path / PARTIAL_KEYS_FOLDER
+    mark = partial / _MARK_FILE
+    if partial.exists() and not (is_private(mark) and mark.read_bytes() == _place(partial)):
+        shutil.rmtree(partial)
+
+
+def _mark_as_ours(partial: Path) -> None:
+    partial.mkdir(exist_ok=True)
+    write_bytes(partial / _MARK_FILE, _place(partial), private=True)
+
+
+def _place(partial: Path) -> bytes:
+    """What a copy of the folder does not have, though it may have the owner and permissions."""
+    return os.fsencode(f"{platform.node()} {partial.stat().st_ino} {partial.resolve()}")
 
 
 def _require_plain_folders(folder: Folder) -> None:
@@ -111,6 +131,8 @@ def _complete(folder: Folder) -> None:
     for file in sorted(first.iterdir(), key=lambda file: file.name != KEYS_FILE):
         file.replace(partial / file.name)
     replace(made[0], path=partial, ids=[keys.id for keys in made]).write(folder.manifest)
+    (partial / _MARK_FILE).unlink(missing_ok=True)
+    keep_ceremony_keys(folder.path)
     replace_folder(partial, folder.path / KEYS_FOLDER)
     slices = folder.path / KEYS_FOLDER / SLICES_FOLDER
     for record in slices.glob(f"*/{KEYS_FILE}"):

@@ -1,0 +1,56 @@
+"""A folder's lock: many readers or one writer. The system frees it however the process ends."""
+
+import hashlib
+import os
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, suppress
+from pathlib import Path
+
+from jst import progress
+
+
+def lock(path: Path, *, write: bool) -> AbstractContextManager[None]:
+    """Wait for the lock, and hold it for the block."""
+    return _lock_a_file(path, write) if sys.platform == "win32" else _lock_the_folder(path, write)
+
+
+@contextmanager
+def _lock_the_folder(path: Path, write: bool) -> Iterator[None]:
+    """filelock would need a file that it can write, and a verifier's folder may be read-only."""
+    import fcntl
+
+    mode = fcntl.LOCK_EX if write else fcntl.LOCK_SH
+    descriptor = os.open(path, os.O_RDONLY)
+    try:
+        with suppress(OSError):  # Some network file systems have no locks; checksums remain.
+            try:
+                fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+            except BlockingIOError:
+                _say_waiting(path)
+                fcntl.flock(descriptor, mode)
+        yield
+    finally:
+        os.close(descriptor)
+
+
+@contextmanager
+def _lock_a_file(path: Path, write: bool) -> Iterator[None]:
+    """Windows cannot lock a folder, so a file among the user's temporary ones stands for it."""
+    from filelock import ReadWriteLock, Timeout
+
+    name = hashlib.sha256(os.fsencode(os.path.normcase(path.resolve()))).hexdigest()[:32]
+    file = Path(tempfile.gettempdir(), f"jst-{name}.lock")
+    with closing(ReadWriteLock(file, is_singleton=False)) as held:
+        acquire = held.acquire_write if write else held.acquire_read
+        try:
+            acquire(blocking=False)
+        except Timeout:
+            _say_waiting(path)
+            acquire()
+        yield
+
+
+def _say_waiting(path: Path) -> None:
+    progress.note(f"Waiting for another jst command that is using {path} ...")

@@ -1,0 +1,88 @@
+"""Proving one witness into its files, or every sample into a folder."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jst import progress
+from jst.artifacts.proof import Proof
+from jst.artifacts.salts import Opening, read_salts
+from jst.artifacts.statement import Statement
+from jst.errors import JstError, OutOfRangeError
+from jst.files import stored_format
+from jst.proving.proof_files import clear_stale, salt_path, write_openings
+from jst.proving.session import Session
+
+if TYPE_CHECKING:
+    from jst.artifacts.witness import Witness
+    from jst.tensors import Sample
+
+
+@dataclass(frozen=True)
+class ProveResult:
+    """A proof's file and its statement, with the outputs even if the proof hashes them.
+
+    `seconds` is the backend's own time. `salt` is the secret file that opens new digests, if any.
+    """
+
+    path: Path
+    statement: Statement
+    seconds: float
+    salt: Path | None
+
+
+def prove_one(
+    session: Session,
+    witness: "Witness",
+    path: Path,
+    *,
+    fixed: Mapping[str, Opening],
+    on_file: Mapping[str, Opening],
+) -> ProveResult:
+    """Prove with the `fixed` salts, and write them all unless all are `on_file`. Needs a turn."""
+    journal, seconds = session.prove(witness, path, fixed)
+    openings, proof = journal.witness.openings, journal.proof()
+    salt = None if openings == on_file else write_openings(path, openings)
+    proof.write(path)
+    journal.discard()
+    return ProveResult(path, replace(proof.statement, outputs=witness.outputs), seconds, salt)
+
+
+def run_all(session: Session, samples: Sequence["Sample"]) -> list["Witness"]:
+    """A witness for each sample."""
+    witnesses = []
+    for index, sample in enumerate(progress.track(samples, "Running")):
+        try:
+            witnesses.append(session.compiled.run(sample))
+        except OutOfRangeError as error:
+            raise OutOfRangeError(f"Sample {index}: {error.message}", error.remedy) from error
+    return witnesses
+
+
+def prove_many(session: Session, folder: Path, jobs: Mapping[Path, "Witness"]) -> list[ProveResult]:
+    """Prove those witnesses whose proofs are not in the folder yet. Needs a turn."""
+    there = [path for path in jobs if stored_format(path) == "proof"]
+    results: dict[Path, ProveResult] = {}
+    for path in progress.track(there, "Checking earlier proofs") if there else ():
+        with suppress(JstError):
+            results[path] = _finished(session, jobs[path], path)
+    if results:
+        progress.note(f"Going on: {len(results)} of {len(jobs)} samples are proved already.")
+    clear_stale(folder, session.folder.manifest, len(jobs), results)
+    for path in progress.track([path for path in jobs if path not in results], "Proving"):
+        results[path] = prove_one(session, jobs[path], path, fixed={}, on_file={})
+    return [results[path] for path in jobs]
+
+
+def _finished(session: Session, witness: "Witness", path: Path) -> ProveResult:
+    """Raise unless the file validly proves what the witness states, and its salts are there."""
+    proof, layout = Proof.read(path, session.folder.manifest), session.compiled.layout
+    salt = salt_path(path) if witness.openings else None
+    openings = read_salts(salt) if salt else {}
+    for section, values in ((layout.inputs, witness.inputs), (layout.outputs, witness.outputs)):
+        if opening := openings.get(section.role):
+            opening.check(section, values, opening.digest)
+    session.check(replace(witness, openings=openings), proof)
+    return ProveResult(path, replace(proof.statement, outputs=witness.outputs), 0.0, salt)

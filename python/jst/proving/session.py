@@ -1,0 +1,133 @@
+"""A circuit that is loaded for proving. numpy loads only after the keys have begun to load."""
+
+import threading
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jst.artifacts.folder import KEYS_FOLDER, open_folder, read_folder, writing
+from jst.artifacts.journal import Journal
+from jst.artifacts.keys import KEYS_FILE, needs_setup, read_keys
+from jst.artifacts.lock import lock
+from jst.artifacts.proof import Proof, SliceProof
+from jst.artifacts.salts import Opening
+from jst.errors import InvalidProofError, JstError, ProverError
+from jst.files import StrPath
+from jst.proving.cluster import on_cluster
+from jst.proving.machine import machine_memory, require_memory
+from jst.proving.prover import SliceProver, prove_slice
+from jst.proving.setup import set_up
+from jst.proving.slice_progress import reported
+from jst.proving.verifier import CircuitVerifier
+
+if TYPE_CHECKING:
+    from jst.artifacts.witness import Witness
+
+
+class Session:
+    """The `folder`, its model as `compiled`, and the backend's processes, until it is closed."""
+
+    def __init__(self, circuit: StrPath, scheduler: str | None) -> None:
+        self._scheduler, self._thread_lock, self._closed = scheduler, threading.RLock(), False
+        self._prover: SliceProver | None = None
+        self._verifier: CircuitVerifier | None = None
+        try:
+            with open_folder(circuit) as self.folder:
+                self._keys_stamp = self._stamp()
+                if scheduler is None:
+                    require_memory(self.folder, machine_memory(), "This machine")
+                    self._prover = SliceProver(self.folder, 0)
+                from jst.proving.compiled import Compiled
+
+                self.compiled = Compiled(self.folder)
+        except BaseException:
+            self.close()
+            raise
+
+    def close(self) -> None:
+        """End the processes, once no thread uses them."""
+        with self._thread_lock:
+            self._closed = True
+            self._unload()
+
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Keep other threads out, and the keys as they are. They are made if there are none."""
+        with self._thread_lock:
+            if self._closed:
+                raise ProverError("This prover has been closed.", "Make a new one.")
+            path, digest = self.folder.path, self.folder.manifest.digest
+            if needs_setup(self.folder):
+                with writing(path):
+                    if needs_setup(read_folder(path, digest)):
+                        set_up(self.folder, self._scheduler)
+            with lock(path, write=False):
+                read_folder(path, digest)
+                if self._keys_stamp != (stamp := self._stamp()):
+                    self._unload()
+                    self._keys_stamp = stamp
+                try:
+                    yield
+                except BaseException:
+                    self._unload()  # A process may still owe an answer, which the next would read.
+                    raise
+
+    def prove(
+        self, witness: "Witness", path: Path, fixed: Mapping[str, Opening]
+    ) -> tuple[Journal, float]:
+        """The finished and verified journal of the proof for `path`, and the backend's time.
+
+        An earlier journal may replace the witness's salts, but not the `fixed`. Needs a `turn`.
+        """
+        fixed = {**self.compiled.openings, **fixed}
+        journal = Journal(path, self.folder.manifest, read_keys(self.folder), witness, fixed)
+        seconds = 0.0
+        results = reported(self._slice_proofs(journal), self.folder, journal.done, "Proved")
+        for number, (proof, took) in results:
+            journal.add(number, proof)
+            seconds += took
+        try:
+            self.check(journal.witness, journal.proof())
+        except JstError:
+            journal.discard()  # Or every later attempt would end here too.
+            raise
+        return journal, seconds
+
+    def check(self, witness: "Witness", proof: Proof) -> None:
+        """Raise unless the proof verifies, and states what the witness does. Needs a `turn`."""
+        self.compiled.confirm(witness, proof.publics)
+        self._verifier = self._verifier or CircuitVerifier(self.folder)
+        try:
+            self._verifier.verify(proof)
+        except InvalidProofError as error:
+            raise ProverError(
+                f"No proof was written, since the one made does not verify. {error.message}",
+                f"Restore {self.folder.path} from a copy. If it is intact, please report this.",
+            ) from error
+
+    def _slice_proofs(self, journal: Journal) -> Iterable[tuple[int, tuple[SliceProof, float]]]:
+        """Those that the journal lacks."""
+        feeds = enumerate(self.compiled.feeds(journal.witness, journal.salts))
+        jobs = ((number, (feed,)) for number, feed in feeds if number not in journal.done)
+        if self._scheduler is None:
+            return ((number, self._slice(number).prove(*feed)) for number, feed in jobs)
+        return on_cluster(self._scheduler, self.folder, prove_slice, jobs)
+
+    def _slice(self, number: int) -> SliceProver:
+        if self._prover is not None and self._prover.number != number:
+            self._unload()
+        self._prover = self._prover or SliceProver(self.folder, number)
+        return self._prover
+
+    def _unload(self) -> None:
+        for process in (self._prover, self._verifier):
+            if process is not None:
+                process.close()
+        self._prover = self._verifier = None
+
+    def _stamp(self) -> bytes | None:
+        """What changes whenever the keys are replaced."""
+        with suppress(OSError):
+            return (self.folder.path / KEYS_FOLDER / KEYS_FILE).read_bytes()
+        return None

@@ -32,7 +32,7 @@ def test_the_result_is_the_runtimes(tmp_path, case, tool):
         (got,) = jst.run_model(result, feed).reals["y"]
     else:
         if tool == "autocast":
-            jst.convert_to_mixed_precision(model, output_path=result, keep_io_types=True)
+            onnx.save(jst.convert_to_mixed_precision(model, keep_io_types=True), result)
         else:
             jst.apply_surgery(tool, model, result)
         (got,) = onnxruntime.InferenceSession(result).run(None, feed)

@@ -143,7 +143,7 @@ def _deconv(node: ir.Node, target: str) -> Iterator[str]:
 
 
 def _batch_norm(node: ir.Node, target: str) -> Iterator[str]:
-    if not all(map(_is_stored, node.inputs[1:])) or node.attributes.get_int("training_mode", 0):
+    if not all(map(_is_stored, node.inputs[1:])) or node.attributes.get_int("training_mode"):
         yield "its statistics are not constant"
 
 

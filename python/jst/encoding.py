@@ -14,6 +14,9 @@ from typing import Any, SupportsFloat
 NAN_ORDINAL = {32: 0x7F80_0000, 64: 0x7FF0_0000_0000_0000}
 """By the float's width, the ordinal that marks a missing value: one above the largest float's."""
 
+EXACT_IN_FLOAT = 2**53
+"""A tensor of integers with a larger one is shown as integers, since float64 would round it."""
+
 Plain = float | str | None
 """A value as users see it. None is a missing value, or a word that the model does not know."""
 
@@ -70,6 +73,8 @@ class Encoding:
             return [self.words[x] if 0 <= x < len(self.words) else None for x in values]
         if self.ordinal:
             return [_float_at(x, self.ordinal) for x in values]
+        if self.scale == 1 and max(map(abs, values), default=0) > EXACT_IN_FLOAT:
+            return list(values)
         scales = self.scale if isinstance(self.scale, tuple) else (self.scale,)
         run = math.prod(shape[len(shape) + self.axis + 1 :])
         return [x / float(scales[i // run % len(scales)]) for i, x in enumerate(values)]

@@ -13,6 +13,7 @@ from jst.backends.groth16.poseidon import BN254, PRIME
 from jst.circuit.compile import input_section
 from jst.circuit.layout import Layout, Packing, Section, Visibility
 from jst.circuit.store import to_bytes
+from jst.encoding import Encoding
 from jst.errors import DataError, FormatError, JstError, ModelError
 from jst.int64 import ops
 from jst.int64.evaluate import evaluate, scale_inputs
@@ -58,7 +59,7 @@ def test_the_sponge_agrees_with_circomlibjs():
 
 
 def digest(values, salt=SALT, **changes):
-    packing = replace(Packing("x", (len(values),), 256, 8, BN254), **changes)
+    packing = replace(Packing("x", (len(values),), Encoding(256), 8, BN254), **changes)
     return Section("inputs", "hashed", (packing,), BN254).digest({packing.name: values}, salt)
 
 
@@ -69,7 +70,12 @@ def test_a_digest_binds_values_salt_length_scale_and_width_but_no_names():
         digest([1, 2], salt=SALT + 1),
         digest([1, 2, 0]),
         digest([1, 2, -128]),
-        digest([1, 2], scale=512),
+        digest([1, 2], encoding=Encoding(512)),
+        digest([1, 2], encoding=Encoding((256, 512))),
+        digest([1, 2], encoding=Encoding((512, 256))),
+        digest([1, 2], encoding=Encoding(ordinal=32)),
+        digest([1, 2], encoding=Encoding(words=("a", "b"))),
+        digest([1, 2], encoding=Encoding(words=("b", "a"))),
         digest([1], bits=8),
         digest([-127], bits=9),
     ]
@@ -85,7 +91,7 @@ def test_the_input_digest_does_not_depend_on_the_rest_of_the_circuit():
 
 @pytest.mark.parametrize("bits", [1, 7, 64, 120])
 def test_packing_round_trips_and_refuses_all_else(bits):
-    packing = Packing("x", (300,), 1, bits, BN254)
+    packing = Packing("x", (300,), Encoding(), bits, BN254)
     values = [-packing.offset, packing.offset - 1, 0] * 100
     elements = packing.pack(values)
     assert packing.unpack(elements) == values and max(elements) < PRIME

@@ -9,6 +9,7 @@ import pytest
 
 import jst
 from jst.backends.groth16.poseidon import BN254
+from jst.encoding import Encoding
 from tests.groth16.commands import call, ok, refused, samples, snapshot
 
 HASHED = jst.Visibility("hashed", "hashed", "hashed")
@@ -101,7 +102,7 @@ def test_an_output_that_hidden_weights_push_past_int64_is_refused(here):
     from jst.circuit.layout import Layout, Packing, Section
     from jst.errors import InvalidProofError
 
-    outputs = Section("outputs", "public", (Packing("y", (1,), 1, 80, BN254),), BN254)
+    outputs = Section("outputs", "public", (Packing("y", (1,), Encoding(), 80, BN254),), BN254)
     layout = Layout(
         Section("inputs", "private", (), BN254), outputs, Section("weights", "hashed", (), BN254)
     )

@@ -58,7 +58,7 @@ def _circuit(path: Path) -> Facts:
         facts[section.role] = section.visibility
         if section.role != "weights":
             facts[f"{section.role[:-1]}_tensors"] = [
-                f"{each.name} {list(each.shape)}, scale {each.scale}" for each in section.tensors
+                f"{each.name} {list(each.shape)}, {each.encoding}" for each in section.tensors
             ]
     origin = keys and ("a ceremony" if keys.beacon else "one party")
     return facts | {"key": keys and keys.id, "keys_made_by": origin}

@@ -119,8 +119,8 @@ def _check_outputs(statement: Statement, output: StrPath, sample: int | None) ->
             "The proof states an output beyond int64, which no int64 model gives.",
             "Do not rely on what it states.",
         )
-    from jst.artifacts.witness import scales, shaped
+    from jst.artifacts.witness import encodings, shaped
     from jst.data.outputs import check_outputs
 
     section = statement.layout.outputs
-    check_outputs(output, shaped(section, statement.outputs), scales(section), sample)
+    check_outputs(output, shaped(section, statement.outputs), encodings(section), sample)

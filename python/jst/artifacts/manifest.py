@@ -1,13 +1,17 @@
 """circuit.json: all that is public about a circuit, sealed by the circuit's digest."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING
 
 from jst import backends
 from jst.artifacts.records import Format, Record
 from jst.backends.base import Backend
 from jst.circuit.layout import Layout
 from jst.errors import JstError
+
+if TYPE_CHECKING:
+    from jst.tensors import TensorSpec
 
 MANIFEST = Format("circuit", 1, "Compile the model again, or fetch the folder again.", "digest")
 
@@ -35,6 +39,8 @@ class Manifest:
     layout: Layout
     input_types: dict[str, str]
     slices: list[SliceEntry]
+    input_hints: dict[str, Record]
+    """For the inputs that have any, the `TensorSpec.hints` by which data files are read."""
 
     @property
     def constraints(self) -> int:
@@ -52,11 +58,12 @@ class Manifest:
         backend = backends.by_id(str(record["backend"]))
         layout = Layout.from_json(record["layout"], backend.field)
         types = {each.name: str(record["input_types"][each.name]) for each in layout.inputs.tensors}
+        hints = {name: dict(each) for name, each in dict(record.get("input_hints", {})).items()}
         slices = [_entry(_defaults(layout) | each) for each in record["slices"]]
         runs = sorted(run for entry in slices for run in entry.shows)
         if not slices or [0, *(b for _, b in runs)] != [*(a for a, _ in runs), layout.count]:
             raise ValueError("its slices do not show each public value once")
-        return cls(record["digest"], backend, layout, types, slices)
+        return cls(record["digest"], backend, layout, types, slices, hints)
 
     def require_whole(self, what: str) -> None:
         """Refuse something that cannot carry slices."""
@@ -69,14 +76,16 @@ class Manifest:
 
 
 def manifest_fields(
-    backend: Backend, layout: Layout, input_types: Mapping[str, str], slices: Sequence[SliceEntry]
+    backend: Backend, layout: Layout, inputs: Sequence["TensorSpec"], slices: Sequence[SliceEntry]
 ) -> Record:
     """The fields of a new manifest."""
     usual = _defaults(layout)
+    hints = {spec.name: spec.hints() for spec in inputs if spec.hints()}
     return {
         "backend": backend.id,
         "layout": layout.to_json(),
-        "input_types": dict(input_types),
+        "input_types": {spec.name: spec.dtype.name for spec in inputs},
+        **({"input_hints": hints} if hints else {}),
         "slices": [{k: v for k, v in asdict(x).items() if usual.get(k) != v} for x in slices],
     }
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from jst.artifacts.records import Record, show_element
 from jst.artifacts.salts import Flat
@@ -31,8 +32,8 @@ class Statement:
         return cls(layout, claim.values.get("inputs"), claim.values.get("outputs"), digests)
 
     @property
-    def rescaled_outputs(self) -> dict[str, list[float]]:
-        """Each output in flat real values."""
+    def rescaled_outputs(self) -> dict[str, list[Any]]:
+        """Each output in flat real values, or words."""
         return _rescaled(self.layout.outputs, self.outputs)
 
     def to_json(self) -> Record:
@@ -56,7 +57,7 @@ class Statement:
         return record
 
 
-def _rescaled(section: Section, values: Flat | None) -> dict[str, list[float]]:
+def _rescaled(section: Section, values: Flat | None) -> dict[str, list[Any]]:
     if values is None:
         return {}
-    return {t.name: [value / float(t.scale) for value in values[t.name]] for t in section.tensors}
+    return {t.name: t.encoding.decode(values[t.name], t.shape) for t in section.tensors}

@@ -57,6 +57,6 @@ def shaped(section: Section, values: Flat) -> dict[str, Ints]:
     return {t.name: np.array(values[t.name], np.int64).reshape(t.shape) for t in section.tensors}
 
 
-def scales(section: Section) -> dict[str, Encoding]:
-    """The scale of each of the section's tensors."""
-    return {tensor.name: Encoding(tensor.scale) for tensor in section.tensors}
+def encodings(section: Section) -> dict[str, Encoding]:
+    """The encoding of each of the section's tensors."""
+    return {tensor.name: tensor.encoding for tensor in section.tensors}

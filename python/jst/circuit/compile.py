@@ -14,6 +14,7 @@ from jst.circuit.hiding import Hidden, hide_weights, signed_bits
 from jst.circuit.layout import Layout, Packing, Section, Visibility
 from jst.circuit.program import Program
 from jst.circuit.wire import Wire
+from jst.encoding import Encoding
 from jst.errors import ModelError
 from jst.int64 import ops
 from jst.int64.graph import Graph, Port, Tensor
@@ -68,7 +69,8 @@ def make_subject(graph: Graph, field: Field, visibility: Visibility) -> Subject:
     weights = {tensor: f"jst.weight.{i}" for i, tensor in enumerate(hidden.weights)}
     outputs = hidden.graph.outputs
     weight_packings = tuple(
-        Packing(name, x.shape, 1, signed_bits(x.interval), field) for x, name in weights.items()
+        Packing(name, x.shape, Encoding(), signed_bits(x.interval), field)
+        for x, name in weights.items()
     )
     layout = Layout(
         input_section(graph, field, visibility.inputs),
@@ -116,7 +118,9 @@ def input_section(graph: Graph, field: Field, visibility: str = "hashed") -> Sec
 
 def _packing(port: Port, field: Field, interval: Interval | None = None) -> Packing:
     bits = signed_bits(interval or port.tensor.interval)
-    return Packing(port.spec.name, tuple(map(int, port.tensor.shape)), int(port.scale), bits, field)
+    # Ordinals have no scale outside the model, so a commitment to them suits any model.
+    encoding = Encoding(ordinal=port.encoding.ordinal) if port.encoding.ordinal else port.encoding
+    return Packing(port.spec.name, tuple(map(int, port.tensor.shape)), encoding, bits, field)
 
 
 def constrain(

@@ -10,9 +10,10 @@ from itertools import islice
 from typing import Any, Literal, get_args
 
 from jst.circuit.field import Field
+from jst.encoding import Encoding
 from jst.errors import DataError, FormatError, JstError, check_version
 
-VERSION = 1
+VERSION = 2
 _HEADER_BITS = 252
 
 InputVisibility = Literal["private", "public", "hashed"]
@@ -41,16 +42,21 @@ class Visibility:
 
 @dataclass(frozen=True)
 class Packing:
-    """A tensor of signed `bits`-bit integers, many to a field element. Real = integer / `scale`.
+    """A tensor of signed `bits`-bit integers, many to a field element.
 
     Each value, plus 2^(bits − 1), fills one slot. The first takes the lowest bits.
     """
 
     name: str
     shape: tuple[int, ...]
-    scale: int
+    encoding: Encoding
     bits: int
     field: Field
+
+    @property
+    def scale(self) -> Any:
+        """What the integers are divided by: a number, or nested lists that broadcast."""
+        return self.encoding.broadcast_scale
 
     @property
     def size(self) -> int:
@@ -74,8 +80,9 @@ class Packing:
 
     @property
     def header(self) -> list[int]:
-        """The elements by which a digest binds scale, length and width, lowest bits first."""
-        number, width = self.scale << 72 | self.size << 8 | self.bits, self.field.element_bits
+        """The elements by which a digest binds encoding, length and width, lowest bits first."""
+        number = self.encoding.tag << 72 | self.size << 8 | self.bits
+        width = self.field.element_bits
         return [number >> shift & (1 << width) - 1 for shift in range(0, _HEADER_BITS, width)]
 
     def pack(self, values: Sequence[int]) -> list[int]:
@@ -186,12 +193,13 @@ class Layout:
         return claim
 
     def to_json(self) -> dict[str, Any]:
-        """The layout as plain data."""
-        return {"version": VERSION} | {
+        """The layout as plain data, in the lowest version that holds it."""
+        plain = all(t.encoding.is_plain for section in self.sections for t in section.tensors)
+        return {"version": 1 if plain else VERSION} | {
             section.role: {
                 "visibility": section.visibility,
                 "tensors": [
-                    {"name": t.name, "shape": list(t.shape), "scale": t.scale, "bits": t.bits}
+                    {"name": t.name, "shape": list(t.shape), **t.encoding.to_json(), "bits": t.bits}
                     for t in section.tensors
                 ],
             }
@@ -217,12 +225,13 @@ def link_salt_name(link: int) -> str:
 
 def _section(field: Field, role: str, visibility: str, tensors: list[dict[str, Any]]) -> Section:
     packings = tuple(
-        Packing(t["name"], tuple(t["shape"]), t["scale"], t["bits"], field) for t in tensors
+        Packing(t["name"], tuple(t["shape"]), Encoding.from_json(t, t["shape"]), t["bits"], field)
+        for t in tensors
     )
     for tensor in packings:
-        natural = all(type(n) is int and n >= 0 for n in (*tensor.shape, tensor.scale, tensor.bits))
-        if not (natural and tensor.scale and 0 < tensor.bits <= field.element_bits):
-            raise ValueError(f"bad shape, scale or width of {tensor.name!r}")
+        natural = all(type(n) is int and n >= 0 for n in (*tensor.shape, tensor.bits))
+        if not (natural and 0 < tensor.bits <= field.element_bits):
+            raise ValueError(f"bad shape or width of {tensor.name!r}")
     if visibility not in _MODES[role]:
         raise ValueError(f"unknown visibility {visibility!r}")
     return Section(role, visibility, packings, field)

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from jst.encoding import Encoding
+from jst.encoding import EXACT_IN_FLOAT, Encoding
 from jst.errors import FormatError
 from jst.tensors import Array, Ints, Reals
 
@@ -19,6 +19,8 @@ def scale_of(encoding: Encoding) -> Scale:
 def decode(values: Ints, encoding: Encoding) -> Array:
     """An output as float64 or as unicode. Samples may be stacked on leading axes."""
     values = np.asarray(values)
+    if encoding == Encoding() and np.abs(values).max(initial=0) > EXACT_IN_FLOAT:
+        return values
     if not encoding.words:
         return np.asarray(values / np.asarray(encoding.broadcast_scale, np.float64))
     if ((values < 0) | (values >= len(encoding.words))).any():

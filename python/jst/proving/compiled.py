@@ -7,7 +7,7 @@ import numpy as np
 from jst.artifacts import folder as files
 from jst.artifacts.salts import Opening, read_salts
 from jst.artifacts.stored import StoredSlice
-from jst.artifacts.witness import Witness, flat, scales, shaped
+from jst.artifacts.witness import Witness, encodings, flat, shaped
 from jst.circuit.layout import link_salt_name
 from jst.data.formats.numpy_files import load_npz
 from jst.data.outputs import write_outputs
@@ -98,4 +98,6 @@ class Compiled:
     def write_outputs(self, path: StrPath, witnesses: Sequence[Witness]) -> None:
         """Write an OUT file."""
         section = self.layout.outputs
-        write_outputs(path, [shaped(section, each.outputs) for each in witnesses], scales(section))
+        write_outputs(
+            path, [shaped(section, each.outputs) for each in witnesses], encodings(section)
+        )

@@ -71,8 +71,8 @@ def install(
 def _write_manifest(
     staging: Path, backend: Backend, graph: Graph, subject: Subject, built: list[Built]
 ) -> Manifest:
-    types = {port.spec.name: port.spec.dtype.name for port in graph.inputs}
-    fields = manifest_fields(backend, subject.layout, types, [each.entry for each in built])
+    specs = [port.spec for port in graph.inputs]
+    fields = manifest_fields(backend, subject.layout, specs, [each.entry for each in built])
     MANIFEST.write(staging / files.MANIFEST_FILE, fields)
     return Manifest.from_record(MANIFEST.record(fields))
 

@@ -11,6 +11,7 @@ from jst.circuit.field import Field
 from jst.circuit.gadgets.digest import hash_message, pack
 from jst.circuit.layout import Packing
 from jst.circuit.wire import Wire
+from jst.encoding import Encoding
 from jst.int64.interval import Interval
 from jst.slicing.order import Order, distinct
 from jst.slicing.passages import Passage
@@ -45,7 +46,9 @@ def find_links(order: Order, ends: Sequence[int]) -> list[Link]:
 
 def link_packing(interval: Interval, count: int, field: Field) -> Packing:
     """The narrowest slots for `count` values of `interval`."""
-    return Packing("", (count,), 1, max((interval.high - interval.low).bit_length(), 1), field)
+    return Packing(
+        "", (count,), Encoding(), max((interval.high - interval.low).bit_length(), 1), field
+    )
 
 
 def link_digest(salt: Wire, members: Sequence[tuple[Wire, Interval | None]]) -> Wire:

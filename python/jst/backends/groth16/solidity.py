@@ -75,11 +75,15 @@ def _reader(section: Section, first: int, count: int) -> Iterator[str]:
         yield f"    return input[{first}];"
     else:
         yield f"/// The {section.role}, flat and in order. A real value is the integer / its scale."
+        if any(tensor.encoding.words for tensor in section.tensors):
+            yield "/// A word is given by its place in the list, from 0."
+        if any(tensor.encoding.ordinal for tensor in section.tensors):
+            yield "/// An ordinal is the bits of a float's magnitude, with the float's sign."
         yield f"function {section.role}{signature} (int256[] memory values) {{"
         yield f"    values = new int256[]({sum(tensor.size for tensor in section.tensors)});"
         at = 0
         for t in section.tensors:
-            yield f"    // {json.dumps(t.name)}: shape {list(t.shape)}, scale {t.scale}"
+            yield f"    // {json.dumps(t.name)}: shape {list(t.shape)}, {t.encoding}"
             yield f"    unpack(input, {first}, {t.size}, {t.bits}, values, {at});"
             first, at = first + t.count, at + t.size
     yield "}"

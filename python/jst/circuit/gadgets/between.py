@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from jst.circuit import field
 from jst.circuit.gadgets.ranges import Bounded, all_ones, assert_natural
 from jst.circuit.gadgets.registry import Call, gadget
 from jst.circuit.wire import Wire
@@ -86,5 +85,5 @@ def _reached(x: Bounded, positions: Array, edges: Array) -> Wire:
 def _honest_bits(difference: Wire, span: int) -> Wire:
     """Unconstrained advice: 1 where the difference, smaller than `span`, is not negative."""
     builder = difference.builder
-    divisor = builder.lift(field.elements(span))
+    divisor = builder.lift(span)
     return builder.advice("quotient/1", difference.shape, [difference, divisor], -1)

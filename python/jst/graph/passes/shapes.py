@@ -82,7 +82,8 @@ def _probe(node: ir.Node, model: ir.Model) -> None:
             shape = static_shape(value)
             if shape is None or value.dtype is None:
                 return
-            arrays[index] = np.zeros(shape, value.dtype.numpy())
+            blank = "" if value.dtype == ir.DataType.STRING else 0
+            arrays[index] = np.full(shape, blank, value.dtype.numpy())
     for value, result in zip(node.outputs, run_alone(node, model, arrays), strict=True):
         if isinstance(result, np.ndarray):
             value.type = value.type or ir.TensorType(ir.DataType.from_numpy(result.dtype))

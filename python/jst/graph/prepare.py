@@ -14,6 +14,7 @@ from jst.graph.passes.control_flow import InlineBranches, UnrollLoops
 from jst.graph.passes.cut import CutAt
 from jst.graph.passes.dangling import DropDanglingOutputs
 from jst.graph.passes.dead_code import RemoveDeadCode
+from jst.graph.passes.discarded import GuardDiscarded
 from jst.graph.passes.distances import BatchRowScans
 from jst.graph.passes.domains import StandardDomain
 from jst.graph.passes.fold import FoldConstants
@@ -80,6 +81,7 @@ def _make_static(expand: Callable[[ir.Node], bool]) -> Sweep:
         CleanCasts(),
         SettleResize(),
         SettleSlices(),
+        GuardDiscarded(),
         FoldConstants(),
         CollapseReshapes(),
         InlineBranches(),

@@ -118,6 +118,8 @@ def test_classifiers(estimator):
         preprocessing.PolynomialFeatures(2),
         preprocessing.MinMaxScaler(clip=True),
         preprocessing.RobustScaler(),
+        preprocessing.PowerTransformer(),
+        preprocessing.QuantileTransformer(n_quantiles=8),
         preprocessing.KBinsDiscretizer(3, encode="ordinal"),
         cluster.KMeans(3, random_state=0),
         mixture.GaussianMixture(2, random_state=0),

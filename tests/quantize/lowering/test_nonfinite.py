@@ -48,9 +48,26 @@ def test_infinite_masks(test, low):
     )
 
 
-@pytest.mark.parametrize("test", ["IsNaN", "IsInf"])
-def test_undefined_function_is_an_error_and_never_false(test):
-    body, inside, outside = f"l = Log(x) y = {test}(l)", floats(1, 3), floats(0, -1)
+@pytest.mark.parametrize(
+    "body",
+    [
+        "c = Greater(x, zero) l = Log(x) y = Where(c, l, zero)",
+        "c = Equal(x, zero) r = Reciprocal(x) t = Tanh(r) y = Where(c, zero, t)",
+        "s = Sqrt(x) a = Add(s, x) c = IsNaN(a) y = Where(c, x, a)",
+        "h = Asin(x) s = Sqrt(h) y = IsNaN(s)",
+        "a = Abs(x) d = Div(x, a) y = ai.onnx.ml.Imputer<imputed_value_floats=[7.0], "
+        "replaced_value_float=nan>(d)",
+    ],
+)
+def test_nan_that_the_model_discards(body):
+    agrees(body, {"x": floats(-2, -0.5, 0, 0.3, 0.6, 3)}, zero=0.0)
+
+
+@pytest.mark.parametrize(
+    "end", ["y = IsNaN(l)", "y = IsInf(l)", "c = Less(x, x) y = Where(c, x, l)"]
+)
+def test_infinity_that_is_kept_is_an_error_and_never_false(end):
+    body, inside, outside = f"l = Log(x) {end}", floats(1, 3), floats(0, -1)
     graph = agrees(body, {"x": inside})
     with pytest.raises(OutOfRangeError):
         circuit_outputs(graph, {"x": outside})

@@ -46,9 +46,11 @@ def _dynamic_quantize_linear(x: Value, *, node: Node) -> tuple[Value, Value, Val
     above, below = (maximum(reshape(largest(y, range(x.rank)), ()), 0) for y in (x, -x))
     span = above + below
     scale = span / 255
-    divisor = scale + step(-span)  # any will do for a tensor of zeros
+    divisor = scale + step(-span)  # 1 for a tensor of zeros
     zero = _quantize(below, divisor, lift(0), node.output_type())
-    return _quantize(x, divisor, zero, node.output_type()), scale, zero
+    # That 1 lies far outside the calibrated range, and makes no difference to a product with 0.
+    stated = scale if _only_scales_levels(node.onnx.outputs[1]) else divisor
+    return _quantize(x, divisor, zero, node.output_type()), stated, zero
 
 
 @lowers("DequantizeLinear", note="per tensor, axis or block")
@@ -114,6 +116,23 @@ def _qlinear_conv(
     y = _conv_integer(x, w, x_zero, w_zero, b=bias, **conv)
     unit = _spread(_single(y_scale / (x_scale * w_scale)), y, 1)
     return _quantize(y, unit, _spread(y_zero, y, 1), node.output_type())
+
+
+def _only_scales_levels(scale: ir.Value) -> bool:
+    """Whether all that a dynamic scale does is to turn integer results back into reals."""
+
+    def is_integer_result(x: ir.Value | None) -> bool:
+        node = x.producer() if x else None
+        if node is not None and node.op_type == "Cast":
+            return is_integer_result(node.inputs[0])
+        return node is not None and node.op_type in ("MatMulInteger", "ConvInteger")
+
+    def dequantizes(node: ir.Node) -> bool:
+        if node.op_type != "Mul":
+            return node.op_type == "DequantizeLinear"
+        return any(map(is_integer_result, node.inputs)) or _only_scales_levels(node.outputs[0])
+
+    return not scale.is_graph_output() and all(map(dequantizes, scale.consumers()))
 
 
 def _spread(parameter: Value | None, x: Value, axis: int, block_size: int = 0) -> Value:

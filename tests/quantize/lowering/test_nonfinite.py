@@ -64,7 +64,7 @@ def test_nan_that_the_model_discards(body):
 
 
 @pytest.mark.parametrize(
-    "end", ["y = IsNaN(l)", "y = IsInf(l)", "c = Less(x, x) y = Where(c, x, l)"]
+    "end", ["m = Mul(l, x) y = IsNaN(m)", "y = IsInf(l)", "c = Less(x, x) y = Where(c, x, l)"]
 )
 def test_infinity_that_is_kept_is_an_error_and_never_false(end):
     body, inside, outside = f"l = Log(x) {end}", floats(1, 3), floats(0, -1)

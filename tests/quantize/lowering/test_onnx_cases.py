@@ -1,4 +1,4 @@
-"""The onnx package's own cases: each matches and satisfies its circuit, or is refused."""
+"""The onnx package's own cases: each matches and satisfies its circuit, or is listed."""
 
 import warnings
 from functools import cache
@@ -14,10 +14,14 @@ from jst.quantize.lowering import supported_operators
 from jst.quantize.lowering.registry import LOWERINGS
 from jst.quantize.pipeline import quantize_graph
 from tests.quantize.lowering.helpers import assert_close, circuit_outputs
+from tests.quantize.lowering.refused_cases import ALWAYS, WITH_COMPUTED_OPERANDS
 
 # Parameters that a lowering's signature does not show.
 CONTROL = {"CastLike": {1}, "If": {0}, "Loop": {0, 1}, "Slice": {1, 2}}
 CONTROL |= {name: {4} for name in ("GRU", "LSTM", "RNN")}
+
+# −2.5 / (5 / 255) is exactly −127.5, and the expected level follows float32's error in that scale.
+DECIDED_BY_FLOAT_NOISE = "test_dynamicquantizelinear"
 
 
 @cache
@@ -33,6 +37,7 @@ def cases():
         if len(case.model.graph.node) == 1
         and case.model.graph.node[0].op_type in listed
         and "_expanded" not in case.name
+        and case.name != DECIDED_BY_FLOAT_NOISE
     ]
 
 
@@ -96,22 +101,24 @@ def is_fair(case):
     return all(map(is_finite_numeric, values))
 
 
-def assert_most_match(chosen, constants_of):
-    refusals = {case.name: refusal(case, constants_of) for case in chosen}
-    fair = [case.name for case in chosen if is_fair(case)]
-    refused = {name: refusals[name] for name in fair if refusals[name] is not None}
-    print(f"{len(fair) - len(refused)} of {len(fair)} finite numeric cases match")
-    assert all(refused.values())
-    assert len(refused) <= len(fair) / 10, refused
+def assert_only_the_listed_are_refused(chosen, constants_of):
+    groups = ALWAYS | (WITH_COMPUTED_OPERANDS if constants_of is parameters else {})
+    listed = {f"test_{name}": reason for reason, names in groups.items() for name in names.split()}
+    surprises = {}
+    for case in chosen:
+        found, reason = refusal(case, constants_of), listed.get(case.name)
+        if is_fair(case) and not (found is None if reason is None else reason in (found or "")):
+            surprises[case.name] = found or "it is no longer refused"
+    assert not surprises
 
 
 def test_the_first_case_of_each_operator():
     first = {case.model.graph.node[0].op_type: case for case in reversed(cases())}
-    assert_most_match(first.values(), parameters)
+    assert_only_the_listed_are_refused(first.values(), parameters)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("constants_of", [parameters, all_but_first])
 def test_every_case(constants_of):
     assert len(cases()) > 800
-    assert_most_match(cases(), constants_of)
+    assert_only_the_listed_are_refused(cases(), constants_of)

@@ -36,7 +36,9 @@ class GuardDiscarded(NodePass):
         elif (undefined := _undefined(b, x, _DEEPEST)) is None:
             return False
         elif is_op(node, "IsNaN"):
-            result = b.op("Or", undefined, b.op("IsNaN", _guarded(b, x, undefined, _DEEPEST)))
+            result = undefined
+            for source in _other_sources(b, x, undefined):
+                result = b.op("Or", result, b.op("IsNaN", source))
         else:
             fill = _like(x, node.attributes["imputed_value_floats"].as_floats())
             result = b.op("Where", undefined, fill, _guarded(b, x, undefined, _DEEPEST))
@@ -113,6 +115,14 @@ def _undefined(b: Builder, x: ir.Value, depth: int) -> ir.Value | None:
     else:
         own = b.op("Less", first, _like(x, is_op(node, "Acosh")))
     return _either(b, inherited, own)
+
+
+def _other_sources(b: Builder, x: ir.Value, undefined: ir.Value) -> list[ir.Value]:
+    """What else may make x NaN. A last step that only gives infinity need not be computed."""
+    node, operands = _step(x, _DEEPEST) or (None, [])
+    if node and _risky(node) is not None and not any(_may_fail(v, _DEEPEST) for v in operands):
+        return [value for value in operands if constant_of(value) is None]
+    return [_guarded(b, x, undefined, _DEEPEST)]
 
 
 def _zeroed_logarithm(node: ir.Node) -> ir.Value | None:

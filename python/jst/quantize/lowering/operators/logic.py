@@ -78,6 +78,8 @@ def _xor(a: Value, b: Value) -> Value:
 
 @lowers("Where", elementwise=True)
 def _where(condition: Value, a: Value, b: Value, *, node: Node) -> Value:
+    if a is b:
+        return a
     flags, _, kept = node.onnx.inputs
     asker = flags and flags.producer()
     if asker and asker.op_type == "IsNaN" and asker.inputs[0] is kept:

@@ -5,7 +5,7 @@ import onnx
 
 import jst
 from jst.graph.io import load_model
-from jst.graph.nodes import RESHAPES
+from jst.graph.traits import RESHAPES
 from tests.graph.helpers import assert_same, run_plain, sample_for
 
 PIPELINE = "make-dla-compatible"

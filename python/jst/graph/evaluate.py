@@ -10,9 +10,10 @@ import onnx_ir as ir
 from jst.errors import ModelError
 from jst.graph.constants import as_tensor, constant_of
 from jst.graph.io import to_proto
-from jst.graph.nodes import RESHAPES, is_op, static_shape
+from jst.graph.nodes import is_op, static_shape
 from jst.graph.passes.base import LeftAlone
 from jst.graph.runtime import Session
+from jst.graph.traits import RESHAPES
 from jst.tensors import Array
 
 

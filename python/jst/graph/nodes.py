@@ -10,7 +10,6 @@ from jst.graph.constants import constant_of
 from jst.tensors import Shape
 
 HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
-RESHAPES = ("Reshape", "Flatten", "Squeeze", "Unsqueeze")
 _RANDOM = (
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
     *("Bernoulli", "Multinomial"),

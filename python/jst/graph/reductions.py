@@ -7,6 +7,7 @@ import onnx_ir as ir
 
 from jst.graph.constants import constant_of
 from jst.graph.nodes import input_at
+from jst.graph.traits import REDUCTIONS
 
 Dims = Sequence[int | None]
 _Rule = Callable[[ir.Node, Sequence[Dims]], Dims]
@@ -69,8 +70,6 @@ def _reduce(node: ir.Node, shapes: Sequence[Dims]) -> Dims:
     return [shapes[0][axis] for axis in reduced_axes(node, len(shapes[0])) or ()]
 
 
-_REDUCTIONS = ("Sum", "Mean", "Prod", "L1", "L2", "LogSum", "LogSumExp", "SumSquare")
-
 _FACTORS: Mapping[str, _Rule] = {
     "MatMul": _matmul,
     "Gemm": _matmul,
@@ -78,5 +77,5 @@ _FACTORS: Mapping[str, _Rule] = {
     "Attention": _attention,
     "CumSum": _cumsum,
     "Mean": lambda _, shapes: [len(shapes)],
-    **{f"Reduce{kind}": _reduce for kind in _REDUCTIONS},
+    **dict.fromkeys(REDUCTIONS - {"ReduceMax", "ReduceMin"}, _reduce),
 }

@@ -6,19 +6,20 @@ import onnx_ir as ir
 from jst.graph.constants import constant_of
 from jst.graph.nodes import is_op
 from jst.graph.passes.casts import is_lossless
-from jst.surgery.values import MOVES, is_float
+from jst.graph.traits import AVERAGE_POOLS, MAX_POOLS, MOVES, PRODUCTS
+from jst.surgery.values import is_float
 
 # No larger than their inputs, or bounded outright.
 _TAME = (
     *MOVES,
     *("Concat", "Pad", "Where", "Abs", "Neg", "Sign", "Floor", "Ceil", "Round", "Max", "Min"),
     *("Relu", "Clip", "Sigmoid", "HardSigmoid", "HardSwish", "Tanh", "Erf", "Gelu", "Softmax"),
-    *("Sin", "Cos", "MaxPool", "GlobalMaxPool", "ReduceMax", "ReduceMin", "TopK"),
+    *(*MAX_POOLS, "Sin", "Cos", "ReduceMax", "ReduceMin", "TopK"),
 )
 # Finite short of an overflow, which takes little in half precision.
 _ARITHMETIC = (
-    *("Add", "Sub", "Mul", "Sum", "MatMul", "Gemm", "Conv", "ConvTranspose", "LeakyRelu", "PRelu"),
-    *("AveragePool", "GlobalAveragePool", "ReduceSum", "ReduceMean", "Resize", "DequantizeLinear"),
+    *("Add", "Sub", "Mul", "Sum", *PRODUCTS, "LeakyRelu", "PRelu"),
+    *(*AVERAGE_POOLS, "ReduceSum", "ReduceMean", "Resize", "DequantizeLinear"),
     *("BatchNormalization", "InstanceNormalization", "LayerNormalization"),
 )
 _HUGE = 1e18  # Constants such as -3.4e38 stand for infinity, and one product makes them so.

@@ -8,10 +8,10 @@ import onnx_ir as ir
 
 from jst.graph.constants import tensor_of
 from jst.graph.nodes import is_op, static_shape
+from jst.graph.traits import VIEWS
 from jst.surgery.layout import RANK, stored_dequantize
 from jst.surgery.options import Target
 from jst.surgery.rewrite import made_by
-from jst.surgery.values import VIEWS
 
 _T = ir.DataType
 _TYPES = (_T.FLOAT, _T.FLOAT16, _T.INT8, _T.UINT8)  # The builder runs FP32 layers in fp16.

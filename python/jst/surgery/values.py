@@ -4,13 +4,9 @@ import numpy as np
 import onnx_ir as ir
 
 from jst.graph.constants import constant_of
-from jst.graph.nodes import RESHAPES, is_op, required_input, static_shape
+from jst.graph.nodes import is_op, required_input, static_shape
 from jst.graph.passes.casts import is_lossless
-
-VIEWS = (*RESHAPES, "Identity")
-"""Operators that change a shape and nothing else."""
-MOVES = (*VIEWS, "Transpose", "Slice", "Split", "Tile", "Expand", "Gather", "GatherElements")
-"""Operators whose results are all elements of their first input."""
+from jst.graph.traits import MOVES
 
 _LOOK_BACK = 32  # Keeps a long chain of moves from costing quadratic time.
 

@@ -10,8 +10,8 @@ from collections.abc import Collection, Iterable
 from jst.autotune.objective import Plan
 from jst.autotune.scheme import Point
 from jst.graph.regions import Wiring
-from jst.graph.regions.categories import AVERAGE_POOLS, PRODUCTS
 from jst.graph.regions.pattern import Match
+from jst.graph.traits import AVERAGE_POOLS, PRODUCTS
 from jst.quantize.planning.precision import Widths
 
 ACTIVATIONS, WEIGHTS, TABLES = "activations", "weights", "tables"

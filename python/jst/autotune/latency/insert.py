@@ -15,7 +15,7 @@ from jst.graph.edit import drop_if_unused
 from jst.graph.io import load_model
 from jst.graph.nodes import is_op, use_count
 from jst.graph.passes.names import UniqueNames
-from jst.graph.regions.categories import PRODUCTS
+from jst.graph.traits import PRODUCTS
 from jst.tensors import Array
 
 

@@ -24,8 +24,8 @@ from jst.errors import ModelError
 from jst.graph.constants import tensor_of
 from jst.graph.nodes import is_op
 from jst.graph.regions import RegionPattern, RegionType, find_regions
-from jst.graph.regions.categories import HEAVY, QUANTIZABLE
 from jst.graph.runtime import Session
+from jst.graph.traits import HEAVY, QUANTIZABLE
 from jst.tensors import Sample
 
 LEAST_GAIN = 1.02

@@ -13,9 +13,9 @@ from jst.data.ranges import Range
 from jst.graph.constants import tensor_of
 from jst.graph.nodes import is_op, use_count
 from jst.graph.regions import RegionPattern, RegionType
-from jst.graph.regions.categories import NEVER_QUANTIZED, PRODUCTS
 from jst.graph.regions.pattern import Match
 from jst.graph.regions.region import Region
+from jst.graph.traits import NEVER_QUANTIZED, PRODUCTS
 
 NODE_INPUT, CHILD_INPUT, REGION_OUTPUT = "input", "child", "output"
 """Operand `value` of the node at `position`; input `value` of the child at `position`; and

@@ -10,6 +10,7 @@ from jst.errors import ModelError
 from jst.graph.constants import constant_of, tensor_of
 from jst.graph.edit import Builder, Operand
 from jst.graph.nodes import describe, input_at, required_input, use_count
+from jst.graph.traits import REDUCTIONS
 
 Conversion = Callable[[ir.Node], object]
 _SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
@@ -152,8 +153,6 @@ def _group_norm(node: ir.Node) -> None:
     builder.replace(builder.add(new).outputs[0])
 
 
-_REDUCTIONS = ("L1", "L2", "LogSum", "LogSumExp", "Max", "Mean", "Min", "Prod", "SumSquare")
-
 _CHANGES: Mapping[int, Mapping[str, Conversion]] = {
     9: {
         "BatchNormalization": _batchnorm,
@@ -180,7 +179,7 @@ _CHANGES: Mapping[int, Mapping[str, Conversion]] = {
     },
     14: {"BatchNormalization": _batchnorm_outputs},
     16: {"RoiAlign": _roi_align},
-    18: {**{f"Reduce{kind}": _to_inputs("axes") for kind in _REDUCTIONS}, "Split": _split},
+    18: {**dict.fromkeys(REDUCTIONS - {"ReduceSum"}, _to_inputs("axes")), "Split": _split},
     20: {
         "DFT": lambda node: _set_inputs(node, input_at(node, 1), _take(node, "axis", 1)),
         "GridSample": _grid_sample,

@@ -3,8 +3,9 @@
 import onnx_ir as ir
 
 from jst.graph.edit import Builder, remove
-from jst.graph.nodes import RESHAPES, is_op, required_input, static_shape, use_count
+from jst.graph.nodes import is_op, required_input, static_shape, use_count
 from jst.graph.passes.base import NodePass
+from jst.graph.traits import RESHAPES
 
 
 class CollapseReshapes(NodePass):

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import onnx_ir as ir
 
-from jst.graph.regions.categories import HEAVY
 from jst.graph.regions.region import Region, RegionError
 from jst.graph.regions.wiring import Wiring
+from jst.graph.traits import HEAVY
 
 MAX_SEQUENCE_SIZE = 10
 _REFINED_FROM = 10

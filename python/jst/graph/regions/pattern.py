@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from jst.graph.constants import tensor_of
 from jst.graph.nodes import is_op
-from jst.graph.regions.categories import SYMMETRIC
 from jst.graph.regions.region import Region, RegionError
+from jst.graph.traits import SYMMETRIC
 
 _Positions = Mapping[ir.Node, int]
 

@@ -8,8 +8,8 @@ import onnx_ir as ir
 
 from jst.errors import JstError
 from jst.graph.constants import tensor_of
-from jst.graph.regions.categories import QUANTIZABLE
 from jst.graph.regions.wiring import Wiring
+from jst.graph.traits import QUANTIZABLE
 
 
 class RegionError(JstError):

@@ -10,6 +10,7 @@ import onnx_ir as ir
 from jst.errors import ModelError
 from jst.graph.nodes import static_shape
 from jst.graph.prepare import why_left
+from jst.graph.traits import ELEMENTWISE
 from jst.int64.graph import walk
 from jst.int64.movement import Movement
 from jst.quantize.algebra import require
@@ -180,7 +181,7 @@ def _results(
 ) -> list[Value]:
     """The node's results, with broadcasting put off and integer overflow made an error."""
     shape = None
-    if lowering.elementwise:
+    if node.onnx.op_type in ELEMENTWISE:
         shape = np.broadcast_shapes(*(each.shape for each in operands if each is not None))
         operands = [None if each is None else compact(each) for each in operands]
     results = lowering(node, masks.adapt(node.onnx, operands))

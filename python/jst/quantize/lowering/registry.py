@@ -78,11 +78,10 @@ class Node:
 
 @dataclass(frozen=True)
 class Lowering:
-    """How one operator is lowered. `elementwise` ones may see operands before broadcasting."""
+    """How one operator is lowered."""
 
     rule: Callable[..., Value | Sequence[Value]]
     domain: str
-    elementwise: bool
     note: str
 
     @property
@@ -127,13 +126,11 @@ class Lowering:
 LOWERINGS: dict[str, Lowering] = {}
 
 
-def lowers(
-    *op_types: str, domain: str = "", elementwise: bool = False, note: str = ""
-) -> Callable[[F], F]:
+def lowers(*op_types: str, domain: str = "", note: str = "") -> Callable[[F], F]:
     """Register the lowering of these operators. `note` tells users of its limits."""
 
     def register(rule: F) -> F:
-        LOWERINGS.update(dict.fromkeys(op_types, Lowering(rule, domain, elementwise, note)))
+        LOWERINGS.update(dict.fromkeys(op_types, Lowering(rule, domain, note)))
         return rule
 
     return register

@@ -3,8 +3,9 @@
 import onnx_ir as ir
 
 from jst.graph.nodes import is_op, required_input
+from jst.graph.traits import MOVES
 from jst.surgery.rewrite import Results, Rewrite, Writer, dtype_of
-from jst.surgery.values import MOVES, holds
+from jst.surgery.values import holds
 
 _T = ir.DataType
 _REACH = 256  # Keeps a long chain of moves from costing quadratic time.

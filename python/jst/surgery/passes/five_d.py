@@ -6,10 +6,10 @@ import onnx_ir as ir
 
 from jst.errors import ModelError
 from jst.graph.nodes import describe, is_op, required_input, static_shape
+from jst.graph.traits import VIEWS
 from jst.surgery.layout import quantized_axis
 from jst.surgery.passes.reduce import REDUCTIONS, reduce_4d, reduced_axes
 from jst.surgery.rewrite import Results, Rewrite, Writer, made_by
-from jst.surgery.values import VIEWS
 from jst.tensors import Shape
 
 _BETWEEN = ("Clip", "QuantizeLinear", "DequantizeLinear")

@@ -6,6 +6,7 @@ import onnx_ir as ir
 
 from jst.graph.constants import tensor_of
 from jst.graph.nodes import is_op, required_input
+from jst.graph.traits import BROADCASTING, UNARY
 from jst.surgery.layout import RANK, Frame
 from jst.surgery.passes import movement
 from jst.surgery.passes.matmul import product_in_4d
@@ -51,12 +52,8 @@ def _cumulative(write: Writer, node: ir.Node) -> Results:
 
 
 _FAMILIES: dict[Lift, str] = {
-    _unary: """Abs Acos Acosh Asin Asinh Atan Atanh BitwiseNot Cast CastLike Ceil Celu Clip Cos Cosh
-        Dropout Elu Erf Exp Floor Gelu HardSigmoid HardSwish IsInf IsNaN LeakyRelu Log Mish Neg Not
-        Reciprocal Relu Round Selu Shrink Sigmoid Sign Sin Sinh Softplus Softsign Sqrt Swish Tan
-        Tanh ThresholdedRelu""",
-    _broadcasting: """Add And BitShift BitwiseAnd BitwiseOr BitwiseXor Div Equal Greater
-        GreaterOrEqual Less LessOrEqual Max Mean Min Mod Mul Or Pow PRelu Sub Sum Where Xor""",
+    _unary: " ".join([*UNARY, "CastLike", "Dropout"]),
+    _broadcasting: " ".join(BROADCASTING),
     _along(-1): "Softmax LogSoftmax Hardmax LpNormalization TopK",
     _along(0): "Split",
     _along(0, all_inputs=True): "Concat",

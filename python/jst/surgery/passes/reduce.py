@@ -2,13 +2,13 @@
 
 import onnx_ir as ir
 
+from jst.graph import traits
 from jst.graph.nodes import input_at, required_input
 from jst.surgery.layout import RANK, Frame
 from jst.surgery.rewrite import Results, Writer, known_integers, rank_of
 
-_KINDS = ("Sum", "Mean", "Max", "Min", "Prod", "L1", "L2", "LogSum", "LogSumExp", "SumSquare")
 _SEARCHES = ("ArgMax", "ArgMin")
-REDUCTIONS = (*(f"Reduce{kind}" for kind in _KINDS), *_SEARCHES)
+REDUCTIONS = (*traits.REDUCTIONS, *_SEARCHES)
 
 
 def reduced_axes(node: ir.Node) -> list[int]:

@@ -2,7 +2,8 @@
 
 import onnx_ir as ir
 
-from jst.graph.nodes import RESHAPES, input_at, required_input
+from jst.graph.nodes import input_at, required_input
+from jst.graph.traits import RESHAPES, VIEWS
 from jst.surgery.layout import RANK, Frame
 from jst.surgery.rewrite import Results, Rewrite, Writer, dims_of, integers, made_by, rank_of
 
@@ -38,7 +39,7 @@ class InnerSqueezeToReshape(Rewrite):
 class TidyBoundary(Rewrite):
     """One Unsqueeze takes each low-rank input to rank 4, and one reshape makes each output."""
 
-    op_types = (*RESHAPES, "Identity")
+    op_types = tuple(VIEWS)
 
     def replacement(self, write: Writer, node: ir.Node) -> Results:
         source, result = required_input(node, 0), node.outputs[0]

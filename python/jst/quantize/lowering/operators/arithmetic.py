@@ -17,34 +17,34 @@ _MOST_FACTORS = 4
 """Up to this power, products are cheaper than a table."""
 
 
-@lowers("Add", "Sum", elementwise=True)
+@lowers("Add", "Sum")
 def _sum(*terms: Value) -> Value:
     return reduce(operator.add, terms)
 
 
-@lowers("Mean", elementwise=True)
+@lowers("Mean")
 def _mean(*terms: Value) -> Value:
     return _sum(*terms) / len(terms)
 
 
-@lowers("Sub", elementwise=True)
+@lowers("Sub")
 def _sub(a: Value, b: Value) -> Value:
     return a - b
 
 
-@lowers("Mul", elementwise=True)
+@lowers("Mul")
 def _mul(a: Value, b: Value) -> Value:
     return a * b
 
 
-@lowers("Div", elementwise=True, note="dividing by zero is an error")
+@lowers("Div", note="dividing by zero is an error")
 def _div(a: Value, b: Value, *, node: Node) -> Value:
     if b.constant is not None and not b.constant.all():
         raise UnsupportedError("it divides by zero")
     return integers.divide_truncating(a, b) if node.output_type().is_integer() else a / b
 
 
-@lowers("Mod", elementwise=True, note="dividing by zero is an error")
+@lowers("Mod", note="dividing by zero is an error")
 def _mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
     if b.constant is not None and not b.constant.all():
         raise UnsupportedError("it divides by zero")
@@ -53,58 +53,58 @@ def _mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
     return a - b * (integers.truncate if fmod else integers.round_down)(a / b)
 
 
-@lowers("Reciprocal", elementwise=True, note="dividing by zero is an error")
+@lowers("Reciprocal", note="dividing by zero is an error")
 def _reciprocal(x: Value) -> Value:
     return 1 / x
 
 
-@lowers("Neg", elementwise=True)
+@lowers("Neg")
 def _neg(x: Value) -> Value:
     return -x
 
 
-@lowers("Abs", elementwise=True)
+@lowers("Abs")
 def _abs(x: Value) -> Value:
     return absolute(x)
 
 
-@lowers("Sign", elementwise=True)
+@lowers("Sign")
 def _sign(x: Value) -> Value:
     return step(x) - step(-x)
 
 
-@lowers("Floor", elementwise=True)
+@lowers("Floor")
 def _floor(x: Value) -> Value:
     return integers.round_down(x)
 
 
-@lowers("Ceil", elementwise=True)
+@lowers("Ceil")
 def _ceil(x: Value) -> Value:
     return integers.round_up(x)
 
 
-@lowers("Round", elementwise=True)
+@lowers("Round")
 def _round(x: Value) -> Value:
     return integers.round_even(x)
 
 
-@lowers("Max", elementwise=True)
+@lowers("Max")
 def _max(*operands: Value) -> Value:
     return reduce(raised_to, operands)
 
 
-@lowers("Min", elementwise=True)
+@lowers("Min")
 def _min(*operands: Value) -> Value:
     return reduce(capped_at, operands)
 
 
-@lowers("Clip", elementwise=True)
+@lowers("Clip")
 def _clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
     x = x if low is None else raised_to(x, low)
     return x if high is None else capped_at(x, high)
 
 
-@lowers("Pow", elementwise=True, note="a computed exponent needs a positive float base")
+@lowers("Pow", note="a computed exponent needs a positive float base")
 def _pow(x: Value, y: Value) -> Value:
     if y.constant is None:
         if x.constant is not None and (x.constant <= 0).any():

@@ -43,7 +43,7 @@ _GELU: dict[str, Callable[[Reals], Reals]] = {
 
 
 def _tabulate(op_type: str, f: Callable[[Reals], Reals]) -> None:
-    @lowers(op_type, elementwise=True)
+    @lowers(op_type)
     def rule(x: Value) -> Value:
         return function(f, x)
 
@@ -52,65 +52,65 @@ for _op_type, _f in _PLAIN.items():
     _tabulate(_op_type, _f)
 
 
-@lowers("Tan", elementwise=True, note="too near a pole is an error")
+@lowers("Tan", note="too near a pole is an error")
 def _tan(x: Value) -> Value:
     # A table cannot span a pole, so every period is moved onto the one around zero.
     return function(np.tan, x - floor(x / math.pi + 0.5) * math.pi)
 
 
-@lowers("Gelu", elementwise=True)
+@lowers("Gelu")
 def _gelu(x: Value, *, approximate: str = "none") -> Value:
     return function(_GELU[approximate], x)
 
 
-@lowers("Swish", elementwise=True)
+@lowers("Swish")
 def _swish(x: Value, *, alpha: float = 1.0) -> Value:
     return function(lambda v: v * special.expit(alpha * v), x)
 
 
-@lowers("Elu", elementwise=True)
+@lowers("Elu")
 def _elu(x: Value, *, alpha: float = 1.0) -> Value:
     return function(lambda v: np.maximum(v, 0) + alpha * np.expm1(np.minimum(v, 0)), x)
 
 
-@lowers("Selu", elementwise=True)
+@lowers("Selu")
 def _selu(
     x: Value, *, alpha: float = 1.6732631921768188, gamma: float = 1.0507010221481323
 ) -> Value:
     return _elu(x, alpha=alpha) * gamma
 
 
-@lowers("Celu", elementwise=True)
+@lowers("Celu")
 def _celu(x: Value, *, alpha: float = 1.0) -> Value:
     return function(lambda v: np.maximum(v, 0) + alpha * np.expm1(np.minimum(v, 0) / alpha), x)
 
 
-@lowers("Relu", elementwise=True)
+@lowers("Relu")
 def _relu(x: Value) -> Value:
     return relu(x)
 
 
-@lowers("LeakyRelu", elementwise=True)
+@lowers("LeakyRelu")
 def _leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
     return _leak(x, alpha)
 
 
-@lowers("PRelu", elementwise=True)
+@lowers("PRelu")
 def _parametric_relu(x: Value, slope: Value) -> Value:
     return _leak(x, slope)
 
 
-@lowers("ThresholdedRelu", elementwise=True)
+@lowers("ThresholdedRelu")
 def _thresholded_relu(x: Value, *, alpha: float = 1.0) -> Value:
     return x * greater(x, alpha)
 
 
-@lowers("HardSigmoid", elementwise=True)
+@lowers("HardSigmoid")
 def _hard_sigmoid(x: Value, *, alpha: float = 0.2, beta: float = 0.5) -> Value:
     return minimum(relu(x * alpha + beta), 1)
 
 
-@lowers("HardSwish", elementwise=True)
+@lowers("HardSwish")
 def _hard_swish(x: Value) -> Value:
     return x * _hard_sigmoid(x, alpha=1 / 6)
 

@@ -15,29 +15,28 @@ from jst.quantize.lowering.thresholds import COARSE
 from jst.quantize.real import UnsupportedError, Value, lift
 
 
-@lowers("Greater", elementwise=True)
+@lowers("Greater")
 def _greater(a: Value, b: Value, *, node: Node) -> Value:
     return _exactly(node, a, b, "GT", "LT") or compare.greater(a, b)
 
 
-@lowers("Less", elementwise=True)
+@lowers("Less")
 def _less(a: Value, b: Value, *, node: Node) -> Value:
     return _exactly(node, a, b, "LT", "GT") or compare.greater(b, a)
 
 
-@lowers("GreaterOrEqual", elementwise=True)
+@lowers("GreaterOrEqual")
 def _greater_or_equal(a: Value, b: Value, *, node: Node) -> Value:
     return _exactly(node, a, b, "GTE", "LEQ") or compare.at_least(a, b)
 
 
-@lowers("LessOrEqual", elementwise=True)
+@lowers("LessOrEqual")
 def _less_or_equal(a: Value, b: Value, *, node: Node) -> Value:
     return _exactly(node, a, b, "LEQ", "GTE") or compare.at_least(b, a)
 
 
 @lowers(
     "Equal",
-    elementwise=True,
     note="computed floats only against multiples of 1/256, between inputs, or within one tensor",
 )
 def _equal(a: Value, b: Value, *, node: Node) -> Value:
@@ -55,28 +54,28 @@ def _equal(a: Value, b: Value, *, node: Node) -> Value:
     return compare.equal(a, b)
 
 
-@lowers("Not", elementwise=True)
+@lowers("Not")
 def _not(x: Value) -> Value:
     return 1 - x
 
 
-@lowers("And", elementwise=True)
+@lowers("And")
 def _and(a: Value, b: Value) -> Value:
     return a * b
 
 
-@lowers("Or", elementwise=True)
+@lowers("Or")
 def _or(a: Value, b: Value) -> Value:
     return 1 - (1 - a) * (1 - b)
 
 
-@lowers("Xor", elementwise=True)
+@lowers("Xor")
 def _xor(a: Value, b: Value) -> Value:
     difference = a - b
     return difference * difference
 
 
-@lowers("Where", elementwise=True)
+@lowers("Where")
 def _where(condition: Value, a: Value, b: Value, *, node: Node) -> Value:
     if a is b:
         return a
@@ -89,7 +88,7 @@ def _where(condition: Value, a: Value, b: Value, *, node: Node) -> Value:
     return compare.where(condition, a, b)
 
 
-@lowers("Cast", elementwise=True, note="an integer that its new type cannot hold is an error")
+@lowers("Cast", note="an integer that its new type cannot hold is an error")
 def _cast(x: Value, *, node: Node, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
     if to == ir.DataType.BOOL and (zero := _exactly(node, x, lift(0), "EQ", "EQ")):
         return 1 - zero

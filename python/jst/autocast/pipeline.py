@@ -28,7 +28,7 @@ from jst.graph.io import (
     weight_bytes,
     weight_files,
 )
-from jst.graph.passes.dangling import DropDanglingOutputs
+from jst.graph.passes.cut import DropDanglingOutputs
 from jst.graph.passes.rounding import RoundAfterEachNode
 from jst.graph.runtime import resolve_providers
 from jst.tensors import Sample

@@ -11,13 +11,12 @@ from jst.errors import JstError
 from jst.graph.edit import Builder
 from jst.graph.io import check_model
 from jst.graph.nodes import all_values, is_op, required_input, schema_of
+from jst.graph.normalize import normalize
 from jst.graph.passes.base import NodePass, run_passes
 from jst.graph.passes.dead_code import RemoveDeadCode
 from jst.graph.passes.domains import StandardDomain
 from jst.graph.passes.doubles import DoubleToFloat
-from jst.graph.passes.initializers import WeightsOutOfInputs
 from jst.graph.passes.layernorm import FuseLayerNorm
-from jst.graph.passes.names import UniqueNames
 from jst.graph.passes.opset import UpgradeOpset
 from jst.graph.passes.shapes import InferShapes
 from jst.graph.runtime import make_loadable
@@ -31,7 +30,7 @@ _TYPE_OPSETS = {ir.DataType.INT4: 21, ir.DataType.UINT4: 21, ir.DataType.FLOAT4E
 
 def sanitize(model: ir.Model, options: AutocastOptions, least_opset: int = 0) -> None:
     """Prepare `model` in place, and raise unless it is then valid."""
-    run_passes(model, [WeightsOutOfInputs(), InlinePass(), UniqueNames()])
+    normalize(InlinePass()(model).model)  # It keeps the names by which users exclude nodes.
     run_passes(
         model,
         [

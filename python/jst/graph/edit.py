@@ -24,13 +24,11 @@ def remove(node: ir.Node) -> None:
     """Remove a node that nothing reads, and the initializers that only it read."""
     inner = [child for graph in subgraphs(node) for child in graph.all_nodes()]
     read = [value for reader in (node, *inner) for value in reader.inputs]
-    # `Graph.remove(safe=True)`, which takes time in proportion to the graph's outputs.
     if any(map(use_count, node.outputs)):
         raise ValueError(f"the output of {node.name} is still read")
     for reader in (node, *inner):
         reader.resize_inputs(0)
-    graph_of(node)._nodes.remove(node)
-    node.graph = None
+    graph_of(node).remove(node)
     for value in read:
         drop_if_unused(value)
 

@@ -56,8 +56,7 @@ def static_shape(value: ir.Value | None) -> Shape | None:
 
 def use_count(value: ir.Value) -> int:
     """How many node inputs read a value, plus one if it is a graph output."""
-    # `Value.uses()` copies, which is quadratic for a constant shared by every node.
-    return len(value._uses) + value.is_graph_output()
+    return len(value.uses()) + value.is_graph_output()
 
 
 def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:

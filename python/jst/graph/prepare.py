@@ -5,32 +5,29 @@ from collections.abc import Callable, Sequence
 import onnx_ir as ir
 
 from jst.graph.io import ModelSource, load_model
+from jst.graph.normalize import normalize
 from jst.graph.passes.base import Sweep, run_passes, why_left
 from jst.graph.passes.batchnorm import FoldBatchNorm
 from jst.graph.passes.casts import CleanCasts
 from jst.graph.passes.computed_slices import SettleSlices
 from jst.graph.passes.contrib import ExpandContrib
 from jst.graph.passes.control_flow import InlineBranches, UnrollLoops
-from jst.graph.passes.cut import CutAt
-from jst.graph.passes.dangling import DropDanglingOutputs
 from jst.graph.passes.dead_code import RemoveDeadCode
 from jst.graph.passes.discarded import GuardDiscarded
 from jst.graph.passes.distances import BatchRowScans
 from jst.graph.passes.domains import StandardDomain
 from jst.graph.passes.fold import FoldConstants
-from jst.graph.passes.functions import ExpandOperators, InlineFunctions
+from jst.graph.passes.functions import ExpandOperators
 from jst.graph.passes.half import HalfToFloat
 from jst.graph.passes.identities import RemoveIdentities
-from jst.graph.passes.initializers import ConstantsToInitializers, WeightsOutOfInputs
+from jst.graph.passes.initializers import ConstantsToInitializers
 from jst.graph.passes.input_shapes import FixInputShapes, InputShapes
 from jst.graph.passes.layernorm import FuseLayerNorm
-from jst.graph.passes.names import UniqueNames
 from jst.graph.passes.opset import UpgradeOpset
 from jst.graph.passes.recurrent import UnrollRecurrent
 from jst.graph.passes.reshapes import CollapseReshapes
 from jst.graph.passes.runtime_shapes import SettleCeilMode, SettleResize
 from jst.graph.passes.sequences import ResolveSequences
-from jst.graph.passes.validate import Validate
 
 __all__ = ["prepare", "why_left"]
 
@@ -55,13 +52,6 @@ def prepare(
     loaded = load_model(model)
     domains = {node.domain for node in loaded.graph.all_nodes()}
     plain = [
-        WeightsOutOfInputs(),
-        UniqueNames(),
-        InlineFunctions(),
-        CutAt(cut_at),
-        DropDanglingOutputs(),
-        RemoveDeadCode(),
-        Validate(),
         ConstantsToInitializers(),
         FixInputShapes(input_shapes),
         UpgradeOpset(_OPSET_FOR_CONTRIB if "com.microsoft" in domains else OPSET),
@@ -70,7 +60,7 @@ def prepare(
         HalfToFloat(),
     ]
     fused = [RemoveDeadCode(), FoldBatchNorm(), FuseLayerNorm()]
-    return run_passes(loaded, [*plain, _make_static(expand), *fused])
+    return run_passes(normalize(loaded, cut_at=cut_at), [*plain, _make_static(expand), *fused])
 
 
 def _make_static(expand: Callable[[ir.Node], bool]) -> Sweep:

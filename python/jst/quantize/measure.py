@@ -22,6 +22,7 @@ Reference = Callable[[Sample], Mapping[str, Array]]
 
 def float_session(model: ModelSource, outputs: Sequence[str] = ()) -> Session:
     """The model as its author wrote it, but in float32 if it has half precision."""
+    # With the library's inliner, so that a fault in ours would show as an error.
     passes = [InlinePass(), UniqueNames(), CutAt(outputs), HalfToFloat()]
     return Session(run_passes(load_model(model), passes))
 

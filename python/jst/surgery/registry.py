@@ -7,20 +7,18 @@ import onnx_ir as ir
 
 from jst import progress
 from jst.errors import JstError
+from jst.graph.normalize import normalize
 from jst.graph.passes.base import Sweep, run_passes
 from jst.graph.passes.casts import CleanCasts
 from jst.graph.passes.control_flow import InlineBranches
 from jst.graph.passes.dead_code import RemoveDeadCode
 from jst.graph.passes.fold import FoldConstants
-from jst.graph.passes.functions import InlineFunctions
 from jst.graph.passes.identities import RemoveIdentities
-from jst.graph.passes.initializers import ConstantsToInitializers, WeightsOutOfInputs
+from jst.graph.passes.initializers import ConstantsToInitializers
 from jst.graph.passes.input_shapes import FixInputShapes
-from jst.graph.passes.names import UniqueNames
 from jst.graph.passes.opset import UpgradeOpset
 from jst.graph.passes.reshapes import CollapseReshapes
 from jst.graph.passes.shapes import InferShapes
-from jst.graph.passes.validate import Validate
 from jst.surgery.options import SurgeryOptions
 from jst.surgery.passes.casts import CastToFloat, FloatAfterUnsqueeze
 from jst.surgery.passes.five_d import Reshape5dTo4d
@@ -51,17 +49,15 @@ class Surgery:
 
     def __call__(self, model: ir.Model, options: SurgeryOptions) -> ir.Model:
         """Change `model` in place, with no check of the result."""
-        whole = self.name == PIPELINE
-        preamble = [
-            WeightsOutOfInputs(),
-            UniqueNames(),
-            Validate(),
-            *([InlineFunctions(), RemoveDeadCode()] if whole else []),
-            *([FixInputShapes(options.input_shapes)] if whole or options.input_shapes else []),
-            *([UpgradeOpset(OPSET)] if self.writes_operators else []),
-            *([] if whole else [InferShapes()]),
-        ]
-        return run_passes(model, [*preamble, *self.passes(options)])
+        is_pipeline = self.name == PIPELINE
+        normalize(model, flatten=is_pipeline)
+        if is_pipeline or options.input_shapes:
+            FixInputShapes(options.input_shapes)(model)
+        if self.writes_operators:
+            UpgradeOpset(OPSET)(model)
+        if not is_pipeline:
+            InferShapes()(model)
+        return run_passes(model, self.passes(options))
 
 
 def _just(*passes: Callable[[], ir.passes.PassBase]) -> Callable[[SurgeryOptions], Passes]:

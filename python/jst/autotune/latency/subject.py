@@ -12,13 +12,11 @@ from jst.data.ranges import Range, collect_ranges
 from jst.data.values import is_float
 from jst.graph.io import load_model
 from jst.graph.nodes import all_values
+from jst.graph.normalize import normalize
 from jst.graph.passes.base import run_passes
 from jst.graph.passes.batchnorm import FoldBatchNorm
-from jst.graph.passes.dead_code import RemoveDeadCode
-from jst.graph.passes.functions import InlineFunctions
 from jst.graph.passes.identities import RemoveIdentities
-from jst.graph.passes.initializers import ConstantsToInitializers, WeightsOutOfInputs
-from jst.graph.passes.names import UniqueNames
+from jst.graph.passes.initializers import ConstantsToInitializers
 from jst.graph.passes.opset import UpgradeOpset
 from jst.graph.passes.shapes import InferShapes
 from jst.graph.runtime import Session, make_loadable, resolve_providers
@@ -50,18 +48,8 @@ def make_subject(
 ) -> Subject:
     """Tidy and calibrate a model."""
     default = _TYPES[options.default_dq_dtype]
-    model = run_passes(
-        load_model(original),
-        [
-            WeightsOutOfInputs(),
-            UniqueNames(),
-            InlineFunctions(),
-            ConstantsToInitializers(),
-            RemoveIdentities(),
-            RemoveDeadCode(),
-            InferShapes(),
-        ],
-    )
+    model = normalize(load_model(original))
+    run_passes(model, [ConstantsToInitializers(), RemoveIdentities(), InferShapes()])
     types = {v.dtype or default for v in all_values(model.graph) if may_be_quantized(v)}
     plain = options.quant_type == "int8" and types <= {ir.DataType.FLOAT}
     opset = _PER_CHANNEL_OPSET if plain else _FP8_AND_HALF_OPSET

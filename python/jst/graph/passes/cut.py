@@ -1,6 +1,7 @@
-"""Ending a model early."""
+"""Choosing a model's outputs."""
 
 import difflib
+import logging
 from collections.abc import Sequence
 
 import onnx_ir as ir
@@ -8,6 +9,8 @@ import onnx_ir as ir
 from jst.errors import ModelError
 from jst.graph.nodes import all_values
 from jst.graph.passes.dead_code import RemoveDeadCode
+
+_log = logging.getLogger(__name__)
 
 
 class CutAt(ir.passes.InPlacePass):
@@ -38,3 +41,21 @@ def find_values(graph: ir.Graph, names: Sequence[str]) -> list[ir.Value]:
                 hint if close else "Give the name of a node's output.",
             )
     return [known[name] for name in dict.fromkeys(names)]
+
+
+class DropDanglingOutputs(ir.passes.InPlacePass):
+    """Drop, with a warning, each output that is no node's result, input or initializer."""
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        outputs = model.graph.outputs
+        dangling = [
+            value
+            for value in outputs
+            if value.producer() is None and not (value.is_graph_input() or value.is_initializer())
+        ]
+        if len(dangling) == len(outputs):
+            raise ModelError("The model computes none of its outputs.", "Export it again.")
+        for value in dangling:
+            _log.warning("Nothing produces the output '%s'; it is dropped.", value.name)
+            outputs.remove(value)
+        return ir.passes.PassResult(model, bool(dangling))

@@ -11,7 +11,10 @@ _SPARE_OUTPUTS = ("Dropout", "MaxPool", "LayerNormalization", "LSTM", "GRU", "RN
 
 
 class RemoveDeadCode(ir.passes.InPlacePass):
-    """Remove unread nodes, optional outputs, initializers and functions. Inputs stay."""
+    """Remove unread nodes, optional outputs, initializers and functions. Inputs stay.
+
+    `onnx_ir`'s pass adds `training_mode` to BatchNormalization, which changes tuning caches' keys.
+    """
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         modified = _prune(model.graph)

@@ -15,7 +15,7 @@ from jst.graph.splice import splice
 
 
 class InlineFunctions(NodePass):
-    """Inline the model's local functions. Unlike `onnx_ir`'s inliner, this takes linear time."""
+    """Inline local functions. `onnx_ir`'s pass has no size limit, and refuses older opsets."""
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         result = super().call(model)

@@ -15,6 +15,7 @@ class UniqueNames(ir.passes.InPlacePass):
     """Name the graph, every node and every value in use, uniquely across subgraphs.
 
     Inputs and outputs keep their names, and so does everything whose name is already unique.
+    `onnx_ir`'s pass lets subgraphs share names, and names the outputs that a node omits.
     """
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:

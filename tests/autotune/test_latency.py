@@ -10,7 +10,7 @@ from jst.autotune.latency import objective, timing
 from jst.autotune.latency.imports import imported_tensors
 from jst.autotune.latency.insert import Inserter
 from jst.autotune.latency.mutate import choose_parent, mutate
-from jst.autotune.latency.points import Edge, Sites, read
+from jst.autotune.latency.points import Edge, EligibleEdges, read
 from jst.autotune.latency.subject import make_subject
 from jst.autotune.objective import stage_of
 from jst.autotune.scheme import Point
@@ -29,7 +29,7 @@ OPTIONS = jst.AutotuneOptions(
 
 def sites_of(model, small=()):
     computed = (v.name for v in all_values(model.graph) if not v.is_initializer())
-    return Sites({name: Range(-1, 1, (7,) if name in small else (8,)) for name in computed})
+    return EligibleEdges({name: Range(-1, 1, (7,) if name in small else (8,)) for name in computed})
 
 
 def all_edges(model):
@@ -44,7 +44,7 @@ def quantized(proto, choose=lambda _: True, **changes):
     model = load_model(proto)
     samples = random_samples(input_specs(model), 4)
     subject = make_subject(model, samples, replace(OPTIONS, **changes))
-    edges = filter(Sites(subject.ranges).eligible, all_edges(subject.model))
+    edges = filter(EligibleEdges(subject.ranges).eligible, all_edges(subject.model))
     inserter = Inserter(subject.model, subject.ranges, subject.encodings, subject.default)
     result = inserter.build(set(filter(choose, edges)))
     check_model(result)
@@ -69,29 +69,31 @@ def test_integers_are_not_quantized():
 
 def test_a_point_follows_a_swapped_operand():
     model = model_of("a = Exp(x) b = Add(a, z) c = Exp(b) y = Add(z, c)")
-    wiring, sites = Wiring(model.graph), sites_of(model)
+    wiring, eligible = Wiring(model.graph), sites_of(model)
     first, second, other = (Region(wiring, nodes) for nodes in ([0, 1], [2, 3], [1, 2]))
     pattern = RegionPattern.of(first)
-    chosen = [named(sites.points(pattern, r)[Point("input", 1, 1)]) for r in (first, second)]
+    chosen = [named(eligible.points(pattern, r)[Point("input", 1, 1)]) for r in (first, second)]
     assert chosen == [{"a>Add"}, {"c>Add"}]
     with pytest.raises(RegionError):
-        sites.points(pattern, other)
+        eligible.points(pattern, other)
 
 
 def test_later_regions_and_parents_override():
     model = model_of("a = Exp(x) b = Sin(a) c = Cos(a) y = Add(b, c)")
-    wiring, sites = Wiring(model.graph), sites_of(model)
+    wiring, eligible = Wiring(model.graph), sites_of(model)
     first, rest = Region(wiring, [0]), Region(wiring, [1, 2, 3])
     regions = [first, rest, Region(wiring, children=[first, rest])]
     regions.append(Region(wiring, children=[first, rest], root=True))
     head, tail, parent, whole = (stage_of(RegionPattern.of(r), [r]) for r in regions)
     plan = {head: {Point("output", 0, 0)}}
-    assert named(sites.select(plan)) == {"a>Sin", "a>Cos"}
+    assert named(eligible.select(plan)) == {"a>Sin", "a>Cos"}
     plan[tail] = {Point("input", 0, 0)}
-    assert named(sites.select(plan)) == {"a>Sin"}
+    assert named(eligible.select(plan)) == {"a>Sin"}
     plan[parent] = {Point("child", 1, 0)}
-    assert named(sites.select(plan)) == {"a>Sin", "a>Cos"}
-    assert named(sites.select({whole: set(sites.of(whole.matches[0])), tail: set()})) == {"x>Exp"}
+    assert named(eligible.select(plan)) == {"a>Sin", "a>Cos"}
+    assert named(eligible.select({whole: set(eligible.of(whole.matches[0])), tail: set()})) == {
+        "x>Exp"
+    }
 
 
 @pytest.mark.parametrize(("readers", "pairs"), [("Sin Cos Exp", 1), ("Sin Cos", 2)])

@@ -96,12 +96,12 @@ def mix_precision(
 
 def _measure(baseline: Baseline, model: ir.Model, options: AutocastOptions) -> Accuracy:
     """The worse of the model as ONNX Runtime runs it, and as hardware that rounds would."""
-    forms = [RoundAfterEachNode()(load_model(model)).model]
+    variants = [RoundAfterEachNode()(load_model(model)).model]
     if len(model.graph) <= _MOST_NODES_AS_RUN and (
         options.low_precision_type == "fp16" or tuple(options.providers) != ("cpu",)
     ):
-        forms.append(model)
-    return max(map(baseline.compare, forms), key=lambda accuracy: accuracy.error)
+        variants.append(model)
+    return max(map(baseline.compare, variants), key=lambda accuracy: accuracy.error)
 
 
 def _baseline(

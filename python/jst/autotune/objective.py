@@ -82,8 +82,8 @@ def pattern_stages(root: Region, wildcards: Sequence[str] | None) -> list[Stage]
 
 def stage_of(pattern: RegionPattern, instances: Sequence[Region]) -> Stage:
     """The stage that tunes these instances."""
-    whole = instances[0].type == RegionType.ROOT
-    title = "whole model" if whole else f"pattern {pattern.digest[:8]} ×{len(instances)}"
+    is_root = instances[0].type == RegionType.ROOT
+    title = "whole model" if is_root else f"pattern {pattern.digest[:8]} ×{len(instances)}"
     return Stage(pattern.signature, title, tuple(map(pattern.match, instances)))
 
 

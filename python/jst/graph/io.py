@@ -60,7 +60,9 @@ def save_model(
         return
     name = external_data_name or f"{path.name}_data"
     if Path(name).name != name or name == "..":
-        raise ModelError(f"'{name}' cannot name the external data.", "Give a bare file name.")
+        raise ModelError(
+            f"'{name}' cannot name the external data.", "Give a file name without a folder."
+        )
     refuse_overwrite(path.with_name(name), path, *sources)
     with atomic_path(path) as model_file, atomic_path(path.with_name(name)) as data_file:
         _write_split(model, model_file, data_file, name)

@@ -10,7 +10,7 @@ from jst.graph.nodes import input_at
 from jst.graph.traits import REDUCTIONS
 
 Dims = Sequence[int | None]
-_Rule = Callable[[ir.Node, Sequence[Dims]], Dims]
+_Lengths = Callable[[ir.Node, Sequence[Dims]], Dims]
 
 
 def reduction_depth(node: ir.Node, observed: Mapping[str, Dims] | None = None) -> int | None:
@@ -70,7 +70,7 @@ def _reduce(node: ir.Node, shapes: Sequence[Dims]) -> Dims:
     return [shapes[0][axis] for axis in reduced_axes(node, len(shapes[0])) or ()]
 
 
-_FACTORS: Mapping[str, _Rule] = {
+_FACTORS: Mapping[str, _Lengths] = {
     "MatMul": _matmul,
     "Gemm": _matmul,
     "Conv": lambda _, shapes: shapes[1][1:],

@@ -23,7 +23,7 @@ _DECONV_LIMITS = {"kernel": 32, "stride": 32}
 _DECONV_STRIPS = ([1, 64], [1, 96], [1, 128])
 """The larger kernels and strides that a deconvolution may have, in either order."""
 
-Rule = Callable[[ir.Node, str], Iterator[str]]
+Check = Callable[[ir.Node, str], Iterator[str]]
 
 
 @dataclass(frozen=True)
@@ -39,8 +39,8 @@ def find_violations(model: ir.Model, target: str = Target.ORIN) -> list[Violatio
     """The nodes that break a limit, in order. Shapes must have been inferred."""
     found = []
     for node in model.graph:
-        rule = _RULES.get(node.op_type, _undocumented) if node.domain == "" else _undocumented
-        if reasons := tuple(dict.fromkeys([*rule(node, target), *_tensors(node, target)])):
+        check = _CHECKS.get(node.op_type, _undocumented) if node.domain == "" else _undocumented
+        if reasons := tuple(dict.fromkeys([*check(node, target), *_tensors(node, target)])):
             found.append(Violation(node.name or "", node.op_type, reasons))
     return found
 
@@ -71,7 +71,7 @@ def _tensors(node: ir.Node, target: str) -> Iterator[str]:
             yield f"it has a dimension of {max(shape[1:])}, over {_MOST_LENGTH}"
 
 
-def _never(reason: str) -> Rule:
+def _never(reason: str) -> Check:
     return lambda node, target: iter([reason])
 
 
@@ -179,7 +179,7 @@ def _at_boundary(node: ir.Node, target: str) -> Iterator[str]:
         yield "it is not at the model's boundary"
 
 
-_FAMILIES: dict[Rule, str] = {
+_FAMILIES: dict[Check, str] = {
     _supported: """Relu Sigmoid Tanh Clip LeakyRelu PRelu Abs Cos Add Sum Sub Mul Max Min Resize
         Slice Reshape Flatten Transpose Identity Cast QuantizeLinear DequantizeLinear Constant""",
     _pool: "MaxPool AveragePool GlobalMaxPool GlobalAveragePool",
@@ -197,4 +197,4 @@ _FAMILIES: dict[Rule, str] = {
     _never("it needs rewriting"): """And DepthToSpace Gather GRU Neg Not Or ScatterElements
         SpaceToDepth Where Xor""",
 }
-_RULES = {op_type: rule for rule, op_types in _FAMILIES.items() for op_type in op_types.split()}
+_CHECKS = {op_type: check for check, op_types in _FAMILIES.items() for op_type in op_types.split()}

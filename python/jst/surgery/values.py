@@ -11,13 +11,15 @@ from jst.graph.traits import MOVES
 _LOOK_BACK = 32  # Keeps a long chain of moves from costing quadratic time.
 
 
-def whole_range(value: ir.Value) -> tuple[int, int] | None:
+def integer_range(value: ir.Value) -> tuple[int, int] | None:
     """Bounds on a tensor, if it holds whole numbers only."""
     value = _origin(value)
     data, node = constant_of(value), value.producer()
     if data is not None and data.size and data.dtype.kind in "biuf":
-        whole = data.dtype.kind != "f" or (np.isfinite(data).all() and (data == data.round()).all())
-        return (int(data.min()), int(data.max())) if whole else None
+        integral = data.dtype.kind != "f" or (
+            np.isfinite(data).all() and (data == data.round()).all()
+        )
+        return (int(data.min()), int(data.max())) if integral else None
     if node and (is_op(node, "ArgMax", "ArgMin") or (is_op(node, "TopK") and value.index() == 1)):
         axis = node.attributes.get_int("axis", -1 if node.op_type == "TopK" else 0)
         if shape := static_shape(node.inputs[0]):
@@ -42,7 +44,7 @@ def holds(dtype: ir.DataType, value: ir.Value) -> bool:
     value = _origin(value)
     if is_lossless(value.dtype, dtype):
         return True
-    found, room = whole_range(value), exact_range(dtype)
+    found, room = integer_range(value), exact_range(dtype)
     if found is not None and room is not None:
         return room[0] <= found[0] and found[1] <= room[1]
     data = constant_of(value)

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from jst.autotune.latency.points import FLOATS, Edge, Sites, read
+from jst.autotune.latency.points import FLOATS, Edge, EligibleEdges, read
 from jst.data.ranges import Range
 from jst.graph.constants import add_constant, constant_of
 from jst.graph.edit import drop_if_unused
@@ -47,7 +47,7 @@ class Inserter:
     ) -> None:
         self._model, self._ranges, self._default = model, ranges, default
         self._activations, self._weights = encodings
-        self._sites = Sites(ranges)
+        self._eligible = EligibleEdges(ranges)
         self._stored: dict[tuple[str | None, int | None], _Stored] = {}
 
     def build(self, edges: Collection[Edge]) -> ir.Model:
@@ -58,7 +58,7 @@ class Inserter:
             slots = [slot for slot in range(len(node.inputs)) if Edge(original, slot) in edges]
             if slots and is_op(node, *PRODUCTS):
                 self._quantize_weight(node)
-                slots += [1] if self._sites.can_quantize(original.inputs[1]) else []
+                slots += [1] if self._eligible.can_quantize(original.inputs[1]) else []
             for edge in (Edge(node, slot) for slot in slots):
                 readers.setdefault(read(edge), []).append(edge)
         for value, chosen in readers.items():

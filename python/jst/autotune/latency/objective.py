@@ -13,7 +13,7 @@ import onnx_ir as ir
 from jst.autotune.accuracy import Judge
 from jst.autotune.latency.insert import Inserter
 from jst.autotune.latency.mutate import choose_parent, mutate
-from jst.autotune.latency.points import NODE_INPUT, Edge, Sites
+from jst.autotune.latency.points import NODE_INPUT, Edge, EligibleEdges
 from jst.autotune.latency.subject import Subject
 from jst.autotune.latency.timing import device, median_ms, side_by_side
 from jst.autotune.objective import Objective, Plan, Scores, Stage, pattern_stages, stage_of
@@ -46,7 +46,7 @@ class Latency(Objective):
     ) -> None:
         self._subject, self._options, self._imported = subject, options, imported
         self._judge, self._samples = judge, samples
-        self._sites = Sites(subject.ranges)
+        self._eligible = EligibleEdges(subject.ranges)
         self._inserter = Inserter(subject.model, subject.ranges, subject.encodings, subject.default)
         self.context = f"{options.quant_type}, {device(options.providers)}"
         root = find_regions(subject.model.graph)
@@ -54,11 +54,11 @@ class Latency(Objective):
         leaves = [match for stage in patterns for match in stage.matches if not match.children]
         self._tuned = {node for match in leaves for node in match.nodes}
         stages = [stage_of(RegionPattern.of(root), [root]), *patterns]
-        self.stages = [stage for stage in stages if any(map(self._sites.of, stage.matches))]
+        self.stages = [stage for stage in stages if any(map(self._eligible.of, stage.matches))]
 
     def model(self, plan: Plan) -> ir.Model:
         """The model of a plan: the user's own if it quantizes nothing."""
-        edges = self._sites.select(plan)
+        edges = self._eligible.select(plan)
         return self._inserter.build(edges) if edges else self._subject.original
 
     def session(self, plan: Plan) -> Session:
@@ -66,7 +66,7 @@ class Latency(Objective):
         return Session(self.model(plan), providers=self._options.providers, optimize=True)
 
     def identify(self, plan: Plan) -> str:
-        return fingerprint(sorted((node.name, slot) for node, slot in self._sites.select(plan)))
+        return fingerprint(sorted((node.name, slot) for node, slot in self._eligible.select(plan)))
 
     def measure(self, plan: Plan, ceiling: float) -> Measurement:
         try:
@@ -90,21 +90,23 @@ class Latency(Objective):
         return old >= LEAST_GAIN * new
 
     def seeds(self, stage: Stage, cached: Sequence[Scheme]) -> Sequence[Scheme]:
-        imported = self._sites.touching(stage.matches[0], self._imported)
+        imported = self._eligible.touching(stage.matches[0], self._imported)
         schemes = [*([imported] if imported else []), *cached]
         if stage.region.type != RegionType.ROOT:
             return schemes
-        points = self._sites.of(stage.matches[0])
+        points = self._eligible.of(stage.matches[0])
         allowed = {p for p, edges in points.items() if all(e.node in self._tuned for e in edges)}
         return [scheme & allowed for scheme in schemes]
 
     def propose(
         self, stage: Stage, plan: Plan, scores: Scores, rng: random.Random
     ) -> Iterator[Scheme]:
-        points = {p: edges for match in stage.matches for p, edges in self._sites.of(match).items()}
+        points = {
+            p: edges for match in stage.matches for p, edges in self._eligible.of(match).items()
+        }
         inputs = {p: next(iter(edges)) for p, edges in points.items() if p.kind == NODE_INPUT}
         inputs = {point: edge for point, edge in inputs.items() if edge.node in self._tuned}
-        selected = self._sites.select(plan)
+        selected = self._eligible.select(plan)
         yield frozenset(point for point, edge in inputs.items() if edge in selected)
         yield EMPTY
         usual = [

@@ -36,7 +36,7 @@ class Edge(NamedTuple):
 Points = dict[Point, frozenset[Edge]]
 
 
-class Sites:
+class EligibleEdges:
     """The eligible edges of a graph, whose computed tensors were seen to have `ranges`."""
 
     def __init__(self, ranges: Mapping[str, Range]) -> None:
@@ -116,11 +116,11 @@ def may_be_quantized(value: ir.Value) -> bool:
 
 def _candidates(match: Match) -> Iterator[tuple[Point, list[Edge]]]:
     region = match.region
-    whole = region.type == RegionType.ROOT
-    for position, node in enumerate(match.nodes if whole else match.nodes[: len(region.nodes)]):
+    is_root = region.type == RegionType.ROOT
+    for position, node in enumerate(match.nodes if is_root else match.nodes[: len(region.nodes)]):
         for operand, slot in enumerate(match.slots[position]):
             yield Point(NODE_INPUT, position, operand), [Edge(node, slot)]
-    for position, child in enumerate(() if whole else match.children):
+    for position, child in enumerate(() if is_root else match.children):
         for number, edges in enumerate(_boundary(child)):
             yield Point(CHILD_INPUT, position, number), edges
     inside = set(match.nodes)

@@ -7,7 +7,7 @@ from jst.graph.nodes import is_op, required_input
 from jst.graph.passes.base import LeftAlone
 from jst.surgery.finite import finite_tensors
 from jst.surgery.rewrite import Results, Rewrite, Writer, dims_of, dtype_of, made_by
-from jst.surgery.values import holds, whole_range
+from jst.surgery.values import holds, integer_range
 
 _T = ir.DataType
 _MULTIPLIABLE = (_T.FLOAT, _T.FLOAT16, _T.DOUBLE, _T.INT32, _T.INT64)
@@ -94,5 +94,5 @@ def _order_survives(left: ir.Value, right: ir.Value) -> bool:
     if left is right or (holds(_T.FLOAT, left) and holds(_T.FLOAT, right)):
         return True
     # Rounding keeps an integer from 2^24 up at 2^24 or more, so one small side is enough.
-    a, b = whole_range(left), whole_range(right)
+    a, b = integer_range(left), integer_range(right)
     return a is not None and b is not None and min(max(map(abs, each)) for each in (a, b)) < 2**24

@@ -1,17 +1,21 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-PROVER_SOURCES := $(shell find circuits/groth16 -type f -name '*.go') circuits/groth16/go.mod circuits/groth16/go.sum
+PROVER_SOURCES := $(shell find circuits/groth16 -type f -name '*.go') circuits/groth16/go.mod circuits/groth16/go.sum \
+	$(shell find circuits/transparent/src -type f) circuits/transparent/Cargo.toml
 # The checks use the machine's Go, or else the one that the dev extra installs.
 GO_PATH := PATH="$$PATH:$(abspath $(BIN))"
+# Without cargo there is no transparent backend, and its checks are skipped.
+CARGO := cd circuits/transparent && $(if $(shell command -v cargo),cargo,echo "Skipped without Rust: cargo")
 
-.PHONY: demo test test-slow test-oldest lint bench
+.PHONY: wheel demo test test-slow test-oldest lint bench
 
 demo: $(VENV)/installed
 	$(BIN)/jst demo -o jst-demo
 
 test: $(VENV)/installed-dev tests/tools/node_modules
 	cd circuits/groth16 && $(GO_PATH) CGO_ENABLED=0 go test -trimpath ./...
+	$(CARGO) test --release --quiet
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile
 
 test-slow: $(VENV)/installed-dev $(VENV)/installed-bench tests/tools/node_modules
@@ -30,9 +34,16 @@ lint: $(VENV)/installed-dev
 	$(BIN)/lint-imports
 	cd circuits/groth16 && export $(GO_PATH) && test -z "$$(gofmt -l . | tee /dev/stderr)" && \
 		CGO_ENABLED=0 go vet -trimpath ./...
+	$(CARGO) fmt --check
+	$(CARGO) clippy --release --quiet --all-targets -- -D warnings
+	$(CARGO) clippy --release --quiet --no-default-features -- -D warnings
 
 bench: $(VENV)/installed-bench
 	$(BIN)/python benchmarks/proving.py $(ARGS)
+
+# A wheel for other machines. `pip install .` builds for this CPU alone.
+wheel: | $(BIN)/python
+	JST_ANY_CPU=1 $(BIN)/python -m pip wheel --no-deps -w dist .
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)

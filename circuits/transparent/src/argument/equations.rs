@@ -1,0 +1,104 @@
+//! Equations, each summed with random weights of rank one.
+//!
+//! A product with a constant is linear, so its part of the sum is a claim. Products of two
+//! private tensors become one long inner product, which a sumcheck reduces to two claims.
+
+use std::rc::Rc;
+
+use super::channel::{Channel, Check};
+use super::claims::{Claims, outer};
+use super::eq::{self, Eq};
+use super::folding::{Folding, foldings};
+use super::hidden::Hidden;
+use super::sumcheck::{self, Columns};
+use crate::field::{E, dot};
+use crate::system::{Ref, Rule, System, Values, View};
+
+/// The two operands of a product, each with its folding.
+type Sides = [(Ref, Folding); 2];
+
+/// Reduces all equations to claims.
+pub fn argue<'a>(
+    ch: &mut Channel,
+    system: &'a System,
+    values: Option<&Values>,
+    claims: &mut Claims<'a>,
+) {
+    let (mut rests, mut linear, mut private) = (vec![], vec![], vec![]);
+    for equation in &system.index.equations {
+        let axes: Vec<_> = system.shape(equation.rest).iter().map(|&n| ch.weights(n)).collect();
+        assert!(!axes.is_empty(), "an equation needs an axis, for a factor of its own");
+        for &(product, coefficient) in &equation.products {
+            assert_eq!(system.shape(product), system.shape(equation.rest));
+            match sides(system, product, scaled(&axes, system.constant(coefficient))) {
+                [a, b] if system.fixed(b.0).is_some() => linear.push([a, b]),
+                [a, b] if system.fixed(a.0).is_some() => linear.push([b, a]),
+                both => private.push(both),
+            }
+        }
+        rests.push((equation.rest, axes));
+    }
+    let sum = inner_product(ch, private, values, claims);
+
+    let factor = ch.challenge();
+    claims.expect(&sum * -factor);
+    for (rest, axes) in rests {
+        claims.weigh(rest, move || axes.iter().fold(vec![factor], |all, axis| outer(&all, axis)));
+    }
+    for [(x, of_x), (constant, of_constant)] in linear {
+        let folded = move || outer(&[factor], &of_constant.fold(system.constant(constant)));
+        claims.weigh(x, move || of_x.unfold(folded()));
+    }
+}
+
+fn sides(system: &System, product: Ref, weights: Vec<Vec<E>>) -> Sides {
+    let &Rule::Product { ref form, a, b } = system.rule(product) else { panic!("not a product") };
+    let [of_a, of_b] = foldings(form, system.shape(a), system.shape(b), &weights);
+    assert_eq!(of_a.len(), of_b.len());
+    [(a, of_a), (b, of_b)]
+}
+
+/// The weights of each axis, times a coefficient that varies along one of them at most.
+fn scaled(axes: &[Vec<E>], coefficient: View) -> Vec<Vec<E>> {
+    let from_last = coefficient.shape.iter().rev().position(|&size| size > 1).unwrap_or(0);
+    let mut axes = axes.to_vec();
+    let weights = axes.iter_mut().nth_back(from_last).expect("the coefficient fits the equation");
+    let count = coefficient.len();
+    assert!(count == 1 || count == weights.len(), "a coefficient varies along several axes");
+    weights.iter_mut().enumerate().for_each(|(i, w)| *w *= coefficient.element(i % count));
+    axes
+}
+
+/// The hidden sum of the products of private tensors.
+fn inner_product(
+    ch: &mut Channel,
+    products: Vec<Sides>,
+    values: Option<&Values>,
+    claims: &mut Claims,
+) -> Hidden {
+    let joined = |side: usize, values: &Values| -> Vec<E> {
+        products.iter().flat_map(|sides| sides[side].1.fold(values.of(sides[side].0))).collect()
+    };
+    let [a, b] = [0, 1].map(|side| values.map_or(vec![], |values| joined(side, values)));
+    let sum = ch.hide(dot(&a, &b));
+    let len = products.iter().map(|[(_, folding), _]| folding.len()).sum();
+    let end = sumcheck::plain(ch, &sum, eq::variables(len), Columns::pair(&a, &b));
+    let [at_a, at_b] = end.values.map(|value| ch.hide(value));
+    let product = ch.multiply(&at_a, &at_b);
+    ch.assert_zero(Check::InnerProducts, product - end.claim);
+
+    let eqs = [at_a, at_b].map(|value| {
+        let factor = ch.challenge();
+        claims.expect(&value * factor);
+        Rc::new(Eq::new(&end.point, factor))
+    });
+    let mut start = 0;
+    for sides in products {
+        let end = start + sides[0].1.len();
+        for ((x, folding), eq) in sides.into_iter().zip(eqs.clone()) {
+            claims.weigh(x, move || folding.unfold(eq.run(start..end)));
+        }
+        start = end;
+    }
+    sum
+}

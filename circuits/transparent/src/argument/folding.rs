@@ -1,0 +1,103 @@
+//! A weighted sum of a contraction's or convolution's result, as one short inner product.
+//!
+//! If the weights are an outer product u₀ ⊗ u₁ ⊗ …, then Σ u·form(a, b) = ⟨A, B⟩, where A is linear
+//! in a and B in b. Both follow axis by axis, so they cost the operands' sizes, not the form's
+//! multiplications. For a matrix product, A sums the rows of a and B the columns of b. For a
+//! convolution, A sums what each tap reads and B the filters of each group.
+
+use p3_field::PrimeCharacteristicRing;
+
+use crate::field::E;
+use crate::system::{AxisMap, Form, Slide, View};
+
+/// The linear map from an operand to its side of the inner product.
+pub struct Folding {
+    shape: Vec<usize>,
+    /// The axes that change, those that shrink most first.
+    maps: Vec<(usize, AxisMap<E>)>,
+}
+
+/// The foldings of operands with the shapes `a` and `b`, given weights for each axis of the result.
+pub fn foldings(form: &Form, a: &[usize], b: &[usize], weights: &[Vec<E>]) -> [Folding; 2] {
+    let rank = weights.len();
+    let [a, b] = [a, b].map(|shape| [&vec![1; rank - shape.len()], shape].concat());
+    let sum = |axis: usize| (axis, AxisMap::sums(&weights[axis], 1));
+    let (mut of_a, mut of_b) = (vec![], vec![]);
+    match form {
+        Form::Elementwise => panic!("an equation holds no elementwise product"),
+        Form::Contraction => {
+            for axis in 0..rank - 2 {
+                match (a[axis], b[axis]) {
+                    (_, 1) => of_a.push(sum(axis)),
+                    (1, _) => of_b.push(sum(axis)),
+                    (batches, _) => of_a.push((axis, AxisMap::sums(&weights[axis], batches))),
+                }
+            }
+            of_a.push(sum(rank - 2));
+            of_b.push(sum(rank - 1));
+        }
+        Form::Convolution { group, axes } => {
+            of_a.push(sum(0));
+            of_b.push((0, AxisMap::sums(&weights[1], *group)));
+            let spatial = (2..).zip(axes);
+            of_a.extend(spatial.map(|(i, slide)| (i, taps(slide, a[i], b[i], &weights[i]))));
+        }
+    }
+    [Folding::new(a, of_a), Folding::new(b, of_b)]
+}
+
+/// For each tap of a kernel, the weighted sum of what it reads along an axis of `size`.
+fn taps(slide: &Slide, size: usize, kernel: usize, weights: &[E]) -> AxisMap<E> {
+    let row = |tap| {
+        let read = |(output, &weight)| Some((slide.reads(output, tap, size)?, weight));
+        weights.iter().enumerate().filter_map(read).collect()
+    };
+    AxisMap { from: size, rows: (0..kernel).map(row).collect() }
+}
+
+impl Folding {
+    fn new(shape: Vec<usize>, mut maps: Vec<(usize, AxisMap<E>)>) -> Self {
+        assert!(maps.iter().all(|(axis, map)| map.from == shape[*axis]));
+        maps.sort_by_key(|(_, map)| std::cmp::Reverse(map.from / map.rows.len().max(1)));
+        Self { shape, maps }
+    }
+
+    /// The length of the inner product.
+    pub fn len(&self) -> usize {
+        self.folded_shape().iter().product()
+    }
+
+    /// The operand's side of the inner product.
+    pub fn fold(&self, x: View) -> Vec<E> {
+        let ((axis, first), others) = self.maps.split_first().expect("each operand is summed");
+        let mut shape = self.shape.clone();
+        let folded = along(&mut shape, *axis, first, |weight, i| weight * x.element(i));
+        others.iter().fold(folded, |x, (axis, map)| along(&mut shape, *axis, map, |w, i| w * x[i]))
+    }
+
+    /// The weights v on the operand with ⟨v, x⟩ = ⟨weights, fold(x)⟩.
+    pub fn unfold(&self, weights: Vec<E>) -> Vec<E> {
+        assert_eq!(weights.len(), self.len());
+        let mut shape = self.folded_shape();
+        self.maps.iter().rev().fold(weights, |x, (axis, map)| {
+            along(&mut shape, *axis, &map.transposed(), |weight, i| weight * x[i])
+        })
+    }
+
+    fn folded_shape(&self) -> Vec<usize> {
+        let mut shape = self.shape.clone();
+        self.maps.iter().for_each(|(axis, map)| shape[*axis] = map.rows.len());
+        shape
+    }
+}
+
+/// Maps one axis of a tensor, and updates its `shape`.
+fn along<T: PrimeCharacteristicRing + Send>(
+    shape: &mut [usize],
+    axis: usize,
+    map: &AxisMap<E>,
+    term: impl Fn(E, usize) -> T + Sync,
+) -> Vec<T> {
+    shape[axis] = map.rows.len();
+    map.apply(shape[..axis].iter().product(), shape[axis + 1..].iter().product(), term)
+}

@@ -1,0 +1,125 @@
+//! Lookups, by logarithmic derivatives: Σ 1/(shift − value) = Σ count/(shift − row).
+//!
+//! Each table has a shift of its own, and a random weight for each column but the first.
+
+use std::rc::Rc;
+
+use p3_field::{PrimeCharacteristicRing, batch_multiplicative_inverse};
+use p3_maybe_rayon::prelude::*;
+
+use super::channel::{Channel, Check};
+use super::claims::Claims;
+use super::eq::{self, Eq};
+use super::fractions::{self, Summed, Tree};
+use super::hidden::Hidden;
+use crate::field::{CHUNK, E, F};
+use crate::system::{AxisMap, System, Table, Values, View};
+
+/// The bits of work before the shifts are drawn.
+pub const GRINDING: usize = 10;
+
+/// A table with its challenges.
+struct Drawn<'a> {
+    table: &'a Table,
+    shift: E,
+    /// The weights of the columns but the first, which has the weight one.
+    columns: Vec<E>,
+}
+
+/// Reduces all lookups to claims.
+pub fn argue(ch: &mut Channel, system: &System, values: Option<&Values>, claims: &mut Claims) {
+    ch.grind(GRINDING);
+    let draw =
+        |table| Drawn { table, shift: ch.challenge(), columns: ch.point(system.width(table) - 1) };
+    let tables: Vec<Drawn> = system.index.tables.iter().map(draw).collect();
+    let tree = values.map(|values| Tree::of_inverses(&denominators(&tables, values)));
+    let summed = fractions::argue(ch, system.lookup_count(), tree.unwrap_or_default());
+    claim_denominators(ch, system, &tables, &summed, claims);
+
+    let inverses: Vec<Vec<E>> = tables.iter().map(|table| table.inverses(system)).collect();
+    let counted = ch.hide(values.map_or(E::ZERO, |values| {
+        let of = |(drawn, inverses): (&Drawn, &Vec<E>)| -> E {
+            let counts = values.of(drawn.table.counts);
+            inverses.iter().enumerate().map(|(row, &e)| e * counts.element(row)).sum()
+        };
+        tables.iter().zip(&inverses).map(of).sum()
+    }));
+    let (numerator, denominator) = summed.sum;
+    let expected = ch.multiply(&counted, &denominator);
+    ch.assert_zero(Check::Lookups, numerator - expected);
+    let factor = ch.challenge();
+    claims.expect(&counted * factor);
+    for (drawn, inverses) in tables.iter().zip(inverses) {
+        claims
+            .weigh(drawn.table.counts, move || inverses.into_iter().map(|e| e * factor).collect());
+    }
+}
+
+impl Drawn<'_> {
+    /// The weights of all columns.
+    fn weights(&self) -> Vec<E> {
+        [&[E::ONE], &self.columns[..]].concat()
+    }
+
+    /// 1/(shift − row) for each row.
+    fn inverses(&self, system: &System) -> Vec<E> {
+        let rows = system.len(self.table.counts);
+        let poles: Vec<E> = match self.table.columns {
+            None => (0..rows).map(|row| self.shift - F::from_usize(row)).collect(),
+            Some((first, others)) => {
+                let (first, others) = (system.constant(first), system.constant(others));
+                let sums = weighted_rows(others, rows, &self.columns).into_iter().enumerate();
+                sums.map(|(row, sum)| self.shift - sum - first.element(row)).collect()
+            }
+        };
+        batch_multiplicative_inverse(&poles)
+    }
+}
+
+fn weighted_rows(x: View, rows: usize, weights: &[E]) -> Vec<E> {
+    AxisMap::sums(weights, 1).apply(rows, 1, |weight, i| weight * x.element(i))
+}
+
+/// shift − value, for every lookup.
+fn denominators(tables: &[Drawn], values: &Values) -> Vec<E> {
+    let mut all = E::zero_vec(values.system.lookup_count());
+    let mut rest = all.as_mut_slice();
+    for drawn in tables {
+        let width = 1 + drawn.columns.len();
+        for lookup in &drawn.table.lookups {
+            let (x, shift) = (values.of(lookup.x), drawn.shift + F::from_i64(lookup.low));
+            let own = rest.split_off_mut(..x.len() / width).expect("all lookups were counted");
+            own.par_iter_mut().enumerate().with_min_len(CHUNK / width + 1).for_each(|(row, q)| {
+                let others = drawn.columns.iter().zip(row * width + 1..);
+                *q = others.fold(shift - x.element(row * width), |q, (&w, i)| q - w * x.element(i));
+            });
+        }
+    }
+    all
+}
+
+/// The denominators are 1 + (shift − 1) − value where there is a lookup, and 1 elsewhere.
+fn claim_denominators(
+    ch: &mut Channel,
+    system: &System,
+    tables: &[Drawn],
+    Summed { point, denominators, .. }: &Summed,
+    claims: &mut Claims,
+) {
+    let factor = ch.challenge();
+    let (eq, mut start, mut known) = (Rc::new(Eq::new(point, factor)), 0, E::ONE);
+    for drawn in tables {
+        for lookup in &drawn.table.lookups {
+            let (eq, columns) = (eq.clone(), drawn.weights());
+            let end = start + system.len(lookup.x) / columns.len();
+            let share = eq::sum_below(point, end) - eq::sum_below(point, start);
+            known += (drawn.shift + F::from_i64(lookup.low) - E::ONE) * share;
+            claims.weigh(lookup.x, move || match eq.run(start..end) {
+                rows if columns.len() == 1 => rows,
+                rows => super::claims::outer(&rows, &columns),
+            });
+            start = end;
+        }
+    }
+    claims.expect(&(Hidden::known(known) - denominators.clone()) * factor);
+}

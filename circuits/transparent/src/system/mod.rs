@@ -1,0 +1,227 @@
+//! The constraint system, as `jst.backends.transparent.encode` writes it.
+//!
+//! After the magic come the version and the length of a JSON index (little-endian uint32), the
+//! index, and the bytes of the constants. Those are read where they lie, at their stored width.
+//! A system is trusted: whoever opens one has compared its digest with the circuit's.
+
+mod axis;
+mod view;
+
+use serde::Deserialize;
+use sha2::{Digest, Sha256};
+
+pub use axis::AxisMap;
+pub use view::{View, broadcast_runs};
+
+const MAGIC: &[u8] = b"jst transparent\n";
+const VERSION: u32 = 1;
+
+/// A tensor, by its position in the system.
+pub type Ref = usize;
+
+/// Integers modulo the field's order, and how they come about.
+#[derive(Deserialize)]
+pub struct Tensor {
+    pub shape: Vec<usize>,
+    pub rule: Rule,
+}
+
+/// How a tensor comes about. The first three have cells, and the others follow from those.
+#[derive(Deserialize)]
+#[cfg_attr(not(feature = "prover"), expect(dead_code))]
+pub enum Rule {
+    /// The prover's input.
+    Private { name: String },
+    /// Any value. Honestly it is the result of the hint.
+    Advice { hint: String, operands: Vec<Ref> },
+    /// Any value. Honestly it is how often each row of a table is looked up.
+    Counts,
+    /// Little-endian signed integers of `width` bytes.
+    Constant { start: usize, width: usize },
+    /// Σ coefficient × term + offset, broadcast. Coefficients and the offset are constants.
+    Combine { terms: Vec<(Ref, Ref)>, offset: Ref },
+    /// Each row (source, start, length, step) of the constant `runs` copies consecutive elements
+    /// of a source. All rows are repeated until the tensor is full, each time a step further on.
+    Select { sources: Vec<Ref>, runs: Ref },
+    /// x @ matrix, for a small constant matrix.
+    Mix { x: Ref, matrix: Ref },
+    /// form(a, b). Only hints and the `products` of equations may read it.
+    Product { form: Form, a: Ref, b: Ref },
+}
+
+/// A bilinear map.
+#[derive(Deserialize)]
+pub enum Form {
+    /// a × b, broadcast.
+    Elementwise,
+    /// a @ b over the last two axes, batches broadcast.
+    Contraction,
+    /// a [N, C, ...] convolved with b [M, C / group, ...].
+    Convolution { group: usize, axes: Vec<Slide> },
+}
+
+/// How a kernel moves along one axis. `pad` zeros come before the first element.
+#[derive(Deserialize)]
+pub struct Slide {
+    pub stride: usize,
+    pub pad: usize,
+    pub dilation: usize,
+}
+
+impl Slide {
+    /// The position, among `size`, that `tap` reads for `output`, unless it is padding.
+    pub fn reads(&self, output: usize, tap: usize, size: usize) -> Option<usize> {
+        (output * self.stride + tap * self.dilation).checked_sub(self.pad).filter(|&at| at < size)
+    }
+}
+
+/// rest + Σ coefficient × product = 0. A coefficient varies along one axis at most.
+#[derive(Deserialize)]
+pub struct Equation {
+    pub rest: Ref,
+    pub products: Vec<(Ref, Ref)>,
+}
+
+/// a × b = c, or 0. All have one shape.
+#[derive(Deserialize)]
+pub struct Multiplication {
+    pub a: Ref,
+    pub b: Ref,
+    pub c: Option<Ref>,
+}
+
+/// Rows, and the tensors that must consist of them. `counts` has an element for each row.
+#[derive(Deserialize)]
+pub struct Table {
+    pub counts: Ref,
+    /// The first column and the matrix of the others. Without them the rows are 0, 1, 2, …
+    pub columns: Option<(Ref, Ref)>,
+    pub lookups: Vec<Lookup>,
+}
+
+/// With `low` taken from their first column, the rows of x are rows of the table.
+#[derive(Deserialize)]
+pub struct Lookup {
+    pub x: Ref,
+    pub low: i64,
+}
+
+/// Everything but the values of the constants.
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Index {
+    pub tensors: Vec<Tensor>,
+    pub equations: Vec<Equation>,
+    pub multiplications: Vec<Multiplication>,
+    pub tables: Vec<Table>,
+    pub publics: Vec<Ref>,
+}
+
+/// Tensors, and the constraints on them.
+pub struct System<'a> {
+    pub(crate) index: Index,
+    /// The SHA-256 of its bytes.
+    pub digest: [u8; 32],
+    constants: &'a [u8],
+}
+
+impl<'a> System<'a> {
+    /// The system in `bytes`.
+    pub fn open(bytes: &'a [u8]) -> Result<Self, String> {
+        let (version, index, constants) = split(bytes).ok_or("it is no constraint system")?;
+        if version != VERSION {
+            return Err(format!("it has version {version}, and this release reads {VERSION}"));
+        }
+        let index = serde_json::from_slice(index).map_err(|e| format!("it is malformed ({e})"))?;
+        Ok(Self { index, digest: Sha256::digest(bytes).into(), constants })
+    }
+
+    /// The number of field elements in a statement.
+    pub fn public_count(&self) -> usize {
+        self.index.publics.iter().map(|&x| self.len(x)).sum()
+    }
+
+    pub(crate) fn shape(&self, x: Ref) -> &[usize] {
+        &self.index.tensors[x].shape
+    }
+
+    pub(crate) fn rule(&self, x: Ref) -> &Rule {
+        &self.index.tensors[x].rule
+    }
+
+    pub(crate) fn len(&self, x: Ref) -> usize {
+        self.shape(x).iter().product()
+    }
+
+    /// The values of x, if it is a constant.
+    pub(crate) fn fixed(&self, x: Ref) -> Option<View<'_>> {
+        let &Rule::Constant { start, width } = self.rule(x) else { return None };
+        Some(View::stored(self.shape(x), &self.constants[start..][..self.len(x) * width], width))
+    }
+
+    /// The values of x, which the format says is a constant.
+    pub(crate) fn constant(&self, x: Ref) -> View<'_> {
+        self.fixed(x).expect("a constant")
+    }
+
+    pub(crate) fn has_cells(&self, x: Ref) -> bool {
+        matches!(self.rule(x), Rule::Private { .. } | Rule::Advice { .. } | Rule::Counts)
+    }
+
+    pub(crate) fn cell_count(&self) -> usize {
+        (0..self.index.tensors.len()).filter(|&x| self.has_cells(x)).map(|x| self.len(x)).sum()
+    }
+
+    /// The number of columns.
+    pub(crate) fn width(&self, table: &Table) -> usize {
+        table.columns.map_or(1, |(_, others)| 1 + self.shape(others)[1])
+    }
+
+    /// The number of rows that are looked up, in all tables.
+    pub(crate) fn lookup_count(&self) -> usize {
+        let of = |table: &Table| -> usize {
+            table.lookups.iter().map(|lookup| self.len(lookup.x) / self.width(table)).sum()
+        };
+        self.index.tables.iter().map(of).sum()
+    }
+
+    /// Calls `copy(source, start, at, length)` for each run of the `Select` x.
+    pub(crate) fn each_run(&self, x: Ref, mut copy: impl FnMut(Ref, usize, usize, usize)) {
+        let Rule::Select { sources, runs } = self.rule(x) else { panic!("not a selection") };
+        let (runs, mut at) = (self.constant(*runs).all(), 0);
+        let runs = runs.as_chunks::<4>().0;
+        let period: i64 = runs.iter().map(|[_, _, length, _]| length).sum();
+        for repeat in 0..self.len(x) as i64 / period.max(1) {
+            for &[source, start, length, step] in runs {
+                copy(
+                    sources[source as usize],
+                    (start + repeat * step) as usize,
+                    at,
+                    length as usize,
+                );
+                at += length as usize;
+            }
+        }
+        assert_eq!(at, self.len(x));
+    }
+}
+
+fn split(bytes: &[u8]) -> Option<(u32, &[u8], &[u8])> {
+    let (version, rest) = bytes.strip_prefix(MAGIC)?.split_first_chunk()?;
+    let (length, rest) = rest.split_first_chunk()?;
+    let (index, constants) = rest.split_at_checked(u32::from_le_bytes(*length) as usize)?;
+    Some((u32::from_le_bytes(*version), index, constants))
+}
+
+/// The prover's tensors, as the signed integers nearest to zero. Some may have been dropped.
+pub struct Values<'a> {
+    pub system: &'a System<'a>,
+    pub solved: Vec<Vec<i64>>,
+}
+
+impl Values<'_> {
+    /// The values of x.
+    pub fn of(&self, x: Ref) -> View<'_> {
+        self.system.fixed(x).unwrap_or_else(|| View::solved(self.system.shape(x), &self.solved[x]))
+    }
+}

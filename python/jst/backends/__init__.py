@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, TypeVar
 
 from jst.backends.base import Backend
 from jst.backends.groth16 import Groth16
+from jst.backends.transparent import Transparent
 from jst.errors import FormatError, JstError
 
 if TYPE_CHECKING:
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-BACKENDS: list[Backend] = [Groth16()]
+BACKENDS: list[Backend] = [Groth16(), Transparent()]
 """The registry."""
 DEFAULT = BACKENDS[0]
 

@@ -1,1 +1,54 @@
-"""The transparent backend."""
+"""Proofs with no setup: sumchecks and a hiding WHIR commitment over Goldilocks, proved in Rust.
+
+`lower` turns a program into the system that `encode` writes, and `driver` runs the prover. Those
+that need numpy load on first use.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from jst.backends.base import Backend, Compilation, SliceFiles
+from jst.backends.transparent import driver
+from jst.backends.transparent.poseidon2 import GOLDILOCKS
+
+if TYPE_CHECKING:
+    from jst.backends.costs import Costs
+    from jst.circuit.program import Program
+
+
+class Transparent(Backend):
+    """Fast proofs of under a megabyte, which trust only a hash."""
+
+    name, id = "transparent", "jst-transparent-goldilocks"
+    field = GOLDILOCKS
+    most_proof_bytes = 1 << 21
+
+    def count(self, program: "Program") -> dict[str, int]:
+        from jst.backends.transparent.estimate import Survey
+
+        return Survey(program).count()
+
+    def compile(self, program: "Program", system: Path) -> Compilation:
+        from jst.backends.transparent.encode import encode_system
+        from jst.backends.transparent.estimate import Survey, estimate
+
+        survey = Survey(program)
+        with system.open("wb") as stream:
+            stream.writelines(encode_system(survey.system))
+        bits = driver.security_bits(system)
+        return Compilation(program, survey.count(), estimate(survey.total), bits)
+
+    def prover(self, memory: int) -> driver.RustProver:
+        return driver.RustProver()
+
+    def verifier(self, slices: Sequence[SliceFiles]) -> driver.RustVerifier:
+        return driver.RustVerifier(slices)
+
+    def costs(self) -> "Costs":
+        from jst.backends.transparent.estimate import TransparentCosts
+
+        return TransparentCosts()
+
+    def require_installed(self) -> None:
+        driver.require_prover()

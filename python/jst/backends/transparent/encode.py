@@ -1,0 +1,151 @@
+"""A system as the bytes that `circuits/transparent/src/system` reads, equal on any machine.
+
+After the magic come the version and the length of a JSON index (little-endian uint32), the index,
+and the constants. Each distinct one is kept once, in the narrowest signed type that holds it.
+"""
+
+import hashlib
+import json
+import struct
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+from jst.backends.transparent.runs import find_runs
+from jst.backends.transparent.system import System, Table, compact, mixes
+from jst.circuit import integers
+from jst.circuit import program as p
+from jst.tensors import Array, Shape
+
+VERSION = 1
+_MAGIC = b"jst transparent\n"
+
+Json = Any
+
+
+def encode_system(system: System) -> list[bytes]:
+    """The parts of the file, in order."""
+    encoder = _Encoder(system)
+    text = json.dumps(encoder.index(), separators=(",", ":")).encode()
+    return [_MAGIC, struct.pack("<II", VERSION, len(text)), text, *encoder.constants]
+
+
+class _Encoder:
+    """Numbers the tensors as the file does. Coefficients and hints' data are tensors there too."""
+
+    def __init__(self, system: System) -> None:
+        self.system, self.instructions = system, system.tensors.instructions
+        self.tensors: list[Json] = []
+        self.constants: list[bytes] = []
+        self._numbers: dict[p.Ref, int] = {}
+        self._known: dict[tuple[Shape, bytes], int] = {}
+        self._length = 0
+
+    def index(self) -> Json:
+        for ref in self.system.used():
+            if not isinstance(instruction := self.instructions[ref], p.Constant):
+                self._numbers[ref] = self._add(
+                    self.system.tensors.shape(ref), self._rule(instruction)
+                )
+        number = self._number
+        equations = [
+            {"rest": number(each.rest), "products": self._scaled(each.products.items())}
+            for each in self.system.equations
+        ]
+        multiplications = [
+            {
+                "a": number(each.a),
+                "b": number(each.b),
+                "c": None if each.c is None else number(each.c),
+            }
+            for each in self.system.multiplications
+        ]
+        return {
+            "equations": equations,
+            "multiplications": multiplications,
+            "tables": list(map(self._table, self.system.tables)),
+            "publics": list(map(number, self.system.publics)),
+            "tensors": self.tensors,
+        }
+
+    def _rule(self, instruction: p.Instruction) -> Json:
+        match instruction:
+            case p.Private(_, name):
+                return {"Private": {"name": name}}
+            case p.Advice(_, hint, operands, data):
+                arguments = [*map(self._number, operands), *map(self._constant, data)]
+                return {"Advice": {"hint": hint, "operands": arguments}}
+            case p.Select(_, sources, indices):
+                runs = self._constant(find_runs(indices, list(map(self.system.size, sources))))
+                return {"Select": {"sources": list(map(self._number, sources)), "runs": runs}}
+            case p.Combine(_, terms, coefficients, offset):
+                return self._sum(zip(terms, coefficients, strict=True), offset)
+            case p.Product(_, _, a, b) if mixes(instruction, self.instructions[b]):
+                return {"Mix": {"x": self._number(a), "matrix": self._operand(b)}}
+            case p.Product(_, form, a, b):
+                return {
+                    "Product": {"form": _form(form), "a": self._operand(a), "b": self._operand(b)}
+                }
+        raise AssertionError(f"a system holds no {type(instruction).__name__}")
+
+    def _sum(self, terms: Iterable[tuple[p.Ref, Array]], offset: Array) -> Json:
+        return {
+            "Combine": {"terms": self._scaled(terms), "offset": self._constant(compact(offset))}
+        }
+
+    def _scaled(self, terms: Iterable[tuple[p.Ref, Array]]) -> Json:
+        return [(self._number(ref), self._constant(compact(factor))) for ref, factor in terms]
+
+    def _table(self, table: Table) -> Json:
+        rows = table.rows
+        columns = None if rows is None else list(map(self._constant, (rows[:, 0], rows[:, 1:])))
+        lookups = [{"x": self._number(each.x), "low": each.low} for each in table.lookups]
+        return {
+            "lookups": lookups,
+            "columns": columns,
+            "counts": self._add((table.size,), "Counts"),
+        }
+
+    def _number(self, ref: p.Ref) -> int:
+        """A constant is written on first use. If it repeats itself, it is a sum of no terms."""
+        if ref not in self._numbers:
+            constant = self.instructions[ref]
+            assert isinstance(constant, p.Constant)
+            if compact(constant.values).shape == constant.shape:
+                self._numbers[ref] = self._constant(constant.values)
+            else:
+                self._numbers[ref] = self._add(constant.shape, self._sum((), constant.values))
+        return self._numbers[ref]
+
+    def _operand(self, ref: p.Ref) -> int:
+        """A product is linear only in a constant that is spelled out."""
+        if isinstance(constant := self.instructions[ref], p.Constant):
+            return self._constant(np.broadcast_to(constant.values, constant.shape))
+        return self._number(ref)
+
+    def _constant(self, values: Array) -> int:
+        values = integers.reduced(integers.array(values), self.system.tensors.field.prime)
+        bits = max(int(values.max(initial=0)), -1 - int(values.min(initial=0))).bit_length()
+        width = next(width for width in (1, 2, 4, 8) if bits < 8 * width)
+        content = values.astype(f"<i{width}").tobytes()
+        key = values.shape, hashlib.sha256(content).digest()
+        if key not in self._known:
+            rule = {"Constant": {"start": self._length, "width": width}}
+            self._known[key] = self._add(values.shape, rule)
+            self.constants.append(content)
+            self._length += len(content)
+        return self._known[key]
+
+    def _add(self, shape: Shape, rule: Json) -> int:
+        self.tensors.append({"shape": list(map(int, shape)), "rule": rule})
+        return len(self.tensors) - 1
+
+
+def _form(form: p.BilinearForm) -> Json:
+    if not isinstance(form, p.Convolution):
+        return type(form).__name__
+    window = form.window
+    axes = zip(window.strides, window.pads, window.dilations, strict=False)
+    slides = [{"stride": int(s), "pad": int(pad), "dilation": int(d)} for s, pad, d in axes]
+    return {"Convolution": {"group": int(form.group), "axes": slides}}

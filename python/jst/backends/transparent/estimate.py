@@ -1,0 +1,111 @@
+"""The sizes that the prover's work follows, and the time and memory that they take."""
+
+from collections import defaultdict
+from enum import IntEnum
+
+import numpy as np
+
+from jst.backends.base import SHARED, Estimate
+from jst.backends.costs import Sizes
+from jst.backends.process import speedup
+from jst.backends.transparent.limbs import cheapest
+from jst.backends.transparent.lower import lower
+from jst.backends.transparent.system import compact
+from jst.circuit.program import Advice, Constant, Private, Program, Select, reads
+from jst.tensors import Array, Reals
+
+
+class Size(IntEnum):
+    """The places in `Sizes`. Terms are the elements that sums, moves and products read."""
+
+    CELLS, LOOKUPS, MULTIPLICATIONS, TERMS, CONSTANTS = range(5)
+
+
+_RESERVED_CELLS = 1 << 14
+_LEAST_COMMITTED = 1 << 18
+_MANY_VALUES = 1 << 16
+
+# What it costs to have a proof at all, then each committed cell (they are padded to a power of
+# two), and then each of `Size`. Times are core-seconds on a current x86-64 server.
+_SECONDS = np.array([0.05, 90e-9, 30e-9, 50e-9, 30e-9, 8e-9, 10e-9])
+_BYTES = np.array([40e6, 64, 16, 48, 16, 0, 2])
+
+
+class Survey:
+    """A program's system, with the sizes of each of its `layers` and those `shared` by all."""
+
+    def __init__(self, program: Program) -> None:
+        self.system = system = lower(program)
+        self.layers: dict[str, Sizes] = defaultdict(lambda: np.zeros(len(Size)))
+        for ref in system.used():
+            instruction, sizes = (
+                system.tensors.instructions[ref],
+                self.layers[system.tensors.layers[ref]],
+            )
+            if isinstance(instruction, Private | Advice):
+                sizes[Size.CELLS] += system.size(ref)
+            elif isinstance(instruction, Constant):
+                sizes[Size.CONSTANTS] += compact(instruction.values).size
+            else:
+                terms = 1 if isinstance(instruction, Select) else len(reads(instruction))
+                sizes[Size.TERMS] += terms * system.size(ref)
+        for size, counts in (
+            (Size.LOOKUPS, system.lookups),
+            (Size.MULTIPLICATIONS, system.multiplied),
+        ):
+            for layer, count in counts.items():
+                self.layers[layer][size] += count
+        self.shared = np.zeros(len(Size))
+        for table in system.tables:
+            self.shared[Size.CELLS] += table.size
+            self.shared[Size.CONSTANTS] += 0 if table.rows is None else table.rows.size
+
+    @property
+    def total(self) -> Sizes:
+        """The sizes of the whole."""
+        return sum(self.layers.values(), self.shared)
+
+    def count(self) -> dict[str, int]:
+        """The cells, lookups and multiplications of each layer, which take about equally long."""
+        rows = {**self.layers, SHARED: self.shared}.items()
+        return {layer: count for layer, sizes in rows if (count := int(sizes[: Size.TERMS].sum()))}
+
+    def checks(self, size: int) -> int:
+        """The lookups that hold one more value to a range of `size`."""
+        return len(cheapest(size, _MANY_VALUES, set()).sizes)
+
+
+class TransparentCosts:
+    """The prices by which circuits are cut."""
+
+    public = np.eye(len(Size))[Size.TERMS]
+    most_memory = 16e9
+    """Keeps a slice within the 2^28 cells of one commitment."""
+
+    def sketch(self, program: Program, share: float) -> Survey:
+        return Survey(program)
+
+    def sizes(self, program: Program) -> Sizes:
+        return Survey(program).total
+
+    def checked(self, lookups: Array | int) -> Sizes:
+        one = np.eye(len(Size))[[Size.CELLS, Size.LOOKUPS, Size.TERMS]].sum(0)
+        return np.asarray(np.multiply.outer(lookups, one))
+
+    def effort(self, sizes: Sizes) -> Reals:
+        return np.asarray(_columns(sizes) @ _SECONDS)
+
+    def memory(self, sizes: Sizes) -> Reals:
+        return np.asarray(_columns(sizes) @ _BYTES)
+
+
+def estimate(sizes: Sizes) -> Estimate:
+    """The costs of a system of these sizes."""
+    columns = _columns(sizes)
+    return Estimate(0.0, float(columns @ _SECONDS) / speedup(), 0, int(columns @ _BYTES), 0)
+
+
+def _columns(sizes: Sizes) -> Reals:
+    cells = np.maximum(sizes[..., :1] + _RESERVED_CELLS, _LEAST_COMMITTED)
+    committed = np.ldexp(1.0, np.frexp(cells - 1)[1])
+    return np.concatenate([np.ones_like(cells), committed, sizes], -1)

@@ -1,0 +1,220 @@
+"""From a program to the prover's constraint system, with as few cells as it needs.
+
+Sums and movement cost no cell, since any claim on them is a claim on what they read. That is too
+dear for a large contraction or convolution, except in an equation, which is tested with weights
+of rank one. So such a product stays *open* through the sums that follow it, until one constraint
+reads them. Only that tensor gets cells, and an equation says what they hold.
+"""
+
+import math
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+
+import numpy as np
+
+from jst.backends.transparent.limbs import plan_limbs
+from jst.backends.transparent.system import (
+    Equation,
+    Lookup,
+    Multiplication,
+    System,
+    Table,
+    compact,
+    mixes,
+)
+from jst.circuit import integers
+from jst.circuit import program as p
+from jst.circuit.builder import Builder
+from jst.circuit.program import Ref
+from jst.circuit.wire import ONE, ZERO, Wire
+from jst.tensors import Array
+from jst_ops.window import Window
+
+
+def lower(program: p.Program) -> System:
+    """A system that private values satisfy, for some advice, just if they satisfy `program`."""
+    return _Lowering(program).run()
+
+
+@dataclass(frozen=True)
+class _Open:
+    """rest + Σ coefficient × product."""
+
+    rest: Wire
+    products: dict[Ref, Array]
+
+
+class _Lowering:
+    """Refs are the program's where they are called `old`, and otherwise the builder's."""
+
+    def __init__(self, program: p.Program) -> None:
+        self.program, self.builder = program, Builder(program.field)
+        self.instructions = [_scaling_as_sum(each, program) for each in program.instructions]
+        self.paths = _paths(self.instructions)
+        self.limbs = plan_limbs(program)
+        self.moved: dict[Ref, Ref] = {}
+        self.open: dict[Ref, _Open] = {}
+        self.equations: list[Equation] = []
+        self.multiplications: list[Multiplication] = []
+        self.tables: dict[object, Table] = {}
+        self.publics: list[Ref] = []
+        self.lookups: defaultdict[str, int] = defaultdict(int)
+        self.multiplied: defaultdict[str, int] = defaultdict(int)
+
+    def run(self) -> System:
+        for old, instruction in enumerate(self.instructions):
+            self.builder.layer = self.program.layers[old]
+            if isinstance(instruction, p.Definition):
+                self._define(old, instruction)
+            else:
+                self._assert(instruction)
+        constraints = self.equations, self.multiplications, list(self.tables.values()), self.publics
+        return System(self.builder.finish(), *constraints, self.lookups, self.multiplied)
+
+    def _define(self, old: Ref, definition: p.Definition) -> None:
+        constrained = self.paths[old] > 0
+        if isinstance(definition, p.Public):
+            self.moved[old] = self._closed(definition.x)
+            self.publics.append(self.moved[old])
+        elif isinstance(definition, p.Advice):
+            self.moved[old] = self._advice(definition)
+        elif isinstance(definition, p.Combine) and constrained:
+            self._sum(old, definition)
+        else:
+            new = self._closed if constrained else self.moved.__getitem__
+            self.moved[old] = self.builder.emit(p.renumbered(definition, new))
+            if isinstance(definition, p.Product) and constrained:
+                self._product(old, definition)
+
+    def _advice(self, advice: p.Advice) -> Ref:
+        """The prover has one way to multiply, so a hint that does so copies a product."""
+        form: p.BilinearForm
+        if advice.hint == "contraction/1":
+            form = p.Contraction()
+        elif advice.hint == "convolution/1":
+            group, *window = advice.data
+            form = p.Convolution(Window(*(tuple(part.tolist()) for part in window)), int(group))
+        else:
+            return self.builder.emit(p.renumbered(advice, self.moved.__getitem__))
+        a, b = (self.moved[old] for old in advice.operands)
+        return self._cells(self.builder.emit(p.Product(advice.shape, form, a, b))).ref
+
+    def _product(self, old: Ref, product: p.Product) -> None:
+        if isinstance(product.form, p.Elementwise):
+            result = self._cells(self.moved[old])
+            self._multiply(self._wire(product.a), self._wire(product.b), result)
+            self.moved[old] = result.ref
+        elif not mixes(product, self.instructions[product.b]):
+            zero = self.builder.lift(0).broadcast(product.shape)
+            self.open[old] = _Open(zero, {self.moved[old]: ONE})
+            if self.paths[old] > 1:
+                self._closed(old)
+
+    def _sum(self, old: Ref, total: p.Combine) -> None:
+        rest = self.builder.lift(total.offset).broadcast(total.shape)
+        products: dict[Ref, Array] = {}
+        for term, coefficient in zip(total.terms, total.coefficients, strict=True):
+            if term in self.open and (scaled := self._scaled(term, coefficient, total)):
+                rest += self.open.pop(term).rest * coefficient
+                products |= scaled
+            else:
+                rest += self._wire(term) * coefficient
+        self.moved[old] = self.builder.emit(p.renumbered(total, self.moved.__getitem__))
+        if products:
+            self.open[old] = _Open(rest, products)
+
+    def _scaled(self, old: Ref, factor: Array, total: p.Combine) -> dict[Ref, Array] | None:
+        """The products of an open term times `factor`, if an equation can still hold them."""
+        products = self.open[old].products.items()
+        scaled = {ref: compact(integers.multiply(each, factor)) for ref, each in products}
+        one_axis = all(each.size == max(each.shape, default=1) for each in scaled.values())
+        return scaled if one_axis and self.program.shape(old) == total.shape else None
+
+    def _assert(self, assertion: p.Assertion) -> None:
+        match assertion:
+            case p.AssertZero(x):
+                self._equate(self.open.pop(x) if x in self.open else _Open(self._wire(x), {}))
+            case p.AssertBilinear(p.Elementwise(), a, b, c):
+                self._multiply(self._wire(a), self._wire(b), self._wire(c))
+            case p.AssertBilinear(form, a, b, c):
+                shape = integers.bilinear_shape(form, self.program.shape(a), self.program.shape(b))
+                product = p.Product(shape, form, self._closed(a), self._closed(b))
+                ref, rest = self.builder.emit(product), -self._wire(c).broadcast(shape)
+                if mixes(product, self.instructions[b]):
+                    self._equate(_Open(rest + self.builder.wire(ref), {}))
+                else:
+                    self._equate(_Open(rest, {ref: ONE}))
+            case p.AssertRange(x, low, high):
+                self._range(self._wire(x), low, high - low + 1)
+            case p.AssertTable(x, rows):
+                table = self.tables.setdefault(id(rows), Table(len(rows), rows))
+                self._look_up(table, self._wire(x))
+
+    def _range(self, x: Wire, low: int, size: int) -> None:
+        limbs = self.limbs[size]
+        for table in limbs.sizes[:-1]:
+            size //= limbs.base
+            high = self.builder.advice("digit/1", x.shape, [x - low], limbs.base, size - 1)
+            self._look_up(self._naturals(table), x - high * limbs.base, low)
+            x, low = high, 0
+        self._look_up(self._naturals(size), x, low)
+
+    def _naturals(self, size: int) -> Table:
+        return self.tables.setdefault(("below", size), Table(size))
+
+    def _look_up(self, table: Table, x: Wire, low: int = 0) -> None:
+        table.lookups.append(Lookup(x.ref, low))
+        self.lookups[self.builder.layer] += x.size // (1 if table.rows is None else x.shape[-1])
+
+    def _multiply(self, a: Wire, b: Wire, c: Wire) -> None:
+        shape = np.broadcast_shapes(a.shape, b.shape)
+        zero = c.constant is not None and not compact(c.constant).any()
+        right = None if zero else c.broadcast(shape).ref
+        product = Multiplication(a.broadcast(shape).ref, b.broadcast(shape).ref, right)
+        self.multiplications.append(product)
+        self.multiplied[self.builder.layer] += math.prod(shape)
+
+    def _equate(self, zero: _Open) -> None:
+        if zero.rest.size:
+            rest = zero.rest if zero.rest.shape else zero.rest.reshape(1)
+            self.equations.append(Equation(rest.ref, zero.products))
+
+    def _cells(self, ref: Ref) -> Wire:
+        """Advice that is honestly a copy of the tensor, and so far unconstrained."""
+        shape = self.builder.shape(ref)
+        return self.builder.wire(self.builder.emit(p.Advice(shape, "copy/1", (ref,))))
+
+    def _closed(self, old: Ref) -> Ref:
+        """The tensor as any constraint may read it."""
+        if old in self.open:
+            cells, total = self._cells(self.moved[old]), self.open.pop(old)
+            self._equate(_Open(total.rest - cells, total.products))
+            self.moved[old] = cells.ref
+        return self.moved[old]
+
+    def _wire(self, old: Ref) -> Wire:
+        return self.builder.wire(self._closed(old))
+
+
+def _scaling_as_sum(instruction: p.Instruction, program: p.Program) -> p.Instruction:
+    """An elementwise product with a constant as the `Combine` that it is."""
+    if isinstance(instruction, p.Product) and isinstance(instruction.form, p.Elementwise):
+        for x, other in ((instruction.a, instruction.b), (instruction.b, instruction.a)):
+            if isinstance(factor := program.instructions[other], p.Constant):
+                return p.Combine(instruction.shape, (x,), (factor.values,), ZERO)
+    return instruction
+
+
+def _paths(instructions: list[p.Instruction]) -> Counter[Ref]:
+    """For each tensor, the ways through sums by which constraints, moves and products read it.
+
+    Hints constrain nothing, so they do not count, nor does what only they read.
+    """
+    paths: Counter[Ref] = Counter()
+    for ref, instruction in reversed(list(enumerate(instructions))):
+        if isinstance(instruction, p.Advice):
+            continue
+        ways = 1 if isinstance(instruction, p.Assertion | p.Public) else paths[ref]
+        for read in p.reads(instruction):
+            paths[read] += min(ways, 2 if isinstance(instruction, p.Combine) else 1)
+    return paths

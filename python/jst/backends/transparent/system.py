@@ -1,0 +1,113 @@
+"""The constraint system that the Rust prover reads: tensors, and four kinds of constraint."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from jst.circuit.program import (
+    Constant,
+    Contraction,
+    Instruction,
+    Product,
+    Program,
+    Ref,
+    reads,
+)
+from jst.tensors import Array
+
+_MOST_MIXED = 12
+"""A small matrix takes at most so many multiplications for each value that it reads or gives."""
+
+
+@dataclass(frozen=True)
+class Equation:
+    """rest + Σ coefficient × product = 0, in one shape.
+
+    A coefficient varies along one axis at most. No other constraint may read a contraction or
+    convolution, unless it `mixes`.
+    """
+
+    rest: Ref
+    products: dict[Ref, Array]
+
+
+@dataclass(frozen=True)
+class Multiplication:
+    """a × b = c, or 0, in one shape."""
+
+    a: Ref
+    b: Ref
+    c: Ref | None
+
+
+@dataclass(frozen=True)
+class Lookup:
+    """With `low` taken from their first column, the rows of x are rows of its table."""
+
+    x: Ref
+    low: int = 0
+
+
+@dataclass(frozen=True)
+class Table:
+    """`size` rows, each with a cell that counts its lookups. Without `rows` they are 0, 1, 2, …"""
+
+    size: int
+    rows: Array | None = None
+    lookups: list[Lookup] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class System:
+    """`tensors` holds only definitions. Private values and advice are the cells of the witness.
+
+    `lookups` and `multiplied` count the elements of those constraints, by layer.
+    """
+
+    tensors: Program
+    equations: list[Equation]
+    multiplications: list[Multiplication]
+    tables: list[Table]
+    publics: list[Ref]
+    lookups: defaultdict[str, int]
+    multiplied: defaultdict[str, int]
+
+    def size(self, ref: Ref) -> int:
+        """The number of elements of a tensor."""
+        return math.prod(self.tensors.shape(ref))
+
+    def used(self) -> list[Ref]:
+        """The tensors that constraints read, and those from which they are solved, in order."""
+        used = set(self._constrained())
+        for ref in reversed(range(len(self.tensors.instructions))):
+            if ref in used:
+                used.update(reads(self.tensors.instructions[ref]))
+        return sorted(used)
+
+    def _constrained(self) -> Iterator[Ref]:
+        yield from self.publics
+        for equation in self.equations:
+            yield from (equation.rest, *equation.products)
+        for each in self.multiplications:
+            yield from (ref for ref in (each.a, each.b, each.c) if ref is not None)
+        for table in self.tables:
+            yield from (lookup.x for lookup in table.lookups)
+
+
+def mixes(product: Product, b: Instruction) -> bool:
+    """Whether `product` is x @ b for a constant so small that any constraint may read it."""
+    if not (isinstance(product.form, Contraction) and isinstance(b, Constant)):
+        return False
+    return len(b.shape) == 2 and 0 < math.prod(b.shape) <= _MOST_MIXED * sum(b.shape)
+
+
+def compact(values: Array) -> Array:
+    """The smallest array of the same rank that broadcasts to `values`."""
+    for axis in range(values.ndim if values.size else 0):
+        first = values[(slice(None),) * axis + (slice(1),)]
+        if values.strides[axis] == 0 or np.all(values == first):
+            values = first
+    return values

@@ -76,7 +76,7 @@ def test_proof_from_data_that_holds_the_input():
     flags = ["-d", "calib.npz", "--fix-input", "sr=8000", "--input-visibility", "public"]
     assert not call("compile", "model.onnx", "-c", "circuit", *flags)["failed"]
     assert not call("prove", "-c", "circuit", "-i", "data.npz", "-p", "proof.json")["failed"]
-    verified = call("verify", "-c", "circuit", "-p", "proof.json")
+    verified = call("verify", "-c", "circuit", "-p", "proof.json", "-i", "data.npz")
     assert not verified["failed"], verified
     assert_close({"y": np.array([verified["rescaled_output"]])}, expected(8000))
 

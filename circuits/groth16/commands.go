@@ -27,13 +27,13 @@ var commands = map[string]func(*session, *request) (reply, error){
 		return reply{}, ceremony.Start1(r.Size, r.Target)
 	},
 	"contribute-1": func(_ *session, r *request) (reply, error) {
-		return reply{}, ceremony.Contribute1(r.Source, r.Phases[0].Files, r.Target)
+		return reply{}, ceremony.Contribute1(r.Size, r.Phases[0], r.Target)
 	},
 	"contribute-2": func(_ *session, r *request) (reply, error) {
-		return reply{}, ceremony.Contribute2(r.Source, r.Phases[1].Files, r.Target)
+		return reply{}, ceremony.Contribute2(r.Phases[1], r.Target)
 	},
 	"verify-1": func(_ *session, r *request) (reply, error) {
-		_, err := ceremony.Verify1(r.Size, r.Phases[0].Files)
+		_, err := ceremony.Verify1(r.Size, r.Phases[0])
 		return reply{}, err
 	},
 	"verify-2": verifyPhase2,
@@ -131,7 +131,7 @@ func verifyPhase2(_ *session, r *request) (reply, error) {
 	if err != nil {
 		return nil, err
 	}
-	second, err := ceremony.Verify2(r.Size, r.Phases[0], system, r.Phases[1].Files)
+	second, err := ceremony.Verify2(r.Size, r.Phases[0], r.Phases[1], system)
 	if err == nil && r.Target != "" {
 		err = second.Save(r.Target)
 	}

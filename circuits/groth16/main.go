@@ -20,16 +20,16 @@ import (
 
 // request holds the arguments of every command. Byte strings travel as base64.
 type request struct {
-	Command        string
-	Keys           prover.Folder
-	System         string // the path of a program
-	Source, Target string
-	Proof          []byte
-	Members        string // Solidity
-	Size           uint64
-	Phases         [2]ceremony.Phase
-	Bytes          uint64 // the length of the values that follow
-	values         []byte
+	Command string
+	Keys    prover.Folder
+	System  string // the path of a program
+	Target  string
+	Proof   []byte
+	Members string // Solidity
+	Size    uint64
+	Phases  [2]ceremony.Phase
+	Bytes   uint64 // the length of the values that follow
+	values  []byte
 }
 
 type reply map[string]any

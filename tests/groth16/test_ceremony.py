@@ -10,7 +10,7 @@ import jst
 from jst.artifacts.keys import KEYS
 from jst.artifacts.transcript import open_transcript
 from jst.backends.groth16 import driver
-from tests.groth16.commands import ok, refused
+from tests.groth16.commands import call, ok, refused
 from tests.quantize.helpers import parse
 
 FIRST, LAST = "11" * 32, "22" * 32
@@ -73,7 +73,11 @@ def test_phase_1_serves_another_circuit_and_phase_2_does_not():
         for number in (0, 1):
             shutil.copy(theirs.file(2, number), ours.file(2, number))
         ours.save("relabelled")
-    assert "contribution 1 to phase 2" in refused(*finish("relabelled"))
+    assert "start of phase 2" in refused(*finish("relabelled"))
+    with open_transcript("relabelled") as mixed, open_transcript("2.1") as ours:
+        shutil.copy(ours.file(2, 0), mixed.file(2, 0))
+        mixed.save("restarted")
+    assert "contribution 1 to phase 2" in refused(*finish("restarted"))
     ok(*finish("t.1", "t"))
     assert jst.prove("t", "x.json", "p.json").statement.rescaled_outputs == {"y": [1.5]}
 
@@ -104,7 +108,9 @@ def swap_points(path):
 
 
 @pytest.mark.parametrize("phase", [1, 2])
-@pytest.mark.parametrize("tampering", ["points", "length", "bit", "cut", "restart"])
+@pytest.mark.parametrize(
+    "tampering", ["points", "length", "bit", "cut", "restart", "respelled", "longer"]
+)
 def test_a_tampered_contribution_is_caught(phase, tampering):
     with open_transcript(f"{phase}.2") as transcript:
         path = transcript.file(phase, 2)
@@ -115,7 +121,12 @@ def test_a_tampered_contribution_is_caught(phase, tampering):
             at = 292 if phase == 1 else 34
             path.write_bytes(data[:at] + b"\xff" * 4 + data[at + 4 :])
         elif tampering == "restart":  # a valid contribution that leaves out the one before it
-            driver.ask(f"contribute-{phase}", source=transcript.file(phase, 0), target=path)
+            phases = [{"start": transcript.file(phase, 0)}] * 2
+            driver.ask(f"contribute-{phase}", size=transcript.size, phases=phases, target=path)
+        elif tampering == "respelled":  # gnark fills in a missing hash of the one before
+            path.write_bytes(data[:-33] + b"\0")
+        elif tampering == "longer":
+            path.write_bytes(data + b"\0")
         else:
             path.write_bytes(
                 data[:-50] if tampering == "cut" else data[:290] + b"\xff\xff" + data[292:]
@@ -137,3 +148,45 @@ def test_a_file_that_is_no_transcript():
         transcript.save("huge")
     for name in ["cut", "bomb", "huge", "x.json", "missing"]:
         assert name in refused("ceremony", "verify", name)
+
+
+@pytest.mark.parametrize("phase", [1, 2])
+def test_the_start_of_a_phase_is_checked(phase):
+    with open_transcript(f"{phase}.0") as transcript, open_transcript(f"{phase}.1") as later:
+        shutil.copy(later.file(phase, 1), transcript.file(phase, 0))
+        transcript.save("bad")
+    assert f"start of phase {phase}" in refused("ceremony", "verify", "bad")
+    if phase == 1:
+        assert "start of phase 1" in refused("ceremony", "contribute", "bad", "-o", "next")
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+@pytest.mark.parametrize(
+    ("name", "cause"),
+    [
+        ("phase2-1.bin", "twice"),
+        ("transcript.json", "twice"),
+        ("phase2-2.bin", "no part"),
+        ("phase1-0.bin", "no part"),
+        ("../notes.txt", "no part"),
+    ],
+)
+def test_no_other_member_passes(name, cause):
+    with zipfile.ZipFile("2.1", "a") as archive:
+        archive.writestr(name, archive.read(name) if cause == "twice" else b"")
+    assert cause in refused("ceremony", "verify", "2.1")
+    assert cause in refused("ceremony", "contribute", "2.1", "-o", "next")
+
+
+def test_a_transcript_needs_a_whole_beacon():
+    with open_transcript("2.0") as transcript:
+        transcript.beacon = ""
+        transcript.save("bad")
+    assert "16 bytes" in refused("ceremony", "verify", "bad")
+
+
+def test_a_name_cannot_show_a_receipt_that_is_not_there():
+    (receipt,) = (each.receipt for each in jst.verify_ceremony("1.1").contributions)
+    jst.contribute("1.0", "forged", f"Ann\n1  Ann  {receipt}")
+    shown = call("ceremony", "verify", "forged").stdout
+    assert "Ann" in shown and receipt not in shown

@@ -1,35 +1,38 @@
 """A setup by several people, sound if one contributor to each of its two phases was honest."""
 
-import re
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from jst import backends, progress
 from jst.artifacts.folder import KEYS_FOLDER, MANIFEST_FILE, SYSTEM_FILE, Folder, open_folder
-from jst.artifacts.keys import VERIFYING_FILE, Keys, has_keys, read_keys, write_keys
-from jst.artifacts.records import check_circuit, file_digest
+from jst.artifacts.keys import Keys, has_keys, read_keys, write_keys
+from jst.artifacts.records import check_circuit
 from jst.artifacts.transcript import (
+    BEACON_BYTES,
     CEREMONY,
     MOST_CONSTRAINTS,
     Contribution,
     Transcript,
+    is_beacon,
     new_transcript,
     open_transcript,
 )
 from jst.backends.base import Backend, Ceremony, RefusalError
 from jst.errors import FormatError, JstError
 from jst.files import StrPath, refuse_overwrite
+from jst.proving import foreign
 from jst.proving.old_circuit import keep_ceremony_keys
-
-_BEACON_BYTES = 16
 
 
 @dataclass(frozen=True)
 class CeremonyState:
-    """Where a transcript stands. `key` is set once it is known to give that verifying key."""
+    """Where a transcript stands. `key` is set once it is known to give that verifying key.
+
+    `checked` names the files of a circuit folder that were seen to fit it.
+    """
 
     phase: int
     size: int
@@ -37,6 +40,7 @@ class CeremonyState:
     contributions: list[Contribution]
     beacons: list[str]
     key: str | None
+    checked: list[str] = field(default_factory=list)
 
 
 def start_phase1(transcript: StrPath, size: StrPath | int) -> CeremonyState:
@@ -83,32 +87,29 @@ def contribute(source: StrPath, transcript: StrPath, name: str = "") -> Ceremony
     _refuse_existing(transcript)
     with open_transcript(source) as made, _working(f"Contributing to phase {made.phase}"):
         names = made.names[made.phase - 1]
-        start, target = made.file(made.phase, 0), made.file(made.phase, len(names) + 1)
-        _ceremony()(f"contribute-{made.phase}", source=start, target=target, **made.arguments())
+        target = made.file(made.phase, len(names) + 1)
+        _ceremony()(f"contribute-{made.phase}", target=target, **made.arguments())
         names.append(name)
         made.save(transcript)
         return _state(made)
 
 
 def verify_ceremony(transcript: StrPath, circuit: StrPath | None = None) -> CeremonyState:
-    """Raise unless every contribution is valid, and any keys in `circuit` come from them.
+    """Raise unless the whole transcript is valid, and the folder `circuit` fits it.
 
-    A verifier folder is enough.
+    Of a prover's folder, every file that `prove` reads is checked. A verifier folder is enough to
+    check the verifying key.
     """
     with open_transcript(transcript) as made:
-        keys = None if circuit is None else _keys_to_check(made, transcript, circuit)
-        state = _state(made, keys)
+        state = _state(made)
+        if circuit is not None:
+            with open_folder(circuit) as folder:
+                if made.phase == 2 or has_keys(folder):
+                    _require_phase2(made, transcript, folder)
+                    return _verify_with_folder(made, folder)
+                _check_room(made, folder)
         with _working("Checking the transcript"):
-            if keys is None:
-                _ceremony()(f"verify-{made.phase}", **made.arguments())
-                return state
-            _ceremony()(
-                "verify-2",
-                keys={"path": made.path, "circuit": state.circuit},
-                **made.arguments(keys.beacon),
-            )
-        if file_digest(made.path / VERIFYING_FILE) != keys.id:
-            raise _other_keys(keys)
+            _ceremony()(f"verify-{made.phase}", **made.arguments())
         return state
 
 
@@ -147,23 +148,29 @@ def _ceremony(backend: Backend = backends.DEFAULT) -> Ceremony:
     return backends.require(backend, "ceremony", lambda each: each.ceremony)
 
 
-def _keys_to_check(made: Transcript, transcript: StrPath, circuit: StrPath) -> Keys | None:
-    with open_folder(circuit) as folder:
-        if made.phase == 1 and not has_keys(folder):
-            _check_room(made, folder)
-            return None
-        _require_phase2(made, transcript, folder)
-        keys = read_keys(folder) if has_keys(folder) else None
-    if keys is not None and not re.fullmatch("([0-9a-f]{2})+", str(keys.beacon)):
-        raise _other_keys(keys)
+def _verify_with_folder(made: Transcript, folder: Folder) -> CeremonyState:
+    foreign.require_settled(folder)
+    keys, checked = _keys_of(made, folder), [MANIFEST_FILE]
+    if foreign.can_prove(folder):
+        with progress.stage("Compiling the folder's model"):
+            checked += foreign.same_compilation(folder)
+    own = made.path / KEYS_FOLDER
+    own.mkdir()
+    wanted = {"keys": {"path": own, "circuit": folder.manifest.digest}} if keys else {}
+    with _working("Checking the transcript"):
+        _ceremony()("verify-2", **wanted, **made.arguments(keys.beacon if keys else None))
+    return replace(_state(made, keys), checked=checked + foreign.same_keys(folder, own))
+
+
+def _keys_of(made: Transcript, folder: Folder) -> Keys | None:
+    """The folder's keys, if it has any. They must name a beacon that `finish` would take."""
+    keys = read_keys(folder) if has_keys(folder) else None
+    if keys and (not is_beacon(keys.beacon) or keys.beacon == made.beacon):
+        raise FormatError(
+            f"The keys in {keys.path} do not come from this ceremony.",
+            "Do not trust them on its account. To check the transcript alone, leave -c out.",
+        )
     return keys
-
-
-def _other_keys(keys: Keys) -> FormatError:
-    return FormatError(
-        f"The keys in {keys.path} do not come from this ceremony.",
-        "Do not trust them on its account. To check the transcript alone, leave -c out.",
-    )
 
 
 def _state(made: Transcript, keys: Keys | None = None) -> CeremonyState:
@@ -209,9 +216,9 @@ def _refuse_existing(transcript: StrPath) -> None:
 
 def _normal_beacon(text: str) -> str:
     digits = text.strip().lower().removeprefix("0x")
-    if not re.fullmatch(f"([0-9a-f]{{2}}){{{_BEACON_BYTES},}}", digits):
+    if not is_beacon(digits):
         raise JstError(
-            f"A beacon is at least {_BEACON_BYTES} bytes in hexadecimal, not {text[:70]!r}.",
+            f"A beacon is at least {BEACON_BYTES} bytes in hexadecimal, not {text[:70]!r}.",
             "Use public randomness from after the last contribution, such as a block hash.",
         )
     return digits

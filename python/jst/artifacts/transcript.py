@@ -1,8 +1,10 @@
 """A ceremony's transcript: one zip file that goes from hand to hand and gains a contribution."""
 
+import re
 import shutil
 import tempfile
 import zipfile
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -19,8 +21,14 @@ CEREMONY = Format(
     "ceremony", 1, "Go back to the last transcript that `jst ceremony verify` accepts."
 )
 MOST_CONSTRAINTS = 1 << 28
+BEACON_BYTES = 16
 _INDEX = "transcript.json"
 _BYTES_PER_POWER = 128
+
+
+def is_beacon(text: object) -> bool:
+    """Whether this is a long enough beacon, in lower-case hexadecimal."""
+    return isinstance(text, str) and bool(re.fullmatch(f"([0-9a-f]{{2}}){{{BEACON_BYTES},}}", text))
 
 
 @dataclass(frozen=True)
@@ -70,7 +78,7 @@ class Transcript:
         """The circuit of phase 2, whose digest is seen to cover the constraints in here."""
         with MANIFEST.read(self.path / MANIFEST_FILE) as record:
             manifest = Manifest.from_record(record)
-        if file_digest(self.path / SYSTEM_FILE) != manifest.slices[0].system:
+        if [file_digest(self.path / SYSTEM_FILE)] != [entry.system for entry in manifest.slices]:
             raise FormatError(
                 "The transcript's constraints are not its circuit's.", CEREMONY.remedy
             )
@@ -79,7 +87,11 @@ class Transcript:
     def arguments(self, last_beacon: str | None = None) -> dict[str, Any]:
         """The transcript as arguments for the executable."""
         phases = [
-            {"files": self.files(phase), "beacon": bytes.fromhex(beacon or "")}
+            {
+                "start": self.file(phase, 0) if self.file(phase, 0).exists() else None,
+                "files": self.files(phase),
+                "beacon": bytes.fromhex(beacon or ""),
+            }
             for phase, beacon in ((1, self.beacon), (2, last_beacon))
         ]
         return {"size": self.size, "phases": phases, "system": self.path / SYSTEM_FILE}
@@ -107,7 +119,7 @@ def new_transcript(size: int) -> Iterator[Transcript]:
 
 @contextmanager
 def open_transcript(source: StrPath) -> Iterator[Transcript]:
-    """Unpack a transcript from anyone. Only the files that we name are taken from it."""
+    """Unpack a transcript from anyone. It must hold each of its files once, and no other."""
     with new_transcript(0) as transcript:
         try:
             with zipfile.ZipFile(source) as archive:
@@ -127,13 +139,18 @@ def _unpack(archive: zipfile.ZipFile, transcript: Transcript, place: str) -> Non
     with CEREMONY.parse(archive.read(_INDEX), place) as record:
         first, second = ([str(name) for name in names] for names in record["names"])
         transcript.names, transcript.size = [first, second], int(record["size"])
-        beacon = record["beacon"]
-        transcript.beacon = None if beacon is None else bytes.fromhex(beacon).hex()
+        transcript.beacon = beacon = record["beacon"]
+        if beacon is not None and not is_beacon(beacon):
+            raise ValueError(f"its beacon is not at least {BEACON_BYTES} bytes in hexadecimal")
         room = Path(place).stat().st_size // _BYTES_PER_POWER
         if not 2 <= transcript.size <= room or transcript.size.bit_count() != 1:
             raise ValueError("its size does not fit its parameters")
         if second and beacon is None:
             raise ValueError("phase 2 has begun without a beacon")
+    wanted = [_INDEX, *(path.name for path in transcript.members())]
+    if extra := list(Counter(archive.namelist()) - Counter(wanted)):
+        cause = "occurs twice" if extra[0] in wanted else "is no part of it"
+        raise ValueError(f"{extra[0][:70]!r} {cause}")
     for path in transcript.members():
         with archive.open(path.name) as packed, path.open("wb") as unpacked:
             shutil.copyfileobj(packed, unpacked)

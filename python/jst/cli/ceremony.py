@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 _Transcript = Annotated[Path, typer.Argument(metavar="TRANSCRIPT", help="The latest transcript.")]
 _Output = Annotated[Path, typer.Option("-o", "--output-path", help="The new transcript.")]
 _Circuit = Annotated[Path | None, typer.Option("-c", "--circuit-path", help="The circuit folder.")]
+_LONGEST_NAME = 40
 _BEACON = typer.Option(metavar="HEX", help="Public randomness from after the last contribution.")
 
 
@@ -59,10 +60,12 @@ def contribute(
 
 
 def verify(transcript: _Transcript, circuit: _Circuit = None) -> Report:
-    """Check every contribution, and with -c that the folder's keys come from them."""
+    """Check every contribution, and with -c that the folder's keys and other files fit them."""
     state = jst.verify_ceremony(transcript, circuit)
     if state.key:
-        return _report(state, f"The transcript is valid, and gives the keys in {circuit}.", [])
+        files = ", ".join(state.checked)
+        done = f"The transcript is valid, and gives the keys in {circuit}.\nChecked: {files}."
+        return _report(state, done, [])
     step = ["start", "-o", "NEXT", "--phase1"] if state.phase == 1 else ["finish"]
     following = ["ceremony", *step, transcript, "-c", circuit or "DIR", "--beacon", "HEX"]
     return _report(state, "The transcript is valid. No keys were checked.", following)
@@ -82,7 +85,7 @@ def finish(
 
 def _report(state: "CeremonyState", done: str, following: Sequence[object]) -> Report:
     scope = f"circuit {state.circuit}" if state.circuit else f"up to {state.size:,} constraints"
-    rows = [(each.phase, each.name, each.receipt) for each in state.contributions]
+    rows = [(each.phase, _short(each.name), each.receipt) for each in state.contributions]
     lines: list[str | Table] = [
         f"Phase {state.phase}, for {scope}.",
         *([Table(["Phase", "Name", "Receipt"], rows)] if rows else []),
@@ -90,6 +93,12 @@ def _report(state: "CeremonyState", done: str, following: Sequence[object]) -> R
         done,
     ]
     return Report(asdict(state), lines, following)
+
+
+def _short(name: str) -> str:
+    """One short line, so that a stranger's name cannot pass for a row with a receipt."""
+    line = " ".join(name.split())
+    return line if len(line) <= _LONGEST_NAME else f"{line[: _LONGEST_NAME - 1]}…"
 
 
 app = typer.Typer(

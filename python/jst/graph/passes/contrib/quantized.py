@@ -2,9 +2,11 @@
 
 from typing import Any
 
+import numpy as np
 import onnx_ir as ir
 
 from jst.graph.edit import Builder
+from jst.graph.nodes import required_input
 from jst.graph.passes.contrib import fused
 from jst.graph.passes.contrib.registry import Input, as_float, expands, number, plus, shape_of
 from jst.graph.passes.recurrent_cells import QUANTIZES_OPERANDS
@@ -18,7 +20,13 @@ def _binary(b: Builder, *inputs: Input) -> ir.Value:
 
 @expands("QLinearSigmoid", "QLinearLeakyRelu")
 def _unary(b: Builder, *inputs: Input, **attributes: Any) -> ir.Value:
-    return _levels(b, b.op(_plain(b), _real(b, *inputs[:3]), **attributes), inputs[0], *inputs[3:])
+    """A lookup among the results of all 256 levels, as in the runtime."""
+    signed = required_input(b.node, 0).dtype == ir.DataType.INT8
+    every = b.constant((np.arange(256) - 128 * signed).astype(np.int8 if signed else np.uint8))
+    table = _levels(
+        b, b.op(_plain(b), _real(b, every, *inputs[1:3]), **attributes), every, *inputs[3:]
+    )
+    return b.op("Gather", table, b.op("Add", _wide(b, inputs[0]), 128 * signed))
 
 
 @expands("QLinearAveragePool", "QLinearGlobalAveragePool")
@@ -32,12 +40,15 @@ def _pool(b: Builder, *inputs: Input, channels_last: int = 0, **attributes: Any)
 
 @expands("QLinearSoftmax")
 def _softmax(b: Builder, *inputs: Input, opset: int, axis: int | None = None) -> ir.Value:
-    x = _real(b, *inputs[:3])
-    if opset >= 13:
-        y = b.op("Softmax", x, axis=-1 if axis is None else axis)
-    else:
-        rows = b.op("Flatten", x, axis=1 if axis is None else axis)
-        y = b.op("Reshape", b.op("Softmax", rows), shape_of(inputs[0]))
+    """Exponentials are looked up by the distance to the top level: a fitted table is too coarse."""
+    x = _wide(b, inputs[0])
+    if opset < 13:
+        x, axis = b.op("Flatten", x, axis=1 if axis is None else axis), 1
+    axes = [-1 if axis is None else axis]
+    table = b.op("Exp", b.op("Mul", number(-np.arange(256)), inputs[1]))
+    powers = b.op("Gather", table, b.op("Max", b.op("Sub", b.op("ReduceMax", x, axes), x), 0))
+    shares = b.op("Div", powers, b.op("ReduceSum", powers, axes))
+    y = b.op("Reshape", shares, shape_of(inputs[0]))
     # The runtime multiplies by a whole number of levels, where it should divide by the scale.
     scale = b.op("Reciprocal", b.op("Floor", b.op("Reciprocal", inputs[3])))
     return _levels(b, y, inputs[0], scale, *inputs[4:])
@@ -119,6 +130,10 @@ def _embedding(b: Builder, *inputs: Input, **attributes: Any) -> Any:
 
 def _plain(b: Builder) -> str:
     return b.node.op_type.removeprefix("QLinear")
+
+
+def _wide(b: Builder, levels: Input) -> ir.Value:
+    return b.op("Cast", levels, to=int(ir.DataType.INT64))
 
 
 def _real(b: Builder, levels: Input, scale: Input, zero: Input = None) -> ir.Value:

@@ -128,6 +128,7 @@ def test_the_order_of_columns(tmp_path, text, declared):
     ("text", "declared", "message"),
     [
         ("a,b,c\n1,2,3", STORED, "lacks the column 'lag3', 'lag2', 'lag1'"),
+        ("lag2\n1\n2\n3", STORED, "lacks the column 'lag3', 'lag1'"),
         ("lag1,lag2,lag3,lag1\n1,2,3,4", STORED, "'lag1' twice"),
         ("x,y,z,kind\n1,2,3,4", spec(1, 3, name="in"), "4 columns.*'kind'"),
     ],
@@ -191,6 +192,10 @@ def test_a_large_integer_stays_exact_beside_a_real(tmp_path, name, text):
     assert read(data, spec(2, dtype="int64")).tolist() == [[BIG, 2]]
 
 
+def test_records_may_hold_arrays_of_no_axes():
+    assert read([{"x": np.array(5.0)}, {"x": np.float32(6)}], spec()).tolist() == [5, 6]
+
+
 def test_the_ends_of_the_integers(tmp_path):
     path = write(tmp_path / "a.csv", f"{2**64 - 1},1.0")
     assert read(path, spec(2, dtype="uint64")).tolist() == [[2**64 - 1, 1]]
@@ -229,5 +234,6 @@ def test_labels(tmp_path, text):
 
 
 def test_labels_come_from_a_table_of_samples_or_as_words():
+    assert read_labels(pd.Series([1, 2], index=["a", "b"]), 2).tolist() == [1, 2]
     assert read_labels(CREDIT, 3).tolist() == [0, 1, 0]
     assert read_labels(np.array(["no", "yes"]), 2, text=True).tolist() == ["no", "yes"]

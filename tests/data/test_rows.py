@@ -26,6 +26,7 @@ NAMED = "name,x_0,x_1,x_2\nann,1.5,2.5,3.5\nbo,4.5,5.5,6.5\ncy,7.5,8.5,9.5\n"
         (NAMED.replace("bo", ",,,\nbo"), "line 3, has only empty cells"),
         ("Sales in 2024\n" + PLAIN, "line 1, is a title"),
         ("# 0.5,0.5,0.5\n" + PLAIN, "line 1, is a comment"),
+        (PLAIN.replace("\n", ",setosa\n"), "the column 4 is not an input"),
         ("# c,b,a\n" + PLAIN, "'c', 'b', 'a' in order"),
         ("2021,2022,2023\n" + PLAIN, "line 1, could be a header; it is read as column numbers"),
         ("2020,2010,1990\n" + PLAIN, "as column numbers"),
@@ -59,6 +60,7 @@ def test_a_doubtful_row_is_kept_with_a_warning(tmp_path, caplog, text, warning):
         (NAMED + ",13.5,16.5,19.5", "line 5, is the total"),
         (NAMED.replace("1.5,2.5,3.5", ",,"), r"line 2, column 2 \('x_0'\) is empty"),
         (PLAIN.replace("4.5", "#4.5"), "line 2, column 1 has '#4.5'"),
+        ("1950,2000,2020\n1500,1700,2500", "line 1, could be a header of years or a sample"),
         (PLAIN + '"1,2,3', "line 4: unexpected end"),
     ],
 )

@@ -15,6 +15,7 @@ from jst.data.formats import csv_files, excel_files, frames, json_files, numpy_f
 from jst.data.formats.images import IMAGE_SUFFIXES, Images, read_image
 from jst.data.formats.reading import reading
 from jst.data.nested import as_array, to_array
+from jst.data.shapes import flat_size
 from jst.data.tables.table import Table, of_arrays, of_fields, of_records
 from jst.errors import DataError
 from jst.files import StrPath
@@ -85,7 +86,7 @@ def _read_memory(source: object, specs: Sequence[TensorSpec]) -> Iterator[Stored
 
 def _in_memory(item: Any, place: str, specs: Sequence[TensorSpec]) -> Stored:
     if hasattr(item, "iloc"):
-        if item.ndim == 2 or item.index.dtype.kind == "O":
+        if item.ndim == 2 or (item.index.dtype.kind == "O" and _is_row(len(item), specs)):
             return frames.of_pandas(place, item)
     elif hasattr(item, "__arrow_c_stream__") and hasattr(item, "columns"):
         return frames.of_arrow(place, item, specs)
@@ -99,6 +100,11 @@ def _in_memory(item: Any, place: str, specs: Sequence[TensorSpec]) -> Stored:
         return table
     typed = {s.name: _typed(arrays[s.name], s, place) for s in specs if s.name in arrays}
     return Batch(place, arrays | typed)
+
+
+def _is_row(length: int, specs: Sequence[TensorSpec]) -> bool:
+    """Whether a Series with named entries is one sample, rather than a value for each sample."""
+    return len(specs) > 1 or bool(specs[0].columns) or length >= (flat_size(specs[0]) or 1) > 1
 
 
 def _typed(array: Array, spec: TensorSpec, place: str) -> Array:

@@ -23,8 +23,6 @@ def batch_of(table: Table, specs: Sequence[TensorSpec]) -> Batch:
     """The samples in a table: one for each row, or one in all if a lone column fills the input."""
     if not len(table):
         raise DataError(f"{table.place} has no samples.", "Give at least one.")
-    if len(table.columns) == len(specs) == 1 and len(table) == flat_size(specs[0]) != 1:
-        return Batch(table.place, [read_columns(table, [[0]], specs)[0].T], flat=True)
     groups = match_columns(table, specs)
     arrays = read_columns(table, groups, specs)
     if len(groups[0]) == len(specs) == 1 and len(arrays[0]) == flat_size(specs[0]) != 1:

@@ -39,7 +39,9 @@ def match_columns(table: Table, specs: Sequence[TensorSpec]) -> list[list[int]]:
             f"{table.place}: the column {listed(shared)} could be either of two inputs.",
             "Spell each column's name exactly as the model does.",
         )
-    if unused := [name for column, name in enumerate(table.header) if name and column not in uses]:
+    numbers = (i + 1 if any(cells) else 0 for i, cells in enumerate(table.columns))
+    titles: Sequence[object] = table.header or list(numbers)
+    if unused := [title for column, title in enumerate(titles) if title and column not in uses]:
         _log.warning(
             "%s: the column %s is not an input and is left out.", table.place, listed(unused)
         )
@@ -140,8 +142,8 @@ def _without_extras(table: Table, wanted: int | None, *, with_text: bool) -> lis
         index,
         {i for i, name in enumerate(names) if name == "id" or TARGET.fullmatch(name)},
     ]
-    if wanted is not None and len(columns) > wanted and names:
-        ends = (filled[0], filled[-1])
+    if wanted is not None and len(columns) > wanted:
+        ends = (filled[0], filled[-1]) if names else ()
         extras += [
             set() if with_text else {i for i in every if _is_text(table, i)},
             {i for i in ends if ID.fullmatch(names[i])},

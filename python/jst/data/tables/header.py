@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from jst.data import numerals
 from jst.data.tables.names import count_known
 from jst.data.values import is_text
+from jst.errors import DataError
 from jst.tensors import TensorSpec
 
 _log = logging.getLogger(__name__)
@@ -120,6 +121,19 @@ def _heads_text(place: str, line: int, row: Row, below: Sequence[Row]) -> bool:
     return True
 
 
+def _are_years_a_header(place: str, under: Sequence[Row], *, sure: bool) -> bool:
+    """They are, unless the numbers under them look much the same."""
+    numbers = [numerals.parse(cell) or 0 for row in under for cell in row]
+    if all(number in _YEARS for number in numbers):
+        return False
+    if not sure and any(1000 <= number <= 3000 for number in numbers):
+        raise DataError(
+            f"{place}, could be a header of years or a sample.",
+            "Give the columns a header of names, such as y2023, in its place or above it.",
+        )
+    return True
+
+
 def _heads_with_numbers(place: str, line: int, row: Row, below: Sequence[Row]) -> bool:
     """Whether a row is a header of years, or the 0,1,2,... that pandas writes."""
     values = {i: value for i, cell in enumerate(row) if (value := numerals.parse(cell)) is not None}
@@ -134,8 +148,10 @@ def _heads_with_numbers(place: str, line: int, row: Row, below: Sequence[Row]) -
     steps = {b - a for a, b in itertools.pairwise(numbers)}
     in_order = bool(steps) and (min(steps) > 0 or max(steps) < 0)
     all_reals = all(any(mark in text(c) for c in each for mark in ".,") for each in under)
-    if all(number in _YEARS for number in numbers) and (in_order or over_numbers):
-        is_header = not all(numerals.parse(cell) in _YEARS for each in under for cell in each)
+    if all(number in _YEARS for number in numbers) and (in_order or over_numbers or all_reals):
+        sure = over_numbers or (len(numbers) > 2 and (all_reals or steps in ({1}, {-1})))
+        where = f"{place}, line {line}"
+        is_header = len(filled(row)) > 1 and _are_years_a_header(where, under, sure=sure)
     elif steps == {1} and numbers[0] == 0:
         if row[0] == "" and all(other[0] != "" for other in below):
             return True

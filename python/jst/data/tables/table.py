@@ -55,7 +55,7 @@ def of_records(
     scalars = [key for key in keys if not any(_is_nested(each.get(key)) for each in records)]
     if any(key in inputs for key in keys if key not in scalars) or not _are_columns(scalars, specs):
         return None
-    columns = [objects([record.get(key) for record in records]) for key in keys]
+    columns = [objects([_cell(record.get(key)) for record in records]) for key in keys]
     return Table(place, [str(key) for key in keys], columns)
 
 
@@ -76,6 +76,10 @@ def of_fields(place: str, array: Array) -> Table:
     """The table in a structured array."""
     fields = array.dtype.names or ()
     return Table(place, fields, [array[field].ravel() for field in fields])
+
+
+def _cell(value: object) -> object:
+    return value.item() if isinstance(value, np.ndarray) and value.ndim == 0 else value
 
 
 def _is_nested(value: object) -> bool:

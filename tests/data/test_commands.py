@@ -1,0 +1,52 @@
+"""The names in the calibration table guide every later command, down to the verifier."""
+
+import json
+
+import onnx
+import pytest
+from PIL import Image
+from typer.testing import CliRunner
+
+from jst.cli import app
+from tests.data.helpers import write
+from tests.graph.helpers import parse
+
+
+@pytest.fixture
+def jst(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(line, status=0):
+        result = CliRunner().invoke(app, line.split())
+        assert result.exit_code == status, result.output
+        return result
+
+    return run
+
+
+def echo(kind):
+    onnx.save(parse(f"g ({kind} x) => ({kind} y) {{ y = Identity(x) }}"), "m.onnx")
+
+
+def test_columns_in_another_order_run_prove_and_verify(jst, tmp_path):
+    echo("int64[1,3]")
+    write(tmp_path / "train.csv", "lag3,lag2,lag1\n1,2,3653401234\n4,5,6\n")
+    write(tmp_path / "new.csv", "row,lag1,lag3,lag2\n9,3653401234,1,2\n")
+    write(tmp_path / "other.json", json.dumps([{"lag2": 2, "lag1": 3653401234, "lag3": 1}]))
+    write(tmp_path / "swapped.csv", "lag2,lag3,lag1\n1,2,3653401234\n")
+    jst("quantize m.onnx -d train.csv")
+    assert "y: 1 2 3653401234" in jst("run m.int64.onnx -i new.csv").stdout
+    jst("compile m.int64.onnx -c circuit --input-visibility public")
+    jst("prove -c circuit -i new.csv -p proof.json")
+    jst("export -c circuit --format verifier -o verifier")
+    jst("verify -c verifier -p proof.json -i other.json")
+    jst("verify -c verifier -p proof.json -i swapped.csv", status=1)
+
+
+def test_the_size_of_calibration_images_is_kept(jst):
+    echo("float[1,16]")
+    Image.new("L", (4, 4), 200).save("square.png")
+    Image.new("L", (8, 2), 200).save("strip.png")
+    jst("quantize m.onnx -d square.png")
+    jst("run m.int64.onnx -i square.png")
+    assert "8 wide and 2 high" in jst("run m.int64.onnx -i strip.png", status=1).stderr

@@ -3,8 +3,10 @@
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from pathlib import Path
+
+import msgspec
 
 from jst.artifacts.lock import lock
 from jst.artifacts.manifest import MANIFEST, Manifest
@@ -79,9 +81,7 @@ class Folder:
             )
         with CONTENTS.read(path) as record:
             check_circuit(path, record["circuit"], self.manifest.digest)
-            return Contents(
-                **{x.name: record[x.name] for x in fields(Contents) if x.name in record}
-            )
+            return msgspec.convert(record, Contents)
 
     def slice_files(self, number: int = 0) -> SliceFiles:
         """Where a backend finds a slice. Nothing is checked."""

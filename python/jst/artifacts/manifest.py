@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from jst import backends
 from jst.artifacts.records import Format, Record
 from jst.backends.base import Backend
@@ -58,8 +60,8 @@ class Manifest:
         backend = backends.by_id(str(record["backend"]))
         layout = Layout.from_json(record["layout"], backend.field)
         types = {each.name: str(record["input_types"][each.name]) for each in layout.inputs.tensors}
-        hints = {name: dict(each) for name, each in dict(record.get("input_hints", {})).items()}
-        slices = [_entry(_defaults(layout) | each) for each in record["slices"]]
+        hints = msgspec.convert(record.get("input_hints", {}), dict[str, Record])
+        slices = [msgspec.convert(_defaults(layout) | x, SliceEntry) for x in record["slices"]]
         runs = sorted(run for entry in slices for run in entry.shows)
         if not slices or [0, *(b for _, b in runs)] != [*(a for a, _ in runs), layout.count]:
             raise ValueError("its slices do not show each public value once")
@@ -92,9 +94,3 @@ def manifest_fields(
 
 def _defaults(layout: Layout) -> Record:
     return {"shows": [(0, layout.count)], "links": []}
-
-
-def _entry(record: Record) -> SliceEntry:
-    shows = [(int(start), int(stop)) for start, stop in record["shows"]]
-    links = [int(link) for link in record["links"]]
-    return SliceEntry(str(record["system"]), int(record["constraints"]), shows, links)

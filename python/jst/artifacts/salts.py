@@ -3,6 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import msgspec
+
 from jst.artifacts.records import Format, Record, parse_element, show_element
 from jst.circuit.layout import Section
 from jst.errors import DataError
@@ -48,9 +50,9 @@ def openings_to_json(openings: Mapping[str, Opening]) -> Record:
 
 
 def openings_from_json(record: Record) -> dict[str, Opening]:
-    """The reverse of `openings_to_json`."""
+    """The reverse of `openings_to_json`. The digest would take 1.9 for 1, so types are checked."""
     return {
-        role: Opening(parse_element(o["digest"]), parse_element(o["salt"]), _integers(o["values"]))
+        role: msgspec.convert(o | {k: parse_element(o[k]) for k in ("digest", "salt")}, Opening)
         for role, o in record.items()
     }
 
@@ -72,11 +74,3 @@ def read_salt(path: StrPath, role: str) -> Opening:
     if role not in openings:
         raise DataError(f"{path} holds no salt for the {role}.", SALT.remedy)
     return openings[role]
-
-
-def _integers(values: Record | None) -> Flat | None:
-    """A salt file may come from the prover, and the digest would take 1.9 for 1."""
-    for numbers in (values or {}).values():
-        if type(numbers) is not list or any(type(number) is not int for number in numbers):
-            raise ValueError("its values are not lists of integers")
-    return values or None

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
+import msgspec
 import numpy as np
 
 from jst.artifacts.manifest import Manifest
@@ -38,7 +39,7 @@ class Witness:
         with WITNESS.read(path) as record:
             check_circuit(path, record["circuit"], manifest.digest)
             inputs, outputs = (
-                flat(shaped(section, record[section.role]))
+                flat(shaped(section, msgspec.convert(record[section.role], Flat)))
                 for section in (manifest.layout.inputs, manifest.layout.outputs)
             )
             openings = openings_from_json(record["openings"])

@@ -49,7 +49,7 @@ def start_phase1(transcript: StrPath, size: StrPath | int) -> CeremonyState:
         with open_folder(size) as folder:
             folder.protect(transcript)
         _ceremony(folder.manifest.backend)
-        folder.manifest.require_whole("A ceremony")
+        folder.manifest.require_one_slice("A ceremony")
         size = folder.manifest.constraints
     if not 0 < size <= MOST_CONSTRAINTS:
         raise JstError(f"A ceremony serves 1 to {MOST_CONSTRAINTS:,} constraints, not {size:,}.")
@@ -182,7 +182,7 @@ def _state(made: Transcript, keys: Keys | None = None) -> CeremonyState:
 
 def _check_room(made: Transcript, folder: Folder) -> None:
     _ceremony(folder.manifest.backend)
-    folder.manifest.require_whole("A ceremony")
+    folder.manifest.require_one_slice("A ceremony")
     if folder.manifest.constraints > made.size:
         raise JstError(
             f"This phase 1 serves {made.size:,} constraints, and {folder.path} has "

@@ -50,7 +50,7 @@ def encode_calldata(circuit: StrPath, proof: StrPath) -> bytes:
     """Verify the proof, and encode the call to the exported contract's `verifyProof`."""
     with open_folder(circuit) as folder:
         contract = _contract(folder)
-        folder.manifest.require_whole("A contract's call")
+        folder.manifest.require_one_slice("A contract's call")
         parsed = Proof.read(proof, folder.manifest)
         with closing(CircuitVerifier(folder)) as verifier:
             verifier.verify(parsed)
@@ -67,7 +67,7 @@ def _write_r1cs(folder: Folder, output: Path) -> None:
     from jst.backends.r1cs import write_r1cs
 
     backends.require(folder.manifest.backend, "R1CS export", lambda backend: backend.exports_r1cs)
-    folder.manifest.require_whole("An .r1cs file")
+    folder.manifest.require_one_slice("An .r1cs file")
     write_r1cs(StoredSlice(folder, 0).program, output)
 
 
@@ -93,7 +93,7 @@ def _write_verifier(folder: Folder, output: Path) -> None:
 
 def _write_solidity(folder: Folder, output: Path) -> None:
     contract, layout = _contract(folder), folder.manifest.layout
-    folder.manifest.require_whole("A Solidity verifier")
+    folder.manifest.require_one_slice("A Solidity verifier")
     contract.check_size(layout)
     read_keys(folder)
     with reading_keys(folder):

@@ -40,7 +40,7 @@ def make_witness(
         if iden3:
             backend = folder.manifest.backend
             backends.require(backend, "R1CS export", lambda each: each.exports_r1cs)
-            folder.manifest.require_whole("A .wtns file")
+            folder.manifest.require_one_slice("A .wtns file")
         folder.protect(witness, output)
         compiled = Compiled(folder)
     committed = None if salt is None else read_salt(salt, "inputs")

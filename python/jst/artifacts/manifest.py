@@ -67,7 +67,7 @@ class Manifest:
             raise ValueError("its slices do not show each public value once")
         return cls(record["digest"], backend, layout, types, slices, hints)
 
-    def require_whole(self, what: str) -> None:
+    def require_one_slice(self, what: str) -> None:
         """Refuse something that cannot carry slices."""
         if self.sliced:
             raise JstError(

@@ -11,7 +11,7 @@ import jst
 from jst import backends
 from jst.artifacts.manifest import MANIFEST
 from tests.backends.toy import Toy
-from tests.groth16.commands import call, edit, ok, refused, samples, tiny_model
+from tests.commands import call, edit, ok, refused, samples, tiny_model
 
 
 @pytest.fixture(autouse=True)

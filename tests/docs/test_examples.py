@@ -10,8 +10,8 @@ import typer.main
 
 import jst
 from jst.cli import app
-from tests.groth16.commands import samples, tiny_model
-from tests.groth16.test_docs import blocks, run
+from tests.commands import samples, tiny_model
+from tests.docs.test_proving import blocks, run
 
 ROOT = Path(__file__).parents[2]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

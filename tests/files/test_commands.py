@@ -12,7 +12,7 @@ import pytest
 
 import jst
 from jst.files import refuse_overwrites
-from tests.groth16.commands import ok, refused, samples, snapshot, spawn, tiny_model
+from tests.commands import ok, refused, samples, snapshot, spawn, tiny_model
 
 READ_A_FOLDER = [
     "quantize float.onnx -d inputs -o",

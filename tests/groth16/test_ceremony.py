@@ -10,7 +10,7 @@ import jst
 from jst.artifacts.keys import KEYS
 from jst.artifacts.transcript import open_transcript
 from jst.backends.groth16 import driver
-from tests.groth16.commands import call, ok, refused
+from tests.commands import call, ok, refused
 from tests.quantize.helpers import parse
 
 FIRST, LAST = "11" * 32, "22" * 32

@@ -17,7 +17,7 @@ from jst.artifacts.stored import StoredSlice
 from jst.circuit.program import Advice
 from jst.circuit.store import save_program
 from jst.proving.foreign import same_compilation
-from tests.groth16.commands import ok, refused
+from tests.commands import ok, refused
 from tests.quantize.helpers import parse
 
 FIRST, LAST = "11" * 32, "22" * 32

@@ -12,7 +12,7 @@ import pytest
 
 import jst
 from jst.proving.prover import SliceProver
-from tests.groth16.commands import ok, refused, samples, snapshot, spawn, tiny_model
+from tests.commands import ok, refused, samples, snapshot, spawn, tiny_model
 
 X = samples()
 

@@ -7,7 +7,7 @@ stored_v1.tar.xz has four folders. With x.json holding −0.5, and 0.25 as a sec
     sliced     y = Relu(Relu(−2x₀) + 2 Relu(x₁)) in two slices, and a setup and a proof cut short
     tuning     the states and pattern caches of a search for each objective
 
-tests/groth16/stored has a circuit with keys in one piece, and tests/int64/stored a model.
+stored/v1 has a circuit with keys in one piece, and tests/int64/stored a model.
 """
 
 import json

@@ -13,7 +13,7 @@ from jst.artifacts.folder import open_folder
 from jst.artifacts.manifest import MANIFEST
 from jst.artifacts.proof import Proof
 from jst.backends.groth16.poseidon import PRIME
-from tests.groth16.commands import edit, ok, refused, snapshot
+from tests.commands import edit, ok, refused, snapshot
 
 BASE = 21888242871839275222246405745257275088696311157297823662689037894645226208583
 

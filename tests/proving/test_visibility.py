@@ -10,7 +10,7 @@ import pytest
 import jst
 from jst.backends.groth16.poseidon import BN254
 from jst.encoding import Encoding
-from tests.groth16.commands import call, ok, refused, samples, snapshot
+from tests.commands import call, ok, refused, samples, snapshot
 
 HASHED = jst.Visibility("hashed", "hashed", "hashed")
 

@@ -11,7 +11,7 @@ import pytest
 
 import jst
 from jst.backends.groth16 import driver
-from tests.groth16.commands import call, ok, refused, samples, snapshot
+from tests.commands import call, ok, refused, samples, snapshot
 from tests.r1cs.helpers import judge
 
 

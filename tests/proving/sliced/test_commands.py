@@ -16,7 +16,7 @@ from jst.artifacts.witness import Witness
 from jst.proving import machine, setup
 from jst.proving.prover import SliceProver
 from jst.slicing.slicer import Slicer
-from tests.groth16.commands import call, edit, ok, refused, snapshot
+from tests.commands import call, edit, ok, refused, snapshot
 from tests.slicing.helpers import BUDGET, LEAST_MEMORY, images, residual_model
 
 

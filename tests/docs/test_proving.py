@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.groth16.commands import ok, samples, tiny_model
+from tests.commands import ok, samples, tiny_model
 from tests.quantize.helpers import parse
 
 DOCS = Path(__file__).parents[2] / "docs"

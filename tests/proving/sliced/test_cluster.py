@@ -14,8 +14,8 @@ import jst
 from jst.artifacts.folder import read_folder
 from jst.proving import worker
 from jst.proving.cluster import on_cluster
-from tests.groth16.commands import ok, refused
-from tests.groth16.test_faults import wait_for
+from tests.commands import ok, refused
+from tests.proving.test_faults import wait_for
 
 distributed = pytest.importorskip("distributed")
 

@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 
 from jst.artifacts.lock import lock
-from tests.groth16.commands import call, ok, refused, snapshot, spawn
+from tests.commands import call, ok, refused, snapshot, spawn
 from tests.quantize.helpers import normal, parse
 
 

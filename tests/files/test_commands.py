@@ -83,6 +83,27 @@ def test_other_files_in_a_circuit_or_input_folder_can_be_written_twice():
         ok("compile", "float.onnx", "-c", "unrelated")
 
 
+def test_a_new_file_that_would_pass_for_a_sample_gets_a_warning(caplog):
+    jst.run_model("m.onnx", "inputs", "outputs.json")
+    assert not caplog.text
+    jst.run_model("m.onnx", "inputs", "inputs/outputs.json")
+    assert "folder of inputs" in caplog.text
+
+
+def test_a_slice_is_a_part_of_its_circuit_too():
+    shutil.copytree("unrelated", "c/slices/1", ignore=shutil.ignore_patterns("circuit.json"))
+    for words in ("compile m.onnx -c", "run m.onnx -i inputs -o"):
+        output = "c/slices/1" + "/contents.json" * ("run" in words)
+        assert "part of the circuit" in refused(*words.split(), output)
+
+
+@pytest.mark.parametrize("name", ["proof.json", "output.json", "digits.int64.onnx", "circuit"])
+def test_the_demo_does_not_take_over_a_users_files(name):
+    Path("c" if name == "circuit" else "m.onnx").rename(name)
+    before = snapshot(".")
+    assert name in refused("demo", "-o", ".") and snapshot(".") == before
+
+
 def test_the_standard_output_holds_the_file_alone():
     printed, said = spawn("run", "m.onnx", "-i", "inputs/0.json", "-o", "/dev/fd/1").communicate()
     wanted = jst.run_model("m.onnx", "inputs/0.json").reals["y"]

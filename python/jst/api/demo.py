@@ -35,10 +35,13 @@ class DemoResult:
 def run_demo(folder: StrPath) -> DemoResult:
     """Quantize, compile, set up, prove and verify, leaving every file in `folder`."""
     root, images = Path(folder), demo.images()
+    circuit, proof, output = root / "circuit", root / "proof.json", root / "output.json"
+    for path in (circuit, proof, output, root / "digits.int64.onnx"):
+        if path.exists() and not (root / "digits.onnx").exists():
+            raise _not_ours(path)
     model = _place(root / "digits.onnx", demo.model_bytes())
     calibration = _place(root / "calibration.npy", _npy(images))
     secret = _place(root / "input.npy", _npy(images[_SECRET_DIGIT][None]))
-    circuit, proof, output = root / "circuit", root / "proof.json", root / "output.json"
 
     quantized = quantize_model(model, data=calibration, options=QuantizeOptions(input_range=(0, 1)))
     compiled = compile_model(quantized.path, circuit)
@@ -59,6 +62,10 @@ def _npy(array: np.ndarray) -> bytes:
 
 def _place(path: Path, content: bytes) -> Path:
     if path.exists() and path.read_bytes() != content:
-        raise JstError(f"{path} exists, and is not the demo's.", "Give -o a new folder.")
+        raise _not_ours(path)
     write_bytes(path, content)
     return path
+
+
+def _not_ours(path: Path) -> JstError:
+    return JstError(f"{path} exists, and is not the demo's.", "Give -o a new folder.")

@@ -1,6 +1,7 @@
 """Refusing an output path before the work begins, if writing there would harm an input."""
 
 import json
+import logging
 import os
 import sys
 from collections.abc import Hashable, Iterable, Iterator
@@ -29,6 +30,7 @@ def refuse_overwrites(outputs: Iterable[StrPath | None], inputs: Iterable[object
     """As `refuse_overwrite`, for several outputs, which must not be one file either."""
     sources = [Path(each) for each in inputs if isinstance(each, str | os.PathLike)]
     taken = {_identity(path): path for source in sources for path in _with_samples(source)}
+    folders = {_identity(source) for source in sources if source.is_dir()}
     for output in (Path(each) for each in outputs if each is not None):
         identity = _identity(output)
         if is_stream(output) and not output.is_file():
@@ -41,6 +43,10 @@ def refuse_overwrites(outputs: Iterable[StrPath | None], inputs: Iterable[object
             raise JstError(
                 f"Writing {output} would overwrite a part of the circuit in {circuit}.",
                 "Choose another path.",
+            )
+        if output.suffix.lower() in (".json", ".npz") and _identity(output.parent) in folders:
+            logging.getLogger(__name__).warning(
+                f"{output} is in the folder of inputs, where a later run would take it for one."
             )
         taken[identity] = output
 
@@ -71,11 +77,13 @@ def _with_samples(source: Path) -> Iterator[Path]:
 def _circuit_of(output: Path) -> Path | None:
     """The circuit or verifier folder in which `output` is, or is within, one of jst's own parts."""
     for path in (real_path(output), real_path(output.parent) / output.name):
-        for part in (path, *path.parents):
+        for folder in path.parents:
             with suppress(OSError):
-                is_circuit = stored_format(part.parent / "circuit.json") == "circuit"
-                if is_circuit and _identity(part) in map(_identity, _parts(part.parent)):
-                    return part.parent
+                if stored_format(folder / "circuit.json") != "circuit":
+                    continue
+                parts = set(map(_identity, _parts(folder)))
+                if any(_identity(each) in parts for each in (path, *path.parents)):
+                    return folder
     return None
 
 

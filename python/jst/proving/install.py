@@ -14,7 +14,7 @@ from jst.backends.base import Backend
 from jst.circuit.compile import Subject
 from jst.data.formats.numpy_files import save_npz
 from jst.errors import JstError
-from jst.files import atomic_path
+from jst.files import atomic_path, refuse_overwrite
 from jst.int64.file import save_graph
 from jst.int64.graph import Graph
 from jst.proving.build import Built, build_slices
@@ -24,6 +24,7 @@ from jst.proving.setup import finished_slices
 
 def check_target(path: Path) -> None:
     """Refuse a path that is neither new, nor an empty folder, nor a circuit folder."""
+    refuse_overwrite(path)
     if not path.exists():
         return
     if path.is_dir():

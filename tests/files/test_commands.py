@@ -76,6 +76,14 @@ def test_a_link_and_a_pipe_are_written_to_and_a_salt_is_kept(command):
     assert Path("pipe").is_fifo() and received.result()
 
 
+def test_a_transcript_goes_to_a_stream_but_not_into_a_circuit():
+    start = ("ceremony", "start", "--constraints", 4, "-o")
+    assert "part of the circuit" in refused(*start, "c/keys/t.zip")
+    with Path("t.zip").open("wb") as stream:
+        ok(*start, f"/dev/fd/{stream.fileno()}")
+    assert jst.verify_ceremony("t.zip").size == 4
+
+
 def test_other_files_in_a_circuit_or_input_folder_can_be_written_twice():
     for _ in range(2):
         ok("prove", "-c", "c", "-i", "inputs/0.json", "-p", "c/proof.json")

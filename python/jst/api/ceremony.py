@@ -22,7 +22,7 @@ from jst.artifacts.transcript import (
 )
 from jst.backends.base import Backend, Ceremony, RefusalError
 from jst.errors import FormatError, JstError
-from jst.files import StrPath, refuse_overwrite
+from jst.files import StrPath, is_stream, refuse_overwrite
 from jst.proving import foreign
 from jst.proving.old_circuit import keep_ceremony_keys
 
@@ -210,7 +210,8 @@ def _require_contribution(made: Transcript) -> None:
 
 
 def _refuse_existing(transcript: StrPath) -> None:
-    if Path(transcript).exists():
+    refuse_overwrite(transcript)
+    if Path(transcript).exists() and not is_stream(transcript):
         raise JstError(f"{transcript} exists, and may hold contributions.", "Choose a new path.")
 
 

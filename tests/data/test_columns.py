@@ -236,4 +236,6 @@ def test_labels(tmp_path, text):
 def test_labels_come_from_a_table_of_samples_or_as_words():
     assert read_labels(pd.Series([1, 2], index=["a", "b"]), 2).tolist() == [1, 2]
     assert read_labels(CREDIT, 3).tolist() == [0, 1, 0]
-    assert read_labels(np.array(["no", "yes"]), 2, text=True).tolist() == ["no", "yes"]
+    assert read_labels(np.array(["no", "yes"]), 2, ["yes", "no"]).tolist() == [1, 0]
+    with pytest.raises(DataError, match="'No', which the model never gives"):
+        read_labels(np.array(["No", "yes"]), 2, ["yes", "no"])

@@ -31,7 +31,8 @@ def compare_model(
     samples = read_samples(data, specs)
     shapes = {port.spec.name: port.tensor.shape for port in graph.inputs}
     loaded = fix_inputs(loaded, fixed_beside(specs), shapes)
-    classes = None if labels is None else read_labels(labels, len(samples))
+    words = next((port.encoding.words for port in graph.outputs if port.encoding.words), ())
+    classes = None if labels is None else read_labels(labels, len(samples), words)
     comparison = compare(loaded, graph, samples, classes)
     if html is not None:
         from jst.report.page import render

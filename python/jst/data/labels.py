@@ -1,5 +1,7 @@
 """Reading each sample's true class."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from jst.data import numerals, values
@@ -13,12 +15,12 @@ from jst.errors import DataError
 from jst.tensors import Array, TensorSpec
 
 
-def read_labels(source: DataSource, count: int, *, text: bool = False) -> Array:
-    """One class for each of `count` samples: integers, or with `text` words.
+def read_labels(source: DataSource, count: int, words: Sequence[str] = ()) -> Array:
+    """The class number of each of `count` samples. Those of a model's `words` are their places.
 
     A table gives its only column, or the one called label, target or class.
     """
-    spec = TensorSpec("labels", np.dtype(object if text else np.int64), (None,))
+    spec = TensorSpec("labels", np.dtype(object if words else np.int64), (None,))
     parts = []
     for reader in readers_of(source):
         for stored in reader([spec]):
@@ -26,6 +28,7 @@ def read_labels(source: DataSource, count: int, *, text: bool = False) -> Array:
                 (array,) = read_columns(stored, [_label_columns(stored)], [spec])
             else:
                 array = stored.by_name([spec])[spec.name]
+                array = values.as_words(array) if words else array
             if array.size:
                 parts.append(values.convert(array.ravel(), spec, stored.place))
     if (found := sum(map(len, parts))) != count:
@@ -33,7 +36,20 @@ def read_labels(source: DataSource, count: int, *, text: bool = False) -> Array:
             f"There are {found} labels for {count} samples.",
             "Give one class per sample, in the samples' order. In a table, call them 'label'.",
         )
-    return np.concatenate(parts)
+    labels = np.concatenate(parts)
+    return _numbers_of(labels, words) if words else labels
+
+
+def _numbers_of(labels: Array, words: Sequence[str]) -> Array:
+    numbers = {word: number for number, word in enumerate(words)}
+    if not any(word.isdecimal() for word in words):
+        numbers |= {str(number): number for number in range(len(words))}
+    if unknown := [label for label in dict.fromkeys(labels) if label not in numbers]:
+        raise DataError(
+            f"The labels have {listed(unknown)}, which the model never gives.",
+            f"Its classes are {listed(words)}.",
+        )
+    return np.array([numbers[label] for label in labels], np.int64)
 
 
 def _label_columns(table: Table) -> list[int]:

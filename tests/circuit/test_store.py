@@ -9,6 +9,8 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
 
 from jst.backends.groth16.poseidon import BN254
 from jst.circuit.check import check
@@ -17,17 +19,20 @@ from jst.circuit.solve import public_values, solve
 from jst.circuit.store import from_bytes, load_program, save_program, to_bytes
 from jst.errors import FormatError
 from tests.circuit.helpers import compile_graph, privates_of
-from tests.int64.helpers import passing_sample, random_graph
+from tests.int64.helpers import graphs, passing_sample, random_graph
 
 
-@pytest.mark.parametrize("seed", range(16))
-def test_a_stored_program_gives_the_same_witness_and_bytes(tmp_path, seed):
-    graph = random_graph(seed, steps=4, bits=(6, 40)[seed % 2])
-    visibility = Visibility(weights="fixed" if seed % 5 else "hashed")
+@settings(max_examples=16)
+@given(
+    graph=graphs(steps=4) | graphs(steps=4, bits=40), weights=st.sampled_from(["fixed", "hashed"])
+)
+def test_a_stored_program_gives_the_same_witness_and_bytes(tmp_path, graph, weights):
+    visibility, sample = Visibility(weights=weights), passing_sample(graph, 0)
+    assume(sample)
     circuit = compile_graph(graph, visibility)
     save_program(circuit.program, tmp_path / "program")
     loaded = load_program(tmp_path / "program", BN254)
-    privates = privates_of(circuit, graph, passing_sample(graph, seed))
+    privates = privates_of(circuit, graph, sample)
     values = solve(loaded, privates)
     check(loaded, values)
     expected = public_values(circuit.program, solve(circuit.program, privates))

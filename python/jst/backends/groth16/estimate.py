@@ -10,7 +10,8 @@ from jst.tensors import Reals
 
 # One row for each field of an Estimate. The columns are what it costs to have a circuit at all,
 # and then each point of the FFT domain, each wire, each quotient (a value as wide as the field) and
-# each term. Times are core-seconds on a current x86-64 server.
+# each term. Times are core-seconds on a current x86-64 server. Where slices are cut follows from
+# these numbers, and so do the digests of sliced circuits: they must not change.
 _COSTS = np.array(
     [
         [0.3, 45e-6, 200e-6, 0, 0.2e-6],
@@ -20,6 +21,9 @@ _COSTS = np.array(
         [2e3, 64, 240, 0, 5],
     ]
 )
+# The first row above overstates a setup. These are its seconds on one core only, in building and
+# writing the constraints, and those that all cores share.
+_SETUP_SECONDS = np.array([[0.4, 0, 1e-6, 0, 0.17e-6], [0, 3e-6, 11e-6, 0, 0.04e-6]])
 
 
 def sizes_of(system: System) -> Sizes:
@@ -33,13 +37,14 @@ def sizes_of(system: System) -> Sizes:
 
 def estimate(system: System) -> Estimate:
     """The costs of `system`."""
-    setup, prove, *space = _predict(sizes_of(system))
-    speed = speedup()
-    return Estimate(float(setup / speed), float(prove / speed), *map(int, space))
+    sizes, speed = sizes_of(system), speedup()
+    _, prove, *space = _predict(sizes)
+    serial, parallel = _predict(sizes, _SETUP_SECONDS)
+    return Estimate(float(serial + parallel / speed), float(prove / speed), *map(int, space))
 
 
 def effort(sizes: Sizes) -> Reals:
-    """The core-seconds of setup and a proof, which do not depend on this machine."""
+    """The slicer's price for setup and a proof, which does not depend on this machine."""
     return np.asarray(_predict(sizes)[..., :2].sum(-1))
 
 
@@ -48,7 +53,7 @@ def memory(sizes: Sizes) -> Reals:
     return np.asarray(_predict(sizes)[..., 2:4].max(-1))
 
 
-def _predict(sizes: Sizes) -> Reals:
+def _predict(sizes: Sizes, costs: Reals = _COSTS) -> Reals:
     domain = np.ldexp(1.0, np.frexp(np.maximum(sizes[..., :1] - 1, 0))[1])
     columns = np.concatenate([np.ones_like(domain), domain, sizes[..., 1:]], -1)
-    return np.asarray(columns @ _COSTS.T)
+    return np.asarray(columns @ costs.T)

@@ -12,8 +12,10 @@ from jst.backends.groth16.poseidon import BN254
 from jst.circuit.check import check
 from jst.circuit.compile import compile_subject, make_subject
 from jst.circuit.layout import Visibility
+from jst.circuit.limbs.rewrite import private_values
 from jst.circuit.program import Constant
 from jst.circuit.solve import public_values, solve
+from jst.circuit.wrap.check import require_no_wrap
 from jst.int64 import ops
 from jst.int64.evaluate import scale_inputs
 from jst.int64.graph import Graph, apply
@@ -25,7 +27,10 @@ SALT = 2**250 + 12345
 
 
 def compile_graph(graph, visibility=None, field=BN254):
-    return compile_subject(make_subject(graph, field, visibility or Visibility()))
+    circuit = compile_subject(make_subject(graph, field, visibility or Visibility()))
+    if field.is_narrow:
+        require_no_wrap(circuit.program)
+    return circuit
 
 
 def graph_of(function, *bounds, shape=(1,)):
@@ -50,7 +55,7 @@ def privates_of(circuit, graph, sample, salt=SALT):
         section.salt_name: salt_array(circuit.layout.field, salt)
         for section in circuit.layout.sections
     }
-    return scale_inputs(graph, sample) | circuit.weights | salts
+    return private_values(circuit.layout, scale_inputs(graph, sample) | circuit.weights) | salts
 
 
 def claim_of(circuit, privates):

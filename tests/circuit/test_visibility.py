@@ -10,9 +10,9 @@ import pytest
 
 from jst.backends import groth16
 from jst.backends.groth16.poseidon import BN254, PRIME
-from jst.circuit.compile import input_section
 from jst.circuit.layout import Layout, Packing, Section, Visibility
 from jst.circuit.store import to_bytes
+from jst.circuit.subject import input_section
 from jst.encoding import Encoding
 from jst.errors import DataError, FormatError, JstError, ModelError
 from jst.int64 import ops

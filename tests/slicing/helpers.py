@@ -51,7 +51,7 @@ class Cut:
         rng = np.random.default_rng(seed)
         self.subject = make_subject(graph, field, visibility)
         elements = Elements(self.subject)
-        layers = filter(is_computed, self.subject.graph.tensors)
+        layers = filter(is_computed, self.subject.tensors)
         self.tiling = Tiling(elements, {x: tiles or int(rng.integers(1, 4)) for x in layers})
         order = Order(self.subject, elements, self.tiling, 1)
         count = len(order.steps)

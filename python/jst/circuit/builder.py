@@ -131,6 +131,8 @@ class Builder:
 
     def assert_range(self, x: Wire, low: int, high: int) -> None:
         """low ≤ x ≤ high. One or two values need no decomposition."""
+        if self.field.is_narrow:
+            x = self.wire(x.ref)  # So that the wrap check learns about this very tensor.
         if low == high:
             self.assert_zero(x - low)
         elif low + 1 == high:

@@ -77,6 +77,21 @@ class Field:
         """The most bits that any element can hold."""
         return self.prime.bit_length() - 1
 
+    @property
+    def is_narrow(self) -> bool:
+        """Whether an equation on values of MOST_BITS could wrap. If so, each one is checked."""
+        return self.prime.bit_length() < 2 * MOST_BITS + 8
+
+    @property
+    def most_bits(self) -> int:
+        """The widest signed value that stays in one piece: no gadget's equation adds 15 of them."""
+        return min(MOST_BITS, (self.prime // 15).bit_length())
+
+    @property
+    def limb_bits(self) -> int:
+        """The width of the limbs that a wider value is cut into."""
+        return self.most_bits // 2
+
     def join(self, elements: Sequence[int]) -> int:
         """A digest or a salt as one number. The first element takes the highest bits."""
         width = _DIGEST_BITS // self.sponge.size

@@ -1,6 +1,7 @@
 """Hashed weights: a graph that depends on its constants through their shapes and widths alone."""
 
 import logging
+import math
 from dataclasses import dataclass, replace
 
 from jst.circuit.gadgets.tables import table_domain
@@ -15,15 +16,10 @@ _WIDTH_STEP = 4
 
 @dataclass(frozen=True)
 class Hidden:
-    """A graph without constants, and the values of the bare tensors that stand for them."""
+    """A graph without constants, and the values of the supplied tensors that stand for them."""
 
     graph: Graph
     weights: dict[Tensor, Ints]
-
-
-def signed_bits(interval: Interval) -> int:
-    """The width of the narrowest two's complement type that holds `interval`."""
-    return max(-interval.low - 1, interval.high, 0).bit_length() + 1
 
 
 def hide_weights(graph: Graph) -> Hidden:
@@ -36,8 +32,7 @@ def hide_weights(graph: Graph) -> Hidden:
     weights: dict[Tensor, Ints] = {}
     for tensor in graph.tensors:
         if tensor.value is not None:
-            half = 1 << -(-signed_bits(tensor.interval) // _WIDTH_STEP) * _WIDTH_STEP - 1
-            new[tensor] = Tensor(tensor.shape, Interval(-half, half - 1))
+            new[tensor] = Tensor(tensor.shape, _rounded_out(tensor.interval))
             weights[new[tensor]] = tensor.value
         elif tensor.op is None:
             new[tensor] = tensor
@@ -46,6 +41,12 @@ def hide_weights(graph: Graph) -> Hidden:
     outputs = tuple(replace(port, tensor=new[port.tensor]) for port in graph.outputs)
     _warn_of_tables(graph)
     return Hidden(Graph(graph.inputs, outputs), weights)
+
+
+def _rounded_out(interval: Interval) -> Interval:
+    """All signed integers of the next allowed width."""
+    bits = math.ceil(interval.signed_bits / _WIDTH_STEP) * _WIDTH_STEP
+    return Interval(-(2 ** (bits - 1)), 2 ** (bits - 1) - 1)
 
 
 def _warn_of_tables(graph: Graph) -> None:

@@ -6,6 +6,7 @@ They work on integers, and the solver reduces the result. A field's sponge bring
 """
 
 from collections.abc import Callable
+from functools import reduce
 
 import numpy as np
 
@@ -28,6 +29,21 @@ def quotient(a: Array, b: Array, base: Array) -> Array:
 def shortfall(a: Array, b: Array) -> Array:
     """How far floor(a / b) lies below 0, or 0."""
     return _larger(integers.array(-_floor(a, b)), np.array(0))
+
+
+def wide_quotient(*limbs_and_data: Array) -> Array:
+    """`width` bits of floor(a / b) from bit `shift` up, or all of them if `width` is 0.
+
+    The operands are the limbs of a and then of b, each of which counts limb × 2^shift.
+    """
+    *parts, a_shifts, b_shifts, shift, width = limbs_and_data
+    shifts = [*a_shifts.tolist(), *b_shifts.tolist()]
+    terms = [
+        integers.multiply(x, integers.array(1 << s)) for x, s in zip(parts, shifts, strict=True)
+    ]
+    a, b = (reduce(integers.add, side) for side in (terms[: len(a_shifts)], terms[len(a_shifts) :]))
+    upper = _floor(_floor(a, b), integers.array(1 << int(shift)))
+    return integers.array(upper & (1 << int(width)) - 1) if width else upper
 
 
 def maximum(a: Array, b: Array, base: Array) -> Array:
@@ -95,6 +111,7 @@ HINTS: dict[str, Callable[..., Array]] = {
     "copy/1": copy,
     "quotient/1": quotient,
     "shortfall/1": shortfall,
+    "wide_quotient/1": wide_quotient,
     "maximum/1": maximum,
     "limbs/1": limbs,
     "row/1": row,

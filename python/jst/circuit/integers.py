@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jst.circuit.program import BilinearForm, Contraction, Convolution
+from jst.circuit.program import BilinearForm, Contraction, Convolution, Elementwise
 from jst.tensors import Array, Shape
 from jst_ops import arithmetic
 from jst_ops.limbs import peak as peak
@@ -75,13 +75,27 @@ def multiply(a: Array, b: Array) -> Array:
 
 def bilinear(form: BilinearForm, a: Array, b: Array) -> Array:
     """form(a, b)."""
+    if isinstance(form, Elementwise):
+        return multiply(a, b)
+    a, b = widened(product_bound(form, b.shape, (peak(a), peak(b)), (None, b)), a, b)
     if isinstance(form, Contraction):
-        a, b = widened(peak(a) * _largest_sum(b, (b.ndim - 2,)), a, b)
         return array(arithmetic.matmul(a, b))
-    if isinstance(form, Convolution):
-        a, b = widened(peak(a) * _largest_sum(b, tuple(range(1, b.ndim))), a, b)
-        return array(arithmetic.conv(a, b, form.window, form.group))
-    return multiply(a, b)
+    return array(arithmetic.conv(a, b, form.window, form.group))
+
+
+def product_bound(
+    form: Contraction | Convolution,
+    shape: Shape,
+    peaks: tuple[int, int],
+    values: tuple[Array | None, Array | None],
+) -> int:
+    """A bound on |form(a, b)| from b's `shape`, the `peaks` of both, and any of their `values`."""
+    axes = (len(shape) - 2,) if isinstance(form, Contraction) else tuple(range(1, len(shape)))
+    if values[1] is not None:
+        return peaks[0] * _largest_sum(values[1], axes)
+    if values[0] is not None and isinstance(form, Contraction):
+        return peaks[1] * _largest_sum(values[0], (-1,))
+    return peaks[0] * peaks[1] * math.prod(shape[axis] for axis in axes)
 
 
 def bilinear_shape(form: BilinearForm, a: Shape, b: Shape) -> Shape:

@@ -3,18 +3,17 @@
 Only the standard library is used, so that verifying stays quick.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from itertools import islice
 from typing import Any, Literal, get_args
 
-from jst.circuit.field import Field
+from jst.circuit.field import MOST_BITS, Field
+from jst.circuit.packing import Packing
 from jst.encoding import Encoding
-from jst.errors import DataError, FormatError, JstError, check_version
+from jst.errors import FormatError, JstError, check_version
 
 VERSION = 2
-_HEADER_BITS = 252
 
 InputVisibility = Literal["private", "public", "hashed"]
 OutputVisibility = Literal["public", "hashed"]
@@ -38,72 +37,6 @@ class Visibility:
         for role, mode in asdict(self).items():
             if mode not in _MODES[role]:
                 raise JstError(f"The {role} cannot be {mode!r}.", f"Choose from {_MODES[role]}.")
-
-
-@dataclass(frozen=True)
-class Packing:
-    """A tensor of signed `bits`-bit integers, many to a field element.
-
-    Each value, plus 2^(bits − 1), fills one slot. The first takes the lowest bits.
-    """
-
-    name: str
-    shape: tuple[int, ...]
-    encoding: Encoding
-    bits: int
-    field: Field
-
-    @property
-    def scale(self) -> Any:
-        """What the integers are divided by: a number, or nested lists that broadcast."""
-        return self.encoding.broadcast_scale
-
-    @property
-    def size(self) -> int:
-        """The number of values."""
-        return math.prod(self.shape)
-
-    @property
-    def offset(self) -> int:
-        """What is added to a value to make it unsigned."""
-        return 1 << self.bits - 1
-
-    @property
-    def slots(self) -> int:
-        """The number of values in a full element."""
-        return self.field.element_bits // self.bits
-
-    @property
-    def count(self) -> int:
-        """The number of field elements."""
-        return -(-self.size // self.slots)
-
-    @property
-    def header(self) -> list[int]:
-        """The elements by which a digest binds encoding, length and width, lowest bits first."""
-        number = self.encoding.tag << 72 | self.size << 8 | self.bits
-        width = self.field.element_bits
-        return [number >> shift & (1 << width) - 1 for shift in range(0, _HEADER_BITS, width)]
-
-    def pack(self, values: Sequence[int]) -> list[int]:
-        """The field elements that hold the flat `values`."""
-        unsigned = [int(value) + self.offset for value in values]
-        if len(unsigned) != self.size or any(value >> self.bits for value in unsigned):
-            raise DataError(
-                f"'{self.name}' must be {self.size} values of at most {self.bits} bits.",
-                "Use data of this circuit's shape, within its checked range.",
-            )
-        groups = (unsigned[i : i + self.slots] for i in range(0, self.size, self.slots))
-        return [sum(value << i * self.bits for i, value in enumerate(group)) for group in groups]
-
-    def unpack(self, elements: Sequence[int]) -> list[int]:
-        """The flat values. Refuses elements that `pack` would not have written."""
-        mask = (1 << self.bits) - 1
-        slots = (element >> i * self.bits & mask for element in elements for i in range(self.slots))
-        values = [slot - self.offset for slot in slots][: self.size]
-        if len(elements) != self.count or self.pack(values) != list(elements):
-            raise FormatError(f"The public values of '{self.name}' are not packed canonically.")
-        return values
 
 
 @dataclass(frozen=True)
@@ -230,7 +163,7 @@ def _section(field: Field, role: str, visibility: str, tensors: list[dict[str, A
     )
     for tensor in packings:
         natural = all(type(n) is int and n >= 0 for n in (*tensor.shape, tensor.bits))
-        if not (natural and 0 < tensor.bits <= field.element_bits):
+        if not (natural and 0 < tensor.bits <= MOST_BITS):
             raise ValueError(f"bad shape or width of {tensor.name!r}")
     if visibility not in _MODES[role]:
         raise ValueError(f"unknown visibility {visibility!r}")

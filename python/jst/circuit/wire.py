@@ -53,6 +53,11 @@ class Wire:
             self._ref = self._define()
         return self._ref
 
+    def peak(self, peak_of: Callable[[Ref], int]) -> int:
+        """A bound on its magnitude, given one for each tensor that it reads."""
+        terms = (integers.peak(factor) * peak_of(ref) for ref, factor in self._terms.items())
+        return sum(terms) + integers.peak(self._offset)
+
     def move(self, route: Callable[[Array], Array]) -> "Wire":
         """The elements rearranged as `route` rearranges an array."""
         return self.builder.move(route, self)

@@ -22,6 +22,11 @@ class Interval:
         """The largest magnitude."""
         return max(-self.low, self.high)
 
+    @property
+    def signed_bits(self) -> int:
+        """The width of the narrowest two's complement type that holds it."""
+        return max(-self.low - 1, self.high, 0).bit_length() + 1
+
     def __add__(self, other: "Interval") -> "Interval":
         return Interval(self.low + other.low, self.high + other.high)
 

@@ -9,9 +9,11 @@ from jst.artifacts import folder as files
 from jst.artifacts.manifest import SliceEntry
 from jst.artifacts.records import file_digest
 from jst.backends.base import Backend, Estimate
-from jst.circuit.compile import Subject, compile_subject
+from jst.circuit.compile import compile_subject
 from jst.circuit.program import Private
 from jst.circuit.store import save_program
+from jst.circuit.subject import Subject
+from jst.circuit.wrap.check import require_no_wrap
 from jst.errors import ModelError
 from jst.files import atomic_path
 from jst.progress import show_bytes
@@ -75,6 +77,8 @@ def _build_plan(target: Path, backend: Backend, plan: Plan, budget: float) -> li
 
 
 def _build(home: Path, backend: Backend, made: Slice) -> Built:
+    if backend.field.is_narrow:
+        require_no_wrap(made.program)
     with atomic_path(home / files.SYSTEM_FILE) as temporary:
         result = backend.compile(made.program, temporary)
     save_program(result.program, home / files.PROGRAM_FILE)

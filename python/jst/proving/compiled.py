@@ -9,6 +9,7 @@ from jst.artifacts.salts import Opening, read_salts
 from jst.artifacts.stored import StoredSlice
 from jst.artifacts.witness import Witness, encodings, flat, shaped
 from jst.circuit.layout import link_salt_name
+from jst.circuit.limbs.rewrite import private_values
 from jst.data.formats.numpy_files import load_npz
 from jst.data.outputs import write_outputs
 from jst.data.samples import DataSource, read_samples
@@ -63,7 +64,8 @@ class Compiled:
             for section in self.layout.sections
             if section.role in openings
         }
-        return {**shaped(self.layout.inputs, witness.inputs), **self.weights, **salts}
+        tensors = shaped(self.layout.inputs, witness.inputs) | self.weights
+        return private_values(self.layout, tensors) | salts
 
     def feeds(self, witness: Witness, salts: Mapping[int, int]) -> Iterator[dict[str, Array]]:
         """Each slice's private values, given the salt of each link.

@@ -11,7 +11,7 @@ from jst.artifacts.records import file_digest
 from jst.artifacts.salts import Opening, read_salt, write_salts
 from jst.artifacts.witness import flat
 from jst.backends.base import Backend
-from jst.circuit.compile import Subject
+from jst.circuit.subject import Subject
 from jst.data.formats.numpy_files import save_npz
 from jst.errors import JstError
 from jst.files import atomic_path, refuse_overwrite

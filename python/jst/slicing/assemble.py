@@ -8,15 +8,16 @@ import numpy as np
 
 from jst.circuit import integers
 from jst.circuit.builder import Builder
-from jst.circuit.compile import Subject, constrain
+from jst.circuit.compile import constrain
 from jst.circuit.gadgets.digest import absorb, pack, salt
 from jst.circuit.gadgets.ranges import ANYTHING, Bounded
 from jst.circuit.layout import link_salt_name
 from jst.circuit.program import Program, Ref
+from jst.circuit.subject import Subject
 from jst.circuit.wire import Wire
 from jst.int64.graph import Tensor
 from jst.int64.interval import Interval
-from jst.slicing.elements import Elements, is_bare
+from jst.slicing.elements import Elements, is_supplied
 from jst.slicing.holdings import Holdings
 from jst.slicing.links import Link, link_digest
 from jst.slicing.order import Order
@@ -89,16 +90,16 @@ class _Assembler:
             self._link(k, [(wires[x].wire, x.interval) for x in members[k]])
         return Slice(self._builder.finish(), shows, list(self._links), self._sends)
 
-    def _supply(self, bare: Tensor) -> Bounded:
+    def _supply(self, supplied: Tensor) -> Bounded:
         """Nothing is known of it, so `constrain` checks its range, also where a sender has."""
-        return Bounded(self._supplies[bare](), ANYTHING)
+        return Bounded(self._supplies[supplied](), ANYTHING)
 
     def _receive(self, k: int) -> list[Tensor]:
         elements, members = self._plan.elements, []
         for index, (origin, ids) in enumerate(elements.by_origin(self._links[k].ids)):
-            bare = Tensor(ids.shape, elements.intervals[origin], layer=LINKS)
-            self._supplies[bare] = partial(self._private, _member_name(k, index), ids.shape)
-            members.append(self._held.hold(bare, ids))
+            supplied = Tensor(ids.shape, elements.intervals[origin], layer=LINKS)
+            self._supplies[supplied] = partial(self._private, _member_name(k, index), ids.shape)
+            members.append(self._held.hold(supplied, ids))
         return members
 
     def _send(self, ids: Ints) -> list[Tensor]:
@@ -115,10 +116,14 @@ class _Assembler:
         subject, elements = self._plan.subject, self._plan.elements
         for number, ids in elements.by_origin(owned):
             origin = elements.origins[number]
-            if is_bare(origin):
-                bare = Tensor(ids.shape, elements.intervals[number], layer=subject.layer(origin))
-                self._supplies[bare] = partial(self._pick, origin, ids - elements.starts[number])
-                self._held.hold(bare, ids)
+            if is_supplied(origin):
+                supplied = Tensor(
+                    ids.shape, elements.intervals[number], layer=subject.layer(origin)
+                )
+                self._supplies[supplied] = partial(
+                    self._pick, origin, ids - elements.starts[number]
+                )
+                self._held.hold(supplied, ids)
 
     def _pick(self, origin: Tensor, positions: Ints) -> Wire:
         """As advice, so that the other values of the private tensor get no wires."""

@@ -6,7 +6,7 @@ import numpy as np
 
 from jst.backends.costs import Sizes
 from jst.int64 import ops
-from jst.slicing.elements import Elements, is_bare
+from jst.slicing.elements import Elements, is_supplied
 from jst.slicing.links import link_packing
 from jst.slicing.order import NOBODY, Order, Step
 from jst.slicing.passages import Passage
@@ -94,9 +94,11 @@ class _Crossings:
             holder[ids] = reader
         columns = map(np.concatenate, zip(*groups, strict=True))
         self._owner, self._holder, self._reader, self._packed, self._checks = columns
-        bare = elements.spread([is_bare(x) for x in elements.origins]) & (order.owner != NOBODY)
+        supplied = elements.spread([is_supplied(x) for x in elements.origins]) & (
+            order.owner != NOBODY
+        )
         self.supplied = prices.costs.checked(
-            np.bincount(order.owner[bare], checks[bare], self._count)
+            np.bincount(order.owner[supplied], checks[supplied], self._count)
         )
 
     def after(self, start: int) -> Sizes:

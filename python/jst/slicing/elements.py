@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from jst.circuit.compile import Subject
 from jst.circuit.demands import find_demands
+from jst.circuit.subject import Subject
 from jst.int64 import ops
 from jst.int64.graph import Tensor
 from jst.int64.interval import Interval
@@ -22,7 +22,7 @@ class Elements:
     """
 
     def __init__(self, subject: Subject) -> None:
-        tensors = subject.graph.tensors
+        tensors = subject.tensors
         demands = find_demands(tensors)
         self.ids: dict[Tensor, Ints] = {}
         self.origins: list[Tensor] = []
@@ -40,7 +40,7 @@ class Elements:
                 self.ids[tensor] = np.arange(starts[-1], self.count).reshape(tensor.shape)
                 self.origins.append(tensor)
                 self.intervals.append(
-                    demands[tensor].interval if is_bare(tensor) else tensor.interval
+                    demands[tensor].interval if is_supplied(tensor) else tensor.interval
                 )
         self.starts = np.array(starts, np.int64)
 
@@ -54,7 +54,7 @@ class Elements:
         return list(zip(origins.tolist(), np.split(ids, firsts[1:]), strict=False))
 
 
-def is_bare(tensor: Tensor) -> bool:
+def is_supplied(tensor: Tensor) -> bool:
     """Whether the prover supplies the tensor: an input, or a hashed weight."""
     return tensor.op is None and tensor.value is None
 
@@ -62,7 +62,7 @@ def is_bare(tensor: Tensor) -> bool:
 def is_view(tensor: Tensor) -> bool:
     """Whether the tensor only shows values of others."""
     if isinstance(tensor.op, ops.RangeCheck):
-        return is_bare(tensor.operands[0])
+        return is_supplied(tensor.operands[0])
     return isinstance(tensor.op, Movement)
 
 

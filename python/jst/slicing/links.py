@@ -9,7 +9,7 @@ import numpy as np
 from jst.circuit import integers
 from jst.circuit.field import Field
 from jst.circuit.gadgets.digest import hash_message, pack
-from jst.circuit.layout import Packing
+from jst.circuit.packing import Packing
 from jst.circuit.wire import Wire
 from jst.encoding import Encoding
 from jst.int64.interval import Interval

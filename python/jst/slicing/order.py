@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jst.circuit.compile import Subject
+from jst.circuit.subject import Subject
 from jst.int64.graph import walk
 from jst.slicing.elements import Elements
 from jst.slicing.passages import Message, Passage

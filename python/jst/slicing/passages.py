@@ -9,7 +9,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from jst.circuit.layout import Packing, Section
+from jst.circuit.layout import Section
+from jst.circuit.packing import Packing
 from jst.int64.graph import Tensor
 from jst.slicing.elements import Elements
 from jst.tensors import Array, Ints
@@ -63,7 +64,10 @@ class Message:
         block = self.section.field.sponge.rate if self.hashed else 1
         times = [np.full(self.salt, -1)]
         for packing, ids in zip(self.section.tensors, self.ids, strict=True):
-            times += [np.full(len(self.header(packing)), -1), _latest(ready[ids], packing.slots)]
+            times += [
+                np.full(len(self.header(packing)), -1),
+                _latest(ready[ids], packing.in_limbs.slots),
+            ]
         due = np.maximum.accumulate(_latest(np.concatenate(times), block))
         whens, firsts = np.unique(due, return_index=True)
         edges = [*(firsts * block).tolist(), self.length]
@@ -90,10 +94,10 @@ class Passage:
             header = [element for place, element in numbered if self.start <= place < self.stop]
             position += len(message.header(packing))
             first, last = (
-                max(end - position, 0) * packing.slots for end in (self.start, self.stop)
+                max(end - position, 0) * packing.in_limbs.slots for end in (self.start, self.stop)
             )
             if (held := ids[first:last]).size or header:
-                yield Portion(header, replace(packing, shape=held.shape), held)
+                yield Portion(header, replace(packing.in_limbs, shape=held.shape), held)
             position += packing.count
 
 

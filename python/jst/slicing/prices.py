@@ -7,14 +7,15 @@ import numpy as np
 
 from jst.backends.costs import Costs, Sizes
 from jst.circuit.builder import Builder
-from jst.circuit.compile import Subject, constrain
+from jst.circuit.compile import constrain
 from jst.circuit.field import Field
 from jst.circuit.gadgets.digest import hash_message
 from jst.circuit.gadgets.ranges import Bounded
 from jst.circuit.layout import Section
+from jst.circuit.subject import Subject
 from jst.int64.graph import Tensor
 from jst.int64.interval import Interval
-from jst.slicing.elements import is_bare
+from jst.slicing.elements import is_supplied
 from jst.slicing.pieces import Part, Piece
 
 
@@ -30,7 +31,10 @@ class Prices:
         self.costs, self.field = costs, field
         builder = Builder(field)
         constrain(
-            builder, _apart(pieces), lambda x: Bounded(builder.private("", x.shape), x.interval)
+            builder,
+            _apart(pieces),
+            lambda x: Bounded(builder.private("", x.shape), x.interval),
+            for_pricing=True,
         )
         self._sketch = costs.sketch(builder.finish(), share)
         self.shared = self._sketch.shared
@@ -52,7 +56,7 @@ class Prices:
 
     def unsliced(self, subject: Subject) -> Sizes:
         """The sizes of a circuit that holds all the pieces, and so needs no links."""
-        supplied = sum(x.size for x in subject.graph.tensors if is_bare(x))
+        supplied = sum(x.size for x in subject.tensors if is_supplied(x))
         total = self.shared + self.pieces.sum(0) + self.costs.checked(2 * supplied)
         for section in subject.layout.sections:
             total += sum(each.count for each in section.tensors) * self.stating(section)

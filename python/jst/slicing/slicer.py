@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from jst.backends.costs import Costs, Sizes
-from jst.circuit.compile import Subject
+from jst.circuit.subject import Subject
 from jst.int64.graph import Tensor
 from jst.slicing.assemble import Plan
 from jst.slicing.cuts import Cuts, choose_cuts, step_sizes
@@ -28,7 +28,7 @@ class Slicer:
 
     def __init__(self, subject: Subject, costs: Costs) -> None:
         self._subject, self._costs = subject, costs
-        self._layers = [whole(x) for x in subject.graph.tensors if is_computed(x)]
+        self._layers = [whole(x) for x in subject.tensors if is_computed(x)]
         self._prices = Prices(costs, subject.layout.field, self._layers)
         self.memory = float(costs.memory(self._prices.unsliced(subject)))
         """About what the subject needs in one piece."""

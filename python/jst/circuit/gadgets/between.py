@@ -51,6 +51,8 @@ def ladder(x: Bounded, edges: Array) -> Wire:
     column = np.ones((len(edges), 1), object)
     bits = _honest_bits(x.wire[:, None] - edges, known.high - known.low + 1)
     builder.assert_product(bits, bits - builder.concatenate([column, bits[:, :-1]], 1), 0)
+    if builder.field.is_narrow:
+        builder.assert_range(bits, 0, 1)  # It follows, but the wrap check does no induction.
     gaps = np.diff(np.hstack([column * known.low, edges, column * (known.high + 1)]))
     every = np.ones(edges.shape[1], np.int64)
     start = (bits * gaps[:, :-1]).dot(every) + known.low

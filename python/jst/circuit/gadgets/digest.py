@@ -6,12 +6,17 @@ import numpy as np
 
 from jst.circuit import integers
 from jst.circuit.builder import Builder
-from jst.circuit.layout import Packing, Section
+from jst.circuit.layout import Section
+from jst.circuit.packing import Packing
 from jst.circuit.wire import Wire
 
 
 def pack(x: Wire, packing: Packing) -> Wire:
-    """The field elements of x. Each value is bounded to its slot, so no two tensors share them."""
+    """The field elements of x. Each value is bounded to its slot, so no two tensors share them.
+
+    If the packing is wide, x holds the limbs.
+    """
+    packing = packing.in_limbs
     slots = min(packing.slots, max(packing.size, 1))
     groups = _in_rows((x + packing.offset).reshape(x.size), slots)
     return groups.dot(integers.array([1 << i * packing.bits for i in range(slots)]))

@@ -51,7 +51,7 @@ def max_pool(op: ops.MaxPool, call: Call) -> Bounded:
     (x,) = call.operands
     wire, plans = x.wire, {}
     for axis, count in enumerate(call.tensor.shape[2:], start=2):
-        windows = _windows(op.window, axis - 2, wire.shape[axis], count)
+        windows = window_positions(op.window, axis - 2, wire.shape[axis], count)
         used = sorted({place for window in windows for place in window})
         wire = _take(wire, used, axis)
         plans[axis] = [np.searchsorted(used, window).tolist() for window in windows]
@@ -60,7 +60,7 @@ def max_pool(op: ops.MaxPool, call: Call) -> Bounded:
     return call.result(wire)
 
 
-def _windows(window: Window, axis: int, size: int, count: int) -> list[list[int]]:
+def window_positions(window: Window, axis: int, size: int, count: int) -> list[list[int]]:
     """The positions along one axis that each window covers."""
     starts = (i * window.strides[axis] - window.pads[axis] for i in range(count))
     taps = range(0, window.spans[axis], window.dilations[axis])

@@ -78,9 +78,17 @@ def _row(x: Wire, keys: Array, rows: Array) -> Wire:
 
 
 def _hidden_row(x: Wire, rows: Wire) -> Wire:
-    """Advice h @ rows, where h[i]·(x − i) = 0 leaves only h[x] free and Σ h = 1 fixes that."""
+    """Advice h @ rows, where h[i]·(x − i) = 0 leaves only h[x] free and Σ h = 1 fixes that.
+
+    In a narrow field h is bits with Σ i·h[i] = x instead, which the wrap check can bound.
+    """
     builder, index, keys = x.builder, x.reshape(x.size), np.arange(rows.shape[0])
     chosen = builder.advice("one_hot/1", (x.size, len(keys)), [index], keys, keys, keys)
-    builder.assert_product(chosen, index[:, None] - keys, 0)
+    if builder.field.is_narrow:
+        builder.assert_range(x, 0, len(keys) - 1)
+        builder.assert_range(chosen, 0, 1)
+        builder.assert_zero(chosen.dot(keys) - index)
+    else:
+        builder.assert_product(chosen, index[:, None] - keys, 0)
     builder.assert_zero(chosen.dot(np.ones_like(keys)) - 1)
     return bilinear(Contraction(), chosen, rows)

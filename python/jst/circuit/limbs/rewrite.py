@@ -1,0 +1,99 @@
+"""A circuit's subject with every tensor that is too wide for its field cut into limbs."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from jst.circuit import integers
+from jst.circuit.layout import Layout
+from jst.circuit.limbs.arithmetic import Arithmetic, Limbs
+from jst.circuit.limbs.primitives import compute, within
+from jst.circuit.packing import Packing
+from jst.circuit.subject import Subject
+from jst.int64 import movement, ops
+from jst.int64.graph import Tensor, constant, walk
+from jst.int64.interval import Interval
+from jst.tensors import Array
+
+
+def cut_into_limbs(subject: Subject) -> Subject:
+    """The same statement from tensors that all fit. What fits already stays as it is."""
+    make, sections = Arithmetic(subject.layout.field), subject.layout.sections
+    packings = {
+        tensor: packing
+        for section in sections
+        if section.role != "outputs"
+        for tensor, packing in zip(subject.members[section.role], section.tensors, strict=True)
+    }
+    values: dict[Tensor, Limbs] = {}
+    supplied: dict[Tensor, Tensor] = {}
+    for tensor in subject.tensors:
+        if tensor in packings:
+            make.layer = subject.layer(tensor)
+            supplied[tensor], values[tensor] = _supplied(make, tensor, packings[tensor])
+        else:
+            make.layer = tensor.layer
+            values[tensor] = _value(make, tensor, [values[x] for x in tensor.operands])
+    make.layer = "(outputs)"
+    outputs = zip(subject.members["outputs"], subject.layout.outputs.tensors, strict=True)
+    members = {role: [supplied[x] for x in subject.members[role]] for role in ("inputs", "weights")}
+    members["outputs"] = [_stated(make, values[x], packing) for x, packing in outputs]
+    limbs = [limb for value in values.values() for limb in value.values()]
+    tensors = walk([*limbs, *make.checks, *members["outputs"]])
+    names = {supplied[tensor]: name for tensor, name in subject.names.items()}
+    return replace(subject, tensors=tensors, names=names, members=members)
+
+
+def private_values(layout: Layout, tensors: Mapping[str, Array]) -> dict[str, Array]:
+    """Inputs and hashed weights as a program takes them: wide ones in limbs."""
+    values = dict(tensors)
+    for packing in (*layout.inputs.tensors, *layout.weights.tensors):
+        if packing.is_wide:
+            limbs = packing.split(tensors[packing.name].ravel().tolist())
+            values[packing.name] = integers.array(limbs).reshape(packing.in_limbs.shape)
+    return values
+
+
+def _value(make: Arithmetic, tensor: Tensor, operands: list[Limbs]) -> Limbs:
+    if tensor.value is not None:
+        return {0: tensor} if make.fits(tensor) else make.constant(tensor.value)
+    if all(x.keys() == {0} for x in operands):
+        narrow = tuple(x[0] for x in operands)
+        same = tensor if narrow == tensor.operands else replace(tensor, operands=narrow)
+        if make.fits(same):
+            return {0: same}
+    value = compute(make, tensor, operands)
+    if tensor.interval.signed_bits <= make.field.most_bits:
+        value = within(make, value, tensor.interval)
+    return {shift: make.broadcast(limb, tensor.shape) for shift, limb in value.items()}
+
+
+def _supplied(make: Arithmetic, tensor: Tensor, packing: Packing) -> tuple[Tensor, Limbs]:
+    """The tensor that the prover supplies for an input or a weight, and its value."""
+    if not packing.is_wide:
+        return tensor, {0: tensor}
+    limbs = packing.in_limbs
+    given = Tensor(limbs.shape, Interval(-limbs.offset, limbs.offset - 1))
+    digits = make.apply(ops.Add(), given, constant(limbs.offset))
+    unsigned = {
+        i * limbs.bits: make.apply(movement.Take(len(tensor.shape), np.array(i)), digits)
+        for i in range(limbs.shape[-1])
+    }
+    value = make.add(unsigned, make.constant(-packing.offset))
+    value = within(make, value, tensor.interval & Interval(-packing.offset, packing.offset - 1))
+    return given, {shift: make.broadcast(limb, tensor.shape) for shift, limb in value.items()}
+
+
+def _stated(make: Arithmetic, value: Limbs, packing: Packing) -> Tensor:
+    """An output as `Packing.split` gives it."""
+    if not packing.is_wide:
+        return value[0]
+    limbs, pieces = packing.in_limbs, []
+    rest = make.add(value, make.constant(packing.offset))
+    for _ in range(limbs.shape[-1]):
+        digits, rest = make.carry(rest, limbs.bits)
+        piece = make.joined(digits, Interval(0, 2 * limbs.offset - 1))
+        piece = make.broadcast(make.apply(ops.Add(), piece, constant(-limbs.offset)), packing.shape)
+        pieces.append(make.apply(movement.Reshape((*packing.shape, 1)), piece))
+    return make.apply(movement.Concat(len(packing.shape)), *pieces)

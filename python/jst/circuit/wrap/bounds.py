@@ -1,0 +1,168 @@
+"""Integer bounds on a program's tensors, from its assertions alone.
+
+A private value or a piece of advice is a field element, for which any congruent integer may stand.
+The first fact about it chooses that integer, and all other tensors follow by exact arithmetic. So
+these bounds hold for every witness that satisfies the program, forged ones too.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from functools import reduce
+from operator import or_
+
+import numpy as np
+
+from jst.circuit import integers
+from jst.circuit import program as p
+from jst.circuit.wrap.sums import Sum
+from jst.int64.interval import Interval
+from jst.tensors import Array, Shape
+
+Fact = tuple[p.Ref, Interval]
+"""Each element of the tensor is congruent to an integer of the interval."""
+
+_ZERO = Interval(0, 0)
+
+
+class Bounds:
+    """`bounds[ref]` holds the tensor's integers, or is None while nothing bounds them."""
+
+    def __init__(self, prime: int) -> None:
+        self._room = Interval(1 - prime, prime - 1)
+        self._instructions: list[p.Instruction] = []
+        self._known: dict[p.Ref, Interval] = {}
+        self._columns: dict[p.Ref, list[Interval]] = {}
+        self._factors: tuple[p.Ref, p.Ref] | None = None
+
+    def __getitem__(self, ref: p.Ref) -> Interval | None:
+        return self._known.get(ref)
+
+    def follow(self, instructions: Sequence[p.Instruction]) -> None:
+        """Take in those of a growing program's instructions that are new."""
+        for ref in range(len(self._instructions), len(instructions)):
+            instruction = instructions[ref]
+            self._instructions.append(instruction)
+            if isinstance(instruction, p.Definition):
+                self._derive(ref)
+            else:
+                for fact in self._facts(instruction):
+                    self._learn(fact)
+
+    def is_zero_product(self, instruction: p.AssertBilinear) -> bool:
+        """Whether it says a·b = 0, which in a field makes one of the two 0."""
+        return isinstance(instruction.form, p.Elementwise) and self[instruction.c] == _ZERO
+
+    def product(self, form: p.BilinearForm, a: p.Ref, b: p.Ref) -> Interval | None:
+        """Bounds on form(a, b)."""
+        left, right = self[a], self[b]
+        if left is None or right is None:
+            return None
+        if isinstance(form, p.Elementwise):
+            return left * right
+        constants = (self._constant(a), self._constant(b))
+        peak = integers.product_bound(form, self._shape(b), (left.peak, right.peak), constants)
+        return Interval(-peak, peak)
+
+    def _facts(self, assertion: p.Assertion) -> Iterator[Fact]:
+        match assertion:
+            case p.AssertZero(x):
+                yield x, _ZERO
+            case p.AssertRange(x, low, high):
+                yield x, Interval(low, high)
+                if self._factors and self._sum(x).is_sum_of(*map(self._sum, self._factors)):
+                    # One factor is 0, so the other is their sum.
+                    yield from ((factor, Interval(low, high) | _ZERO) for factor in self._factors)
+            case p.AssertTable(x, table):
+                yield from self._table_facts(x, [Interval.of(column) for column in table.T])
+            case p.AssertBilinear(_, a, b, _) if self.is_zero_product(assertion):
+                self._factors = a, b
+                if_a, if_b = self._if_zero(a), self._if_zero(b)
+                yield from ((ref, if_a[ref] | if_b[ref]) for ref in if_a if ref in if_b)
+            case p.AssertBilinear(form, a, b, c):
+                if product := self.product(form, a, b):
+                    yield c, product
+
+    def _if_zero(self, x: p.Ref) -> dict[p.Ref, Interval]:
+        """The facts that would follow from x = 0."""
+        return dict(self._sum(x).solved(_ZERO, self._known)) | {x: _ZERO}
+
+    def _table_facts(self, x: p.Ref, columns: list[Interval]) -> Iterator[Fact]:
+        instruction = self._instructions[x]
+        if isinstance(instruction, p.Select):
+            for source, read in self._covered(instruction):
+                yield source, reduce(or_, (c for i, c in enumerate(columns) if read[..., i].any()))
+        elif isinstance(instruction, p.Advice) and self[x] is None:
+            self._columns[x] = columns
+        yield x, reduce(or_, columns)
+
+    def _learn(self, fact: Fact) -> None:
+        """Pass a fact down to the tensors that it is about, then bound their readers again."""
+        facts, changed = [fact], set()
+        while facts:
+            ref, interval = facts.pop()
+            instruction, old = self._instructions[ref], self[ref]
+            if old is not None and (old in interval or old - interval not in self._room):
+                continue
+            if old is not None or isinstance(instruction, p.Private | p.Advice):
+                self._narrow(ref, interval)
+                changed.add(ref)
+            if isinstance(instruction, p.Combine):
+                facts += self._sum(ref).solved(interval, self._known)
+            elif isinstance(instruction, p.Select):
+                facts += [(source, interval) for source, _ in self._covered(instruction)]
+        for ref in range(min(changed, default=len(self._instructions)), len(self._instructions)):
+            if changed.intersection(p.reads(self._instructions[ref])) and self._derive(ref):
+                changed.add(ref)
+        unknown, interval = fact
+        if (found := self[unknown]) and found - interval in self._room:
+            self._narrow(unknown, interval)
+
+    def _derive(self, ref: p.Ref) -> bool:
+        """Bound a definition by what it reads, and say whether that told more."""
+        instruction, found = self._instructions[ref], None
+        match instruction:
+            case p.Private(shape) | p.Advice(shape) | p.Select(shape) if not math.prod(shape):
+                found = _ZERO
+            case p.Constant(_, values):
+                found = Interval.of(values)
+            case p.Combine():
+                found = self._sum(ref).bounds(self._known)
+            case p.Product(_, form, a, b):
+                found = self.product(form, a, b)
+            case p.Select(_, (source,), indices) if source in self._columns:
+                columns = self._columns[source]
+                found = reduce(or_, (columns[i] for i in np.unique(indices % len(columns))))
+            case p.Select(_, sources) if all(source in self._known for source in sources):
+                found = reduce(or_, (self._known[source] for source in sources))
+        return found is not None and self._narrow(ref, found)
+
+    def _narrow(self, ref: p.Ref, interval: Interval) -> bool:
+        old = self[ref]
+        new = interval if old is None else old & interval
+        if new.low <= new.high:  # Or else no witness satisfies the program, and any bound holds.
+            self._known[ref] = new
+        return self[ref] != old
+
+    def _covered(self, select: p.Select) -> Iterator[tuple[p.Ref, Array]]:
+        """The sources of which every element is read, each with the places that read it."""
+        start = 0
+        for source in select.sources:
+            size = math.prod(self._shape(source))
+            read = (select.indices >= start) & (select.indices < start + size)
+            if size and np.bincount(select.indices[read] - start, minlength=size).all():
+                yield source, read
+            start += size
+
+    def _sum(self, ref: p.Ref) -> Sum:
+        return Sum.of(ref, self._instructions[ref])
+
+    def _shape(self, ref: p.Ref) -> Shape:
+        instruction = self._instructions[ref]
+        assert isinstance(instruction, p.Definition)
+        return instruction.shape
+
+    def _constant(self, ref: p.Ref) -> Array | None:
+        instruction = self._instructions[ref]
+        if not isinstance(instruction, p.Constant):
+            return None
+        return np.broadcast_to(instruction.values, instruction.shape)

@@ -140,6 +140,12 @@ def lookup(x, table):
     return apply(ops.Lookup(), x, constant(np.array(table)))
 
 
+def between(x, *tests):
+    positions, low, high = map(np.array, zip(*tests, strict=True))
+    inside = apply(ops.Between(positions), x, constant(low), constant(high))
+    return tuple(apply(movement.Take(0, np.array(i)), inside) for i in range(len(tests)))
+
+
 def both(x):
     return x, relu(x)
 
@@ -197,6 +203,18 @@ CASES = {
     "divide": _case(divide, (-5, 6), (1, 3)),
     "divide, check": _case(lambda a, b: checked(divide(a, b), -2, 2), (-7, 7), (1, 4)),
     "divide, check, relu": _case(lambda a, b: relu(checked(divide(a, b), -3, 3)), (-7, 7), (1, 3)),
+    "one threshold": _case(lambda x: between(x, (0, 1, 99)), (-5, 6)),
+    "two thresholds": _case(lambda x: between(x, (0, -2, 3), (0, 3, 1)), (-5, 6), prime=53),
+    "ladder of thresholds": _case(
+        lambda x: between(x, (0, -3, 0), (0, 1, 1), (0, -9, 1), (0, 7, 9)), (-5, 6), prime=31
+    ),
+    "computed thresholds": _case(
+        lambda x, a, b: apply(ops.Between(np.array([0])), x, a, b),
+        (-2, 2),
+        (-1, 1),
+        (0, 1),
+        prime=23,
+    ),
     "lookup": _case(lambda x: lookup(x, [4, -2, 4, 0, 7]), (0, 3)),
     "lookup as the check": _case(
         lambda x: lookup(checked(rescale(x, 4), 0, 2), [[1, -2], [0, 3], [1, 1]]),

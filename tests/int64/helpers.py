@@ -44,7 +44,7 @@ def graphs(draw, *, first=None, steps=8, bits=6, max_size=200):
 
 
 def random_graph(seed, *, steps=8, bits=6, max_size=200):
-    """One such graph, for tests that count over many. Seeds 0 to 15 each open with another step."""
+    """One such graph, for tests that count over many. Seeds 0 to 16 each open with another step."""
     rng = np.random.default_rng(seed)
     maker = _Maker(rng, bits, lambda low, high: int(rng.integers(low, high, endpoint=True)))
     return _grow(maker, STEPS[seed % len(STEPS)], steps, max_size)
@@ -170,6 +170,12 @@ def _divide(m, x):
     return m.apply(ops.Divide(), x, positive)
 
 
+def _between(m, x):
+    positions = m.rng.integers(0, min(x.size, 3), m.between(1, 9))
+    low, high = (constant(m.ints(positions.size)) for _ in range(2))
+    return m.apply(ops.Between(positions), x, low, high)
+
+
 def _range_check(m, x):
     cut = (x.interval.high - x.interval.low) // 16
     bounds = Interval(x.interval.low + m.pick([-1, cut]), x.interval.high - m.pick([-1, cut]))
@@ -261,4 +267,5 @@ STEPS = [
     _transpose,
     _concat,
     _take,
+    _between,
 ]

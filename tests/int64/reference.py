@@ -64,6 +64,9 @@ _DEFINITIONS = {
     ops.Mul: lambda op, a, b: _each(int.__mul__, a, b),
     ops.Max: lambda op, a, b: _each(max, a, b),
     ops.Relu: lambda op, x: _each(lambda v: max(v, 0), x),
+    ops.Between: lambda op, x, low, high: _each(
+        lambda v, a, b: int(a <= v <= b), x.ravel()[op.positions], low, high
+    ),
     ops.Rescale: lambda op, x: _each(lambda v: v // op.divisor, x),
     ops.Divide: lambda op, a, b: _each(int.__floordiv__, a, b),
     ops.RangeCheck: lambda op, x: x,

@@ -25,7 +25,7 @@ def trace(graph: Graph, sample: Sample) -> Iterator[tuple[Tensor, Ints]]:
     inputs = {port.tensor: encode_input(x, port.encoding) for x, port in given}
     for tensor, value in _unchecked(graph, inputs, np.int64):
         if excess := find_excess(tensor, value, given):
-            raise out_of_range(excess, _all_excesses(graph, given))
+            raise out_of_range(excess, _all_excesses(graph, given), given)
         yield tensor, value
 
 

@@ -85,8 +85,13 @@ def _place(port: Port, place: int) -> str:
     return f" at {index}" * (port.tensor.size > 1)
 
 
-def out_of_range(first: Excess, later: Iterable[Excess]) -> OutOfRangeError:
+def out_of_range(first: Excess, later: Iterable[Excess], given: Given = ()) -> OutOfRangeError:
     """The error for `first`. The headroom that it names also covers the `later` checks."""
+    if first.low == first.high and (unknown := _unknown_words(given)):
+        return OutOfRangeError(
+            f"The model fails at '{first.check.subject}'. It does not know {', '.join(unknown)}.",
+            "Check the spelling, or export an encoder that ignores unknown categories.",
+        )
     numbers = (first.value, first.low, first.high)
     shown = ([f"{number:.{digits}g}" for number in numbers] for digits in range(6, 18))
     value, low, high = next((texts for texts in shown if texts[0] not in texts[1:]), numbers)
@@ -96,6 +101,15 @@ def out_of_range(first: Excess, later: Iterable[Excess]) -> OutOfRangeError:
     return OutOfRangeError(
         f"{holds}, outside its checked range [{low}, {high}].", _remedy(first, later)
     )
+
+
+def _unknown_words(given: Given) -> list[str]:
+    return [
+        f"{word!r} in input '{port.spec.name}'"
+        for x, port in given
+        for word in (x.flat if port.encoding.words else ())
+        if word not in port.encoding.words
+    ]
 
 
 def _remedy(first: Excess, later: Iterable[Excess]) -> str:

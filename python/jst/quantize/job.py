@@ -12,11 +12,12 @@ import onnx_ir as ir
 
 from jst import progress
 from jst.data.fixed import fixed_values
-from jst.data.samples import DataSource, Samples, read_samples
+from jst.data.samples import DataSource, Samples, random_samples, read_samples
 from jst.errors import DataError, ModelError
 from jst.graph.io import ModelSource, input_specs, load_model
 from jst.graph.reductions import reduction_depth
 from jst.int64.graph import Graph
+from jst.quantize.bands import measure_bands
 from jst.quantize.calibration import calibrate, trace_real
 from jst.quantize.lowering import lower
 from jst.quantize.lowering.tracing import may_handle_missing
@@ -31,6 +32,7 @@ from jst.quantize.prepared import prepare_for_lowering, with_constants
 from jst.tensors import Array, Sample, Shape, TensorSpec
 
 _log = logging.getLogger(__name__)
+_BAND_SAMPLES = 8
 
 
 @dataclass(frozen=True)
@@ -66,7 +68,9 @@ class Job:
         held = {x.source: x.factors for x in self.study.graph.values() if x.source}
         if factors := {name: x.tolist() for name, x in held.items() if x is not None}:
             common["column_factors"] = factors
-        return replace(graph, notes=common | notes)
+        samples = self.samples or random_samples(list(self.study.graph.inputs), _BAND_SAMPLES)
+        bands = measure_bands(self.study.graph, graph, samples)
+        return replace(graph, notes=common | notes | ({"bands": bands} if bands else {}))
 
     def _in_float64(self, sample: Sample) -> dict[str, Array]:
         graph = self.study.graph

@@ -44,7 +44,9 @@ class Floor(ops.Elementwise):
 
 @dataclass(frozen=True)
 class Step(ops.Elementwise):
-    """1 where x ≥ 0, else 0."""
+    """1 where x ≥ 0, else 0. One that has a `label`, unique in its layer, gets a reported band."""
+
+    label: str = ""
 
     def evaluate(self, *operands: Array) -> Array:
         return np.asarray(operands[0] >= 0, dtype=np.float64)

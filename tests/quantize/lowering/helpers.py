@@ -10,7 +10,7 @@ import onnxruntime
 from jst.circuit.check import check
 from jst.circuit.solve import public_values, solve
 from jst.graph.prepare import prepare
-from jst.int64.evaluate import scale_inputs
+from jst.int64.evaluate import evaluate, scale_inputs
 from jst.int64.file import save_graph
 from jst.int64.runtime import Int64Session
 from jst.quantize.calibration import trace_real
@@ -59,7 +59,11 @@ def float_outputs(model, sample):
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     names = [output.name for output in session.get_outputs()]
-    return dict(zip(names, session.run(None, sample), strict=True))
+    results = [
+        np.float32([list(row.values()) for row in x]) if isinstance(x, list) else x  # ZipMap's rows
+        for x in session.run(None, sample)
+    ]
+    return dict(zip(names, results, strict=True))
 
 
 def lowered_outputs(model, sample):
@@ -135,6 +139,19 @@ def assert_agrees(model, sample, calibration=()):
 def agrees(body, sample, calibration=(), **more):
     """`assert_agrees` for a model that `build` makes."""
     return assert_agrees(build(body, sample, **more), sample, calibration)
+
+
+def agrees_on_all(model, samples, calibration, options=None):
+    """One int64 model agrees with floats on every sample, and its circuit on the first and last."""
+    graph = quantize_graph(model, calibration, options or QuantizeOptions()).graph
+    wanted = [float_outputs(model, sample) for sample in samples]
+    got = [real_outputs(graph, evaluate(graph, sample)) for sample in samples]
+    got[0], got[-1] = (circuit_outputs(graph, sample) for sample in (samples[0], samples[-1]))
+    stacked = (
+        {name: np.stack([x[name] for x in side]) for name in side[0]} for side in (got, wanted)
+    )
+    assert_close(*stacked)
+    return graph
 
 
 def agrees_without_data(body, sample, options=None, **more):

@@ -74,13 +74,13 @@ class Integers(Origin):
 class Floats(Origin):
     """An input of floats, whose `ordinals` answer exactly.
 
-    An element may be missing if something `handled` that and nothing `refused` it.
+    Nodes note which elements they `handled` as missing, merely `compared`, or `refused` as NaN.
     """
 
     def __init__(self, ordinals: Value, bits: int) -> None:
         self.ordinals, self._bits = ordinals, bits
         self.exact = np.ones(ordinals.size, bool)
-        self.handled, self.refused = ~self.exact, ~self.exact
+        self.handled, self.compared, self.refused = np.zeros((3, ordinals.size), bool)
 
     def answer(self, question: Question) -> Value:
         low = first_ordinal(question.low.astype(np.float64), self._bits)

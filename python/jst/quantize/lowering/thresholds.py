@@ -9,7 +9,7 @@ from jst.quantize.algebra import reshape
 from jst.quantize.lowering import compare
 from jst.quantize.lowering.layout import positions, route
 from jst.quantize.lowering.origins import Origin, Question, in_order
-from jst.quantize.real import UnsupportedError, Value, lift
+from jst.quantize.real import Step, UnsupportedError, Value, lift
 from jst.tensors import Array, Ints
 
 COARSE = 2**8
@@ -43,9 +43,8 @@ class Compared:
 
         As in floats, NaN passes no test. `if_missing` says otherwise, and lets inputs be missing.
         """
-        if if_missing is not None:
-            for source, inner in self.origin.sources(places):
-                source.handled[inner] = True
+        for source, inner in self.origin.sources(places):
+            (source.compared if if_missing is None else source.handled)[inner] = True
         outcomes = np.zeros(len(places), bool) if if_missing is None else if_missing
         question = Question(places, *_bounds(mode, thresholds), outcomes)
         exact = self.origin.exact[places] & (self.value.constant is None)
@@ -71,8 +70,20 @@ class Compared:
             if mode == "EQ" and (thresholds[~settled] * COARSE % 1).any():
                 raise UnsupportedError("equality of these floats would not survive rounding")
             x = route(self.value, places[~settled])
-            answers.append((~settled, _ROUNDED[mode](x, thresholds[~settled])))
+            answers.append((~settled, banded(_ROUNDED[mode](x, thresholds[~settled]), mode)))
         return in_order(answers)
+
+
+def banded(comparison: Value, name: str = "comparison") -> Value:
+    """A comparison, marked so that users are told how near a tie it may differ from floats."""
+    pending, count = [comparison], 0
+    while pending:
+        value = pending.pop()
+        if not isinstance(value.op, Step):
+            pending += value.operands
+        elif not value.operands[0].integer:
+            value.op, count = Step(f"{name} {count}"), count + 1
+    return comparison
 
 
 def _bounds(mode: str, thresholds: Array) -> tuple[Array, Array]:

@@ -87,13 +87,17 @@ class Origins:
             self.refuse_missing(tensor)
 
     def ordinals(self, outputs: Sequence[Value]) -> dict[TensorSpec, Ordinals]:
-        """The inputs whose ordinals these outputs depend on."""
-        used = set(walk(outputs))
-        return {
-            spec: Ordinals(x.ordinals, (x.handled & ~x.refused).reshape(x.ordinals.shape))
-            for spec, x in self._inputs.items()
-            if x.ordinals in used
-        }
+        """The inputs that these outputs compare exactly, or that may be missing.
+
+        A model that handles missing values at all also takes them in columns that it ignores.
+        """
+        used, found = set(walk(outputs)), {}
+        handles = any(x.handled.any() for x in self._inputs.values())
+        for spec, x in self._inputs.items():
+            missing = (x.handled | (~x.compared & handles)) & ~x.refused
+            if x.ordinals in used or missing.any():
+                found[spec] = Ordinals(x.ordinals, missing.reshape(x.ordinals.shape))
+        return found
 
     def _moved(
         self, given: Sequence[tuple[ir.Value | None, Value]], result: Value

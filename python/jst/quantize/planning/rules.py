@@ -108,18 +108,19 @@ def _floor(scope: Scope, op: real.Floor) -> Tensor:
     return scope.apply(ops.Rescale(min(int(x.scale), INT64.high)), x, scale=_ONE)
 
 
-def _is_not_negative(scope: Scope, x: Tensor) -> Tensor:
+def _is_not_negative(scope: Scope, x: Tensor, label: str = "") -> Tensor:
     """Dividing by more than any |x| leaves −1 for a negative x, and 0 for the rest.
 
     A circuit narrows the divisor itself. One fitted to x would show the size of hidden weights.
     """
     divisor = 2**62 if x.interval.peak < 2**62 else INT64.high
     sign = scope.apply(ops.Rescale(divisor), x, scale=_ONE)
+    sign.source = label
     return scope.apply(ops.Add(), sign, constant(1), scale=_ONE)
 
 
 def _step(scope: Scope, op: real.Step) -> Tensor:
-    return _is_not_negative(scope, scope.fetch(scope.value.operands[0]))
+    return _is_not_negative(scope, scope.fetch(scope.value.operands[0]), op.label)
 
 
 def _between(scope: Scope, op: real.Between) -> Tensor:

@@ -8,6 +8,7 @@ from jst.quantize.calibration import Ranges
 from jst.quantize.real import Floor, Function, Quotient, Step, Value
 
 _TINY_MODEL, _SMALL_MODEL = 2**12, 2**18  # elements
+_FEW_SUMS = 256
 
 
 def sharp_values(values: list[Value], ranges: Ranges) -> set[Value]:
@@ -17,6 +18,9 @@ def sharp_values(values: list[Value], ranges: Ranges) -> set[Value]:
     found = _upstream(values, floors, lambda x: not isinstance(x.op, Function))
     compared = _upstream(values, steps, lambda x: isinstance(x.op, ops.Add | ops.Mul | Movement))
     found |= {x for x in compared if x.op is None}
+    # Weights that 0s and 1s pick, as a forest picks leaves, cost nothing to keep whole.
+    sums = (x for x in values if isinstance(x.op, ops.MatMul) and x.size <= _FEW_SUMS)
+    found |= {x for x in sums if not x.integer and _is_flags(x.operands[0], ranges)}
     # A comparison that only masks a computed value is often no jump, as in a ranking of scores.
     for chooses, most in ((lambda x: True, _TINY_MODEL), (_picks_constants, _SMALL_MODEL)):
         choices = _choices(values, chooses)
@@ -34,6 +38,10 @@ def divisors(values: list[Value]) -> set[Value]:
         if value in found and isinstance(value.op, ops.Add | ops.Max | ops.Mul | Movement):
             found.update(value.operands)
     return found
+
+
+def _is_flags(value: Value, ranges: Ranges) -> bool:
+    return value.integer and value in ranges and ranges[value].peak <= 1
 
 
 def _picks_constants(value: Value) -> bool:

@@ -11,28 +11,28 @@ from jst.quantize.lowering import compare, dtypes, integers
 from jst.quantize.lowering.layout import broadcast_to
 from jst.quantize.lowering.origins import Imputed
 from jst.quantize.lowering.registry import Node, lowers
-from jst.quantize.lowering.thresholds import COARSE
+from jst.quantize.lowering.thresholds import COARSE, banded
 from jst.quantize.real import UnsupportedError, Value, lift
 
 
 @lowers("Greater")
 def _greater(a: Value, b: Value, *, node: Node) -> Value:
-    return _exactly(node, a, b, "GT", "LT") or compare.greater(a, b)
+    return _exactly(node, a, b, "GT", "LT") or banded(compare.greater(a, b))
 
 
 @lowers("Less")
 def _less(a: Value, b: Value, *, node: Node) -> Value:
-    return _exactly(node, a, b, "LT", "GT") or compare.greater(b, a)
+    return _exactly(node, a, b, "LT", "GT") or banded(compare.greater(b, a))
 
 
 @lowers("GreaterOrEqual")
 def _greater_or_equal(a: Value, b: Value, *, node: Node) -> Value:
-    return _exactly(node, a, b, "GTE", "LEQ") or compare.at_least(a, b)
+    return _exactly(node, a, b, "GTE", "LEQ") or banded(compare.at_least(a, b))
 
 
 @lowers("LessOrEqual")
 def _less_or_equal(a: Value, b: Value, *, node: Node) -> Value:
-    return _exactly(node, a, b, "LEQ", "GTE") or compare.at_least(b, a)
+    return _exactly(node, a, b, "LEQ", "GTE") or banded(compare.at_least(b, a))
 
 
 @lowers(
@@ -51,7 +51,7 @@ def _equal(a: Value, b: Value, *, node: Node) -> Value:
     inputs = all(x.op is None and x.constant is None for x in origins)
     if not (_is_coarse(a) or _is_coarse(b) or inputs or len(origins) == 1):
         raise UnsupportedError("equality of these floats would not survive rounding")
-    return compare.equal(a, b)
+    return banded(compare.equal(a, b))
 
 
 @lowers("Not")

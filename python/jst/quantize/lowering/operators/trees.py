@@ -21,6 +21,7 @@ from jst.tensors import Array
 Vote = tuple[Hashable, int, float]
 """A leaf, a target, and what the one adds to the other."""
 
+_TIE = 2.0**-24
 _MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")
 _AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
 _POST_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
@@ -38,6 +39,10 @@ def _regressor(
 ) -> Value:
     roots, branches = _read_nodes(lists)
     votes = _read_votes(lists, "target")
+    if (
+        n_targets == 1
+    ):  # ONNX Runtime then counts a leaf's first vote only, which skl2onnx relies on
+        votes = list({vote[0]: vote for vote in reversed(votes)}.values())
     scores = _scores(_features(x, node), roots, branches, votes, n_targets, aggregate_function)
     return transformed(scores + np.array(_floats(lists, "base_values") or [0]), post_transform)
 
@@ -58,12 +63,17 @@ def _classifier(
     scores = _scores(_features(x, node), *_read_nodes(lists), votes, count)
     voted = {target for _, target, _ in votes}
     single = count == 2 and voted == {0} and len(base) == 1
-    if count == 2 and not single and (any(base) or node.needs(0)):
-        raise UnsupportedError("runtimes disagree on two classes unless only the first gets votes")
+    # With votes for both of two classes, ONNX Runtime gives 1 if the second's score is positive.
+    agreed = _opposed(votes) and list(classlabels_int64s) in ([], [0, 1])
+    if count == 2 and not single and (any(base) or (node.needs(0) and not agreed)):
+        raise UnsupportedError(
+            "runtimes disagree on two classes unless only the first gets votes, or their votes "
+            "are opposite and their labels are words or 0 and 1"
+        )
     if single:
         score = take(scores, [0], 1) + base[0]
         centred = any(weight < 0 for _, _, weight in votes)
-        winner = greater(score, 0 if centred else 0.5)
+        winner = greater(score, 0 if centred else _half(votes))
         outputs = both_classes(score, post_transform, centred=centred)
     else:
         scores = scores + np.array(base)
@@ -90,6 +100,23 @@ def _ensemble(
     aggregate = _AGGREGATES[aggregate_function]
     scores = _scores(_features(x, node), roots, branches, votes, n_targets, aggregate)
     return transformed(scores, _POST_TRANSFORMS[post_transform])
+
+
+def _opposed(votes: Sequence[Vote]) -> bool:
+    """Whether each leaf's votes add up to zero."""
+    sums: dict[Hashable, float] = {}
+    for leaf, _, weight in votes:
+        sums[leaf] = sums.get(leaf, 0) + weight
+    return not any(sums.values())
+
+
+def _half(votes: Sequence[Vote]) -> float:
+    """½, nudged so that a tie of a forest's full votes falls as their float32 sum does."""
+    full = max(weight for _, _, weight in votes)
+    count = round(0.5 / full) if full > _TIE else 0
+    if abs(count * full - 0.5) > _TIE or count * full == 0.5:
+        return 0.5
+    return 0.5 - _TIE if np.cumsum(np.full(count, full, np.float32))[-1] > 0.5 else 0.5 + _TIE
 
 
 def _features(x: Value, node: Node) -> Compared:

@@ -39,6 +39,17 @@ def test_the_tutorial():
     assert verified["rescaled_output"] == pytest.approx(wanted, abs=0.005)
 
 
+@pytest.mark.filterwarnings("ignore")
+def test_the_credit_table():
+    scope = {}
+    exec(blocks("tables.md", "python"), scope)
+    _, compared, *_, verified = run(blocks("tables.md", "sh"))
+    row = scope["pd"].read_csv("applicant.csv")[scope["rows"].columns]
+    wanted = [*scope["pipeline"].predict(row), *scope["pipeline"].predict_proba(row)[0]]
+    assert verified["rescaled_output"] == pytest.approx(wanted, abs=0.005)
+    assert compared["flips"] == [] and compared["int64_accuracy"] > 0.8
+
+
 def test_the_api_page():
     scope = {}
     exec(blocks("api.md", "python"), scope)

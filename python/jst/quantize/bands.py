@@ -1,7 +1,8 @@
 """How near to its threshold a computed value must be for the two models to decide differently."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from jst.quantize.calibration import trace_real
 from jst.quantize.real import RealGraph, Step
 from jst.tensors import Sample
 
-_MOST_SAMPLES = 64
+_MOST_SAMPLES, _SHOWN = 64, 3
 _MARGIN = 2
 """New samples do a little worse than those that were measured."""
 
@@ -40,3 +41,12 @@ def measure_bands(real: RealGraph, graph: Graph, samples: Sequence[Sample]) -> d
                     )
                     bands[key[0]] = max(bands.get(key[0], 0.0), _MARGIN * float(gap.max()))
     return {layer: float(f"{band:.2g}") for layer, band in bands.items()}
+
+
+def describe_bands(notes: Mapping[str, Any]) -> list[str]:
+    """A sentence on the widest bands in an int64 model's notes, if it has any."""
+    bands = sorted(notes.get("bands", {}).items(), key=lambda item: -item[1])
+    listed = ", ".join(f"±{band:g} at '{layer}'" for layer, band in bands[:_SHOWN])
+    more = f", and less at {len(bands) - _SHOWN} more nodes" * (len(bands) > _SHOWN)
+    text = f"A computed value this near its threshold may fall on the other side: {listed}{more}."
+    return [text] if bands else []

@@ -48,20 +48,27 @@ class LayerMeter:
 
     def __init__(self, prepared: ir.Model, graph: Graph) -> None:
         self._graph = graph
-        shapes = {value.name: value.shape for value in all_values(prepared.graph)}
+        ports = {p.spec.name for p in graph.inputs if p.encoding.ordinal or p.encoding.words}
+        numbers = (x for x in all_values(prepared.graph) if x.dtype != ir.DataType.STRING)
+        shapes = {value.name: value.shape for value in numbers if value.name not in ports}
         computed = [x for x in graph.tensors if x.op is not None]
         # The last tensor that stands for a float tensor is the one that its readers get.
         last = {x.source: x for x in computed if shapes.get(x.source) == ir.Shape(x.shape)}
         self._session = Session(prepared, outputs=list(last))
         self._difference = dict.fromkeys(last.values(), 0.0)
         self._peak = dict.fromkeys(last.values(), 0.0)
-        self._used = {x: 0.0 for x in computed if isinstance(x.op, RangeCheck)}
+        # Ordinals and the numbers of words are meant to fill their ranges.
+        self._used = {
+            x: 0.0
+            for x in computed
+            if isinstance(x.op, RangeCheck) and (x.op.peak is not None or x.layer not in ports)
+        }
 
     def add(self, sample: Sample) -> None:
         """Take in one sample that is within range."""
         reference = self._session.run(sample)
         for tensor, values in trace(self._graph, sample):
-            if isinstance(tensor.op, RangeCheck):
+            if isinstance(tensor.op, RangeCheck) and tensor in self._used:
                 share = peak_of(values) / (tensor.op.bounds.peak or 1)
                 self._used[tensor] = max(self._used[tensor], share)
             if tensor in self._peak:

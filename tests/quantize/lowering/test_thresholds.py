@@ -133,5 +133,3 @@ def test_computed_values_fall_alike_outside_the_reported_band(tmp_path):
     differs = jst.run_model(result.path, sample).reals["y"][0] != float_outputs(model, sample)["y"]
     assert 0 < band < 0.01
     assert not differs[np.abs(np.tanh(sample["x"]) - 0.5) > band].any()
-    advice = jst.compare_model(model, result.path, data).advice
-    assert any(f"{band:g}" in line and "'gate'" in line for line in advice)

@@ -43,8 +43,12 @@ def _regressor(
         n_targets == 1
     ):  # ONNX Runtime then counts a leaf's first vote only, which skl2onnx relies on
         votes = list({vote[0]: vote for vote in reversed(votes)}.values())
+    base = np.array(_floats(lists, "base_values") or [0])
+    if aggregate_function in ("MIN", "MAX"):  # a target without a vote is 0, not its base value
+        shifts, base = np.broadcast_to(base, n_targets), base * 0
+        votes = [(leaf, target, weight + shifts[target]) for leaf, target, weight in votes]
     scores = _scores(_features(x, node), roots, branches, votes, n_targets, aggregate_function)
-    return transformed(scores + np.array(_floats(lists, "base_values") or [0]), post_transform)
+    return transformed(scores + base, post_transform)
 
 
 @lowers("TreeEnsembleClassifier", domain=ML)

@@ -53,7 +53,8 @@ def test_a_public_row_is_stated_in_its_own_terms(model, backend):
     for output in ("out.npz", "out.json"):
         shown = ok("verify", "-c", "v", "-p", "p.json", "-i", "row.csv", "-o", output)
     assert shown["rescaled_input"] == [None, 0.0625, "own"]
-    assert shown["rescaled_output"] == pytest.approx(["sí", 5e8, 6.25e-6], rel=0.01)
+    assert shown["rescaled_output"][0] == "sí"
+    assert shown["rescaled_output"][1:] == pytest.approx([5e8, 6.25e-6], rel=0.01)
     assert 'label: "sí"' in call("verify", "-c", "v", "-p", "p.json").stdout
     assert "another input" in refused("verify", "-c", "v", "-p", "p.json", "-i", "other.csv")
     np.savez("wrong.npz", **{**np.load("out.npz"), "label": np.array([["no"]])})

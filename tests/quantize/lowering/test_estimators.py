@@ -39,9 +39,13 @@ def check(estimator, target=None, rows=REALS, **options):
     )
     model = to_onnx(estimator, rows[:1], options=options or None, target_opset=18)
     graph = quantize_graph(model, rows[CALIBRATION]).graph
-    outputs = [circuit_outputs(graph, {"X": row}) for row in rows[UNSEEN, None]]
-    joined = {name: np.concatenate([each[name] for each in outputs]) for name in outputs[0]}
-    assert_close(joined, float_outputs(model, {"X": rows[UNSEEN]}))
+    unseen = [{"X": row} for row in rows[UNSEEN, None]]
+    actual = stacked([circuit_outputs(graph, sample) for sample in unseen])
+    assert_close(actual, stacked([float_outputs(model, sample) for sample in unseen]))
+
+
+def stacked(outputs):
+    return {name: np.stack([each[name] for each in outputs]) for name in outputs[0]}
 
 
 @pytest.mark.parametrize("kernel", KERNELS)

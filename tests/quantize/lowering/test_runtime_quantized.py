@@ -17,9 +17,11 @@ from tests.quantize.lowering.helpers import (
 
 INT8, UINT8 = QuantType.QInt8, QuantType.QUInt8
 IMAGES = [{"x": normal(1, 2, 4, 4, seed=n), "c": normal(4, 4, seed=n) > 0} for n in range(14)]
+# The pool averages nine levels, since float noise would decide the ties of an even number.
 NETWORK = """a = Conv<pads=[1,1,1,1]>(x, kernel, two) r = Relu(a) s = Add(r, x) g = Sigmoid(s)
     m = Mul(g, x) l = LeakyRelu<alpha=0.2>(m) w = Where(c, l, s) j = Concat<axis=1>(w, x)
-    p = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(j) q = MaxPool<kernel_shape=[2,2]>(p)
+    p = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1], count_include_pad=1>(j)
+    q = MaxPool<kernel_shape=[2,2]>(p)
     t = GlobalAveragePool(p) f = Flatten(t) h = Gemm<transB=1, alpha=0.5>(f, dense, three)
     e = MatMul(h, square) y = Softmax(e)"""
 WEIGHTS = {

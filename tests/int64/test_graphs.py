@@ -19,7 +19,7 @@ WIDTHS = [4, 20, 30, 61]
 
 @pytest.mark.parametrize("bits", WIDTHS)
 def test_the_generator_covers_every_primitive(bits):
-    made = [random_graph(seed, bits=bits) for seed in range(32)]
+    made = [random_graph(seed, bits=bits) for seed in range(4 * len(STEPS))]
     assert {type(t.op) for g in made for t in g.tensors if t.op} == reference.PRIMITIVES
 
 

@@ -19,7 +19,7 @@ from jst.tensors import Shape, TensorSpec
 
 _LEAST_WHOLE_LIMIT = 255
 _COARSEST_EXACT = Fraction(1, 256)  # for a few more bits, integers that come as floats stay exact
-_FAR = 2**53
+_FAR, _FARTHEST = 2**53, 2**61
 
 
 def plan_input(
@@ -34,7 +34,7 @@ def plan_input(
     if value.integer:
         limit = max(limit, _LEAST_WHOLE_LIMIT, _table_rows(value, readers))
     if value.integer and _only_compared(value, readers):
-        limit = max(limit, _FAR)
+        limit = min(max(limit, _FAR), _FARTHEST)
     low, high = given or (-limit, limit)
     if not given and peak is None and not value.integer:
         bounds = precision.bounds(value, scale) or INT64

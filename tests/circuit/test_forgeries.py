@@ -16,10 +16,10 @@ from jst.int64 import ops
 from jst.int64.evaluate import scale_inputs
 from jst.int64.graph import apply, constant
 from jst_ops.window import Window
+from tests.backends.groth16.helpers import RealProver
+from tests.backends.r1cs.helpers import export, judge
 from tests.circuit.cases import CASES, forgery, relu, rescale
 from tests.circuit.helpers import compile_graph, graph_of, privates_of
-from tests.groth16.helpers import RealProver
-from tests.r1cs.helpers import export, judge
 
 
 @pytest.fixture

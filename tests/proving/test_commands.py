@@ -11,8 +11,8 @@ import pytest
 
 import jst
 from jst.backends.groth16 import driver
+from tests.backends.r1cs.helpers import judge
 from tests.commands import call, ok, refused, samples, snapshot
-from tests.r1cs.helpers import judge
 
 
 def test_from_a_float_model_to_a_verified_proof(here):

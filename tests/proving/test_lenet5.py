@@ -6,8 +6,8 @@ import pytest
 import jst
 from jst.backends.groth16 import count, driver
 from jst.int64.file import load_graph
+from tests.backends.groth16.evm import Contract, public_words
 from tests.circuit.helpers import compile_graph
-from tests.groth16.evm import Contract, public_words
 
 MODES = [
     ("public", "public", "fixed"),

@@ -15,8 +15,8 @@ from jst.int64.evaluate import evaluate
 from jst.int64.graph import apply, constant
 from jst.slicing.pieces import Piece, reaches, tile
 from jst_ops.window import Window
+from tests.backends.groth16.helpers import RealProver
 from tests.circuit.helpers import checked, compile_graph, graph_of, privates_of
-from tests.groth16.helpers import RealProver
 from tests.int64.helpers import random_graph, random_sample
 from tests.slicing.helpers import Cut
 

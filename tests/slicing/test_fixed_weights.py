@@ -13,7 +13,7 @@ from jst.circuit.builder import Builder
 from jst.circuit.program import Contraction, Convolution
 from jst.circuit.solve import solve
 from jst_ops.window import Window
-from tests.groth16.helpers import RealProver
+from tests.backends.groth16.helpers import RealProver
 
 PADDED = Convolution(Window((3, 3), (1, 1), (1, 1, 1, 1), (1, 1)), 1)
 CASES = {

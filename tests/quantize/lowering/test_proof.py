@@ -5,8 +5,8 @@ import pytest
 
 import jst
 from jst.quantize.lowering.registry import LOWERINGS
+from tests.backends.r1cs.helpers import judge
 from tests.quantize.lowering.helpers import assert_close, build, float_outputs, normal
-from tests.r1cs.helpers import judge
 
 BODY = """
     e = Gather(table, ids)

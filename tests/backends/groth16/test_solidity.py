@@ -8,8 +8,8 @@ import pytest
 import jst
 from jst.backends.groth16.poseidon import PRIME
 from jst.backends.groth16.solidity import SIZE_LIMIT, contract_size
+from tests.backends.groth16.evm import Contract, public_words
 from tests.commands import call, edit, ok, refused
-from tests.groth16.evm import Contract, public_words
 from tests.quantize.helpers import normal, parse
 
 

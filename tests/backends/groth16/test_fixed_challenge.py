@@ -9,8 +9,8 @@ from jst.backends.groth16.poseidon import BN254
 from jst.circuit import integers
 from jst.circuit.builder import Builder
 from jst.circuit.solve import solve
-from tests.groth16.helpers import RealProver
-from tests.groth16.test_bilinear import CASES, operands
+from tests.backends.groth16.helpers import RealProver
+from tests.backends.groth16.test_bilinear import CASES, operands
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from jst.circuit import integers
 from jst.circuit.builder import Builder
 from jst.circuit.program import Contraction, Convolution, Elementwise
 from jst_ops.window import Window
-from tests.groth16.helpers import RealProver
+from tests.backends.groth16.helpers import RealProver
 
 STRIDED = Window((3, 2), (2, 1), (1, 0, 2, 1), (1, 2))
 CASES = {

@@ -7,9 +7,9 @@ import pytest
 
 from jst.int64.evaluate import evaluate
 from jst.quantize.pipeline import quantize_graph
+from tests.backends.r1cs.helpers import export, read_wtns, sections, snarkjs
 from tests.circuit.cases import CASES
 from tests.circuit.helpers import compile_graph, flat, node, privates_of
-from tests.r1cs.helpers import export, read_wtns, sections, snarkjs
 
 _PROVE = """
 const snarkjs = require("snarkjs");

@@ -12,7 +12,7 @@ from jst.backends.groth16.limbs import Tables, choose_tables
 from jst.backends.groth16.poseidon import BN254, PRIME
 from jst.circuit.builder import Builder
 from jst.circuit.program import AssertRange
-from tests.groth16.helpers import RealProver
+from tests.backends.groth16.helpers import RealProver
 
 RANGES = [(0, 0), (4, 5), (-1, 1), (0, 15), (-7, 3), (-100, 923), (3, 5000), (-(2**40), 2**41 + 17)]
 RANGES += [(-(2**63), 2**63 - 1), (0, 2**200 + 12345)]

@@ -14,11 +14,11 @@ from jst.circuit.layout import Visibility
 from jst.int64 import ops
 from jst.int64.evaluate import evaluate
 from jst.int64.graph import apply, constant
+from tests.backends.r1cs.helpers import export, judge
 from tests.circuit.cases import CASES, forgery
 from tests.circuit.helpers import claim_of, compile_graph, flat, graph_of, privates_of, without
 from tests.circuit.search import relation
 from tests.int64.helpers import passing_sample, random_graph
-from tests.r1cs.helpers import export, judge
 
 
 @pytest.mark.parametrize("bits", [5, 61])

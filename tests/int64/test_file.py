@@ -272,6 +272,6 @@ def test_the_stored_file_of_version_1_still_runs():
     stored = Path(__file__).parent / "stored"
     known = json.loads((stored / "v1.json").read_text())
     session = Int64Session(stored / "v1.int64.onnx")
-    assert {type(t.op) for t in session.graph.tensors if t.op} == PRIMITIVES
+    assert {type(t.op) for t in session.graph.tensors if t.op} == PRIMITIVES - {ops.Between}
     assert outputs(session.run, known["inputs"]) == known["outputs"]
     assert outputs(lambda x: evaluate(session.graph, x), known["inputs"]) == known["outputs"]

@@ -4,15 +4,17 @@ import math
 import operator
 from dataclasses import dataclass
 from functools import reduce
+from typing import Self
 
 import numpy as np
 
 from jst.int64.graph import Tensor
 from jst.int64.interval import Interval
+from jst.int64.primitive import Attributes, NodeSpec, Primitive, ints
 from jst.tensors import Array, Ints, Shape
 
 
-class Movement:
+class Movement(Primitive):
     """`evaluate` takes arrays of any type, so applied to positions it gives the route."""
 
     def interval(self, *operands: Tensor) -> Interval:
@@ -20,7 +22,7 @@ class Movement:
 
 
 @dataclass(frozen=True)
-class Reshape(Movement):
+class Reshape(Movement, written_as="Reshape"):
     """The same elements in the shape `target`."""
 
     target: Shape
@@ -34,9 +36,16 @@ class Reshape(Movement):
     def evaluate(self, *operands: Array) -> Array:
         return operands[0].reshape(self.target)
 
+    def write(self, shape: Shape) -> NodeSpec:
+        return NodeSpec(self.op_type, (ints(*self.target),), {"allowzero": 1})
+
+    @classmethod
+    def read(cls, attributes: Attributes, *parameters: Ints) -> Self:
+        return cls(tuple(parameters[0].tolist()))
+
 
 @dataclass(frozen=True)
-class Transpose(Movement):
+class Transpose(Movement, written_as="Transpose"):
     """The axes in the order `perm`."""
 
     perm: tuple[int, ...]
@@ -50,9 +59,16 @@ class Transpose(Movement):
     def evaluate(self, *operands: Array) -> Array:
         return operands[0].transpose(self.perm)
 
+    def write(self, shape: Shape) -> NodeSpec:
+        return NodeSpec(self.op_type, (), {"perm": tuple(self.perm)})
+
+    @classmethod
+    def read(cls, attributes: Attributes, *parameters: Ints) -> Self:
+        return cls(tuple(attributes["perm"]))
+
 
 @dataclass(frozen=True)
-class Concat(Movement):
+class Concat(Movement, written_as="Concat", arity=None):
     """The operands joined along `axis`, which is not negative."""
 
     axis: int
@@ -67,9 +83,16 @@ class Concat(Movement):
     def evaluate(self, *operands: Array) -> Array:
         return np.concatenate(operands, self.axis)
 
+    def write(self, shape: Shape) -> NodeSpec:
+        return NodeSpec(self.op_type, (), {"axis": self.axis})
+
+    @classmethod
+    def read(cls, attributes: Attributes, *parameters: Ints) -> Self:
+        return cls(attributes["axis"])
+
 
 @dataclass(frozen=True, eq=False)
-class Take(Movement):
+class Take(Movement, written_as="Gather"):
     """The entries at the fixed `indices` along `axis`. Neither is negative."""
 
     axis: int
@@ -85,3 +108,10 @@ class Take(Movement):
 
     def evaluate(self, *operands: Array) -> Array:
         return np.asarray(np.take(operands[0], self.indices, self.axis))
+
+    def write(self, shape: Shape) -> NodeSpec:
+        return NodeSpec(self.op_type, (self.indices,), {"axis": self.axis})
+
+    @classmethod
+    def read(cls, attributes: Attributes, *parameters: Ints) -> Self:
+        return cls(attributes["axis"], *parameters)

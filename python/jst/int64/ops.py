@@ -1,20 +1,24 @@
-"""The arithmetic primitives: for each, its shape, its derived interval and its value."""
+"""The arithmetic primitives: for each, its shape, derived interval, value and node."""
 
 import math
 from dataclasses import dataclass
+from typing import Self
 
 import numpy as np
 
 from jst.int64.graph import Tensor
-from jst.int64.interval import Interval
+from jst.int64.interval import INT64, Interval
+from jst.int64.primitive import Attributes, NodeSpec, Primitive, ints
 from jst.tensors import Array, Ints, Shape
 from jst_ops import arithmetic
+from jst_ops.attributes import integers, read_window
 from jst_ops.window import Window
 
 _ZERO = Interval(0, 0)
+_WINDOW = ("kernel_shape", "strides", "pads", "dilations")
 
 
-class Elementwise:
+class Elementwise(Primitive):
     """Operands broadcast as in numpy."""
 
     def shape(self, *shapes: Shape) -> Shape:
@@ -22,7 +26,7 @@ class Elementwise:
 
 
 @dataclass(frozen=True)
-class Add(Elementwise):
+class Add(Elementwise, written_as="Add", arity=2):
     """a + b."""
 
     def interval(self, *operands: Tensor) -> Interval:
@@ -34,7 +38,7 @@ class Add(Elementwise):
 
 
 @dataclass(frozen=True)
-class Mul(Elementwise):
+class Mul(Elementwise, written_as="Mul", arity=2):
     """a × b."""
 
     def interval(self, *operands: Tensor) -> Interval:
@@ -46,7 +50,7 @@ class Mul(Elementwise):
 
 
 @dataclass(frozen=True)
-class Max(Elementwise):
+class Max(Elementwise, written_as="Int64Max", arity=2):
     """The larger of a and b."""
 
     def interval(self, *operands: Tensor) -> Interval:
@@ -58,7 +62,7 @@ class Max(Elementwise):
 
 
 @dataclass(frozen=True)
-class Relu(Elementwise):
+class Relu(Elementwise, written_as="Int64Relu"):
     """The larger of x and 0."""
 
     def interval(self, *operands: Tensor) -> Interval:
@@ -70,7 +74,7 @@ class Relu(Elementwise):
 
 
 @dataclass(frozen=True, eq=False)
-class Between:
+class Between(Primitive, written_as="Int64Between", arity=3):
     """For each i, 1 if low[i] ≤ x[positions[i]] ≤ high[i], else 0. Positions are row-major."""
 
     positions: Ints
@@ -92,7 +96,7 @@ class Between:
 
 
 @dataclass(frozen=True)
-class Rescale(Elementwise):
+class Rescale(Elementwise, written_as="Int64Rescale"):
     """floor(x / divisor), for a fixed positive divisor."""
 
     divisor: int
@@ -106,9 +110,16 @@ class Rescale(Elementwise):
     def evaluate(self, *operands: Array) -> Array:
         return arithmetic.floor_divide(operands[0], int(self.divisor))
 
+    def write(self, shape: Shape) -> NodeSpec:
+        return NodeSpec(self.op_type, (ints(self.divisor),))
+
+    @classmethod
+    def read(cls, attributes: Attributes, *parameters: Ints) -> Self:
+        return cls(parameters[0].item())
+
 
 @dataclass(frozen=True)
-class Divide(Elementwise):
+class Divide(Elementwise, written_as="Int64Divide", arity=2):
     """floor(a / b), for b proved positive."""
 
     def interval(self, *operands: Tensor) -> Interval:
@@ -123,7 +134,7 @@ class Divide(Elementwise):
 
 
 @dataclass(frozen=True)
-class RangeCheck(Elementwise):
+class RangeCheck(Elementwise, written_as="Int64RangeCheck"):
     """x itself, where every element lies in `bounds`; otherwise the run fails.
 
     `subject` names the float model's tensor. `headroom` is the factor that made the bounds out
@@ -145,9 +156,17 @@ class RangeCheck(Elementwise):
     def evaluate(self, *operands: Array) -> Array:
         return operands[0]
 
+    def write(self, shape: Shape) -> NodeSpec:
+        bounds = self.bounds & INT64
+        return NodeSpec(self.op_type, (ints(bounds.low, bounds.high),))
+
+    @classmethod
+    def read(cls, attributes: Attributes, *parameters: Ints) -> Self:
+        return cls(Interval(*parameters[0].tolist()), "")
+
 
 @dataclass(frozen=True)
-class Lookup:
+class Lookup(Primitive, written_as="Int64Lookup", arity=2):
     """table[x], for a constant table with any number of trailing axes and x proved a row."""
 
     def shape(self, *shapes: Shape) -> Shape:
@@ -168,7 +187,7 @@ class Lookup:
 
 
 @dataclass(frozen=True, eq=False)
-class Piecewise(Elementwise):
+class Piecewise(Elementwise, written_as="Int64Piecewise"):
     """values[i] + slopes[i] × (x − edges[i]), for the i with edges[i] ≤ x < edges[i + 1].
 
     The edges rise strictly, and x is proved to lie between the first and the last.
@@ -193,7 +212,7 @@ class Piecewise(Elementwise):
 
 
 @dataclass(frozen=True)
-class MaxPool:
+class MaxPool(Primitive, written_as="Int64MaxPool"):
     """The largest element of each window over [N, C, ...]. Padding never wins."""
 
     window: Window
@@ -208,9 +227,16 @@ class MaxPool:
     def evaluate(self, *operands: Array) -> Array:
         return arithmetic.max_pool(operands[0], self.window)
 
+    def write(self, shape: Shape) -> NodeSpec:
+        return NodeSpec(self.op_type, (), _write_window(self.window))
+
+    @classmethod
+    def read(cls, attributes: Attributes, *parameters: Ints) -> Self:
+        return cls(_read_window(attributes))
+
 
 @dataclass(frozen=True)
-class Conv:
+class Conv(Primitive, written_as="Int64Conv", arity=3):
     """Convolution of x [N, C, ...] with w [M, C / group, ...], plus the constant bias [M]."""
 
     window: Window
@@ -235,9 +261,17 @@ class Conv:
         result += bias.reshape(-1, *[1] * (x.ndim - 2))
         return result
 
+    def write(self, shape: Shape) -> NodeSpec:
+        others = {"auto_pad": "NOTSET", "group": self.group}
+        return NodeSpec(self.op_type, (), _write_window(self.window) | others)
+
+    @classmethod
+    def read(cls, attributes: Attributes, *parameters: Ints) -> Self:
+        return cls(_read_window(attributes), attributes["group"])
+
 
 @dataclass(frozen=True)
-class MatMul:
+class MatMul(Primitive, written_as="Int64Gemm Int64MatMul", arity=3):
     """a @ b over the last two axes, batches broadcast, plus a constant bias that broadcasts."""
 
     def shape(self, *shapes: Shape) -> Shape:
@@ -260,6 +294,24 @@ class MatMul:
     def evaluate(self, *operands: Array) -> Array:
         a, b, bias = operands
         return np.asarray(arithmetic.matmul(a, b) + bias)
+
+    def write(self, shape: Shape) -> NodeSpec:
+        plain = {"alpha": 1.0, "beta": 1.0, "transA": 0, "transB": 0}
+        return NodeSpec("Int64MatMul") if len(shape) > 2 else NodeSpec("Int64Gemm", (), plain)
+
+    @classmethod
+    def read(cls, attributes: Attributes, *parameters: Ints) -> Self:
+        return cls()
+
+
+def _write_window(window: Window) -> dict[str, str]:
+    lists = (window.kernel, window.strides, window.pads, window.dilations)
+    return {name: ",".join(map(str, x)) for name, x in zip(_WINDOW, lists, strict=True)}
+
+
+def _read_window(attributes: Attributes) -> Window:
+    kernel, *others = (attributes[name].decode() for name in _WINDOW)
+    return read_window(integers(kernel), *others)
 
 
 def _sum_of(count: int, term: Interval) -> Interval:

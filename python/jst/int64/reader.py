@@ -20,11 +20,12 @@ from onnx import helper
 from jst.encoding import Encoding
 from jst.errors import ModelError
 from jst.graph import limits
-from jst.int64 import ops
+from jst.int64 import movement, ops  # noqa: F401  (both fill PRIMITIVES)
 from jst.int64.container import Contents
-from jst.int64.forms import GUARD, PRODUCTS, READERS, Form, form_of, input_forms
 from jst.int64.graph import Graph, Op, Port, Tensor, apply, constant
 from jst.int64.interval import INT64, Interval
+from jst.int64.nodes import GUARD, PRODUCTS, input_nodes, make_node, node_of
+from jst.int64.primitive import PRIMITIVES, NodeSpec
 from jst.tensors import Shape, TensorSpec
 
 Record = Mapping[str, Any]
@@ -91,8 +92,8 @@ class _Reader:
         port = _port(record, Tensor(_limited(shape), INT64))
         _require_declared(declared, port.spec.name, port.spec.dtype, shape)
         name = declared.name
-        for form in input_forms(port.spec.dtype, port.encoding):
-            name = self._match(self._next(), form, [name])
+        for spec in input_nodes(port.spec.dtype, port.encoding):
+            name = self._match(self._next(), spec, [name])
         self.tensors[name] = _labelled(port.tensor, self.records[name])
         return port
 
@@ -108,16 +109,16 @@ class _Reader:
 
     def _primitive(self, node: onnx.NodeProto) -> None:
         if node.op_type == "Identity":
-            name = self._match(node, Form("Identity"), node.input[:1])
+            name = self._match(node, NodeSpec("Identity"), node.input[:1])
             self.tensors[name] = self._tensor(node.input[0])
             return
-        if node.op_type not in READERS:
+        if node.op_type not in PRIMITIVES:
             raise ValueError(f"the operator {node.op_type} is unknown")
-        count, make = READERS[node.op_type]
-        operands = node.input[:count]
+        primitive = PRIMITIVES[node.op_type]
+        operands = node.input[: primitive.arity]
         parameters = [self.contents.arrays[name] for name in node.input[len(operands) :]]
         attributes = {given.name: helper.get_attribute_value(given) for given in node.attribute}
-        op = make(attributes, *parameters)
+        op: Any = primitive.read(attributes, *parameters)
         name = node.output[0]
         if isinstance(op, ops.RangeCheck):
             name = self._guard(operands[0], name)
@@ -129,7 +130,7 @@ class _Reader:
         )
         own = record if divisor is None else record["product"]
         tensor = _apply(op, [self._tensor(operand) for operand in operands], own)
-        self._match(node, form_of(tensor, divisor), operands)
+        self._match(node, node_of(tensor, divisor), operands)
         if divisor is not None:
             tensor = _apply(ops.Rescale(divisor), [tensor], record)
         self.tensors[name] = tensor
@@ -138,23 +139,23 @@ class _Reader:
         """Take the Gather and the Add that give a range check its effect."""
         gather = self._next()
         table = gather.input[0]
-        self._require_form(gather, GUARD, [table, index], [table])
-        return self._match(self._next(), Form("Add"), [x, gather.output[0]])
+        self._require_node(gather, GUARD, [table, index], [table])
+        return self._match(self._next(), NodeSpec("Add"), [x, gather.output[0]])
 
-    def _match(self, node: onnx.NodeProto, form: Form, operands: Sequence[str]) -> str:
+    def _match(self, node: onnx.NodeProto, spec: NodeSpec, operands: Sequence[str]) -> str:
         parameters = node.input[len(operands) :]
-        self._require_form(node, form, [*operands, *parameters], parameters)
+        self._require_node(node, spec, [*operands, *parameters], parameters)
         return str(node.output[0])
 
-    def _require_form(
-        self, node: onnx.NodeProto, form: Form, inputs: Sequence[str], parameters: Sequence[str]
+    def _require_node(
+        self, node: onnx.NodeProto, spec: NodeSpec, inputs: Sequence[str], parameters: Sequence[str]
     ) -> None:
         arrays = [self.contents.arrays[name] for name in parameters]
-        same = len(arrays) == len(form.parameters) and all(
-            map(np.array_equal, arrays, form.parameters)
+        same = len(arrays) == len(spec.parameters) and all(
+            map(np.array_equal, arrays, spec.parameters)
         )
-        if not same or node != form.node(inputs, node.output[0], node.name):
-            raise ValueError(f"it is not the {form.op_type} that this format has there")
+        if not same or node != make_node(spec, inputs, node.output[0], node.name):
+            raise ValueError(f"it is not the {spec.op_type} that this format has there")
 
     def _tensor(self, name: str) -> Tensor:
         if name not in self.tensors:

@@ -12,9 +12,10 @@ from onnx import helper
 from jst.errors import ModelError
 from jst.int64 import ops
 from jst.int64.container import Contents
-from jst.int64.forms import GUARD, PRODUCTS, Form, form_of, input_forms
 from jst.int64.graph import Graph, Port, Tensor
 from jst.int64.interval import INT64
+from jst.int64.nodes import GUARD, PRODUCTS, input_nodes, make_node, node_of
+from jst.int64.primitive import NodeSpec
 from jst.tensors import Ints
 
 _NAMED_AS_LAYER = (*PRODUCTS, "Int64Relu", "Int64MaxPool")
@@ -64,7 +65,7 @@ class _Writer:
                 self._result(tensor, tensor.operands[0] in fused)
         for name, port in self.outputs:
             if self.names[port.tensor] != name:
-                self._node(Form("Identity"), [self.names[port.tensor]], name, name)
+                self._node(NodeSpec("Identity"), [self.names[port.tensor]], name, name)
         inputs = [_declare(p.spec.name, p.spec.dtype, p) for p in self.graph.inputs]
         outputs = [_declare(name, np.dtype(np.int64), port) for name, port in self.outputs]
         description = {
@@ -83,7 +84,7 @@ class _Writer:
             raise ModelError(
                 f"The scale of input '{name}' does not fit int64.", "Choose a smaller scale."
             )
-        *casts, encode = input_forms(port.spec.dtype, port.encoding)
+        *casts, encode = input_nodes(port.spec.dtype, port.encoding)
         wide = name
         for cast in casts:
             wide = self._node(cast, [wide], self.value_names.fresh(f"{name}/wide"), name)
@@ -92,23 +93,23 @@ class _Writer:
     def _result(self, tensor: Tensor, fused: bool) -> None:
         op = tensor.op
         main = tensor.operands[0] if fused else tensor
-        form = form_of(main, op.divisor if fused and isinstance(op, ops.Rescale) else None)
-        name = self._name(tensor, tensor.source or f"{tensor.layer}/{form.op_type}".lstrip("/"))
+        spec = node_of(main, op.divisor if fused and isinstance(op, ops.Rescale) else None)
+        name = self._name(tensor, tensor.source or f"{tensor.layer}/{spec.op_type}".lstrip("/"))
         operands = [self.names[operand] for operand in main.operands]
         if fused:
             self.records[name]["product"] = _tensor_record(main)
         if isinstance(op, ops.RangeCheck):
-            operands.append(self._guard(form, operands[0], name, op.subject, tensor.layer))
-            form = Form("Add")
-        self._node(form, operands, name, main.layer)
+            operands.append(self._guard(spec, operands[0], name, op.subject, tensor.layer))
+            spec = NodeSpec("Add")
+        self._node(spec, operands, name, main.layer)
 
-    def _guard(self, check: Form, x: str, name: str, subject: str, layer: str) -> str:
+    def _guard(self, check: NodeSpec, x: str, name: str, subject: str, layer: str) -> str:
         """A zero that exists only if `x` passes `check`. Adding it makes all readers wait."""
         index = self._node(check, [x], self.value_names.fresh(f"{name}/fault"), layer)
         zero = self.value_names.fresh(f"{name}/passed")
         (table,) = self._parameters(GUARD, zero)
         title = self.node_names.fresh(f"Tensor '{subject}' is out of range")
-        self.nodes.append(GUARD.node([table, index], zero, title))
+        self.nodes.append(make_node(GUARD, [table, index], zero, title))
         return zero
 
     def _name(self, tensor: Tensor, wish: str) -> str:
@@ -119,16 +120,18 @@ class _Writer:
         self.names[tensor], self.records[name] = name, _tensor_record(tensor)
         return name
 
-    def _node(self, form: Form, operands: Sequence[str], output: str, layer: str) -> str:
-        title = layer if form.op_type in _NAMED_AS_LAYER else f"{layer}/{form.op_type}".lstrip("/")
-        inputs = [*operands, *self._parameters(form, output)]
-        self.nodes.append(form.node(inputs, output, self.node_names.fresh(title or form.op_type)))
+    def _node(self, spec: NodeSpec, operands: Sequence[str], output: str, layer: str) -> str:
+        title = layer if spec.op_type in _NAMED_AS_LAYER else f"{layer}/{spec.op_type}".lstrip("/")
+        inputs = [*operands, *self._parameters(spec, output)]
+        self.nodes.append(
+            make_node(spec, inputs, output, self.node_names.fresh(title or spec.op_type))
+        )
         return output
 
-    def _parameters(self, form: Form, output: str) -> list[str]:
-        scaled = form.op_type in (*PRODUCTS, "Int64Rescale") or form.op_type.startswith("Int64From")
+    def _parameters(self, spec: NodeSpec, output: str) -> list[str]:
+        scaled = spec.op_type in (*PRODUCTS, "Int64Rescale") or spec.op_type.startswith("Int64From")
         wish = f"{output}/{'scale' if scaled else 'parameter'}"
-        named = {self.value_names.fresh(wish): array for array in form.parameters}
+        named = {self.value_names.fresh(wish): array for array in spec.parameters}
         self.arrays.update(named)
         return list(named)
 

@@ -45,6 +45,7 @@ from .autotune.options import AutotuneOptions as AutotuneOptions
 from .circuit.layout import Visibility as Visibility
 from .data.formats.images import Images as Images
 from .data.metrics import Accuracy as Accuracy
+from .data.sizes import WorstCase as WorstCase
 from .errors import DataError as DataError
 from .errors import FormatError as FormatError
 from .errors import InvalidProofError as InvalidProofError

@@ -3,8 +3,10 @@ import onnx
 import onnxruntime
 
 from jst.int64.evaluate import evaluate
+from jst.quantize.measure import real_outputs
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.pipeline import quantize_graph
+from tests.quantize.lowering.helpers import circuit_outputs
 
 
 def parse(text, **weights):
@@ -53,3 +55,35 @@ def error_on(model, graph, xs):
 
 def made_by(graph, op):
     return [tensor for tensor in graph.tensors if isinstance(tensor.op, op)]
+
+
+def faults(model, graph, xs):
+    """What is over 1% of its own column's peak from float ONNX Runtime, or 0.5% of labels.
+
+    Probabilities count as they are.
+    """
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    results = [real_outputs(graph, evaluate(graph, {"x": x})) for x in xs]
+    found = {}
+    for name in results[0]:
+        wanted = np.array([session.run([name], {"x": x})[0] for x in xs])
+        got = np.array([result[name] for result in results])
+        if wanted.dtype.kind != "f":
+            error, limit = np.mean(wanted != got), 0.005
+        else:
+            gaps, sizes = (np.abs(a).reshape(-1, wanted.shape[-1]) for a in (got - wanted, wanted))
+            peaks = np.where(sizes.any(0) & ("prob" not in name), sizes.max(0), 1)
+            error, limit = (gaps.max(0) / peaks).max(), 0.01
+        if not error <= limit:
+            found[name] = error
+    return found
+
+
+def assert_right(model, graph, xs, *, circuit=True):
+    """No faults on these samples, and the stored model and its circuit give the same."""
+    assert not faults(model, graph, xs)
+    if circuit:
+        wanted = real_outputs(graph, evaluate(graph, {"x": xs[0]}))
+        np.testing.assert_equal(circuit_outputs(graph, {"x": xs[0]}), wanted)

@@ -2,7 +2,9 @@ import numpy as np
 import pytest
 
 import jst
+from jst.backends import count_constraints
 from jst.quantize.measure import float_session
+from jst.quantize.pipeline import quantize_graph
 
 QUICK = ["lenet5", "mnist8", "mnist_keras_sigmoid", "mnist_attention", "sklearn_mlp_digits"]
 SLOW = ["mnist_cnn_bn", "tiny_resnet8", "tiny_vww", "dtln_lstm", "squeezenet_fp16", "magika"]
@@ -38,6 +40,14 @@ def test_calibrated_models_stay_accurate(name, models, tmp_path):
             assert np.abs(wanted - got).max() <= 0.01 * np.abs(wanted).max()
         if name != "dtln_lstm":  # the one model that is no classifier
             assert agreement(wanted, got) >= 0.995
+
+
+@pytest.mark.parametrize(
+    ("name", "released"), [("lenet5", 35_859), ("mnist8", 38_170), ("tiny_resnet8", 293_528)]
+)
+def test_models_with_like_columns_cost_what_they_did_in_the_first_release(name, released, models):
+    graph = quantize_graph(models / name / "model.onnx", models / name / "calib.npz").graph
+    assert sum(count_constraints(graph).values()) <= 1.03 * released
 
 
 @pytest.mark.slow

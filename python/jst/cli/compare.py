@@ -44,7 +44,7 @@ def compare(
 
 def _layers(result: "Comparison") -> Table:
     rows = [
-        (x.name, x.error, x.scale_text, x.bits, _percent(x.range_used), x.constraints)
+        (x.short_name, x.error, x.scale_text, x.bits, _percent(x.range_used), x.constraints)
         for x in result.layers
     ]
     return Table(("Layer", "Error", "Scale", "Bits", "Range used", "Constraints"), rows)
@@ -53,6 +53,7 @@ def _layers(result: "Comparison") -> Table:
 def _summary(result: "Comparison") -> list[str]:
     accuracy = result.accuracy
     lines = [f"Error of '{name}': {error:.2g}" for name, error in accuracy.per_output.items()]
+    lines += accuracy.worst_cases()
     if accuracy.top1_agreement is not None:
         lines.append(
             f"Top-1 agreement: {accuracy.top1_agreement:.1%} of {accuracy.samples} samples"

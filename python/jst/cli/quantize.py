@@ -1,5 +1,6 @@
 """`jst quantize`."""
 
+from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 import jst
@@ -69,6 +70,8 @@ def accuracy_fields(result: "QuantizeResult") -> dict[str, Any]:
     return {
         "error": accuracy and accuracy.error,
         "top1_agreement": accuracy and accuracy.top1_agreement,
+        "worst_column": accuracy and accuracy.worst_column and asdict(accuracy.worst_column),
+        "worst_sample": accuracy and accuracy.worst_sample and asdict(accuracy.worst_sample),
         **{key: note for key, note in result.notes.items() if not key.endswith("_factors")},
     }
 
@@ -83,9 +86,10 @@ def describe(result: "QuantizeResult") -> list[str]:
         saving = f"{notes['plain_constraints']:,} to {notes['constraints']:,}"
         how = f"Widths tuned layer by layer: from {saving} {notes['backend']} constraints."
     else:
-        how = f"A scale per tensor, {notes['bits']}-bit activations."
+        unit = "column" if "column_factors" in notes else "tensor"
+        how = f"A scale per {unit}, {notes['bits']}-bit activations."
     if accuracy is None:
         return [how, "The error was not measured. Give typical inputs with -d."]
     kind = "calibration" if notes["calibration_samples"] else "random"
     kind = "held-back" if accuracy.samples < notes["calibration_samples"] else kind
-    return [how, accuracy.summary(kind)]
+    return [how, *accuracy.worst_cases(), accuracy.summary(kind)]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jst.data.sizes import ColumnMeter, Worst
+from jst.data.sizes import ColumnMeter, WorstCase
 from jst.data.values import is_float
 from jst.tensors import Array
 
@@ -26,9 +26,9 @@ class Accuracy:
     flipped: tuple[int, ...]
     """The samples on which a class or a label changed."""
     samples: int
-    worst_column: Worst | None = None
+    worst_column: WorstCase | None = None
     """The largest error as a share of its own column's peak."""
-    worst_sample: Worst | None = None
+    worst_sample: WorstCase | None = None
     """The same, but no sample is judged by the size of an outlier."""
 
     @property
@@ -41,6 +41,16 @@ class Accuracy:
     def labels_match(self) -> bool:
         """Whether every label, index and boolean is exactly the reference's."""
         return all(share == 1 for share in self.label_agreement.values())
+
+    def worst_cases(self) -> list[str]:
+        """A sentence each for the worst column and the worst sample, where they add anything."""
+        column, sample, lines = self.worst_column, self.worst_sample, []
+        if column and column.column is not None:
+            lines.append(f"Worst column: {column.place}, off by {column.error:.2g} of its peak.")
+        if sample and sample.error:
+            size = f"{sample.error:.2g} of the usual size of {sample.place}"
+            lines.append(f"Worst sample: {sample.sample}, off by {size}.")
+        return lines
 
     def summary(self, kind: str) -> str:
         """A sentence for the user; `kind` describes the samples."""
@@ -108,7 +118,7 @@ def class_scores(output: Array) -> Array | None:
     return output.reshape(-1, classes[0]) if len(classes) == 1 and output.size else None
 
 
-def _error_of(worst: Worst) -> float:
+def _error_of(worst: WorstCase) -> float:
     return worst.error
 
 

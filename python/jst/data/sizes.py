@@ -15,7 +15,7 @@ _RAREST_CLASS, _RAREST_SHARE = 1 / 16, 1 / 256
 
 
 @dataclass(frozen=True)
-class Worst:
+class WorstCase:
     """An error, and where it is. `column` is None for an output that is judged as one."""
 
     error: float
@@ -61,7 +61,7 @@ class ColumnMeter:
         peak = max(float(each.max(initial=0)) for each in self._magnitudes)
         return max(float(each.max(initial=0)) for each in self._gaps) / (peak or 1)
 
-    def worst(self) -> tuple[Worst, Worst]:
+    def worst(self) -> tuple[WorstCase, WorstCase]:
         """The largest error by its column's peak, and by the size of a typical sample."""
         magnitudes, gaps = _table(self._magnitudes), _table(self._gaps)
         top = magnitudes.max() or 1.0
@@ -80,10 +80,10 @@ class ColumnMeter:
             sizes = np.minimum(usual * excess, peaks)
         return self._largest(gaps / peaks), self._largest(gaps / sizes)
 
-    def _largest(self, errors: Reals) -> Worst:
+    def _largest(self, errors: Reals) -> WorstCase:
         sample, column = (int(i) for i in np.unravel_index(errors.argmax(), errors.shape))
         named = column if errors.shape[1] > 1 else None
-        return Worst(float(errors[sample, column]), self._name, named, sample)
+        return WorstCase(float(errors[sample, column]), self._name, named, sample)
 
 
 def usual_peaks(magnitudes: Reals) -> Reals:

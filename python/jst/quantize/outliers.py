@@ -18,7 +18,7 @@ _FEWEST_SAMPLES = 4
 
 @dataclass(frozen=True)
 class Outlier:
-    """A sample whose input is `ratio` times as large as that of any usual sample."""
+    """A sample whose input is `ratio` times as far from the middle as any usual sample's."""
 
     sample: int
     input: str
@@ -30,7 +30,7 @@ class Outlier:
         place = place if self.column is None else f"column {self.column} of {place}"
         return (
             f"Calibration sample {self.sample} (counted from 0) is an outlier: {place} is "
-            f"{self.ratio:,.0f} times its usual peak, which costs up to "
+            f"{self.ratio:,.0f} times as far out as in usual samples, which costs up to "
             f"{math.ceil(math.log2(self.ratio))} bits. Leave it out, unless such inputs "
             "must be proved."
         )
@@ -49,8 +49,13 @@ def worst_outlier(graph: RealGraph, samples: Sequence[Sample]) -> Outlier | None
 def _largest(spec: TensorSpec, samples: Sequence[Sample]) -> Outlier:
     size = samples[0][spec.name].size
     width = size if size <= _MOST_COLUMNS else 1
-    rows = (np.nan_to_num(np.abs(sample[spec.name].astype(np.float64))) for sample in samples)
-    magnitudes = np.array([row.reshape(width, -1).max(axis=1) for row in rows])
+    rows = (sample[spec.name].astype(np.float64).ravel() for sample in samples)
+    if width > 1 or size == 1:
+        table = np.array(list(rows))
+        table[:, np.isnan(table).all(axis=0)] = 0
+        magnitudes = np.nan_to_num(np.abs(table - np.nanmedian(table, axis=0)))
+    else:
+        magnitudes = np.array([[np.nan_to_num(np.abs(row)).max()] for row in rows])
     usual = usual_peaks(magnitudes)
     ratios = magnitudes / np.where(usual > 0, usual, np.inf)
     sample, column = (int(i) for i in np.unravel_index(ratios.argmax(), ratios.shape))

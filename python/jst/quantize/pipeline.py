@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -14,6 +14,7 @@ from jst.int64.graph import Graph, NoRoomError
 from jst.quantize.job import Job, start_job
 from jst.quantize.measure import measure
 from jst.quantize.options import QuantizeOptions
+from jst.quantize.outliers import worst_outlier
 from jst.quantize.planning.planner import Planner
 from jst.quantize.planning.precision import BLIND_LIMIT, Uniform, Widths
 from jst.quantize.planning.search import MOST_BITS, fewest_bits
@@ -46,11 +47,12 @@ def finish_job(job: Job) -> Quantized:
     try:
         result = _calibrated(job) if calibrated else _uniform(job)
     except NoRoomError as error:
-        remedy = (
-            "Narrow --input-range, raise --tolerance, or give --headroom a number."
-            if isinstance(options.headroom, str)
-            else "Lower --headroom or --scale-exponent, or let data (-d) set the scales."
-        )
+        if isinstance(options.headroom, str):
+            remedy = "Narrow --input-range, raise --tolerance, or give --headroom a number."
+        elif calibrated:
+            remedy = _way_out(job)
+        else:
+            remedy = "Lower --headroom or --scale-exponent, or let data (-d) set the scales."
         raise NoRoomError(error.message, remedy) from error
     if result.accuracy is not None:
         judge(job, result.graph, result.accuracy, calibrated=calibrated)
@@ -59,7 +61,7 @@ def finish_job(job: Job) -> Quantized:
 
 def _calibrated(job: Job) -> Quantized:
     """The search saw some samples and our own float run; all samples and the model decide."""
-    first, tolerance = fewest_bits(job.study, job.samples), job.study.options.tolerance
+    (first, outcome), tolerance = fewest_bits(job.study, job.samples), job.study.options.tolerance
     candidates = sorted({min(first + more, MOST_BITS) for more in (0, 1, 3, 6, 10)})
     results: list[tuple[Graph, Accuracy]] = []
     for bits in candidates[:1] if job.study.graph.quantized else candidates:
@@ -71,8 +73,21 @@ def _calibrated(job: Job) -> Quantized:
         if results and results[-1][1].strict_error <= tolerance:
             break
     if not results:
+        if isinstance(failure, OutOfRangeError) and job.study.options.input_range is None:
+            raise OutOfRangeError(
+                f"Rounding errors outgrow a range. {failure.message}", _way_out(job)
+            )
         raise failure
-    return Quantized(*min(results, key=lambda result: _rank(result[1], tolerance)))
+    graph, accuracy = min(results, key=lambda result: _rank(result[1], tolerance))
+    reached = accuracy.worst_sample.error if accuracy.worst_sample else accuracy.error
+    notes = {"calibration_error": reached} if math.isfinite(reached) else {}
+    notes |= {"flip_risk": outcome.flip_risk} if outcome.flip_risk else {}
+    return Quantized(replace(graph, notes=graph.notes | notes), accuracy)
+
+
+def _way_out(job: Job) -> str:
+    outlier = worst_outlier(job.study.graph, job.samples)
+    return str(outlier or "End the model before that place with --cut-at TENSOR.")
 
 
 def _rank(accuracy: Accuracy, tolerance: float) -> tuple[bool, bool, float, float]:

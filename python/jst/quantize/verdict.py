@@ -8,7 +8,7 @@ from jst.errors import ModelError
 from jst.int64.graph import Graph
 from jst.quantize.job import Job
 from jst.quantize.outliers import worst_outlier
-from jst.quantize.planning.search import FIRST_BITS
+from jst.quantize.planning.search import FIRST_BITS, RISKY
 
 _log = logging.getLogger(__name__)
 
@@ -18,7 +18,8 @@ def judge(job: Job, graph: Graph, accuracy: Accuracy, *, calibrated: bool) -> No
     tolerance = job.study.options.tolerance
     searched = calibrated and not job.study.graph.quantized
     missed = accuracy.strict_error > tolerance
-    costly = searched and (missed or graph.notes["bits"] > FIRST_BITS + 2)
+    risk = graph.notes.get("flip_risk", 0.0) / RISKY if searched else 0.0
+    costly = searched and (missed or risk > tolerance or graph.notes["bits"] > FIRST_BITS + 2)
     outlier = worst_outlier(job.study.graph, job.samples) if costly else None
     if accuracy.error > tolerance:
         message = f"The error is {accuracy.error:.3g}, above the tolerance {tolerance:g}."
@@ -34,15 +35,23 @@ def judge(job: Job, graph: Graph, accuracy: Accuracy, *, calibrated: bool) -> No
         for shortfall in _shortfalls(accuracy, tolerance):
             advice = " Data (-d) without --scale-exponent gives each column its own scale."
             _log.warning("%s%s", shortfall, "" if calibrated else advice)
+    if risk > tolerance:
+        _log.warning(
+            "A comparison may fall the other way than in the float model on about %.0f%% of new "
+            "samples, even with the most bits that help.",
+            math.ceil(100 * risk),
+        )
     if outlier:
         _log.warning("%s", outlier)
 
 
 def _remedy(accuracy: Accuracy) -> str:
-    cut = "--cut-at an earlier tensor leaves out the layers that cause it."
     if math.isinf(accuracy.error):
-        return f"The float model gives NaN or infinity there: check that sample. {cut}"
-    return f"--tolerance {accuracy.error * 2:.2g} would accept the model. {cut}"
+        return "The float model gives NaN or infinity there: leave that sample out."
+    return (
+        f"--tolerance {accuracy.error * 2:.2g} would accept the model, "
+        "and `jst compare` then names the layer where the error enters."
+    )
 
 
 def _shortfalls(accuracy: Accuracy, tolerance: float) -> list[str]:

@@ -1,9 +1,7 @@
 """Runs a float model and its int64 form side by side."""
 
-import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
@@ -11,16 +9,16 @@ import onnx_ir as ir
 from jst import progress
 from jst.backends import count_constraints
 from jst.data.metrics import Accuracy, class_scores
+from jst.data.sizes import WorstCase
 from jst.errors import DataError, ModelError, OutOfRangeError
 from jst.graph.io import input_specs
 from jst.int64.evaluate import evaluate
 from jst.int64.graph import Graph
 from jst.quantize.measure import float_session, meter_for, real_outputs
 from jst.quantize.prepared import prepare_for_lowering
+from jst.report.advice import advise, worst_layer
 from jst.report.layers import Layer, LayerMeter
 from jst.tensors import Array, Sample
-
-_NEARLY_FULL = 0.8
 
 
 @dataclass(frozen=True)
@@ -49,7 +47,7 @@ class Comparison:
     @property
     def worst_layer(self) -> Layer | None:
         """The layer where most error enters."""
-        return _worst(self.layers)
+        return worst_layer(self.layers)
 
 
 def compare(
@@ -85,6 +83,11 @@ def compare(
         raise DataError("No output gives one class per sample.", "Leave --labels out.")
     costs = count_constraints(graph)
     accuracy, layers = meter.result(), layer_meter.result(costs)
+    accuracy = replace(
+        accuracy,
+        worst_column=_renumbered(accuracy.worst_column, ran),
+        worst_sample=_renumbered(accuracy.worst_sample, ran),
+    )
     right = sum(each.int64_class == each.label for each in ran)
     return Comparison(
         accuracy=accuracy,
@@ -94,8 +97,13 @@ def compare(
         out_of_range=refused,
         layers=layers,
         constraints=sum(costs.values()),
-        advice=_advice(graph.notes, accuracy, layers, refused),
+        advice=advise(graph.notes, accuracy, layers, refused),
     )
+
+
+def _renumbered(worst: WorstCase | None, ran: Sequence[Flip]) -> WorstCase | None:
+    """The meter counts only the samples that were in range."""
+    return worst and replace(worst, sample=ran[worst.sample].sample)
 
 
 def _class_of(outputs: Mapping[str, Array]) -> int | None:
@@ -107,34 +115,3 @@ def _class_of(outputs: Mapping[str, Array]) -> int | None:
         if scores is not None and len(scores) == 1:
             return int(scores.argmax())
     return None
-
-
-def _worst(layers: Sequence[Layer]) -> Layer | None:
-    return max((x for x in layers if x.added_error), key=lambda x: x.added_error, default=None)
-
-
-def _advice(
-    notes: Mapping[str, Any], accuracy: Accuracy, layers: Sequence[Layer], refused: dict[int, str]
-) -> list[str]:
-    advice = []
-    if worst := _worst(layers):
-        if notes.get("mode") == "uniform":
-            remedy = "Quantize with -d DATA alone for a scale per tensor, or raise --scale-exponent"
-        elif notes.get("already_quantized"):
-            remedy = "The model's own rounding flips here; quantize its float original instead"
-        else:
-            tolerance = min(notes.get("tolerance", 1), accuracy.error or 1) / 2
-            remedy = f"--tolerance {tolerance:.1g} would give it more bits"
-        advice.append(f"Most error enters at '{worst.name}' (+{worst.added_error:.2g}). {remedy}.")
-    if refused:
-        first = min(refused)
-        advice.append(f"Out of range: {len(refused)} samples. Sample {first}: {refused[first]}")
-    # An input's range may be given exactly, and is then meant to be filled.
-    fullest = max(layers[1:], key=lambda x: x.range_used or 0, default=None)
-    headroom = notes.get("headroom")
-    if fullest and (fullest.range_used or 0) > _NEARLY_FULL and isinstance(headroom, int | float):
-        advice.append(
-            f"'{fullest.name}' uses {fullest.range_used:.0%} of its checked range. "
-            f"--headroom {math.ceil(2 * headroom)} would leave more room."
-        )
-    return advice

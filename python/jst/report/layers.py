@@ -17,6 +17,7 @@ from jst.int64.ops import RangeCheck
 from jst.quantize.planning.fixed import peak_of
 from jst.tensors import Array, Ints, Sample
 
+_LONGEST_NAME = 48
 _MASKED = 1e8  # an attention mask this large is held clamped, which is no error
 
 
@@ -35,12 +36,21 @@ class Layer:
     range_used: float | None
     """The largest share of a checked range that the data reached; None without a check."""
     constraints: int
+    by_column: bool = False
+    """Whether smaller columns have finer scales than `scale`. Each then counts by its own size."""
+
+    @property
+    def short_name(self) -> str:
+        """The name, without its middle if it is long. Exporters join many names into one."""
+        name = self.name
+        return name if len(name) <= _LONGEST_NAME else f"{name[:14]}…{name[15 - _LONGEST_NAME :]}"
 
     @property
     def scale_text(self) -> str:
         """A power of two as such, and any other scale in digits."""
         mantissa, exponent = math.frexp(self.scale)
-        return f"2^{exponent - 1}" if mantissa == 0.5 and exponent != 1 else f"{self.scale:g}"
+        text = f"2^{exponent - 1}" if mantissa == 0.5 and exponent != 1 else f"{self.scale:g}"
+        return f"{text} and up" if self.by_column else text
 
 
 class LayerMeter:
@@ -51,6 +61,9 @@ class LayerMeter:
         ports = {p.spec.name for p in graph.inputs if p.encoding.ordinal or p.encoding.words}
         numbers = (x for x in all_values(prepared.graph) if x.dtype != ir.DataType.STRING)
         shapes = {value.name: value.shape for value in numbers if value.name not in ports}
+        self._factors = {
+            name: np.array(x) for name, x in graph.notes.get("column_factors", {}).items()
+        }
         computed = [x for x in graph.tensors if x.op is not None]
         # The last tensor that stands for a float tensor is the one that its readers get.
         last = {x.source: x for x in computed if shapes.get(x.source) == ir.Shape(x.shape)}
@@ -74,6 +87,7 @@ class LayerMeter:
             if tensor in self._peak:
                 wanted = reference[tensor.source].astype(np.float64)
                 counted = wanted > -_MASKED
+                wanted = wanted * self._factors.get(tensor.source, 1.0)
                 gap = (self._real(tensor, values) - wanted)[counted]
                 self._difference[tensor] = max(self._difference[tensor], peak_of(gap))
                 self._peak[tensor] = max(self._peak[tensor], peak_of(wanted[counted]))
@@ -95,9 +109,18 @@ class LayerMeter:
             shown = next((x for x in reversed(tensors) if x in errors), tensors[-1])
             used = max((self._used[x] for x in tensors if x in self._used), default=None)
             bits = (shown.interval & INT64).peak.bit_length() + (shown.interval.low < 0)
-            cost = constraints.get(name, 0)
+            cost, by_column = constraints.get(name, 0), shown.source in self._factors
             layers.append(
-                Layer(name, errors.get(shown), added[name], float(shown.scale), bits, used, cost)
+                Layer(
+                    name,
+                    errors.get(shown),
+                    added[name],
+                    float(shown.scale),
+                    bits,
+                    used,
+                    cost,
+                    by_column,
+                )
             )
         return layers
 
@@ -105,4 +128,4 @@ class LayerMeter:
         notes, real = self._graph.notes, values / float(tensor.scale)
         if (factors := notes.get("channel_factors", {}).get(tensor.source)) is not None:
             real = real / np.reshape(factors, (-1, *[1] * (values.ndim - 2)))
-        return np.asarray(real / np.array(notes.get("column_factors", {}).get(tensor.source, 1)))
+        return np.asarray(real)

@@ -14,8 +14,9 @@ from jst.int64.graph import walk
 from jst.int64.movement import Concat, Movement
 from jst.quantize.optimize import balance_rules as rules
 from jst.quantize.optimize.columns import ONE, Columns, factors_for, observe_columns
-from jst.quantize.optimize.factors import WIDEST_SPREAD, Held, compacted, with_rank
-from jst.quantize.real import Function, Quotient, RealGraph, Step, Value
+from jst.quantize.optimize.factors import Held, compacted, with_rank
+from jst.quantize.optimize.rewrite import readers_of
+from jst.quantize.real import Amplify, Function, Quotient, RealGraph, Step, Value
 from jst.tensors import Reals, Sample
 
 _TABLE_COLUMNS, _TABLE_SPREAD = 256, 256
@@ -35,12 +36,18 @@ def balance(graph: RealGraph, samples: Collection[Sample], *, ports: bool) -> Ba
     Without `ports`, each input keeps one scale, since one range was asked of all its columns.
     """
     balancer = _Balancer(observe_columns(graph, samples))
-    inputs = {spec: balancer.add_input(x, ports=ports) for spec, x in graph.inputs.items()}
+    readers = readers_of(graph)
+    inputs = {
+        spec: balancer.add_input(x, ports=ports) if readers[x] else x
+        for spec, x in graph.inputs.items()
+    }
     for value in graph.values():
         balancer.add(value)
     outputs = {spec: balancer.output(x) for spec, x in graph.outputs.items()}
     result = replace(graph, inputs=inputs, outputs=outputs)
-    changed = any(x.factors is not None or x.extra_bits for x in result.values())
+    changed = any(
+        x.factors is not None or x.extra_bits or isinstance(x.op, Amplify) for x in result.values()
+    )
     return Balanced(result, balancer.needed) if changed else None
 
 
@@ -106,6 +113,9 @@ class _Balancer:
         if isinstance(op, ops.Add | ops.Max | Concat):
             return rules.aligned(value, held)
         held = [_evened(x) if x.value.integer and x.value.constant is None else x for x in held]
+        self.needed |= any(
+            _is_wide(x.factors) for x, y in zip(held, value.operands, strict=True) if y in self._raw
+        )
         if isinstance(op, ops.MatMul | ops.Conv) and rules.has_weights(value):
             raw = next((x for x in value.operands[:1] if x in self._raw), None)
             return rules.weighted(value, held, seen, None if raw is None else self._seen[raw])
@@ -137,12 +147,15 @@ class _Balancer:
         if held.value.constant is None:
             held.value.source = value.source
             held.value.factors = None if (factors == 1).all() else factors
-        wide = factors.max(initial=1) >= _TABLE_SPREAD * factors.min(initial=np.inf)
-        self.needed |= bool(value in self._raw and wide and factors.size <= _TABLE_COLUMNS)
+        self.needed |= value in self._raw and _is_wide(factors)
         self._held[value] = replace(held, factors=factors)
+
+
+def _is_wide(factors: Reals) -> bool:
+    return 0 < factors.size <= _TABLE_COLUMNS and factors.max() >= _TABLE_SPREAD * factors.min()
 
 
 def _evened(x: Held) -> Held:
     """A value that comes with one scale, and has the digits for a scale by column."""
-    factors = np.minimum(factors_for(x.sizes), WIDEST_SPREAD)
+    factors = factors_for(x.sizes)
     return Held(x.at(factors), factors, x.sizes)

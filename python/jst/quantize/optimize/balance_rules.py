@@ -9,7 +9,6 @@ from jst.int64 import ops
 from jst.int64.movement import Concat, Movement
 from jst.quantize.optimize.columns import ONE, Columns, factors_for
 from jst.quantize.optimize.factors import (
-    WIDEST_SPREAD,
     Held,
     amplified,
     by_group,
@@ -48,7 +47,7 @@ def centred(x: Held, seen: Columns) -> Held:
         return x
     columns = seen.along(-1)
     sizes = np.where(columns.high > columns.low, np.minimum(columns.sizes(), x.sizes), x.sizes)
-    factors = x.factors * np.minimum(factors_for(sizes * x.factors), WIDEST_SPREAD)
+    factors = x.factors * factors_for(sizes * x.factors)
     return Held(x.at(factors), factors, sizes)
 
 
@@ -65,6 +64,11 @@ def weighted(value: Value, operands: Sequence[Held], seen: Columns, raw: Columns
     x, weights = (a, _constant(b)) if on_right else (b, _constant(a))
     shift, is_conv = _constant(bias), isinstance(value.op, ops.Conv)
     axis = 1 if is_conv else -1 if on_right else -2
+    rows = with_rank(x.factors, x.value.rank)
+    if not is_conv and rows.size > 1 and rows.shape[axis] == 1:
+        # Each sum lies within one column, as in a mean over a channel.
+        result = _like(value, a.value, b.value, lift(shift * rows))
+        return Held(result, rows, (seen.peaks * rows).max() / rows)
     if raw is not None and axis == -1 and (centres := raw.along(-1).centres()).any():
         # The rounding of a weight would otherwise be multiplied by the column's large mean.
         moved = Held(x.value - centres * x.factors, x.factors, x.sizes)

@@ -6,13 +6,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from jst.quantize.algebra import concat, reshape, take
-from jst.quantize.lowering.layout import compact
+from jst.quantize.lowering.layout import broadcast_to, compact
 from jst.quantize.optimize.columns import ONE, other_axes
 from jst.quantize.real import Amplify, Value, lift
 from jst.tensors import Array, Reals
 
-WIDEST_SPREAD = 2.0**24
-"""One exact multiplication has room for factors that differ by this much."""
+_WIDEST_SPREAD = 2.0**12  # factors that differ by more are applied apart, for want of room
 
 
 @dataclass(frozen=True)
@@ -25,15 +24,14 @@ class Held:
 
     def at(self, factors: Reals) -> Value:
         """The model's value times other factors."""
-        ratios = factors / self.factors
+        ratios = compacted(factors / self.factors)
         if (ratios == 1).all():
             return self.value
         if self.value.constant is not None:
             return lift(self.value.constant * ratios)
-        if np.broadcast_shapes(ratios.shape, self.value.shape) != self.value.shape:
-            return amplified(self.value, ratios)
-        groups = groups_of(ratios, WIDEST_SPREAD)
-        return by_group(self.value, groups, lambda x, pick: amplified(x, pick(ratios)))
+        value = broadcast_to(self.value, np.broadcast_shapes(ratios.shape, self.value.shape))
+        groups = groups_of(ratios, _WIDEST_SPREAD)
+        return by_group(value, groups, lambda x, pick: amplified(x, pick(ratios)))
 
     def only_along(self, *axes: int) -> "Held":
         """The same, with factors that vary along no other axes."""
@@ -49,8 +47,7 @@ class Held:
 
 def amplified(x: Value, factors: Reals) -> Value:
     """x times powers of two, which costs no constraint and loses nothing."""
-    shape = np.broadcast_shapes(x.shape, factors.shape)
-    return Value(shape, Amplify(), (x, lift(compacted(factors))))
+    return Value(x.shape, Amplify(), (x, lift(compacted(factors))))
 
 
 def groups_of(factors: Reals, spread: float) -> Array:

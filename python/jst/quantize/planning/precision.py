@@ -14,7 +14,7 @@ from jst.quantize.calibration import Ranges
 from jst.quantize.optimize.rewrite import readers_of
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.planning.fixed import check, exact_scale, peak_of, power_of_two
-from jst.quantize.planning.sharp import divisors, sharp_values
+from jst.quantize.planning.sharp import before_rounding, divisors, jumps, sums_of_leaves, upstream
 from jst.quantize.real import RealGraph, Value
 from jst.tensors import Array
 
@@ -105,9 +105,13 @@ class Precision(ABC):
         """Whether to round x before `product` multiplies it by constants."""
         return False
 
+    def keeps_digits(self, value: Value) -> bool:
+        """Whether its operands are rounded no more than int64 demands, whatever that costs."""
+        return False
+
     def room(self, product: Value) -> int:
         """The magnitude beyond which a product is rounded at once."""
-        return _COMFORT
+        return _CRAMPED if self.keeps_digits(product) else _COMFORT
 
     def table_floor(self, value: Value) -> float:
         """The result down to which a table's error is relative."""
@@ -159,8 +163,10 @@ class Calibrated(Precision):
         super().__init__(ranges, options, BLIND_LIMIT)
         self.default, self.layers = widths, layers or {}
         self._depths, self._readers = depths, readers_of(graph)
-        self._sharp = sharp_values(graph.values(), ranges)
-        self._divisors = divisors(graph.values())
+        values = graph.values()
+        self._deciding = upstream(values, jumps(values, ranges))
+        self._sharp = before_rounding(values) | sums_of_leaves(values, ranges) | self._deciding
+        self._divisors = divisors(values)
         self._small = max(value.size for value in ranges) // _SMALL_SHARE
         compared = [x for x in graph.inputs.values() if x in self._sharp]
         self._compared_peak = max((ranges[x].peak for x in compared), default=0.0)
@@ -204,10 +210,10 @@ class Calibrated(Precision):
         excess = math.log2(held.scale / self.scale(x))
         return excess * product.size > (widths.activations + excess) * x.size / 2
 
-    def room(self, product: Value) -> int:
-        """A small tensor that needs many bits keeps them, since its speed does not matter."""
-        many = self.widths(product).activations >= _MANY_BITS
-        return _CRAMPED if many and product.size <= _CRAMPED_SIZE else _COMFORT
+    def keeps_digits(self, value: Value) -> bool:
+        """A need for many bits shows that samples differ widely in size, or in small digits."""
+        many = self.widths(value).activations >= _MANY_BITS
+        return (many or value in self._deciding) and value.size <= _CRAMPED_SIZE
 
     def table_floor(self, value: Value) -> float:
         seen = self.ranges[value]

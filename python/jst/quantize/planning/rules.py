@@ -191,8 +191,20 @@ def _divisor(scope: Scope, b: Value) -> tuple[Tensor, int]:
     enough = precision.scale(b) * fixed.power_of_two(4 * seen.peak / nearest)
     if precision.base == 2 and x.scale > 256 * enough and x.interval.low <= 0:
         x = fixed.convert(x, enough)
+    if precision.keeps_digits(scope.value):
+        x = fixed.convert(x, min(x.scale, max(_room_to_divide(scope), precision.scale(b))))
     margin = 4 * (precision.headroom or 1)
     return x, max(1, min(_DIVISOR_UNITS, int(nearest * x.scale / margin)))
+
+
+def _room_to_divide(scope: Scope) -> Fraction:
+    """The finest scale of a divisor at which the dividend, which takes it on, fits in int64."""
+    a = scope.value.operands[0]
+    if a.constant is not None:
+        peak = fixed.peak_of(a.constant)
+    else:
+        peak = float(scope.fetch(a).interval.peak / scope.fetch(a).scale)
+    return fixed.power_of_two(2**60 / (peak or 1)) / scope.precision.scale(scope.value)
 
 
 def _sign(scope: Scope, b: Value, x: Tensor) -> Tensor | None:

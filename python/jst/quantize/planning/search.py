@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import cache
 
 from jst import progress
 from jst.quantize.calibration import calibrate
@@ -15,30 +16,40 @@ from jst.tensors import Sample
 FEWEST_BITS, FIRST_BITS, MOST_BITS = 8, 12, 28
 MARGIN = 0.6
 """The share of the tolerance that the search spends. New samples do a little worse."""
+RISKY = 4
+"""The estimate of flipped comparisons errs high by about this factor."""
 
 _SEARCH_SAMPLES, _BALANCE_SAMPLES = 64, 8
 _BALANCE_BITS = 14
 _MOST_FLIP_BITS = 4
+_LAST_RESORTS = (20, 22, 24, 26, 28)
 
 
-def fewest_bits(study: Study, samples: Sequence[Sample]) -> int:
+def fewest_bits(study: Study, samples: Sequence[Sample]) -> tuple[int, Outcome]:
     """The activation bits to use: the fewest that meet the margin, else the most accurate."""
-    chosen, tolerance = _spread(samples, _SEARCH_SAMPLES), study.options.tolerance
+    chosen, goal = _spread(samples, _SEARCH_SAMPLES), study.options.tolerance * MARGIN
     trial = Trial(study, chosen, blends_of(study, chosen))
-    outcomes: dict[int, Outcome] = {}
+
+    @cache
+    def outcome_at(bits: int) -> Outcome:
+        outcome = trial.run(Widths.of(bits))
+        progress.note(f"Trying {bits} bits: error {max(outcome.error, outcome.own_error):.2g}")
+        return outcome
 
     def error_at(bits: int) -> float:
-        outcomes[bits] = trial.run(Widths.of(bits))
-        error = _error(outcomes[bits], study, len(chosen))
-        progress.note(f"Trying {bits} bits: error {error:.2g}")
-        return error
+        return _error(outcome_at(bits), study, len(chosen))
 
-    bits = _descend(error_at, tolerance * MARGIN)
-    if outcomes[bits].flip_risk <= tolerance or study.graph.quantized:
-        return bits
-    more = min(math.ceil(math.log2(outcomes[bits].flip_risk / tolerance)), _MOST_FLIP_BITS)
-    finer = min(bits + more, MOST_BITS)
-    return finer if error_at(finer) <= tolerance * MARGIN else bits
+    bits = _descend(error_at, goal, () if study.graph.quantized else _LAST_RESORTS)
+    risk = outcome_at(bits).flip_risk
+    if risk > goal and not study.graph.quantized:
+        more = min(math.ceil(math.log2(risk / goal)), _MOST_FLIP_BITS)
+        for finer in (min(bits + more, MOST_BITS), *_LAST_RESORTS[-2:]):
+            helps = outcome_at(finer).flip_risk < 0.8 * outcome_at(bits).flip_risk
+            if helps and error_at(finer) <= max(goal, error_at(bits)):
+                bits = finer
+            if outcome_at(bits).flip_risk <= RISKY * study.options.tolerance:
+                break
+    return bits, outcome_at(bits)
 
 
 def with_column_scales(study: Study, samples: Sequence[Sample]) -> Study:
@@ -80,7 +91,7 @@ def _error(outcome: Outcome, study: Study, samples: int) -> float:
     return max(outcome.error, outcome.own_error * (MARGIN if samples >= _SEARCH_SAMPLES else 1))
 
 
-def _descend(error_at: Callable[[int], float], goal: float) -> int:
+def _descend(error_at: Callable[[int], float], goal: float, last_resorts: Sequence[int]) -> int:
     """Bracket the answer, guessing that each bit halves the error. NaN means too many bits."""
     errors: dict[int, float] = {}
     low, high, bits = FEWEST_BITS, MOST_BITS, FIRST_BITS
@@ -92,6 +103,10 @@ def _descend(error_at: Callable[[int], float], goal: float) -> int:
             high = bits - 1
         jump = round(math.log2(error / goal)) if 0 < error < math.inf else 4 if error > 0 else -4
         bits = min(max(bits + jump, low), high)
+    # Near int64's limit more bits can do harm, so a jump may have passed over the answer.
+    for bits in last_resorts:
+        if not any(error <= goal for error in errors.values()):
+            errors[bits] = error_at(bits)
     passing = [bits for bits, error in errors.items() if error <= goal]
     finite = {bits: error for bits, error in errors.items() if error < math.inf}
     close = [bits for bits, error in finite.items() if error <= 1.25 * min(finite.values())]

@@ -11,24 +11,30 @@ _TINY_MODEL, _SMALL_MODEL = 2**12, 2**18  # elements
 _FEW_SUMS = 256
 
 
-def sharp_values(values: list[Value], ranges: Ranges) -> set[Value]:
-    """The values that can flip a rounding, a comparison of inputs, or a small model's choice."""
+def before_rounding(values: list[Value]) -> set[Value]:
+    """The values that can flip a rounding, and the inputs that are compared."""
     floors = [x for x in values if isinstance(x.op, Floor)]
     steps = [x for x in values if isinstance(x.op, Step)]
-    found = _upstream(values, floors, lambda x: not isinstance(x.op, Function))
-    compared = _upstream(values, steps, lambda x: isinstance(x.op, ops.Add | ops.Mul | Movement))
-    found |= {x for x in compared if x.op is None}
-    # Weights that 0s and 1s pick, as a forest picks leaves, cost nothing to keep whole.
+    rounded = upstream(values, floors, lambda x: not isinstance(x.op, Function))
+    compared = upstream(values, steps, lambda x: isinstance(x.op, ops.Add | ops.Mul | Movement))
+    return rounded | {x for x in compared if x.op is None}
+
+
+def sums_of_leaves(values: list[Value], ranges: Ranges) -> set[Value]:
+    """The sums of weights that 0s and 1s pick, as in a forest. Their digits cost nothing."""
     sums = (x for x in values if isinstance(x.op, ops.MatMul) and x.size <= _FEW_SUMS)
-    found |= {x for x in sums if not x.integer and _is_flags(x.operands[0], ranges)}
-    # A comparison that only masks a computed value is often no jump, as in a ranking of scores.
+    return {x for x in sums if not x.integer and _is_flags(x.operands[0], ranges)}
+
+
+def jumps(values: list[Value], ranges: Ranges) -> set[Value]:
+    """The comparisons that choose a real result, in a model small enough to spend bits on them."""
+    steps = [x for x in values if isinstance(x.op, Step) and _reaches_zero(x.operands[0], ranges)]
+    # One that only masks a computed value is often no jump, as in a ranking of scores.
     for chooses, most in ((lambda x: True, _TINY_MODEL), (_picks_constants, _SMALL_MODEL)):
-        choices = _choices(values, chooses)
-        jumps = [x for x in steps if x in choices and _reaches_zero(x.operands[0], ranges)]
-        behind = _upstream(values, jumps, lambda x: True)
-        if sum(x.size for x in behind if not isinstance(x.op, Movement)) <= most:
-            found |= behind
-    return found
+        found = _choices(values, chooses).intersection(steps)
+        if sum(x.size for x in upstream(values, found) if not isinstance(x.op, Movement)) <= most:
+            return found
+    return set()
 
 
 def divisors(values: list[Value]) -> set[Value]:
@@ -61,8 +67,8 @@ def _reaches_zero(value: Value, ranges: Ranges) -> bool:
     return ranges[value].low <= 0 <= ranges[value].high
 
 
-def _upstream(
-    values: list[Value], ends: Iterable[Value], passes: Callable[[Value], bool]
+def upstream(
+    values: list[Value], ends: Iterable[Value], passes: Callable[[Value], bool] = lambda x: True
 ) -> set[Value]:
     """The reals that `ends` are computed from, as far back as `passes` allows."""
     starts, found = set(ends), set[Value]()

@@ -16,7 +16,7 @@ from jst.quantize.real import Function
 from jst.tensors import Reals
 
 _WIDEST = Interval(-(2**61), 2**61)
-_ENOUGH_BITS = 13
+_ENOUGH_BITS = 16
 
 
 def tabulate(scope: Scope, op: Function) -> Tensor:
@@ -37,17 +37,22 @@ def tabulate(scope: Scope, op: Function) -> Tensor:
 
 
 def _finest_curve(scope: Scope, f: Callable[[Reals], Reals], x: Tensor) -> tuple[Tensor, Curve]:
-    """The operand and the curve, with fewer bits than were asked for if int64 lacks the room."""
-    bits = scope.precision.table_bits(scope.value)
+    """The operand and the curve, each only as much coarser as int64 needs to hold the table."""
+    value, precision = scope.value, scope.precision
+    bits, scale = precision.table_bits(value), x.scale
     while True:
         coarse = _coarsened(scope, x, _curve(scope, f, x, bits))
+        coarse = coarse if coarse.scale <= scale else fixed.convert(x, scale)
         curve = _curve(scope, f, coarse, bits)
         try:
             piecewise.fit(curve, scope.precision.base)
         except NoRoomError:
-            if bits <= _ENOUGH_BITS or scope.precision.rescales_products:
+            if not precision.keeps_digits(value):
                 raise
-            bits -= 2
+            if bits > _ENOUGH_BITS:
+                bits = max(bits - 4, _ENOUGH_BITS)
+            elif (scale := coarse.scale / 4) < precision.scale(value.operands[0]):
+                raise
         else:
             return coarse, curve
 

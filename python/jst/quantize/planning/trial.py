@@ -15,6 +15,8 @@ from jst.int64.graph import NoRoomError, Port
 from jst.quantize.calibration import trace_real
 from jst.quantize.planning.planner import Planner
 from jst.quantize.planning.precision import Widths
+from jst.quantize.planning.saturation import last_functions, unseen_slope
+from jst.quantize.planning.sharp import jumps
 from jst.quantize.planning.study import Study
 from jst.quantize.real import Function, Quotient, Step, Value
 from jst.tensors import Array, Sample, TensorSpec
@@ -50,10 +52,17 @@ class Trial:
             x
             for step in steps
             for x in step.operands
-            if not x.integer and x.size <= _LARGEST_DECISION
+            if not x.integer and 0 < x.size <= _LARGEST_DECISION
         ]
-        self._names = {x: f"\0{i}" for i, x in enumerate([*study.watched, *self._margins])}
+        self._jumps = {x.operands[0] for x in jumps(study.graph.values(), study.ranges)}
+        functions = [] if study.graph.quantized else last_functions(study.graph)
+        watched = [*study.watched, *self._margins, *(x.operands[0] for x in functions)]
+        self._names = {x: f"\0{i}" for i, x in enumerate(watched)}
         self._pairs = [(sample, self._reference(sample)) for sample in (*samples, *blends)]
+        self._slopes = [
+            (x.operands[0], unseen_slope(x, [wanted[x.operands[0]] for _, wanted in self._pairs]))
+            for x in functions
+        ]
 
     def run(self, widths: Widths) -> Outcome:
         """Plan at these widths, and run every sample. Blends may be out of range."""
@@ -69,8 +78,10 @@ class Trial:
                 *({self._names[x]: y[x] for x in self._study.watched} for y in (wanted, got))
             )
             outputs.add(self._as_outputs(wanted), self._as_outputs(got))
-        risk = max((_flip_risk(x, pairs) for x in self._margins), default=0.0)
-        return Outcome(deciders.result().error, outputs.result().strict_error, risk)
+        risks = (_flip_risk(x, pairs, each_counts=x in self._jumps) for x in self._margins)
+        hidden = (slope * _usual_error(x, pairs) for x, slope in self._slopes if slope)
+        own_error = max([outputs.result().strict_error, *hidden])
+        return Outcome(deciders.result().error, own_error, max(risks, default=0.0))
 
     def _reference(self, sample: Sample) -> Arrays:
         return {x: array for x, array in trace_real(self._study.graph, sample) if x in self._names}
@@ -102,12 +113,19 @@ class Trial:
         return pairs
 
 
-def _flip_risk(margin: Value, pairs: Sequence[tuple[Arrays, Arrays]]) -> float:
+def _usual_error(value: Value, pairs: Sequence[tuple[Arrays, Arrays]]) -> float:
+    gaps = [np.abs(got[value] - wanted[value]).max(initial=0) for wanted, got in pairs]
+    return float(np.quantile(gaps, 0.9, method="lower"))
+
+
+def _flip_risk(
+    margin: Value, pairs: Sequence[tuple[Arrays, Arrays]], *, each_counts: bool
+) -> float:
     """Few samples show few flips. But each shows how much of its margin the error takes."""
-    wanted, got = (np.array([pair[side][margin] for pair in pairs]) for side in (0, 1))
+    wanted, got = (np.array([pair[side][margin].ravel() for pair in pairs]) for side in (0, 1))
     clear = np.abs(wanted) > _TIE * np.median(np.abs(wanted), axis=0)
-    taken = np.abs(got - wanted)[clear] / np.abs(wanted[clear])
-    return float(np.minimum(taken, 1).sum() / max(wanted.size, 1))
+    taken = np.minimum(np.abs(got - wanted) / np.where(clear, np.abs(wanted), np.inf), 1)
+    return float((taken.max(axis=1) if each_counts else taken).mean())
 
 
 def blends_of(study: Study, samples: Sequence[Sample]) -> list[Sample]:

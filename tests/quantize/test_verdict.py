@@ -1,0 +1,99 @@
+"""What quantizing says of its own error, and that each remedy it names helps."""
+
+import json
+import re
+
+import numpy as np
+import onnx
+import pytest
+from typer.testing import CliRunner
+
+import jst
+from jst.cli import app
+from tests.quantize.helpers import assert_right, faults, normal, parse, quantized
+
+XS, NEW = normal(24, 1, 8), normal(200, 1, 8, seed=1)
+
+
+def network(gains=1.0):
+    return parse(
+        "(float[1,8] x) => (float[1,3] y) { h = MatMul(x, a) r = Relu(h) y = MatMul(r, b) }",
+        a=normal(8, 16, seed=1),
+        b=normal(16, 3, seed=2) * gains,
+    )
+
+
+@pytest.mark.parametrize("cells", [np.s_[7], np.s_[7, 0, 2]], ids=["row", "cell"])
+def test_an_outlier_spoils_no_other_sample_and_leaving_it_out_saves_bits(cells, caplog):
+    model, xs = network(), XS.copy()
+    xs[cells] = 1000 * np.sign(xs[cells])
+    graph = quantized(model, xs).graph
+    assert_right(model, graph, NEW)
+    named = int(re.search(r"sample (\d+) .* is an outlier", caplog.text)[1])
+    caplog.clear()
+    without = quantized(model, np.delete(xs, named, axis=0)).graph
+    assert named == 7 and not caplog.text
+    assert without.notes["bits"] <= graph.notes["bits"] - 4
+
+
+def test_an_outlier_beyond_all_bits_is_named_with_the_column_that_suffers(caplog):
+    xs = XS.copy()
+    xs[7] *= 1e12
+    result = quantized(network(), xs)
+    assert result.accuracy.error < 0.005 < result.accuracy.worst_sample.error
+    assert re.search(r"column \d of 'y' is off by .* of its usual size", caplog.text)
+    assert "sample 7 (counted from 0) is an outlier" in caplog.text
+
+
+def test_a_column_lost_to_one_scale_is_named_and_the_remedy_mends_it(caplog):
+    model = network([1e3, 1e-6, 1e3])
+    result = quantized(model, XS, scale_exponent=16)
+    assert result.accuracy.error < 0.005 and faults(model, result.graph, NEW)
+    assert "column 1 of 'y'" in caplog.text and "without --scale-exponent" in caplog.text
+    assert not faults(model, quantized(model, XS).graph, NEW)
+
+
+def test_the_tolerance_that_a_refusal_names_is_accepted():
+    with pytest.raises(jst.ModelError, match="worst in column") as refusal:
+        quantized(network(), XS, tolerance=1e-12)
+    tolerance = float(re.search(r"--tolerance (\S+) would", refusal.value.remedy)[1])
+    assert quantized(network(), XS, tolerance=tolerance).accuracy.error <= tolerance < 1e-5
+
+
+def compared(model, tmp_path, calibration, xs, **options):
+    path = tmp_path / "int64.onnx"
+    jst.quantize_model(model, path, data=calibration, options=jst.QuantizeOptions(**options))
+    return jst.compare_model(model, path, xs)
+
+
+def test_the_tolerance_that_compare_names_lowers_the_error(tmp_path):
+    before = compared(network(), tmp_path, XS, NEW)
+    tolerance = float(re.search(r"--tolerance (\S+) would", before.advice[0])[1])
+    after = compared(network(), tmp_path, XS, NEW, tolerance=tolerance)
+    assert after.accuracy.error < 0.7 * before.accuracy.error
+
+
+def test_the_sample_that_compare_names_mends_the_calibration(tmp_path):
+    model = parse("(float[1,8] x) => (float[1,8] y) { y = LpNormalization(x) }")
+    xs = np.concatenate([NEW[:1] * 100, NEW[:9], NEW[9:10] / 15])
+    before = compared(model, tmp_path, XS, xs)
+    assert list(before.out_of_range) == [0] and "like sample 10" in before.advice[0]
+    after = compared(model, tmp_path, np.concatenate([XS, xs[10:]]), xs)
+    assert after.accuracy.error <= 0.005 < before.accuracy.error
+
+
+def test_both_commands_give_the_worst_column_and_sample(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    model = network([1e3, 1e-6, 1e3])
+    model.graph.node[1].name = "dense/" + "a very long name;" * 20 + "/Relu"
+    onnx.save(model, "m.onnx")
+    np.save("x.npy", XS)
+    quantize = ["quantize", "m.onnx", "-d", "x.npy", "--scale-exponent", "16"]
+    compare = ["compare", "m.onnx", "m.int64.onnx", "-d", "x.npy"]
+    for words in (quantize, compare):
+        fields = json.loads(CliRunner().invoke(app, [*words, "--json"]).stdout)
+        assert fields["error"] < 0.005 < fields["worst_column"]["error"]
+        assert fields["worst_column"]["column"] == fields["worst_sample"]["column"] == 1
+        text = CliRunner().invoke(app, words).stdout
+        assert "Worst column: column 1 of 'y'" in text
+    assert re.search(r"dense/\S* .{,20}….{,40}/Relu ", text)

@@ -81,3 +81,10 @@ def test_the_contract_says_what_its_integers_stand_for(model):
     ok("export", "-c", "c", "--format", "solidity", "-o", "v.sol")
     assert 'words ["no", "s\\u00ed"]' in Path("v.sol").read_text()
     assert "scales [" in Path("v.sol").read_text()
+
+
+def test_compare_scores_labels_that_are_words(model):
+    rows = {"x": floats([9e4, 0.01], [1e4, 0.09]), "home": np.array(["own", "rent"])}
+    floated = model.with_name("float.onnx")
+    result = jst.compare_model(floated, model, rows, labels=np.array(["sí", "sí"]))
+    assert (result.float_accuracy, result.int64_accuracy) == (0.5, 0.5)

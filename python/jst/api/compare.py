@@ -3,6 +3,8 @@
 import os
 from pathlib import Path
 
+import numpy as np
+
 from jst.data.fixed import fixed_beside
 from jst.data.labels import read_labels
 from jst.data.samples import DataSource, read_samples
@@ -33,6 +35,8 @@ def compare_model(
     loaded = fix_inputs(loaded, fixed_beside(specs), shapes)
     words = next((port.encoding.words for port in graph.outputs if port.encoding.words), ())
     classes = None if labels is None else read_labels(labels, len(samples), words)
+    if classes is not None and words:
+        classes = np.array(words)[classes]
     comparison = compare(loaded, graph, samples, classes)
     if html is not None:
         from jst.report.page import render

@@ -78,6 +78,8 @@ def accuracy_fields(result: "QuantizeResult") -> dict[str, Any]:
 
 def describe(result: "QuantizeResult") -> list[str]:
     """The same in words, ending with the error."""
+    from jst.quantize.bands import describe_bands
+
     notes, accuracy = result.notes, result.accuracy
     if notes["mode"] == "uniform":
         limit = f", values checked to ±{notes['limit']:g}" if "limit" in notes else ""
@@ -89,7 +91,11 @@ def describe(result: "QuantizeResult") -> list[str]:
         unit = "column" if "column_factors" in notes else "tensor"
         how = f"A scale per {unit}, {notes['bits']}-bit activations."
     if accuracy is None:
-        return [how, "The error was not measured. Give typical inputs with -d."]
+        return [
+            how,
+            *describe_bands(notes),
+            "The error was not measured. Give typical inputs with -d.",
+        ]
     kind = "calibration" if notes["calibration_samples"] else "random"
     kind = "held-back" if accuracy.samples < notes["calibration_samples"] else kind
-    return [how, *accuracy.worst_cases(), accuracy.summary(kind)]
+    return [how, *describe_bands(notes), *accuracy.worst_cases(), accuracy.summary(kind)]

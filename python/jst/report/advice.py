@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jst.data.metrics import Accuracy
+from jst.quantize.bands import describe_bands
 from jst.report.layers import Layer
 
 _NEARLY_FULL = 0.8
@@ -20,7 +21,7 @@ def advise(
     notes: Mapping[str, Any], accuracy: Accuracy, layers: Sequence[Layer], refused: dict[int, str]
 ) -> list[str]:
     """A sentence for each thing worth changing. `refused` holds the samples out of range."""
-    advice = []
+    advice = describe_bands(notes)
     if worst := worst_layer(layers):
         place = f"'{worst.short_name}' (+{worst.added_error:.2g})"
         advice.append(f"Most error enters at {place}. {_remedy(notes, accuracy)}".strip())

@@ -10,6 +10,7 @@ from jst import progress
 from jst.backends import count_constraints
 from jst.data.metrics import Accuracy, class_scores
 from jst.data.sizes import WorstCase
+from jst.data.values import is_text
 from jst.errors import DataError, ModelError, OutOfRangeError
 from jst.graph.io import input_specs
 from jst.int64.evaluate import evaluate
@@ -26,9 +27,9 @@ class Flip:
     """A sample on which the two models choose differently. `label` is the truth, if given."""
 
     sample: int
-    float_class: int | None
-    int64_class: int | None
-    label: int | None
+    float_class: int | str | None
+    int64_class: int | str | None
+    label: int | str | None
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def compare(
             continue
         meter.add(wanted, got)
         layer_meter.add(sample)
-        label = None if labels is None else int(labels[index])
+        label = None if labels is None else labels[index].item()
         ran.append(Flip(index, float_classes[-1], _class_of(got), label))
     if not ran:
         raise OutOfRangeError("Every sample is out of range.", refused[0])
@@ -106,10 +107,13 @@ def _renumbered(worst: WorstCase | None, ran: Sequence[Flip]) -> WorstCase | Non
     return worst and replace(worst, sample=ran[worst.sample].sample)
 
 
-def _class_of(outputs: Mapping[str, Array]) -> int | None:
-    """The choice of the first output that is one label, or one row of scores."""
+def _class_of(outputs: Mapping[str, Array]) -> int | str | None:
+    """The word that is chosen, or else the choice of the first label or row of scores."""
     for output in outputs.values():
-        scores = class_scores(output)
+        if output.size == 1 and is_text(output.dtype):
+            return str(output.item())
+    for output in outputs.values():
+        scores = None if is_text(output.dtype) else class_scores(output)
         if output.size == 1 and output.dtype.kind in "biu":
             return int(output.item())
         if scores is not None and len(scores) == 1:

@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import jst
+from jst.cli.quantize import describe
 from jst.errors import DataError, OutOfRangeError
 from jst.int64.evaluate import evaluate
 from jst.quantize.options import QuantizeOptions
@@ -133,3 +134,6 @@ def test_computed_values_fall_alike_outside_the_reported_band(tmp_path):
     differs = jst.run_model(result.path, sample).reals["y"][0] != float_outputs(model, sample)["y"]
     assert 0 < band < 0.01
     assert not differs[np.abs(np.tanh(sample["x"]) - 0.5) > band].any()
+    advice = jst.compare_model(model, result.path, data).advice
+    assert f"±{band:g} at 'gate'" in advice[0]
+    assert advice[0] in describe(result)

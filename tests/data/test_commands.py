@@ -50,3 +50,14 @@ def test_the_size_of_calibration_images_is_kept(jst):
     jst("quantize m.onnx -d square.png")
     jst("run m.int64.onnx -i square.png")
     assert "8 wide and 2 high" in jst("run m.int64.onnx -i strip.png", status=1).stderr
+
+
+def test_labels_may_be_the_words_in_the_table_of_samples(jst, tmp_path):
+    text = """g (float[1,2] x) => (string[1] label, float[1,2] scores) {
+        label, scores = ai.onnx.ml.LinearClassifier<classlabels_strings = ["yes", "no"],
+            coefficients = [1.0, 0.0, 0.0, 1.0], intercepts = [0.0, 0.0]>(x) }"""
+    onnx.save(parse(text), "m.onnx")
+    write(tmp_path / "a.csv", "a,b,label\n3,1,yes\n1,4,no\n5,2,yes\n2,6,yes\n")
+    jst("quantize m.onnx -d a.csv")
+    report = json.loads(jst("compare m.onnx m.int64.onnx -d a.csv --labels a.csv --json").stdout)
+    assert report["float_accuracy"] == report["int64_accuracy"] == 0.75

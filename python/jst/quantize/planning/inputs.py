@@ -17,7 +17,7 @@ from jst.quantize.planning.precision import Precision
 from jst.quantize.real import Between, Require, Value
 from jst.tensors import Shape, TensorSpec
 
-_LEAST_WHOLE_LIMIT = 255
+_LEAST_INTEGER_LIMIT = 255
 _COARSEST_EXACT = Fraction(1, 256)  # for a few more bits, integers that come as floats stay exact
 _FAR, _FARTHEST = 2**53, 2**61
 
@@ -32,7 +32,7 @@ def plan_input(
     given, limit = precision.options.input_range, precision.limit(value) or 0.0
     peak = None if given else precision.peak(value)
     if value.integer:
-        limit = max(limit, _LEAST_WHOLE_LIMIT, _table_rows(value, readers))
+        limit = max(limit, _LEAST_INTEGER_LIMIT, _table_rows(value, readers))
     if value.integer and _only_compared(value, readers):
         limit = min(max(limit, _FAR), _FARTHEST)
     low, high = given or (-limit, limit)

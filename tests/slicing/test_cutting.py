@@ -13,7 +13,8 @@ from jst.errors import ModelError, OutOfRangeError
 from jst.int64 import movement, ops
 from jst.int64.evaluate import evaluate
 from jst.int64.graph import apply, constant
-from jst.slicing.pieces import Piece, reaches, tile
+from jst.int64.reach import reaches
+from jst.slicing.pieces import Piece, tile
 from jst_ops.window import Window
 from tests.backends.groth16.helpers import RealProver
 from tests.circuit.helpers import checked, compile_graph, graph_of, privates_of

@@ -8,8 +8,9 @@ import numpy as np
 
 from jst.int64 import ops
 from jst.int64.graph import Tensor
+from jst.int64.reach import reaches
 from jst.slicing.elements import Elements
-from jst.slicing.pieces import Piece, reaches, tile, whole
+from jst.slicing.pieces import Piece, tile, whole
 from jst.tensors import Ints
 
 _CONSTANT_SHARE = 1 / 64

@@ -1,10 +1,18 @@
 """What the quantizer could give away of weights that are later hashed."""
 
-import numpy as np
+import re
 
+import numpy as np
+import pytest
+from hypothesis import Phase, example, given, settings
+from hypothesis import strategies as st
+from onnx import numpy_helper
+
+import jst
 from jst.circuit.layout import Visibility
 from jst.circuit.store import to_bytes
-from tests.circuit.helpers import compile_graph
+from jst.int64.file import load_graph
+from tests.circuit.helpers import claim_of, compile_graph, privates_of
 from tests.quantize.helpers import parse, quantized
 
 XS = np.random.default_rng(0).uniform(-1, 1, (32, 1, 8))
@@ -46,3 +54,50 @@ def test_a_table_that_may_hold_learned_scalars_is_named(caplog):
     }"""
     hidden(parse(text, gain=1.37))
     assert "'head'" in caplog.text and "not hidden" in caplog.text
+
+
+def integer_model(body, **constants):
+    model = parse(f"(int64[1,2] x) => (int64[1,2] y) {{ {body} }}")
+    for name in sorted(constants.keys() & re.findall(r"\w+", body)):
+        model.graph.initializer.append(numpy_helper.from_array(np.array(constants[name]), name))
+    return model
+
+
+def published(body, low, a, b):
+    """All that the public files are made from."""
+    model = integer_model(body, a=a, b=b, both=[a, b])
+    circuit = hidden(model, None, input_range=(low, 50_000))
+    return to_bytes(circuit.program), circuit.layout
+
+
+@pytest.mark.parametrize("low", [0, -50_000])
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = Div(x, a)",
+        "y = Div(x, both)",
+        "y = Mod(x, a)",
+        "y = Mod<fmod=1>(x, a)",
+        "q = Div(x, a) y = Div(q, b)",
+        "q = Div(x, a) y = Mul(q, b)",
+        "q = Mul(x, a) r = Add(q, b) y = Div(r, b)",
+        "q = Div(x, a) y = Min(q, b)",
+        "q = Greater(x, a) y = Where(q, b, x)",
+        "q = Equal(x, a) y = Where(q, x, both)",
+    ],
+)
+@settings(max_examples=2, phases=[Phase.explicit, Phase.generate])
+@given(st.lists(st.integers(260, 1020), min_size=2, max_size=2, unique=True))
+@example([512, 777])
+def test_constants_of_equal_widths_give_the_same_circuit(body, low, values):
+    assert published(body, low, *values) == published(body, low, 1009, 333)
+
+
+def test_the_int64_file_tells_a_models_divisor_from_a_change_of_scale(tmp_path):
+    options = jst.QuantizeOptions(input_range=(-90_000, 90_000))
+    jst.quantize_model(integer_model("y = Div(x, a)", a=1024), tmp_path / "m.onnx", options=options)
+    graph = load_graph(tmp_path / "m.onnx")
+    circuit = compile_graph(graph, Visibility(weights="hashed"))
+    assert 1024 in [values.item() for values in circuit.weights.values()]
+    privates = privates_of(circuit, graph, {"x": np.array([[-2047, 2048]])})
+    assert claim_of(circuit, privates).values["outputs"] == {"y": [-1, 2]}

@@ -4,12 +4,15 @@ import logging
 import math
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from jst.circuit.gadgets.tables import table_domain
 from jst.int64 import ops
 from jst.int64.graph import Graph, Tensor
 from jst.int64.interval import Interval
 from jst.tensors import Ints
 
+_SIGN_DIVISOR = 2**62
 _WIDTH_STEP = 4
 """Widths are rounded up to a multiple of this, so that they say little about the values."""
 
@@ -30,10 +33,18 @@ def hide_weights(graph: Graph) -> Hidden:
     """
     new: dict[Tensor, Tensor] = {}
     weights: dict[Tensor, Ints] = {}
+
+    def hide(value: Ints) -> Tensor:
+        supplied = Tensor(value.shape, _rounded_out(Interval.of(value)))
+        weights[supplied] = value
+        return supplied
+
     for tensor in graph.tensors:
         if tensor.value is not None:
-            new[tensor] = Tensor(tensor.shape, _rounded_out(tensor.interval))
-            weights[new[tensor]] = tensor.value
+            new[tensor] = hide(tensor.value)
+        elif divisor := _models_divisor(tensor):
+            operands = [new[tensor.operands[0]], hide(np.array(divisor, np.int64))]
+            new[tensor] = _derived(replace(tensor, op=ops.Divide()), operands)
         elif tensor.op is None:
             new[tensor] = tensor
         else:
@@ -41,6 +52,14 @@ def hide_weights(graph: Graph) -> Hidden:
     outputs = tuple(replace(port, tensor=new[port.tensor]) for port in graph.outputs)
     _warn_of_tables(graph)
     return Hidden(Graph(graph.inputs, outputs), weights)
+
+
+def _models_divisor(tensor: Tensor) -> int | None:
+    """The divisor of a Rescale that neither changes the scale by as much nor only finds a sign."""
+    if not isinstance(tensor.op, ops.Rescale) or tensor.op.divisor >= _SIGN_DIVISOR:
+        return None
+    changes_scale = tensor.operands[0].scale == tensor.scale * tensor.op.divisor
+    return None if changes_scale else tensor.op.divisor
 
 
 def _rounded_out(interval: Interval) -> Interval:

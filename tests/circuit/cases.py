@@ -1,15 +1,17 @@
 """Each gadget, on each of its paths, at widths small enough to search; and forgeries of them."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
 import numpy as np
 
-from jst.backends.groth16.poseidon import PRIME
+from jst.backends.groth16.poseidon import BN254
+from jst.backends.transparent.poseidon2 import GOLDILOCKS
 from jst.circuit import integers
 from jst.circuit import program as p
 from jst.circuit.check import violations
+from jst.circuit.field import Field
 from jst.circuit.solve import public_values, solve
 from jst.errors import OutOfRangeError
 from jst.int64 import movement, ops
@@ -24,10 +26,11 @@ from tests.circuit.search import columns, signed, witnesses
 class Case:
     graph: Graph
     prime: int
+    field: Field = BN254
 
     @cached_property
     def circuit(self):
-        return compile_graph(self.graph)
+        return compile_graph(self.graph, field=self.field)
 
     @property
     def program(self):
@@ -93,7 +96,7 @@ def forgery(name, position):
 
     One that wraps the small field is carried over as fractions with a small denominator.
     """
-    case = CASES[name]
+    case = ALL_CASES[name]
     for batch in witnesses(without(case.program, position), case.prime):
         sides = [columns(case.program, batch, kind) for kind in (p.Private, p.Public, p.Advice)]
         for private, public, advice in zip(*sides, strict=True):
@@ -102,7 +105,7 @@ def forgery(name, position):
             inputs = tuple(signed(private, case.prime).tolist())
             for denominator in range(1, 6):
                 numerators = signed(advice * denominator, case.prime).tolist()
-                values = [n * pow(denominator, -1, PRIME) for n in numerators]
+                values = [n * pow(denominator, -1, case.field.prime) for n in numerators]
                 found = Forgery(case.sample(inputs), _shaped(case.program, values))
                 witness = solve(case.program, found.privates, found.forge())
                 false = case.truth.get(inputs) != tuple(public_values(case.program, witness))
@@ -230,3 +233,9 @@ CASES = {
     ),
     "steps": _case(lambda x: piecewise(x, [-5, -2, 4, 5], [3, -1, 2], [0] * 3), (-5, 4), prime=29),
 }
+
+NARROW_CASES = {f"{name}, in 64 bits": replace(x, field=GOLDILOCKS) for name, x in CASES.items()}
+ALL_CASES = CASES | NARROW_CASES
+
+IMPLIED = {"two thresholds, in 64 bits": 1, "ladder of thresholds, in 64 bits": 1}
+"""How many of a case's assertions are there for the wrap check alone."""

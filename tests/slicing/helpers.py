@@ -11,6 +11,7 @@ from jst.circuit.compile import make_subject
 from jst.circuit.layout import link_salt_name
 from jst.circuit.program import Private
 from jst.circuit.solve import public_values, solve
+from jst.circuit.wrap.check import require_no_wrap
 from jst.slicing.assemble import Plan, assemble
 from jst.slicing.elements import Elements, is_computed
 from jst.slicing.links import find_links
@@ -60,6 +61,8 @@ class Cut:
         self.plan = Plan(self.subject, elements, order, ends, find_links(order, ends))
         self.slices = [assemble(self.plan, number) for number in range(len(ends))]
         for each in self.slices:
+            if field.is_narrow:
+                require_no_wrap(each.program)
             # Two wires of one name would be equal only for an honest prover.
             names = [x.name for x in each.program.instructions if isinstance(x, Private)]
             assert len(names) == len(set(names))
@@ -82,4 +85,4 @@ class Cut:
             check(each.program, values)
             found.append(public_values(each.program, values))
         entries = [SliceEntry("", 0, each.shows, each.links) for each in self.slices]
-        return join_publics(Manifest("", DEFAULT, self.subject.layout, {}, entries), found)
+        return join_publics(Manifest("", DEFAULT, self.subject.layout, {}, entries, {}), found)

@@ -95,15 +95,17 @@ def join_publics(manifest: Manifest, publics: Sequence[Sequence[int]]) -> list[i
             DISTRUST,
         )
     shown: dict[int, int] = {}
-    digests: dict[int, tuple[int, int]] = {}
+    digests: dict[int, tuple[int, Sequence[int]]] = {}
+    size = manifest.layout.field.sponge.size
     for number, (entry, values) in enumerate(zip(manifest.slices, publics, strict=True)):
         places = [place for run in entry.shows for place in range(*run)]
-        if len(values) != (count := len(places) + len(entry.links)):
+        if len(values) != (count := len(places) + size * len(entry.links)):
             raise InvalidProofError(
                 f"Slice {number} does not have {count} public values.", DISTRUST
             )
         shown.update(zip(places, values, strict=False))
-        for link, digest in zip(entry.links, values[len(places) :], strict=True):
+        for link, start in zip(entry.links, range(len(places), count, size), strict=True):
+            digest = list(values[start : start + size])
             sender, sent = digests.setdefault(link, (number, digest))
             if digest != sent:
                 raise InvalidProofError(

@@ -45,8 +45,11 @@ class Bounds:
             if isinstance(instruction, p.Definition):
                 self._derive(ref)
             else:
+                factors = self._factors
                 for fact in self._facts(instruction):
                     self._learn(fact)
+                    for implied in self._of_factors(factors, fact) if factors else ():
+                        self._learn(implied)
 
     def is_zero_product(self, instruction: p.AssertBilinear) -> bool:
         """Whether it says a·b = 0, which in a field makes one of the two 0."""
@@ -69,9 +72,6 @@ class Bounds:
                 yield x, _ZERO
             case p.AssertRange(x, low, high):
                 yield x, Interval(low, high)
-                if self._factors and self._sum(x).is_sum_of(*map(self._sum, self._factors)):
-                    # One factor is 0, so the other is their sum.
-                    yield from ((factor, Interval(low, high) | _ZERO) for factor in self._factors)
             case p.AssertTable(x, table):
                 yield from self._table_facts(x, [Interval.of(column) for column in table.T])
             case p.AssertBilinear(_, a, b, _) if self.is_zero_product(assertion):
@@ -81,6 +81,13 @@ class Bounds:
             case p.AssertBilinear(form, a, b, c):
                 if product := self.product(form, a, b):
                     yield c, product
+
+    def _of_factors(self, factors: tuple[p.Ref, p.Ref], fact: Fact) -> list[Fact]:
+        """If a·b = 0 and the fact is about a + b, then one is 0 and the other is that sum."""
+        ref, interval = fact
+        if not self._sum(ref).is_sum_of(*map(self._sum, factors)):
+            return []
+        return [(factor, interval | _ZERO) for factor in factors]
 
     def _if_zero(self, x: p.Ref) -> dict[p.Ref, Interval]:
         """The facts that would follow from x = 0."""

@@ -157,6 +157,8 @@ def test_every_hint():
         sample.limbs(sample.secret(values=[0, 2**62 + 12345]), [0, 5, 60], [5, 55, 4]),
         sample.advice("row/1", (4, 5, 3), [a], keys, rows),
         sample.advice("one_hot/1", (4, 5, 3), [a], keys, np.arange(12) % 3, np.arange(3)),
+        sample.advice("wide_quotient/1", (4, 5), [a, a * a, b, b], [0, 70], [0, 30], 3, 50),
+        sample.advice("wide_quotient/1", (4, 5), [a, -a * a, b], [0, 70], [0], 45, 0),
         sample.advice("tally/1", (12,), [a[:, :3], a[:2, 2:]], rows),
         hash_message(sample.concatenate([wide, a.reshape(20)])),
     )

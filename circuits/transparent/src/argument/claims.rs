@@ -4,7 +4,7 @@ use p3_field::PrimeCharacteristicRing;
 use p3_maybe_rayon::prelude::*;
 
 use super::hidden::{Hidden, RESERVED};
-use crate::field::{CHUNK, E, F};
+use crate::field::{CHUNK, E, F, scale};
 use crate::system::{AxisMap, Ref, Rule, System, View, broadcast_runs};
 
 /// Weights that take no memory until their tensor's turn has come.
@@ -39,25 +39,26 @@ impl<'a> Claims<'a> {
         self.total = std::mem::take(&mut self.total) + value;
     }
 
-    /// The same equation as covector·cells = total.
-    pub fn pull(mut self) -> (Vec<E>, Hidden) {
+    /// Turns the sum into covector·cells = total, and returns the total.
+    ///
+    /// `take(start, weights)` gets the covector in parts. It is zero where no part lies.
+    pub fn pull(mut self, mut take: impl FnMut(usize, &[E])) -> Hidden {
         let system = self.system;
-        let mut end = RESERVED + system.cell_count();
-        let mut covector = E::zero_vec(end);
+        let mut start = RESERVED + system.cell_count();
         for x in (0..system.index.tensors.len()).rev() {
             for weights in std::mem::take(&mut self.later[x]) {
                 self.add(x, weights());
             }
             let weights = std::mem::take(&mut self.weights[x]);
             if system.has_cells(x) {
-                end -= system.len(x);
-                covector[end..][..weights.len()].copy_from_slice(&weights);
+                start -= system.len(x);
+                take(start, &weights);
             } else if !weights.is_empty() {
                 self.pull_through(x, &weights);
             }
         }
         assert!(self.weights.iter().all(Vec::is_empty), "a tensor reads a later one");
-        (covector, self.total)
+        self.total
     }
 
     fn pull_through(&mut self, x: Ref, weights: &[E]) {
@@ -142,8 +143,6 @@ impl<'a> Claims<'a> {
 pub fn outer(a: &[E], b: &[E]) -> Vec<E> {
     let mut result = E::zero_vec(a.len() * b.len());
     let rows = result.par_chunks_mut(b.len().max(1)).zip(a);
-    rows.with_min_len(CHUNK / b.len().max(1) + 1).for_each(|(row, &a)| {
-        row.iter_mut().zip(b).for_each(|(product, &b)| *product = a * b);
-    });
+    rows.with_min_len(CHUNK / b.len().max(1) + 1).for_each(|(row, &a)| scale(row, a, b));
     result
 }

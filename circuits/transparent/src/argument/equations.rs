@@ -7,10 +7,11 @@ use std::rc::Rc;
 
 use super::channel::{Channel, Check};
 use super::claims::{Claims, outer};
+use super::columns::Columns;
 use super::eq::{self, Eq};
 use super::folding::{Folding, foldings};
 use super::hidden::Hidden;
-use super::sumcheck::{self, Columns};
+use super::sumcheck;
 use crate::field::{E, dot};
 use crate::system::{Ref, Rule, System, Values, View};
 
@@ -82,10 +83,10 @@ fn inner_product(
     let [a, b] = [0, 1].map(|side| values.map_or(vec![], |values| joined(side, values)));
     let sum = ch.hide(dot(&a, &b));
     let len = products.iter().map(|[(_, folding), _]| folding.len()).sum();
-    let end = sumcheck::plain(ch, &sum, eq::variables(len), Columns::pair(&a, &b));
+    let end = sumcheck::plain(ch, eq::variables(len), Columns::pair(a, b));
     let [at_a, at_b] = end.values.map(|value| ch.hide(value));
     let product = ch.multiply(&at_a, &at_b);
-    ch.assert_zero(Check::InnerProducts, product - end.claim);
+    ch.assert_zero(Check::InnerProducts, product - end.claim(&sum));
 
     let eqs = [at_a, at_b].map(|value| {
         let factor = ch.challenge();

@@ -32,7 +32,7 @@ pub fn argue(ch: &mut Channel, system: &System, values: Option<&Values>, claims:
     let draw =
         |table| Drawn { table, shift: ch.challenge(), columns: ch.point(system.width(table) - 1) };
     let tables: Vec<Drawn> = system.index.tables.iter().map(draw).collect();
-    let tree = values.map(|values| Tree::of_inverses(&denominators(&tables, values)));
+    let tree = values.map(|values| Tree::of_inverses(denominators(&tables, values)));
     let summed = fractions::argue(ch, system.lookup_count(), tree.unwrap_or_default());
     claim_denominators(ch, system, &tables, &summed, claims);
 

@@ -3,6 +3,7 @@
 
 pub mod channel;
 mod claims;
+mod columns;
 pub mod eq;
 mod equations;
 pub mod folding;
@@ -14,9 +15,9 @@ mod sumcheck;
 
 use channel::{Channel, Check, Evaluation};
 use claims::Claims;
+use columns::Columns;
 use hidden::{Hidden, RESERVED};
 use p3_field::PrimeCharacteristicRing;
-use sumcheck::Columns;
 
 use crate::commitment;
 use crate::field::{E, F, dot};
@@ -48,9 +49,8 @@ pub fn argue(
     drop(values);
     claim_publics(ch, system, publics, &mut claims);
 
-    let variables = committed_variables(system);
-    let of_cells = settle(ch, claims, variables, cells);
-    let (holds, of_pads) = ch.close(variables);
+    let of_cells = settle(ch, system, claims, cells);
+    let (holds, of_pads) = ch.close(committed_variables(system));
     (holds, [of_cells, of_pads])
 }
 
@@ -64,19 +64,22 @@ fn claim_publics(ch: &mut Channel, system: &System, mut publics: &[F], claims: &
 }
 
 /// Reduces the sum of all claims to one evaluation of the cells, which their salt makes uniform.
-fn settle(ch: &mut Channel, claims: Claims, variables: usize, cells: Option<&[F]>) -> Evaluation {
-    let (covector, total) = claims.pull();
-    let (end, weight);
+fn settle(ch: &mut Channel, system: &System, claims: Claims, cells: Option<&[F]>) -> Evaluation {
+    let (variables, len) = (committed_variables(system), RESERVED + system.cell_count());
+    let (end, total, weight);
     if let Some(cells) = cells {
-        let columns = Columns::pair(&cells[..covector.len()], &covector);
-        drop(covector);
-        end = sumcheck::plain(ch, &total, variables, columns);
+        let mut covector = E::zero_vec(len);
+        total = claims.pull(|at, part| covector[at..][..part.len()].copy_from_slice(part));
+        end = sumcheck::plain(ch, variables, Columns::pair(&cells[..len], covector));
         weight = end.values[1];
     } else {
-        end = sumcheck::plain(ch, &total, variables, Columns::pair::<E, E>(&[], &[]));
-        weight = eq::Eq::new(&end.point, E::ONE).evaluate(&covector);
+        // The verifier needs the covector at one point only, so it never holds all of it.
+        end = sumcheck::plain(ch, variables, Columns::unknown());
+        let (eq, mut sum) = (eq::Eq::new(&end.point, E::ONE), E::ZERO);
+        total = claims.pull(|at, part| sum += eq.evaluate(at, part));
+        weight = sum;
     }
     let value = ch.reveal(end.values[0]);
-    ch.assert_zero(Check::Claims, end.claim - Hidden::known(weight * value));
+    ch.assert_zero(Check::Claims, end.claim(&total) - Hidden::known(weight * value));
     Evaluation { point: end.point, value }
 }

@@ -227,12 +227,12 @@ fn a_false_opening_of_a_factor() {
 
 #[test]
 fn a_lookup_that_is_left_out_of_the_sum() {
-    let denominators: Vec<E> = (1..=2 * LANES).map(E::from_usize).collect();
+    let denominators: [E; 2 * LANES] = std::array::from_fn(|i| E::from_usize(i + 1));
     let summed = |first: E| {
         let mut numerators = [E::ONE; 2 * LANES];
         numerators[0] = first;
         let leaves =
-            |block| [&numerators[..], &denominators].map(|x| Lanes::load(x, block, E::ONE));
+            move |block| [numerators, denominators].map(|x| Lanes::load(&x, block, E::ONE));
         play(pads(), None, |ch, proving| {
             let tree = if proving { Tree::new(2 * LANES, leaves) } else { Tree::default() };
             fractions::argue(ch, 2 * LANES, tree);

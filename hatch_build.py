@@ -4,6 +4,7 @@
 one is left out if there is no cargo, and is built for this CPU alone unless JST_ANY_CPU=1.
 """
 
+import compileall
 import os
 import platform
 import re
@@ -105,6 +106,9 @@ class ProverHook(BuildHookInterface):
         return [] if is_set("JST_WITHOUT_PROVER") else [GO]
 
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
+        if version == "editable":  # As pip does for a wheel, in case Python may not write bytecode.
+            for package in ("python", "custom_ops"):
+                compileall.compile_dir(Path(self.root, package), quiet=1)
         if is_set("JST_WITHOUT_PROVER"):
             return
         go, rust = build_prover(Path(self.root)), build_transparent(Path(self.root))

@@ -1,5 +1,6 @@
 """The `jst` command. Command modules import the API only when they run, so help is instant."""
 
+import gc
 from typing import Annotated
 
 import typer
@@ -78,4 +79,10 @@ def _root(
 
 def main() -> None:
     """Run the command line."""
-    app(prog_name="jst")
+    # Looking for cycles among freshly imported modules, and again at exit, takes a tenth of a
+    # small proof's time.
+    gc.set_threshold(50_000)
+    try:
+        app(prog_name="jst")
+    finally:
+        gc.freeze()

@@ -1,0 +1,51 @@
+"""Real models state, in a verified proof, just what their int64 model gives."""
+
+import numpy as np
+import pytest
+
+from tests.commands import ok
+
+SLOW = [
+    "dtln_lstm",
+    "magika",
+    "mnist8",
+    "mnist_attention",
+    "mnist_cnn_bn",
+    "mnist_keras_sigmoid",
+    "sklearn_mlp_digits",
+    "squeezenet_fp16",
+    "tiny_kws_qdq",
+    "tiny_resnet8",
+    "tiny_vww",
+]
+
+
+def proved(model, data, *flags):
+    """What `compile` says, once a proof of the first sample has verified."""
+    np.savez("x.npz", **{key: array[:1] for key, array in np.load(data).items()})
+    compiled = ok("compile", model, "-c", "c", "--backend", "transparent", *flags)
+    ok("prove", "-c", "c", "-i", "x.npz", "-p", "p.json")
+    verified = ok("verify", "-c", "c", "-p", "p.json")
+    assert verified["output"] == ok("run", model, "-i", "x.npz")["output"]
+    assert verified["security_bits"] >= 100
+    return compiled
+
+
+@pytest.fixture(autouse=True)
+def elsewhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def test_lenet5(lenet5, models):
+    assert len(proved(lenet5, models / "lenet5/test.npz")["slices"]) == 1
+
+
+def test_lenet5_with_hashed_weights(lenet5, models):
+    proved(lenet5, models / "lenet5/test.npz", "--weight-visibility", "hashed")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", SLOW)
+def test_another_model(name, models):
+    ok("quantize", models / name / "model.onnx", "-d", models / name / "calib.npz", "-o", "m.onnx")
+    proved("m.onnx", models / name / "test.npz")

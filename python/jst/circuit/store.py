@@ -79,7 +79,7 @@ def from_bytes(content: bytes, field: Field, what: str = "The constraint program
         ArithmeticError,
         AttributeError,
         LookupError,
-        RecursionError,
+        RuntimeError,
         TypeError,
         ValueError,
     ) as e:

@@ -58,6 +58,14 @@ def test_the_least_and_greatest_vote(aggregate):
     agrees_on_rows("TreeEnsembleRegressor", ROWS["x"], aggregate_function=aggregate, **trees)
 
 
+@pytest.mark.parametrize("aggregate", ["SUM", "AVERAGE", "MIN", "MAX"])
+def test_a_target_without_a_vote_gets_no_base_value(aggregate):
+    trees = lists(stumps([("BRANCH_LT", 0, 0.0, 0)]), [(0, 1, 0, 1.0), (0, 2, 1, 2.0)])
+    trees |= {"n_targets": 3, "base_values": [10.0, 20.0, 30.0]}
+    x = floats([-1], [1])
+    agrees_on_rows("TreeEnsembleRegressor", x, aggregate_function=aggregate, **trees)
+
+
 def test_a_single_target_takes_a_leafs_first_vote():
     votes = [(0, side, 0, 3.0 * side) for side in (1, 1, 2, 2)]
     trees = lists(stumps([("BRANCH_LT", 0, 0.0, 0)]), votes)

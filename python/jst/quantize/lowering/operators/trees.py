@@ -39,15 +39,16 @@ def _regressor(
 ) -> Value:
     roots, branches = _read_nodes(lists)
     votes = _read_votes(lists, "target")
-    if (
-        n_targets == 1
-    ):  # ONNX Runtime then counts a leaf's first vote only, which skl2onnx relies on
+    if n_targets == 1:
+        # ONNX Runtime then counts a leaf's first vote only, which skl2onnx relies on.
         votes = list({vote[0]: vote for vote in reversed(votes)}.values())
-    base = np.array(_floats(lists, "base_values") or [0])
-    if aggregate_function in ("MIN", "MAX"):  # a target without a vote is 0, not its base value
-        shifts, base = np.broadcast_to(base, n_targets), base * 0
-        votes = [(leaf, target, weight + shifts[target]) for leaf, target, weight in votes]
-    scores = _scores(_features(x, node), roots, branches, votes, n_targets, aggregate_function)
+    base = lift(np.array(_floats(lists, "base_values") or [0]))
+    forest = _features(x, node), roots, branches
+    if n_targets > 1 and np.any(base.constant) and not _always_voted(lists, votes, n_targets):
+        # ONNX Runtime gives 0 for a target without a vote, not its base value.
+        ones = [(leaf, target, 1.0) for leaf, target, _ in votes]
+        base = base * _scores(*forest, ones, n_targets, "MAX")
+    scores = _scores(*forest, votes, n_targets, aggregate_function)
     return transformed(scores + base, post_transform)
 
 
@@ -104,6 +105,20 @@ def _ensemble(
     aggregate = _AGGREGATES[aggregate_function]
     scores = _scores(_features(x, node), roots, branches, votes, n_targets, aggregate)
     return transformed(scores, _POST_TRANSFORMS[post_transform])
+
+
+def _always_voted(lists: Mapping[str, Any], votes: Sequence[Vote], targets: int) -> bool:
+    """Whether each target has a tree in which every leaf votes for it."""
+    leaves: dict[int, list[Hashable]] = {}
+    nodes = zip(lists["nodes_treeids"], lists["nodes_nodeids"], lists["nodes_modes"], strict=True)
+    for tree, number, mode in nodes:
+        if mode == "LEAF":
+            leaves.setdefault(tree, []).append((tree, number))
+    cast = {(leaf, target) for leaf, target, _ in votes}
+    return all(
+        any(all((leaf, target) in cast for leaf in tree) for tree in leaves.values())
+        for target in range(targets)
+    )
 
 
 def _opposed(votes: Sequence[Vote]) -> bool:

@@ -20,7 +20,7 @@ from jst.slicing.tiles import Tiling
 from tests.circuit.helpers import SALT, salt_array
 from tests.quantize.helpers import normal, parse
 
-LEAST_MEMORY = float(DEFAULT.costs().memory(np.zeros(4)))
+LEAST_MEMORY = int(DEFAULT.costs().memory(np.zeros(4, np.int64)))
 BUDGET = int(LEAST_MEMORY + 6.2e6)
 """Room for a few thousand constraints."""
 

@@ -5,7 +5,9 @@ import itertools
 import numpy as np
 import pytest
 
+from jst.backends import BACKENDS
 from jst.circuit.check import UnsatisfiedError, violations
+from jst.circuit.compile import make_subject
 from jst.circuit.layout import Visibility
 from jst.circuit.program import Private
 from jst.circuit.solve import public_values, solve
@@ -15,8 +17,10 @@ from jst.int64.evaluate import evaluate
 from jst.int64.graph import apply, constant
 from jst.int64.reach import reaches
 from jst.slicing.pieces import Piece, tile
+from jst.slicing.slicer import Slicer
 from jst_ops.window import Window
 from tests.backends.groth16.helpers import RealProver
+from tests.circuit.cases import relu, rescale
 from tests.circuit.helpers import checked, compile_graph, graph_of, privates_of
 from tests.int64.helpers import random_graph, random_sample
 from tests.slicing.helpers import Cut
@@ -138,3 +142,23 @@ def test_a_forged_unpacking_keeps_the_digest_but_fails_in_the_prover(halves):
     with RealProver(program) as prover:
         assert prover.accepts(privates)
         assert not prover.accepts(forged)
+
+
+@pytest.mark.parametrize("backend", BACKENDS, ids=lambda backend: backend.name)
+def test_cuts_are_decided_by_integers_alone(backend, monkeypatch):
+    """Sums of floats differ with the CPU and its BLAS, and would tip the choice between equals."""
+    costs, kinds = backend.costs(), set()
+
+    def watched(price):
+        def call(sizes):
+            kinds.update([sizes.dtype.kind, price(sizes).dtype.kind])
+            return price(sizes)
+
+        return call
+
+    for name in ["effort", "memory"]:
+        monkeypatch.setattr(costs, name, watched(getattr(costs, name)))
+    graph = graph_of(lambda x: relu(rescale(x, 16)), (-(2**20), 2**20), shape=(40, 5000))
+    slicer = Slicer(make_subject(graph, backend.field, Visibility()), costs)
+    plan = slicer.plan((slicer.least_memory + 2 * slicer.memory) // 3)
+    assert len(plan.ends) > 1 and kinds == {"i"}

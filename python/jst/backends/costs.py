@@ -1,13 +1,26 @@
-"""The prices that the slicer asks a backend for."""
+"""The prices that the slicer asks a backend for.
+
+All are integers, so that every machine cuts a circuit in the same places and gets the same digest.
+"""
 
 from collections.abc import Mapping
+from fractions import Fraction
 from typing import Protocol
 
-from jst.circuit.program import Program
-from jst.tensors import Array, Reals
+import numpy as np
 
-Sizes = Reals
+from jst.circuit.program import Program
+from jst.tensors import Array, Ints
+
+Sizes = Ints
 """On the last axis, the quantities that a backend's work follows. They add up over a program."""
+
+_POWERS_OF_TWO = 1 << np.arange(63)
+
+
+def padded(counts: Ints) -> Ints:
+    """Each count, rounded up to a power of two."""
+    return _POWERS_OF_TWO[np.searchsorted(_POWERS_OF_TWO, counts)]
 
 
 class Sketch(Protocol):
@@ -29,9 +42,9 @@ class Costs(Protocol):
     """`public` is the sizes of one public element, and `most_memory` bounds any one slice."""
 
     public: Sizes
-    most_memory: float
+    most_memory: int
 
-    def sketch(self, program: Program, share: float) -> Sketch:
+    def sketch(self, program: Program, share: Fraction) -> Sketch:
         """Quick sizes of `program`, in slices that each hold about `share` of it."""
 
     def sizes(self, program: Program) -> Sizes:
@@ -40,8 +53,8 @@ class Costs(Protocol):
     def checked(self, lookups: Array | int) -> Sizes:
         """The sizes of so many lookups, each of a new value."""
 
-    def effort(self, sizes: Sizes) -> Reals:
-        """The core-seconds of a slice, which do not depend on this machine."""
+    def effort(self, sizes: Sizes) -> Ints:
+        """The core-nanoseconds of a slice, which do not depend on this machine."""
 
-    def memory(self, sizes: Sizes) -> Reals:
+    def memory(self, sizes: Sizes) -> Ints:
         """The bytes that a slice needs at most."""

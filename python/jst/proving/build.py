@@ -21,7 +21,7 @@ from jst.slicing.assemble import Plan, Slice, assemble
 from jst.slicing.slicer import Slicer
 
 _ATTEMPTS = 8
-_CAUTION = 0.97
+_CAUTION_PERCENT = 97
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Built:
     security_bits: int
 
 
-def build_slices(target: Path, backend: Backend, subject: Subject, budget: float) -> list[Built]:
+def build_slices(target: Path, backend: Backend, subject: Subject, budget: int) -> list[Built]:
     """Write as few slices as fit. If one turns out too large, cut again with more caution."""
     if (costs := backend.costs()) is None:
         return [_build(target, backend, _unsliced(subject))]
@@ -53,7 +53,9 @@ def build_slices(target: Path, backend: Backend, subject: Subject, budget: float
         built = _build_plan(target, backend, plan, budget)
         if (needed := built[-1].estimate.memory) <= budget:
             return built
-        aim = least + (aim - least) * ((budget - least) / (needed - least)) * _CAUTION
+        aim = least + (aim - least) * (budget - least) * _CAUTION_PERCENT // (
+            100 * (needed - least)
+        )
     raise ModelError(
         f"This model cannot be cut into slices of {show_bytes(budget)}. In one piece it needs "
         f"about {show_bytes(slicer.memory)}, and any slice over {show_bytes(least)}.",
@@ -65,7 +67,7 @@ def _unsliced(subject: Subject) -> Slice:
     return Slice(compile_subject(subject).program, [(0, subject.layout.count)])
 
 
-def _build_plan(target: Path, backend: Backend, plan: Plan, budget: float) -> list[Built]:
+def _build_plan(target: Path, backend: Backend, plan: Plan, budget: int) -> list[Built]:
     """The slices of `plan`, up to the first that passes the budget."""
     shutil.rmtree(target / files.SLICES_FOLDER, ignore_errors=True)
     built = []

@@ -44,7 +44,7 @@ class Elements:
                 )
         self.starts = np.array(starts, np.int64)
 
-    def spread(self, values: Sequence[float]) -> Array:
+    def spread(self, values: Sequence[int]) -> Array:
         """A value for each origin, repeated for each of its elements."""
         return np.repeat(values, [origin.size for origin in self.origins])
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from fractions import Fraction
 
 import numpy as np
 
@@ -17,16 +18,17 @@ from jst.int64.graph import Tensor
 from jst.int64.interval import Interval
 from jst.slicing.elements import is_supplied
 from jst.slicing.pieces import Part, Piece
+from jst.tensors import Array
 
 
 class Prices:
     """The sizes of `pieces`, row by row, in slices that each hold about `share` of them.
 
-    `hashing` is the sizes of absorbing one field element.
+    `block` is the sizes of one block of the sponge.
     """
 
     def __init__(
-        self, costs: Costs, field: Field, pieces: Sequence[Piece], share: float = 1.0
+        self, costs: Costs, field: Field, pieces: Sequence[Piece], share: Fraction = Fraction(1)
     ) -> None:
         self.costs, self.field = costs, field
         builder = Builder(field)
@@ -39,27 +41,31 @@ class Prices:
         self._sketch = costs.sketch(builder.finish(), share)
         self.shared = self._sketch.shared
         rows = [self._sketch.layers[str(number)] for number in range(len(pieces))]
-        self.pieces: Sizes = np.array(rows).reshape(-1, len(self.shared))
+        self.pieces: Sizes = np.array(rows, np.int64).reshape(-1, len(self.shared))
         block = Builder(field)
         block.public("", hash_message(block.private("", (field.sponge.rate,))))
-        self.hashing = costs.sizes(block.finish()) / field.sponge.rate
+        self.block = costs.sizes(block.finish())
 
     def checks(self, interval: Interval) -> int:
         """The lookups that hold one value to `interval`."""
         return self._sketch.checks(interval.high - interval.low + 1)
 
-    def stating(self, section: Section) -> Sizes:
-        """The sizes of stating one field element of a section."""
+    def hashing(self, count: Array | int, per_element: int = 1) -> Sizes:
+        """The sizes of hashing `count` parts, of which `per_element` fill a field element."""
+        return np.multiply.outer(count, self.block) // (per_element * self.field.sponge.rate)
+
+    def stating(self, section: Section, count: int) -> Sizes:
+        """The sizes of stating so many field elements of a section."""
         if section.visibility == "hashed":
-            return self.hashing
-        return self.costs.public * (section.visibility == "public")
+            return self.hashing(count)
+        return self.costs.public * (count if section.visibility == "public" else 0)
 
     def unsliced(self, subject: Subject) -> Sizes:
         """The sizes of a circuit that holds all the pieces, and so needs no links."""
         supplied = sum(x.size for x in subject.tensors if is_supplied(x))
         total = self.shared + self.pieces.sum(0) + self.costs.checked(2 * supplied)
         for section in subject.layout.sections:
-            total += sum(each.count for each in section.tensors) * self.stating(section)
+            total += self.stating(section, sum(each.count for each in section.tensors))
         return np.asarray(total)
 
 

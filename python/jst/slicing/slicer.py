@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from fractions import Fraction
 
 import numpy as np
 
@@ -9,7 +10,7 @@ from jst.backends.costs import Costs, Sizes
 from jst.circuit.subject import Subject
 from jst.int64.graph import Tensor
 from jst.slicing.assemble import Plan
-from jst.slicing.cuts import Cuts, choose_cuts, step_sizes
+from jst.slicing.cuts import NO_WAY, Cuts, choose_cuts, step_sizes
 from jst.slicing.elements import Elements, is_computed
 from jst.slicing.links import find_links
 from jst.slicing.order import Order
@@ -17,10 +18,11 @@ from jst.slicing.pieces import whole
 from jst.slicing.prices import Prices
 from jst.slicing.tiles import Tiling
 
-_GRAINS = (1, 1.4, 2, 2.8, 4, 8, 16, 32, 64)
+_GRAINS = (1, Fraction(7, 5), 2, Fraction(14, 5), 4, 8, 16, 32, 64)
 """How many of the heaviest tiles would fill a slice. Finer ones are tried while they help."""
 _PATIENCE = 2
 _TYPICAL_SLOTS = 12
+_LARGE_BITS = 42
 
 
 class Slicer:
@@ -30,19 +32,19 @@ class Slicer:
         self._subject, self._costs = subject, costs
         self._layers = [whole(x) for x in subject.tensors if is_computed(x)]
         self._prices = Prices(costs, subject.layout.field, self._layers)
-        self.memory = float(costs.memory(self._prices.unsliced(subject)))
+        self.memory = int(costs.memory(self._prices.unsliced(subject)))
         """About what the subject needs in one piece."""
-        self.least_memory = float(costs.memory(np.zeros_like(costs.public)))
+        self.least_memory = int(costs.memory(np.zeros_like(costs.public)))
         """What even an empty circuit needs."""
 
-    def plan(self, budget: float) -> Plan | None:
+    def plan(self, budget: int) -> Plan | None:
         """The cheapest slices found that seem to need at most `budget` bytes each, if any do."""
         room = budget - self.least_memory
         if room <= 0:
             return None
-        elements, best, least, misses = Elements(self._subject), None, math.inf, 0
+        elements, best, least, misses = Elements(self._subject), None, NO_WAY, 0
         for grain in _GRAINS:
-            order, cuts = self._try(elements, budget, room / grain)
+            order, cuts = self._try(elements, budget, Fraction(room) / grain)
             misses = misses + 1 if best and cuts.effort >= least else 0
             if cuts.effort < least:
                 best, least = (order, cuts.ends), cuts.effort
@@ -50,24 +52,27 @@ class Slicer:
                 break
         return best and Plan(self._subject, elements, *best, find_links(*best))
 
-    def _try(self, elements: Elements, budget: float, tile: float) -> tuple[Order, Cuts]:
+    def _try(self, elements: Elements, budget: int, tile: Fraction) -> tuple[Order, Cuts]:
         """Cut with tiles and passages that take at most about `tile` bytes."""
         tiling = Tiling(elements, {x: math.ceil(weight / tile) for x, weight in self._weights()})
-        run = math.ceil(tile / 2 / self._growth(self._prices.hashing))
+        run = math.ceil(
+            tile / 2 / self._growth(self._prices.block) * self._prices.field.sponge.rate
+        )
         order = Order(self._subject, elements, tiling, run)
-        share = min((budget - self.least_memory) / (self.memory - self.least_memory), 1.0)
+        share = Fraction(budget - self.least_memory, max(self.memory, budget) - self.least_memory)
         prices = Prices(self._costs, self._subject.layout.field, tiling.pieces, share)
         work = step_sizes(order, tiling.pieces, prices)
         return order, choose_cuts(order, elements, prices, work, budget)
 
-    def _weights(self) -> Iterator[tuple[Tensor, float]]:
+    def _weights(self) -> Iterator[tuple[Tensor, Fraction]]:
         """The memory of each layer, if all that it reads and makes were linked."""
-        link = self._prices.hashing / _TYPICAL_SLOTS + self._costs.checked(1)
         for piece, sizes in zip(self._layers, self._prices.pieces, strict=True):
             tensors = [part.tensor for part in (piece.makes, *piece.reads)]
             values = sum(x.size for x in tensors if x.value is None)
-            yield piece.makes.tensor, max(self._growth(sizes + values * link), 1.0)
+            links = self._prices.hashing(values, _TYPICAL_SLOTS) + self._costs.checked(values)
+            yield piece.makes.tensor, max(self._growth(sizes + links), Fraction(1))
 
-    def _growth(self, sizes: Sizes) -> float:
+    def _growth(self, sizes: Sizes) -> Fraction:
         """The memory that `sizes` add to a slice that is large already."""
-        return float(self._costs.memory(sizes * 2**30)) / 2**30
+        doublings = max(_LARGE_BITS - int(sizes.max()).bit_length(), 0)
+        return Fraction(int(self._costs.memory(sizes << doublings)), 1 << doublings)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from fractions import Fraction
 from itertools import pairwise
 
 import numpy as np
@@ -13,7 +14,7 @@ from jst.slicing.elements import Elements
 from jst.slicing.pieces import Piece, tile, whole
 from jst.tensors import Ints
 
-_CONSTANT_SHARE = 1 / 64
+_CONSTANT_SHARE = Fraction(1, 64)
 """A fixed weight takes this much of the memory that a value takes."""
 
 
@@ -62,10 +63,10 @@ class Tiling:
         edges = sorted({0, *inner.tolist(), tensor.shape[axis]})
         return [tile(tensor, axis, start, stop) for start, stop in pairwise(edges)]
 
-    def _burden(self, tiles: list[Piece]) -> float:
+    def _burden(self, tiles: list[Piece]) -> Fraction:
         """The values that a middle tile makes and reads, and that are made along with those."""
         piece = tiles[(len(tiles) - 1) // 2]
-        burden = float(math.prod(piece.makes.shape))
+        burden = Fraction(math.prod(piece.makes.shape))
         for part in piece.reads:
             if part.tensor.value is not None:
                 burden += _CONSTANT_SHARE * math.prod(part.shape)

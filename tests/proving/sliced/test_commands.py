@@ -45,7 +45,7 @@ def test_slices_fit_the_budget_and_prove_what_the_model_gives(here):
 def test_slices_that_were_priced_too_low_are_cut_again(here, monkeypatch):
     plan = Slicer.plan
     monkeypatch.setattr(
-        Slicer, "plan", lambda self, aim: plan(self, aim + (aim - LEAST_MEMORY) / 2)
+        Slicer, "plan", lambda self, aim: plan(self, aim + (aim - LEAST_MEMORY) // 2)
     )
     said = call("compile", "m.onnx", "-c", "again", "--max-memory", BUDGET).stderr
     assert said.count("The circuit needs") == 1 and "Counted exactly, a slice" in said

@@ -2,6 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
+from fractions import Fraction
 
 import numpy as np
 
@@ -16,10 +17,10 @@ from jst.circuit import program as p
 from jst.tensors import Array
 
 # Short sums are not followed: each constraint is taken to hold a few terms.
-_CONSTRAINT: Sizes = np.array([1.0, 0, 0, 5])
-_WIRE: Sizes = np.array([0.0, 1, 0, 0])
-_QUOTIENT: Sizes = np.array([0.0, 0, 1, 0])
-_TERM: Sizes = np.array([0.0, 0, 0, 1])
+_CONSTRAINT: Sizes = np.array([1, 0, 0, 5])
+_WIRE: Sizes = np.array([0, 1, 0, 0])
+_QUOTIENT: Sizes = np.array([0, 0, 1, 0])
+_TERM: Sizes = np.array([0, 0, 0, 1])
 _PRODUCT = _CONSTRAINT + _WIRE
 _LOOKUP = _PRODUCT + _QUOTIENT
 _USUAL_WIDTH = 6
@@ -32,7 +33,7 @@ class Sketch:
     Range tables are chosen as for a circuit that holds the given `share` of the program.
     """
 
-    def __init__(self, program: p.Program, share: float = 1.0) -> None:
+    def __init__(self, program: p.Program, share: Fraction) -> None:
         self._program = program
         demand: Counter[int] = Counter()
         for each in program.instructions:
@@ -43,7 +44,7 @@ class Sketch:
         self._further = Tables(frozenset(widths))
         self._seen: set[int] = set()
         self.shared: Sizes = sum(self._tables.sizes) * (_LOOKUP + _WIRE) + GAP_BITS * _PRODUCT
-        self.layers: dict[str, Sizes] = defaultdict(lambda: np.zeros(4))
+        self.layers: dict[str, Sizes] = defaultdict(lambda: np.zeros(4, np.int64))
         for instruction, layer in zip(program.instructions, program.layers, strict=True):
             self.layers[layer] += self._sizes(instruction)
 
@@ -71,7 +72,7 @@ class Sketch:
                 return self._bilinear(form, a, b, math.prod(shape), asserted=False)
             case p.AssertBilinear(form, a, b, c):
                 return self._bilinear(form, a, b, self._size(c), asserted=True)
-        return np.zeros(4)
+        return np.zeros(4, np.int64)
 
     def _bilinear(
         self, form: p.BilinearForm, a: p.Ref, b: p.Ref, size: int, asserted: bool
@@ -97,7 +98,7 @@ class GnarkCosts:
     """Sizes are constraints, wires, quotients and terms."""
 
     public = _CONSTRAINT
-    most_memory = 128e9
+    most_memory = 128 * 10**9
     """Keeps a slice well inside the field's FFT domain and the number of cells that Go reads."""
     sketch = Sketch
     checked, effort, memory = staticmethod(_checked), staticmethod(effort), staticmethod(memory)

@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from enum import IntEnum
+from fractions import Fraction
 
 import numpy as np
 
 from jst.backends.base import SHARED, Estimate
-from jst.backends.costs import Sizes
+from jst.backends.costs import Sizes, padded
 from jst.backends.process import speedup
 from jst.backends.transparent.limbs import cheapest
 from jst.backends.transparent.lower import lower
 from jst.backends.transparent.system import compact
 from jst.circuit.program import Advice, Constant, Private, Program, Select, reads
-from jst.tensors import Array, Reals
+from jst.tensors import Array, Ints
 
 
 class Size(IntEnum):
@@ -26,9 +27,9 @@ _LEAST_COMMITTED = 1 << 18
 _MANY_VALUES = 1 << 16
 
 # What it costs to have a proof at all, then each committed cell (they are padded to a power of
-# two), and then each of `Size`. Times are core-seconds on a current x86-64 server.
-_SECONDS = np.array([0.05, 90e-9, 30e-9, 50e-9, 30e-9, 8e-9, 10e-9])
-_BYTES = np.array([40e6, 64, 16, 48, 16, 0, 2])
+# two), and then each of `Size`. Times are core-nanoseconds on a current x86-64 server.
+_NANOSECONDS = np.array([50_000_000, 90, 30, 50, 30, 8, 10])
+_BYTES = np.array([40_000_000, 64, 16, 48, 16, 0, 2])
 
 
 class Survey:
@@ -36,7 +37,7 @@ class Survey:
 
     def __init__(self, program: Program) -> None:
         self.system = system = lower(program)
-        self.layers: dict[str, Sizes] = defaultdict(lambda: np.zeros(len(Size)))
+        self.layers: dict[str, Sizes] = defaultdict(lambda: np.zeros(len(Size), np.int64))
         for ref in system.used():
             instruction, sizes = (
                 system.tensors.instructions[ref],
@@ -55,7 +56,7 @@ class Survey:
         ):
             for layer, count in counts.items():
                 self.layers[layer][size] += count
-        self.shared = np.zeros(len(Size))
+        self.shared = np.zeros(len(Size), np.int64)
         for table in system.tables:
             self.shared[Size.CELLS] += table.size
             self.shared[Size.CONSTANTS] += 0 if table.rows is None else table.rows.size
@@ -78,34 +79,35 @@ class Survey:
 class TransparentCosts:
     """The prices by which circuits are cut."""
 
-    public = np.eye(len(Size))[Size.TERMS]
-    most_memory = 16e9
+    public = np.eye(len(Size), dtype=np.int64)[Size.TERMS]
+    most_memory = 16 * 10**9
     """Keeps a slice within the 2^28 cells of one commitment."""
 
-    def sketch(self, program: Program, share: float) -> Survey:
+    def sketch(self, program: Program, share: Fraction) -> Survey:
         return Survey(program)
 
     def sizes(self, program: Program) -> Sizes:
         return Survey(program).total
 
     def checked(self, lookups: Array | int) -> Sizes:
-        one = np.eye(len(Size))[[Size.CELLS, Size.LOOKUPS, Size.TERMS]].sum(0)
+        one = np.eye(len(Size), dtype=np.int64)[[Size.CELLS, Size.LOOKUPS, Size.TERMS]].sum(0)
         return np.asarray(np.multiply.outer(lookups, one))
 
-    def effort(self, sizes: Sizes) -> Reals:
-        return np.asarray(_columns(sizes) @ _SECONDS)
+    def effort(self, sizes: Sizes) -> Ints:
+        return np.asarray(_columns(sizes) @ _NANOSECONDS)
 
-    def memory(self, sizes: Sizes) -> Reals:
+    def memory(self, sizes: Sizes) -> Ints:
         return np.asarray(_columns(sizes) @ _BYTES)
 
 
 def estimate(sizes: Sizes) -> Estimate:
     """The costs of a system of these sizes."""
     columns = _columns(sizes)
-    return Estimate(0.0, float(columns @ _SECONDS) / speedup(), 0, int(columns @ _BYTES), 0)
+    return Estimate(
+        0.0, float(columns @ _NANOSECONDS) / 1e9 / speedup(), 0, int(columns @ _BYTES), 0
+    )
 
 
-def _columns(sizes: Sizes) -> Reals:
+def _columns(sizes: Sizes) -> Ints:
     cells = np.maximum(sizes[..., :1] + _RESERVED_CELLS, _LEAST_COMMITTED)
-    committed = np.ldexp(1.0, np.frexp(cells - 1)[1])
-    return np.concatenate([np.ones_like(cells), committed, sizes], -1)
+    return np.concatenate([np.ones_like(cells), padded(cells), sizes], -1)

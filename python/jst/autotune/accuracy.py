@@ -21,7 +21,6 @@ from jst.tensors import Array, Reals, Sample
 
 CONFIDENCE, _Z = 0.95, 1.645
 _FLIP_MARGIN = 0.8  # the share of the allowed flips that the search spends
-_COLUMN_WEIGHT = 0.8  # the worst of many columns needs less of a margin
 _FEWEST_SAMPLES, _MOST_SEARCHED = 8, 128
 _TINY = 1e-30
 
@@ -34,8 +33,6 @@ class Bound:
 
     tolerance: float
     min_agreement: float | None = None
-    by_column: bool = False
-    """Whether each column and each sample counts by its own size too."""
 
     def __str__(self) -> str:
         agreement = f", agreement {self.min_agreement:g}" if self.min_agreement else ""
@@ -44,7 +41,7 @@ class Bound:
     def tightened(self) -> "Bound":
         """The bound that the search keeps to, since new samples do a little worse."""
         agreement = self.min_agreement and 1 - (1 - self.min_agreement) * _FLIP_MARGIN
-        return Bound(self.tolerance * MARGIN, agreement, self.by_column)
+        return Bound(self.tolerance * MARGIN, agreement)
 
 
 class Judge:
@@ -84,8 +81,7 @@ class Judge:
                 seen.append(actual[self._logits.get(name, name)])
         result, bound = meter.result(), self._bound
         if bound.min_agreement is None or math.isinf(result.error):
-            own = result.strict_error * _COLUMN_WEIGHT if bound.by_column else 0.0
-            return Measurement(cost, result.error, max(result.error, own) / bound.tolerance)
+            return Measurement(cost, result.error, result.error / bound.tolerance)
         counted = agreement_interval(result.top1_agreement or 0.0, result.samples)[1]
         agreement = min(counted, *(1 - self._margins[n].flip_rate(x) for n, x in scores.items()))
         loads = [e / bound.tolerance for name, e in result.per_output.items() if name not in scores]

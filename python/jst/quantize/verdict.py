@@ -32,7 +32,7 @@ def judge(job: Job, graph: Graph, accuracy: Accuracy, *, calibrated: bool) -> No
             )
         _log.warning(message)
     elif missed and job.samples:
-        for shortfall in _shortfalls(accuracy, tolerance):
+        for shortfall in shortfalls(accuracy, tolerance):
             advice = " Data (-d) without --scale-exponent gives each column its own scale."
             _log.warning("%s%s", shortfall, "" if calibrated else advice)
     if risk > tolerance:
@@ -54,7 +54,8 @@ def _remedy(accuracy: Accuracy) -> str:
     )
 
 
-def _shortfalls(accuracy: Accuracy, tolerance: float) -> list[str]:
+def shortfalls(accuracy: Accuracy, tolerance: float) -> list[str]:
+    """A sentence for each label, and for the worst column, that misses the tolerance."""
     found = [
         f"'{name}' agrees with the float model on only {share:.2%} of its values."
         for name, share in accuracy.label_agreement.items()

@@ -40,7 +40,7 @@ class Constraints(Objective):
         self, job: Job, plain: Widths, samples: Sequence[Sample], options: AutotuneOptions
     ) -> None:
         self._study, self._plain, self._options = job.study, plain, options
-        self.bound = Bound(job.study.options.tolerance, options.min_agreement, by_column=True)
+        self.bound = Bound(job.study.options.tolerance, options.min_agreement)
         self.context = f"{counter_name(options.backend)}, {self.bound}"
         self.probe = Probe(job, samples if options.min_agreement else ())
         self._samples = [*samples, *([] if options.min_agreement else self._blends(samples))]

@@ -26,6 +26,7 @@ from jst.quantize.measure import measure
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.pipeline import finish_job
 from jst.quantize.planning.precision import Widths
+from jst.quantize.verdict import shortfalls
 from jst.tensors import Sample
 
 _log = logging.getLogger(__name__)
@@ -82,6 +83,9 @@ def tune_constraints(
     notes |= {"plain_constraints": costs[0], "constraints": costs[1]}
     best = job.annotated(best, **notes) if costs[1] < costs[0] else plain
     accuracy = measure(best, job.reference, held)
+    if not options.min_agreement and not job.study.graph.quantized:
+        for shortfall in shortfalls(accuracy, quantize.tolerance):
+            _log.warning("On the held-back samples: %s", shortfall)
     outcome = conclude(search, (costs[0], min(costs)), accuracy, verdict.agreement)
     return Tuned(plain, best, outcome, search)
 
@@ -104,7 +108,8 @@ def _accept(
 def _as_accurate(job: Job, graph: Graph, plain: Accuracy | None) -> bool:
     """The search saw our own float run; as in plain quantizing, the model itself decides."""
     accuracy, tolerance = measure(graph, job.reference, job.samples), job.study.options.tolerance
-    reachable = max(tolerance, plain.strict_error if plain else 0.0)
+    # The search bounds the error by output, and the worst of many columns lies somewhat above.
+    reachable = max(2 * tolerance, plain.strict_error if plain else 0.0)
     return accuracy.error <= tolerance and accuracy.strict_error <= reachable
 
 

@@ -2,10 +2,12 @@
 
 import math
 from collections import Counter
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from jst.backends import by_name
 from jst.circuit import program as p
 from jst.circuit.check import UnsatisfiedError, check, violations
 from jst.circuit.layout import Visibility
@@ -110,3 +112,15 @@ def test_constant_and_empty_outputs():
     circuit = compile_graph(graph)
     claim = claim_of(circuit, privates_of(circuit, graph, {"x0": np.array([1.0])}))
     assert claim.values["outputs"] == {"y0": [4], "y1": [-7], "y2": []}
+
+
+def test_a_backend_with_cheap_rows_has_longer_tables_spelled_out():
+    def function(x):
+        return piecewise(x, np.arange(65) * 256, np.arange(64) ** 2, np.arange(64))
+
+    graph, backend = graph_of(function, (0, 2**14 - 1), shape=(20_000,)), by_name("transparent")
+    spelled_out, by_segment = (
+        sum(backend.count(compile_graph(graph, field=field).program).values())
+        for field in (backend.field, replace(backend.field, most_table_rows=2**12))
+    )
+    assert spelled_out < 0.7 * by_segment

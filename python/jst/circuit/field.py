@@ -67,10 +67,12 @@ class Field:
     """The integers modulo `prime`.
 
     Outside a program, a digest or a salt is one number of 256 bits: its elements side by side.
+    `most_table_rows` is the longest table that the backend would take to save work on each value.
     """
 
     prime: int
     sponge: Sponge
+    most_table_rows: int = 1 << 12
 
     @property
     def element_bits(self) -> int:

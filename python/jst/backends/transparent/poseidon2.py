@@ -80,4 +80,4 @@ class Poseidon2(Sponge):
         return states[:, : 2 * self.size]
 
 
-GOLDILOCKS = Field(PRIME, Poseidon2())
+GOLDILOCKS = Field(PRIME, Poseidon2(), most_table_rows=1 << 16)

@@ -15,7 +15,6 @@ from jst.int64.graph import Tensor
 from jst.int64.interval import Interval
 from jst.tensors import Array
 
-_MOST_SPELLED_OUT = 1 << 12
 _ROWS_WORTH_A_SEGMENT = 4
 """A lookup by segment costs about this many constraints more than a direct one."""
 
@@ -51,7 +50,8 @@ def piecewise(op: ops.Piecewise, call: Call) -> Bounded:
     (x,) = call.wires
     builder, edges = call.builder, op.edges[:-1]
     widths = np.diff(op.edges.astype(object))
-    if sum(widths) <= len(edges) + min(_MOST_SPELLED_OUT, _ROWS_WORTH_A_SEGMENT * x.size):
+    spare_rows = min(builder.field.most_table_rows, _ROWS_WORTH_A_SEGMENT * x.size)
+    if sum(widths) <= len(edges) + spare_rows:
         keys = np.arange(op.edges[0], op.edges[-1])
         return call.result(_row(x, keys, op.evaluate(keys)[:, None])[..., 0])
     sloped, even = bool(op.slopes.any()), min(widths) == max(widths)

@@ -12,7 +12,7 @@ from jst.circuit.gadgets import GADGETS
 from jst.circuit.layout import Visibility
 from jst.circuit.limbs import division
 from jst.int64 import movement, ops
-from jst.slicing import holdings
+from jst.slicing import slice_graph
 from tests.circuit.cases import ALL_CASES, CASES, IMPLIED, forgery, lookup
 from tests.circuit.helpers import compile_graph, graph_of, without
 from tests.circuit.search import relation
@@ -35,7 +35,7 @@ def test_dropping_any_assertion_lets_a_forgery_through(name):
 
 def test_every_primitive_has_a_gadget_and_all_but_movement_are_searched():
     classes = [
-        kind for module in (ops, movement, holdings, division) for kind in vars(module).values()
+        kind for module in (ops, movement, slice_graph, division) for kind in vars(module).values()
     ]
     primitives = {kind for kind in classes if isinstance(kind, type) and hasattr(kind, "evaluate")}
     searched = {type(tensor.op) for case in CASES.values() for tensor in case.graph.tensors}

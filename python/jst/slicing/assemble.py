@@ -17,12 +17,12 @@ from jst.circuit.subject import Subject
 from jst.circuit.wire import Wire
 from jst.int64.graph import Tensor
 from jst.int64.interval import Interval
+from jst.slicing.chunks import Chunk, Message, Portion
 from jst.slicing.elements import Elements, is_supplied
-from jst.slicing.holdings import Holdings
 from jst.slicing.links import Link, link_digest
 from jst.slicing.order import Order
-from jst.slicing.passages import Message, Passage, Portion
 from jst.slicing.pieces import Piece
+from jst.slicing.slice_graph import SliceGraph
 from jst.tensors import Ints
 
 LINKS = "(links)"
@@ -61,7 +61,7 @@ def assemble(plan: Plan, number: int) -> Slice:
 class _Assembler:
     def __init__(self, plan: Plan, number: int) -> None:
         self._plan, self._number = plan, number
-        self._builder, self._held = Builder(plan.subject.layout.field), Holdings(plan.elements)
+        self._builder, self._held = Builder(plan.subject.layout.field), SliceGraph(plan.elements)
         self._private = cache(self._builder.private)
         self._supplies: dict[Tensor, Callable[[], Wire]] = {}
         self._capacities: dict[str, Wire] = {}
@@ -79,13 +79,13 @@ class _Assembler:
         for step in steps:
             if isinstance(step, Piece):
                 held.compute(step)
-        passages = _joined([step for step in steps if isinstance(step, Passage)])
-        stated = {each: list(map(self._view, each.portions())) for each in passages}
+        chunks = _joined([step for step in steps if isinstance(step, Chunk)])
+        stated = {each: list(map(self._view, each.portions())) for each in chunks}
         members |= {k: self._send(x.ids) for k, x in self._links.items() if k not in members}
         wires = constrain(self._builder, held.tensors, self._supply)
         shows = []
-        for passage in passages:
-            shows += self._state(passage, [wires[x].wire for x in stated[passage]])
+        for chunk in chunks:
+            shows += self._state(chunk, [wires[x].wire for x in stated[chunk]])
         for k in self._links:
             self._link(k, [(wires[x].wire, x.interval) for x in members[k]])
         return Slice(self._builder.finish(), shows, list(self._links), self._sends)
@@ -131,34 +131,34 @@ class _Assembler:
         picked = given.move(lambda x: x.ravel()[positions])
         return self._builder.advice("copy/1", positions.shape, [picked])
 
-    def _state(self, passage: Passage, values: Sequence[Wire]) -> list[tuple[int, int]]:
-        """Publish or absorb a passage, and return the run of the statement that this shows."""
-        builder, message, section = self._builder, passage.message, passage.message.section
+    def _state(self, chunk: Chunk, values: Sequence[Wire]) -> list[tuple[int, int]]:
+        """Publish or absorb a chunk, and return the run of the statement that this shows."""
+        builder, message, section = self._builder, chunk.message, chunk.message.section
         sections = self._plan.subject.layout.sections
         first = sum(each.count for each in sections[: sections.index(section)])
         builder.layer = f"({section.role})"
-        salted = message.hashed and not passage.start
+        salted = message.hashed and not chunk.start
         parts = [salt(builder, section.salt_name)] if salted else []
-        for portion, x in zip(passage.portions(), values, strict=True):
+        for portion, x in zip(chunk.portions(), values, strict=True):
             if portion.header:
                 parts.append(builder.lift(integers.array(portion.header)))
             parts.append(pack(x, portion.packing))
         if not message.hashed:
             builder.public(section.role, builder.concatenate(parts))
-            return [(first + passage.start, first + passage.stop)]
-        capacity, digest = absorb(builder.concatenate(parts), self._capacity(passage))
+            return [(first + chunk.start, first + chunk.stop)]
+        capacity, digest = absorb(builder.concatenate(parts), self._capacity(chunk))
         self._capacities[section.role] = capacity
-        if passage.stop < message.length:
+        if chunk.stop < message.length:
             return []
         builder.public(f"digest of {section.role}", digest)
         return [(first, first + section.count)]
 
-    def _capacity(self, passage: Passage) -> Wire:
+    def _capacity(self, chunk: Chunk) -> Wire:
         """The sponge's start, or its capacity as an earlier slice left it."""
         sponge = self._builder.field.sponge
-        if not passage.start:
-            return self._builder.lift(integers.array(sponge.start(passage.message.length)))
-        role = passage.message.section.role
+        if not chunk.start:
+            return self._builder.lift(integers.array(sponge.start(chunk.message.length)))
+        role = chunk.message.section.role
         (k,) = (k for k, x in self._links.items() if x.carries == role and x.sender != self._number)
         return self._private(_member_name(k, 0), (sponge.size,))
 
@@ -174,10 +174,10 @@ class _Assembler:
         builder.public(f"link {k}", link_digest(salt(builder, link_salt_name(k)), members))
 
 
-def _joined(passages: list[Passage]) -> list[Passage]:
-    """One passage for each message. A slice's passages of one message follow on each other."""
-    joined: dict[Message, Passage] = {}
-    for each in passages:
+def _joined(chunks: list[Chunk]) -> list[Chunk]:
+    """One chunk for each message. A slice's chunks of one message follow on each other."""
+    joined: dict[Message, Chunk] = {}
+    for each in chunks:
         joined[each.message] = replace(joined.get(each.message, each), stop=each.stop)
     return list(joined.values())
 

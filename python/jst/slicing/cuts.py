@@ -6,10 +6,10 @@ import numpy as np
 
 from jst.backends.costs import Sizes
 from jst.int64 import ops
+from jst.slicing.chunks import Chunk
 from jst.slicing.elements import Elements
 from jst.slicing.link_prices import LinkPrices
 from jst.slicing.order import Order, Step
-from jst.slicing.passages import Passage
 from jst.slicing.pieces import Piece
 from jst.slicing.prices import Prices
 
@@ -63,7 +63,7 @@ def step_sizes(order: Order, pieces: list[Piece], prices: Prices) -> Sizes:
     return np.array(
         [
             prices.stating(step.message.section, step.stop - step.start)
-            if isinstance(step, Passage)
+            if isinstance(step, Chunk)
             else priced[step]
             for step in order.steps
         ]

@@ -13,8 +13,8 @@ from jst.circuit.packing import Packing
 from jst.circuit.wire import Wire
 from jst.encoding import Encoding
 from jst.int64.interval import Interval
+from jst.slicing.chunks import Chunk
 from jst.slicing.order import Order, distinct
-from jst.slicing.passages import Passage
 from jst.tensors import Ints
 
 _NOTHING = np.zeros(0, np.int64)
@@ -35,7 +35,7 @@ def find_links(order: Order, ends: Sequence[int]) -> list[Link]:
     links = _value_links(order, ends)
     holders: dict[str, int] = {}
     for time, step in enumerate(order.steps):
-        if isinstance(step, Passage) and step.message.hashed:
+        if isinstance(step, Chunk) and step.message.hashed:
             role, here = step.message.section.role, int(np.searchsorted(ends, time, "right"))
             if holders.get(role, here) != here:
                 links.append(Link(holders[role], (here,), _NOTHING, role))

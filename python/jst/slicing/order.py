@@ -1,4 +1,4 @@
-"""The order in which pieces and passages are proved. A slice is a stretch of it."""
+"""The order in which pieces and chunks are proved. A slice is a stretch of it."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -7,13 +7,13 @@ import numpy as np
 
 from jst.circuit.subject import Subject
 from jst.int64.graph import walk
+from jst.slicing.chunks import Chunk, Message
 from jst.slicing.elements import Elements
-from jst.slicing.passages import Message, Passage
 from jst.slicing.pieces import Piece
 from jst.slicing.tiles import Tiling
 from jst.tensors import Ints
 
-Step = Piece | Passage
+Step = Piece | Chunk
 NOBODY = np.iinfo(np.int32).max
 
 
@@ -25,7 +25,7 @@ class Order:
     is the step that makes it, or for an input or a weight the first that reads it.
     """
 
-    def __init__(self, subject: Subject, elements: Elements, tiling: Tiling, passage: int) -> None:
+    def __init__(self, subject: Subject, elements: Elements, tiling: Tiling, chunk: int) -> None:
         self._elements = elements
         self._variable = elements.spread([origin.value is None for origin in elements.origins])
         reads: dict[Step, Ints] = {piece: self._reads(piece) for piece in tiling.pieces}
@@ -36,7 +36,7 @@ class Order:
         for section in subject.layout.sections:
             if section.visibility in ("public", "hashed"):
                 message = Message.of(section, subject.members[section.role], elements)
-                timed += message.passages(ready, passage)
+                timed += message.chunks(ready, chunk)
         self.steps = [step for _, step in sorted(timed, key=lambda pair: pair[0])]
         self.reads = [reads[step] if step in reads else self._reads(step) for step in self.steps]
         self.owner = self._owners(self.reads)
@@ -58,7 +58,7 @@ class Order:
 
 def read(step: Step, elements: Elements) -> Iterator[Ints]:
     """The numbers of what a step reads, but for operands that are plain constants."""
-    if isinstance(step, Passage):
+    if isinstance(step, Chunk):
         return (portion.ids for portion in step.portions())
     return (x.of(elements.ids[x.tensor]) for x in step.reads if x.tensor.value is None)
 

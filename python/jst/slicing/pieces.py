@@ -43,7 +43,7 @@ class Piece:
         return replace(self.makes.tensor, shape=self.makes.shape, op=self.op, operands=operands)
 
 
-def whole(tensor: Tensor) -> Piece:
+def untiled(tensor: Tensor) -> Piece:
     """All of a computed tensor."""
     assert tensor.op is not None
     return Piece(Part(tensor), tensor.op, tuple(map(Part, tensor.operands)))
@@ -51,7 +51,7 @@ def whole(tensor: Tensor) -> Piece:
 
 def tile(tensor: Tensor, axis: int, start: int, stop: int) -> Piece:
     """Some rows of a computed tensor, along one of the axes of its `reaches`."""
-    op, reads = whole(tensor).op, []
+    op, reads = untiled(tensor).op, []
     for x, reach in zip(tensor.operands, reaches(tensor)[axis], strict=True):
         if reach is None:
             reads.append(Part(x))

@@ -14,7 +14,7 @@ from jst.slicing.cuts import NO_WAY, Cuts, choose_cuts, step_sizes
 from jst.slicing.elements import Elements, is_computed
 from jst.slicing.links import find_links
 from jst.slicing.order import Order
-from jst.slicing.pieces import whole
+from jst.slicing.pieces import untiled
 from jst.slicing.prices import Prices
 from jst.slicing.tiles import Tiling
 
@@ -30,7 +30,7 @@ class Slicer:
 
     def __init__(self, subject: Subject, costs: Costs) -> None:
         self._subject, self._costs = subject, costs
-        self._layers = [whole(x) for x in subject.tensors if is_computed(x)]
+        self._layers = [untiled(x) for x in subject.tensors if is_computed(x)]
         self._prices = Prices(costs, subject.layout.field, self._layers)
         self.memory = int(costs.memory(self._prices.unsliced(subject)))
         """About what the subject needs in one piece."""
@@ -53,7 +53,7 @@ class Slicer:
         return best and Plan(self._subject, elements, *best, find_links(*best))
 
     def _try(self, elements: Elements, budget: int, tile: Fraction) -> tuple[Order, Cuts]:
-        """Cut with tiles and passages that take at most about `tile` bytes."""
+        """Cut with tiles and chunks that take at most about `tile` bytes."""
         tiling = Tiling(elements, {x: math.ceil(weight / tile) for x, weight in self._weights()})
         run = math.ceil(
             tile / 2 / self._growth(self._prices.block) * self._prices.field.sponge.rate

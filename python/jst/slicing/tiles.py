@@ -11,7 +11,7 @@ from jst.int64 import ops
 from jst.int64.graph import Tensor
 from jst.int64.reach import reaches
 from jst.slicing.elements import Elements
-from jst.slicing.pieces import Piece, tile, whole
+from jst.slicing.pieces import Piece, tile, untiled
 from jst.tensors import Ints
 
 _CONSTANT_SHARE = Fraction(1, 64)
@@ -51,12 +51,12 @@ class Tiling:
         if alike and isinstance(tensor.op, ops.Elementwise):
             parts = [piece.makes for piece in self._tiles[max(alike, key=self._depths.__getitem__)]]
             tiles = [tile(tensor, p.axis, p.start, p.stop) for p in parts if p.axis is not None]
-            return tiles or [whole(tensor)]
+            return tiles or [untiled(tensor)]
         larger = (x for x in tensor.operands if x.size > 2 * tensor.size)
         count = max([count, *(len(self._tiles.get(x, ())) for x in larger)])
-        if count == 1 or not (ways := reaches(tensor)):
-            return [whole(tensor)]
-        return min((self._tiled(tensor, axis, count) for axis in ways), key=self._burden)
+        if count == 1 or not (axes := reaches(tensor)):
+            return [untiled(tensor)]
+        return min((self._tiled(tensor, axis, count) for axis in axes), key=self._burden)
 
     def _tiled(self, tensor: Tensor, axis: int, count: int) -> list[Piece]:
         inner = _even(tensor.shape[axis], count, self._steps(tensor, axis))

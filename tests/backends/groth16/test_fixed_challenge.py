@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from jst.backends.groth16 import ways
+from jst.backends.groth16 import strategy
 from jst.backends.groth16.encode import encode_witness
 from jst.backends.groth16.poseidon import BN254
 from jst.circuit import integers
@@ -17,7 +17,7 @@ from tests.backends.groth16.test_bilinear import CASES, operands
     ("name", "fixed"), [("batches", "a"), ("batches", "b"), ("strided", "b"), ("depthwise", "b")]
 )
 def test_only_the_true_result_is_accepted(monkeypatch, name, fixed):
-    monkeypatch.setattr(ways, "_TERMS_IN_TIME", -1000)
+    monkeypatch.setattr(strategy, "_TERMS_IN_TIME", -1000)
     given = dict(zip("ab", operands(name), strict=True))
     builder = Builder(BN254)
     sides = [

@@ -11,8 +11,8 @@ import math
 import numpy as np
 
 from jst.backends.groth16.challenges import Challenges
+from jst.backends.groth16.strategy import Fixed, cheaper_strategy
 from jst.backends.groth16.system import Cells, System
-from jst.backends.groth16.ways import Fixed, cheaper_way
 from jst.backends.terms import align, slide, windows
 from jst.circuit.program import BilinearForm, Contraction, Convolution, Elementwise
 from jst.tensors import Array
@@ -33,7 +33,7 @@ def assert_bilinear(
     """
     if isinstance(form, Elementwise):
         return system.assert_product(a, b, c)
-    if fixed or cheaper_way(form, a.shape, b.shape, fixed).challenge:
+    if fixed or cheaper_strategy(form, a.shape, b.shape, fixed).challenge:
         if isinstance(form, Contraction):
             return _check_contraction(system, challenges, a, b, c, fixed)
         return _check_convolution(system, challenges, form, a, b, c, fixed)

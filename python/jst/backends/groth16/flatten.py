@@ -7,8 +7,8 @@ from jst.backends.groth16.challenges import Challenges
 from jst.backends.groth16.lookups import Lookups
 from jst.backends.groth16.lower import Lowered
 from jst.backends.groth16.pins import pin_long_sums
+from jst.backends.groth16.strategy import Fixed, cheaper_strategy
 from jst.backends.groth16.system import ONE, Cells, Kind, System, stack
-from jst.backends.groth16.ways import Fixed, cheaper_way
 from jst.backends.terms import align
 from jst.circuit import program as p
 from jst.circuit.solve import gather
@@ -104,7 +104,7 @@ class _Flattener:
             return None
         if (
             not isinstance(form, p.Elementwise)
-            and cheaper_way(form, left.shape, right.shape, fixed).challenge
+            and cheaper_strategy(form, left.shape, right.shape, fixed).challenge
         ):
             return None
         left, right = align(form, left, right)

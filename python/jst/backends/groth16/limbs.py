@@ -61,8 +61,8 @@ class Tables:
     def _power(self, bits: int) -> tuple[int, int]:
         """The cost of 2^bits values, and the width of one limb that reaches it."""
         for total in range(len(self._best), bits + 1):
-            ways = [(1 + self._best[total - w][0], w) for w in (1, *self.widths) if w <= total]
-            self._best.append(min([*ways, (2, total)] if total < self._widest else ways))
+            options = [(1 + self._best[total - w][0], w) for w in (1, *self.widths) if w <= total]
+            self._best.append(min([*options, (2, total)] if total < self._widest else options))
         return self._best[bits]
 
 

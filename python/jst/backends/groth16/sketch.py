@@ -12,7 +12,7 @@ from jst.backends.groth16.estimate import effort, memory, sizes_of
 from jst.backends.groth16.flatten import flatten
 from jst.backends.groth16.limbs import Tables, choose_tables
 from jst.backends.groth16.lower import lower
-from jst.backends.groth16.ways import Fixed, cheaper_way
+from jst.backends.groth16.strategy import Fixed, cheaper_strategy
 from jst.circuit import program as p
 from jst.tensors import Array
 
@@ -81,9 +81,9 @@ class Sketch:
         fixed: Fixed = "b" if right else "a" if left else None
         if isinstance(form, p.Elementwise):
             return size * (_CONSTRAINT if asserted else _TERM if fixed else _PRODUCT)
-        way = cheaper_way(form, self._program.shape(a), self._program.shape(b), fixed)
-        results = size * (way.challenge and not asserted)
-        return way.constraints * _PRODUCT + way.terms * _TERM + results * _WIRE
+        strategy = cheaper_strategy(form, self._program.shape(a), self._program.shape(b), fixed)
+        results = size * (strategy.challenge and not asserted)
+        return strategy.constraints * _PRODUCT + strategy.terms * _TERM + results * _WIRE
 
     def _size(self, ref: p.Ref) -> int:
         return math.prod(self._program.shape(ref))

@@ -1,4 +1,4 @@
-"""Passages: runs of the field elements that a section publishes or hashes.
+"""Chunks: runs of the field elements that a section publishes or hashes.
 
 A section's message is that of `Section.digest`, or if it is public just its packed tensors. So a
 statement, digests included, is the same however its circuit is cut.
@@ -18,7 +18,7 @@ from jst.tensors import Array, Ints
 
 @dataclass(frozen=True)
 class Portion:
-    """What a passage holds of one tensor: any of its `header`, then values under `packing`."""
+    """What a chunk holds of one tensor: any of its `header`, then values under `packing`."""
 
     header: list[int]
     packing: Packing
@@ -56,10 +56,10 @@ class Message:
         """The number of field elements."""
         return self.salt + sum(len(self.header(x)) + x.count for x in self.section.tensors)
 
-    def passages(self, ready: Array, most: int) -> Iterator[tuple[int, "Passage"]]:
-        """Passages of whole blocks and about `most` elements, each with the time when it is due.
+    def chunks(self, ready: Array, most: int) -> Iterator[tuple[int, "Chunk"]]:
+        """Chunks of whole blocks and about `most` elements, each with the time when it is due.
 
-        That is when the last of its values is `ready`, and the passage before it is done.
+        That is when the last of its values is `ready`, and the chunk before it is done.
         """
         block = self.section.field.sponge.rate if self.hashed else 1
         times = [np.full(self.salt, -1)]
@@ -74,11 +74,11 @@ class Message:
         step = max(most // block, 1) * block
         for when, first, last in zip(whens.tolist(), edges, edges[1:], strict=False):
             for start in range(first, last, step):
-                yield when, Passage(self, start, min(start + step, last))
+                yield when, Chunk(self, start, min(start + step, last))
 
 
 @dataclass(frozen=True, eq=False)
-class Passage:
+class Chunk:
     """The field elements of a message from `start` to `stop`."""
 
     message: Message

@@ -31,7 +31,7 @@ class Gather(Movement):
 gadget(Gather)(move)
 
 
-class Holdings:
+class SliceGraph:
     """A growing list of `tensors`, operands first."""
 
     def __init__(self, elements: Elements) -> None:

@@ -21,7 +21,7 @@ _FEW_TERMS = 1 << 22
 
 
 @dataclass(frozen=True)
-class Way:
+class Strategy:
     """A way to check form(a, b), and about what it costs."""
 
     challenge: bool
@@ -29,10 +29,10 @@ class Way:
     terms: int
 
 
-def cheaper_way(form: Contraction | Convolution, a: Shape, b: Shape, fixed: Fixed) -> Way:
+def cheaper_strategy(form: Contraction | Convolution, a: Shape, b: Shape, fixed: Fixed) -> Strategy:
     """With a constant side, multiplications are terms and no constraints, but terms add up too."""
     products = math.prod(bilinear_shape(form, a, b)) * fan_in(form, b)
-    direct = Way(False, 0, products) if fixed else Way(False, products, 0)
+    direct = Strategy(False, 0, products) if fixed else Strategy(False, products, 0)
     if not products or (isinstance(form, Convolution) and fixed == "a"):
         return direct
     folded = _folded(form, a, b, fixed)
@@ -42,15 +42,15 @@ def cheaper_way(form: Contraction | Convolution, a: Shape, b: Shape, fixed: Fixe
     return folded if cheaper else direct
 
 
-def _folded(form: Contraction | Convolution, a: Shape, b: Shape, fixed: Fixed) -> Way:
+def _folded(form: Contraction | Convolution, a: Shape, b: Shape, fixed: Fixed) -> Strategy:
     """The challenge check, as `bilinear` writes it. A constant is folded by a plain sum."""
     left, right, result = map(math.prod, (a, b, bilinear_shape(form, a, b)))
     if isinstance(form, Contraction):
         (n, k), m = a[-2:], b[-1]
         folds = (fixed != "a") * (left - left // n) + (fixed != "b") * (right - right // m)
         rest = result + result // (n * m) * k + n + m
-        return Way(True, folds + rest + GAP_BITS, left + right)
+        return Strategy(True, folds + rest + GAP_BITS, left + right)
     depth = math.prod(b[1:])
     rest = left + result + (1 + a[0]) * form.group * depth + math.prod(a[2:]) + b[0]
     windows = result // b[0] * form.group * depth
-    return Way(True, (not fixed) * right + rest + GAP_BITS, right + windows)
+    return Strategy(True, (not fixed) * right + rest + GAP_BITS, right + windows)

@@ -6,6 +6,7 @@ come back as Python's integers.
 """
 
 import math
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -13,6 +14,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import DTypeLike
 
 from jst_ops.limbs import Array, exactly
+from jst_ops.weights import Weights
 from jst_ops.window import Window
 
 _BLOCK_ELEMENTS = 1 << 20
@@ -32,6 +34,28 @@ def conv(x: Array, w: Array, window: Window, group: int, *, wrap: bool = True) -
         return exactly(product, x, w, math.prod(w.shape[1:]), wrap=wrap)
     dtype = np.result_type(x, w)
     return _conv(x, w, window, group, dtype, dtype)
+
+
+def weighted_matmul(x: Array, weights: Weights, most: int) -> Array:
+    """`matmul` by one constant matrix, for |x| ≤ `most` and a result that fits int64."""
+    terms, columns = weights.values.shape
+    rows = x.reshape(math.prod(x.shape[:-1]), terms)
+    if (limbs := weights.limbs_of(rows, most)) is None:
+        return matmul(x, weights.values.astype(np.int64))
+    stacked = np.concatenate([limb for _, limb in limbs], dtype=np.float64)
+    parts = weights.times(stacked).astype(np.int64, order="C")
+    total = _joined([shift for shift, _ in limbs], np.split(parts, len(limbs)))
+    return total.reshape(*x.shape[:-1], columns)
+
+
+def weighted_conv(x: Array, weights: Weights, most: int, window: Window, group: int) -> Array:
+    """`conv` by constant filters [M, terms], for |x| ≤ `most` and a result that fits int64."""
+    shape = (len(weights.values), x.shape[1] // group, *window.kernel)
+    if (limbs := weights.limbs_of(x, most)) is None:
+        return conv(x, weights.values.reshape(shape).astype(np.int64), window, group)
+    filters = weights.floats.reshape(shape)
+    parts = [_conv(limb, filters, window, group, np.float64, np.int64) for _, limb in limbs]
+    return _joined([shift for shift, _ in limbs], parts)
 
 
 def max_pool(x: Array, window: Window) -> Array:
@@ -69,6 +93,13 @@ def floor_divide(x: Array, divisor: int) -> Array:
     if x.dtype == np.int64 and divisor.bit_count() == 1:
         return np.asarray(x >> (divisor.bit_length() - 1))
     return np.asarray(x // divisor)
+
+
+def _joined(shifts: Sequence[int], parts: Sequence[Array]) -> Array:
+    total = parts[0]
+    for shift, part in zip(shifts[1:], parts[1:], strict=True):
+        total += part << shift
+    return total
 
 
 def _float_matmul(a: Array, b: Array) -> Array:

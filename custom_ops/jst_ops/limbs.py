@@ -12,7 +12,8 @@ Bilinear = Callable[[Array, Array], Array]
 SAFE = 2**62
 """Two magnitudes below this add up within int64."""
 
-_EXACT_BITS = 53
+EXACT_BITS = 53
+"""float64 holds every integer of this many bits."""
 
 
 def peak(x: Array) -> int:
@@ -29,16 +30,16 @@ def exactly(product: Bilinear, a: Array, b: Array, terms: int, *, wrap: bool) ->
     """
     peak_a, peak_b = peak(a), peak(b)
     bound = peak_a * peak_b * terms
-    if bound <= 1 << _EXACT_BITS:
+    if bound <= 1 << EXACT_BITS:
         return product(a, b)
     bits_a, bits_b = peak_a.bit_length(), peak_b.bit_length()
-    room = _EXACT_BITS - (terms - 1).bit_length()
+    room = EXACT_BITS - (terms - 1).bit_length()
     width = min(range(1, room), key=lambda w: -(-bits_a // w) * -(-bits_b // (room - w)))
     dtype = np.int64 if wrap or bound < SAFE else object
-    limbs_b = _split(b, bits_b, room - width)
+    limbs_b = split(b, bits_b, room - width)
     parts = (
         product(limb_a, limb_b).astype(dtype, copy=False) << (shift_a + shift_b)
-        for shift_a, limb_a in _split(a, bits_a, width)
+        for shift_a, limb_a in split(a, bits_a, width)
         for shift_b, limb_b in limbs_b
     )
     total: Array = next(parts)
@@ -47,7 +48,7 @@ def exactly(product: Bilinear, a: Array, b: Array, terms: int, *, wrap: bool) ->
     return total
 
 
-def _split(x: Array, bits: int, width: int) -> list[tuple[int, Array]]:
+def split(x: Array, bits: int, width: int) -> list[tuple[int, Array]]:
     """(shift, limb) with Σ limb × 2^shift = x and |limb| ≤ 2^width. The last has the sign."""
     *lower, top = range(0, bits, width)
     limbs = [(shift, (x >> shift) & ((1 << width) - 1)) for shift in lower]

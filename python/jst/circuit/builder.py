@@ -68,7 +68,7 @@ class Builder:
         """A wire as it is, and numbers as a constant wire."""
         if isinstance(value, Wire):
             return value
-        values = integers.array(value)
+        values = self._held(value)
         return Wire(self, values.shape, {}, values)
 
     def private(self, name: str, shape: Shape) -> Wire:
@@ -84,7 +84,7 @@ class Builder:
     ) -> Wire:
         """A value of the prover's choice, so far unconstrained."""
         refs = tuple(operand.ref for operand in operands)
-        return self.wire(self.emit(Advice(shape, hint, refs, tuple(map(integers.array, data)))))
+        return self.wire(self.emit(Advice(shape, hint, refs, tuple(map(self._held, data)))))
 
     def limbs(self, x: Wire, shifts: Sequence[int], widths: Sequence[int]) -> Wire:
         """Unconstrained advice [..., L]: the `widths[i]` bits of x from bit `shifts[i]` up."""
@@ -142,8 +142,13 @@ class Builder:
 
     def assert_table(self, x: Wire, table: Array) -> None:
         """x [..., C] holds rows of `table` [R, C]. Equal tables become one array object."""
-        table = integers.array(table)
+        table = self._held(table)
         self.emit(AssertTable(x.ref, self._tables.setdefault(integers.content(table), table)))
+
+    def _held(self, values: Array | Sequence[int] | int) -> Array:
+        """Only a narrow field's prover reaches models whose weights would not fit as int64."""
+        keeps = self.field.is_narrow and isinstance(values, np.ndarray)
+        return integers.held(np.asarray(values)) if keeps else integers.array(values)
 
 
 Rewriter = Callable[[Builder, Instruction], Wire | bool]

@@ -41,7 +41,7 @@ def hide_weights(graph: Graph) -> Hidden:
 
     for tensor in graph.tensors:
         if tensor.value is not None:
-            new[tensor] = hide(tensor.value)
+            new[tensor] = hide(tensor.value.astype(np.int64, copy=False))
         elif divisor := _models_divisor(tensor):
             operands = [new[tensor.operands[0]], hide(np.array(divisor, np.int64))]
             new[tensor] = _derived(replace(tensor, op=ops.Divide()), operands)

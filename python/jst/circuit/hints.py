@@ -67,7 +67,7 @@ def position(x: Array, keys: Array) -> Array:
 
 def row(x: Array, keys: Array, rows: Array) -> Array:
     """The entry of `rows` at the `position` of x."""
-    return np.asarray(rows[position(x, keys)])
+    return integers.array(np.asarray(rows[position(x, keys)], rows.dtype))
 
 
 def one_hot(x: Array, keys: Array, labels: Array, choices: Array) -> Array:

@@ -1,15 +1,18 @@
 """Exact arithmetic on arrays of integers of any size.
 
 An array is int64 wherever its values allow, and holds Python integers otherwise. Every
-operation bounds its result first, so int64 never wraps and honest witnesses stay on BLAS.
+operation bounds its result first, so int64 never wraps and honest witnesses stay on BLAS. Large
+weights may be held in a narrower type, which every operation widens.
 """
 
+import hashlib
 import math
 from collections.abc import Sequence
 
 import numpy as np
 
 from jst.circuit.program import BilinearForm, Contraction, Convolution, Elementwise
+from jst.int64.narrow import LARGE, is_narrow
 from jst.tensors import Array, Shape
 from jst_ops import arithmetic
 from jst_ops.limbs import peak as peak
@@ -28,18 +31,28 @@ def array(values: Array | Sequence[int] | Sequence[Sequence[int]] | int) -> Arra
     return made.astype(np.int64) if peak(made) < _ROOM else made
 
 
+def held(values: Array) -> Array:
+    """`array`, except that large weights stay in their narrow type."""
+    return values if values.size >= LARGE and is_narrow(values) else array(values)
+
+
 def reduced(values: Array, prime: int) -> Array:
     """The values modulo `prime`, as the signed integers nearest to zero."""
     half = prime // 2
-    if (values.dtype == np.int64 and half >= _ROOM) or peak(values) <= half:
+    if (values.dtype != object and half >= 1 << 8 * values.itemsize - 1) or peak(values) <= half:
         return values
     return array(np.asarray((values.astype(object) + half) % prime - half, object))
 
 
 def content(values: Array) -> object:
     """A key that is equal for equal arrays."""
-    values = array(values)
-    return values.shape, values.tobytes() if values.dtype == np.int64 else tuple(values.flat)
+    values = held(values)
+    if values.dtype == object:
+        return values.shape, tuple(values.flat)
+    digest = hashlib.sha256()
+    for block in np.array_split(np.atleast_1d(values), values.size // LARGE + 1):
+        digest.update(np.ascontiguousarray(block, np.int64).ravel().data)
+    return values.shape, digest.digest()
 
 
 def residues(values: Array, prime: int) -> Array:
@@ -51,8 +64,8 @@ def residues(values: Array, prime: int) -> Array:
 
 def widened(bound: int, *arrays: Array) -> list[Array]:
     """The arrays in one type that holds them and any result of magnitude up to `bound`."""
-    if bound < _ROOM and all(each.dtype == np.int64 for each in arrays):
-        return list(arrays)
+    if bound < _ROOM and all(each.dtype.kind == "i" for each in arrays):
+        return [each.astype(np.int64, copy=False) for each in arrays]
     return [each.astype(object, copy=False) for each in arrays]
 
 
@@ -64,7 +77,7 @@ def add(a: Array, b: Array) -> Array:
 
 def subtract(a: Array, b: Array) -> Array:
     """a − b, broadcast."""
-    return add(a, array(-b))
+    return add(a, array(-array(b)))
 
 
 def multiply(a: Array, b: Array) -> Array:
@@ -110,4 +123,9 @@ def bilinear_shape(form: BilinearForm, a: Shape, b: Shape) -> Shape:
 def _largest_sum(values: Array, axes: tuple[int, ...]) -> int:
     """A bound on the sums of magnitudes along `axes`."""
     rough = peak(values) * math.prod(values.shape[axis] for axis in axes)
-    return rough if rough >= _ROOM else peak(np.abs(values).sum(axes))
+    if rough >= _ROOM:
+        return rough
+    magnitudes = np.abs(values)
+    if is_narrow(values):  # The magnitude of its lowest value fits the unsigned type alone.
+        magnitudes = magnitudes.view(f"u{values.itemsize}")
+    return peak(magnitudes.sum(axes))

@@ -78,7 +78,7 @@ def _value(
         case Public():
             return values[instruction.x]
         case Constant():
-            return integers.array(instruction.values)
+            return integers.held(instruction.values)
         case Select(_, sources, indices):
             return integers.array(gather([values[source] for source in sources], indices))
         case Combine(_, terms, coefficients, offset):

@@ -19,7 +19,8 @@ from jst.circuit.field import Field
 from jst.circuit.program import BilinearForm, Instruction, Program
 from jst.circuit.validate import validate
 from jst.errors import FormatError, check_version
-from jst.files import StrPath, write_bytes
+from jst.files import StrPath, atomic_path
+from jst.int64.narrow import LARGE
 from jst.tensors import Array, Shape
 from jst_ops.window import Window
 
@@ -36,7 +37,8 @@ _Arrays = dict[tuple[Shape, int, bytes], int]
 
 def save_program(program: Program, path: StrPath) -> None:
     """Write `program` to a file."""
-    write_bytes(path, to_bytes(program))
+    with atomic_path(path) as temporary, temporary.open("wb") as stream:
+        stream.writelines(_parts(program))
 
 
 def load_program(path: StrPath, field: Field) -> Program:
@@ -50,6 +52,10 @@ def load_program(path: StrPath, field: Field) -> Program:
 
 def to_bytes(program: Program) -> bytes:
     """The stored form of `program`."""
+    return b"".join(_parts(program))
+
+
+def _parts(program: Program) -> list[bytes]:
     arrays: _Arrays = {}
     index = {
         "statements": _encode(program.instructions, arrays),
@@ -57,8 +63,11 @@ def to_bytes(program: Program) -> bytes:
         "arrays": [(shape, width) for shape, width, _ in arrays],
     }
     text = json.dumps(index, separators=(",", ":")).encode()
-    body = b"".join([_HEADER.pack(_MAGIC, VERSION, len(text)), text, *(key[2] for key in arrays)])
-    return body + hashlib.sha256(body).digest()
+    parts = [_HEADER.pack(_MAGIC, VERSION, len(text)), text, *(key[2] for key in arrays)]
+    checksum = hashlib.sha256()
+    for part in parts:
+        checksum.update(part)
+    return [*parts, checksum.digest()]
 
 
 def from_bytes(content: bytes, field: Field, what: str = "The constraint program") -> Program:
@@ -72,7 +81,9 @@ def from_bytes(content: bytes, field: Field, what: str = "The constraint program
         raise FormatError(f"{what} is truncated or damaged.", _REMEDY)
     try:
         index = json.loads(bytes(body[_HEADER.size : _HEADER.size + length]))
-        arrays = _read_arrays(index["arrays"], body[_HEADER.size + length :])
+        arrays = _read_arrays(
+            index["arrays"], body[_HEADER.size + length :], narrow=field.is_narrow
+        )
         program = Program(_decode(index["statements"], arrays), tuple(index["layers"]), field)
         validate(program)
     except (
@@ -109,16 +120,18 @@ def _decode(value: Any, arrays: list[Array]) -> Any:
 
 
 def _array_key(array: Array) -> tuple[Shape, int, bytes]:
-    values = integers.array(array)
+    values = integers.held(array)
     if values.dtype == object:
         wide = (value.to_bytes(_WIDE, "little", signed=True) for value in values.ravel().tolist())
         return values.shape, _WIDE, b"".join(wide)
     bits = integers.peak(values).bit_length()
     width = next((width for width in (1, 2, 4) if bits < 8 * width), 8)
-    return values.shape, width, values.astype(f"<i{width}").tobytes()
+    return values.shape, width, values.astype(f"<i{width}", copy=False).tobytes()
 
 
-def _read_arrays(index: list[tuple[list[int], int]], data: memoryview) -> list[Array]:
+def _read_arrays(
+    index: list[tuple[list[int], int]], data: memoryview, *, narrow: bool
+) -> list[Array]:
     arrays = []
     for shape, width in index:
         length = math.prod(map(int, shape)) * int(width)
@@ -127,6 +140,7 @@ def _read_arrays(index: list[tuple[list[int], int]], data: memoryview) -> list[A
             parts = (raw[i : i + _WIDE] for i in range(0, len(raw), _WIDE))
             flat = integers.array([int.from_bytes(part, "little", signed=True) for part in parts])
         else:
-            flat = np.frombuffer(raw, f"<i{width:d}").astype(np.int64)
+            flat = np.frombuffer(raw, f"<i{width:d}")
+            flat = flat if narrow and flat.size >= LARGE else flat.astype(np.int64)
         arrays.append(flat.reshape(shape))
     return arrays

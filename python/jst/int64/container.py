@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,6 +14,7 @@ from onnx import numpy_helper
 
 from jst.errors import FormatError, ModelError, check_version
 from jst.files import StrPath, atomic_path, write_bytes
+from jst.int64.narrow import NARROW_TYPES, is_narrow
 from jst.tensors import Ints
 from jst_ops import DOMAIN
 
@@ -25,6 +27,8 @@ IR_VERSION = 10
 _VERSION_KEY, _DESCRIPTION_KEY, _CHECKSUM_KEY = "jst.version", "jst.model", "jst.sha256"
 _PROTOBUF_BYTES = 2**31 - 1
 _INLINE_BYTES = 1024
+_STORED = "{} (narrow)"
+"""The initializer from which a Cast makes an array that is stored in a narrow type."""
 
 
 @dataclass(frozen=True)
@@ -52,15 +56,20 @@ class Contents:
 def pack(contents: Contents, data_file: str | None = None) -> onnx.ModelProto:
     """The ONNX model. Large arrays are only referred to if `data_file` is to hold them."""
     opsets = [onnx.helper.make_opsetid(*opset) for opset in OPSETS[contents.version].items()]
+    casts = [_cast(name) for name, array in contents.arrays.items() if is_narrow(array)]
     model = onnx.helper.make_model(
-        contents.graph, opset_imports=opsets, ir_version=IR_VERSION, producer_name="jst"
+        _with_nodes(contents.graph, [*casts, *contents.graph.node]),
+        opset_imports=opsets,
+        ir_version=IR_VERSION,
+        producer_name="jst",
     )
     properties = {_VERSION_KEY: str(contents.version), _DESCRIPTION_KEY: contents.description}
     onnx.helper.set_model_props(model, {**properties, _CHECKSUM_KEY: contents.checksum()})
     offset = 0
     for name, array in contents.arrays.items():
-        tensor = model.graph.initializer.add(name=name, dims=array.shape)
-        tensor.data_type = onnx.TensorProto.INT64
+        stored = _STORED.format(name) if is_narrow(array) else name
+        tensor = model.graph.initializer.add(name=stored, dims=array.shape)
+        tensor.data_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
         if data_file is None or array.nbytes <= _INLINE_BYTES:
             tensor.raw_data = bytes(_raw(array))
             continue
@@ -151,18 +160,34 @@ def _unpack(model: onnx.ModelProto, version: Any, description: object, folder: P
         raise ValueError("two initializers share a name")
     if not isinstance(description, str) or not all(isinstance(name, str) for name in arrays):
         raise ValueError("it holds text that is not UTF-8")
-    bare = onnx.helper.make_graph(graph.node, "int64", graph.input, graph.output)
-    return Contents(bare, arrays, description, version)
+    suffix = _STORED.format("")
+    named = {name.removesuffix(suffix) if is_narrow(x) else name: x for name, x in arrays.items()}
+    casts = [_cast(name) for name, array in named.items() if is_narrow(array)]
+    stored = [name for name, array in arrays.items() if is_narrow(array)]
+    fit = len(named) == len(arrays) and [cast.input[0] for cast in casts] == stored
+    if not fit or graph.node[: len(casts)] != casts or (casts and version < 2):
+        raise ValueError("a narrow initializer is not cast to int64 as this format has it")
+    return Contents(_with_nodes(graph, graph.node[len(casts) :]), named, description, version)
+
+
+def _cast(name: str) -> onnx.NodeProto:
+    stored = _STORED.format(name)
+    return onnx.helper.make_node("Cast", [stored], [name], stored, to=onnx.TensorProto.INT64)
+
+
+def _with_nodes(graph: onnx.GraphProto, nodes: Sequence[onnx.NodeProto]) -> onnx.GraphProto:
+    return onnx.helper.make_graph(nodes, "int64", graph.input, graph.output)
 
 
 def _array(tensor: onnx.TensorProto, folder: Path) -> Ints:
-    if tensor.data_type != onnx.TensorProto.INT64 or min(tensor.dims, default=0) < 0:
+    narrow = map(onnx.helper.np_dtype_to_tensor_dtype, NARROW_TYPES)
+    if tensor.data_type not in (onnx.TensorProto.INT64, *narrow) or min(tensor.dims, default=0) < 0:
         raise ValueError(f"the initializer '{tensor.name}' is not an int64 array")
     return numpy_helper.to_array(tensor, str(folder))
 
 
 def _raw(array: Ints) -> memoryview:
-    return np.ascontiguousarray(array, "<i8").reshape(-1).data
+    return np.ascontiguousarray(array, f"<i{array.itemsize}").reshape(-1).data
 
 
 def _number(text: Any) -> int | None:

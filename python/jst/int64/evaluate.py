@@ -7,6 +7,8 @@ import numpy as np
 
 from jst.int64.graph import Graph, Port, Tensor
 from jst.int64.inputs import encode_input, take_input
+from jst.int64.narrow import is_narrow
+from jst.int64.ops import Conv, MatMul
 from jst.int64.overflow import Excess, Given, find_excess, out_of_range
 from jst.tensors import Array, Ints, Sample
 
@@ -33,7 +35,7 @@ def evaluate(graph: Graph, sample: Sample) -> dict[str, Ints]:
     """The outputs by name. Raises OutOfRangeError."""
     wanted = {port.tensor for port in graph.outputs}
     values = {tensor: value for tensor, value in trace(graph, sample) if tensor in wanted}
-    return {port.spec.name: np.array(values[port.tensor]) for port in graph.outputs}
+    return {port.spec.name: np.array(values[port.tensor], np.int64) for port in graph.outputs}
 
 
 def _unchecked(
@@ -44,15 +46,26 @@ def _unchecked(
     live: dict[Tensor, Array] = {}
     for tensor in graph.tensors:
         if tensor.op is not None:
-            value = tensor.op.evaluate(*(live[operand] for operand in tensor.operands))
+            value = _result(tensor, [live[operand] for operand in tensor.operands])
+        elif tensor.value is None:
+            value = inputs[tensor]
         else:
-            value = inputs[tensor] if tensor.value is None else np.asarray(tensor.value, dtype)
+            value = tensor.value if is_narrow(tensor.value) else np.asarray(tensor.value, dtype)
         for operand in tensor.operands:
             if last_reader[operand] is tensor:
                 live.pop(operand, None)
         if tensor in last_reader:
             live[tensor] = value
         yield tensor, value
+
+
+def _result(tensor: Tensor, operands: list[Array]) -> Array:
+    assert tensor.op is not None
+    if isinstance(tensor.op, Conv | MatMul) and operands[0].dtype == np.int64:
+        x, weights, _ = tensor.operands
+        if weights.value is not None:
+            return tensor.op.weigh(operands[0], x.interval.peak, weights, operands[2])
+    return tensor.op.evaluate(*operands)
 
 
 def _all_excesses(graph: Graph, given: Given) -> list[Excess]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Container, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
 from typing import Any, Protocol, Self, TypeVar
@@ -13,7 +13,9 @@ from jst.data.decoding import Scale, decode, scale_of
 from jst.encoding import Encoding
 from jst.errors import ModelError
 from jst.int64.interval import INT64, Interval
+from jst.int64.narrow import is_narrow
 from jst.tensors import Array, Ints, Shape, TensorSpec
+from jst_ops.weights import Weights
 
 
 class Op(Protocol):
@@ -46,6 +48,7 @@ class Tensor:
     op: Op | None = None
     operands: tuple["Tensor", ...] = ()
     value: Ints | None = None
+    """int64, or a narrower type if all its readers take that."""
     scale: Fraction = Fraction(1)
     layer: str = ""
     source: str = ""
@@ -56,6 +59,18 @@ class Tensor:
         """The number of elements."""
         return math.prod(self.shape)
 
+    @cached_property
+    def columns(self) -> Weights:
+        """A constant as the right side of matrix products."""
+        assert self.value is not None
+        return Weights(self.value, -2)
+
+    @cached_property
+    def filters(self) -> Weights:
+        """A constant as the weights of convolutions."""
+        assert self.value is not None
+        return Weights(self.value.reshape(self.shape[0], math.prod(self.shape[1:])), 1)
+
 
 def constant(value: Array | int) -> Tensor:
     """A constant tensor."""
@@ -63,8 +78,19 @@ def constant(value: Array | int) -> Tensor:
     return Tensor(array.shape, Interval.of(array), value=array)
 
 
+def takes_narrow(op: Op | None, position: int) -> bool:
+    """Whether the operand at `position` may be a constant of a narrow type."""
+    return getattr(op, "weights_at", None) == position
+
+
+def widened(x: Tensor) -> Tensor:
+    """x, as int64 if it is a narrow constant."""
+    return replace(x, value=np.asarray(x.value, np.int64)) if is_narrow(x.value) else x
+
+
 def apply(op: Op, *operands: Tensor, scale: Fraction = Fraction(1), layer: str = "") -> Tensor:
     """The result of `op`, once interval analysis has shown that it cannot wrap."""
+    operands = tuple(x if takes_narrow(op, i) else widened(x) for i, x in enumerate(operands))
     shape = op.shape(*(operand.shape for operand in operands))
     interval = op.interval(*operands)
     if interval not in INT64:

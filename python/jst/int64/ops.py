@@ -12,6 +12,7 @@ from jst.int64.primitive import Attributes, NodeSpec, Primitive, ints
 from jst.tensors import Array, Ints, Shape
 from jst_ops import arithmetic
 from jst_ops.attributes import integers, read_window
+from jst_ops.weights import Weights
 from jst_ops.window import Window
 
 _ZERO = Interval(0, 0)
@@ -169,6 +170,8 @@ class RangeCheck(Elementwise, written_as="Int64RangeCheck"):
 class Lookup(Primitive, written_as="Int64Lookup", arity=2):
     """table[x], for a constant table with any number of trailing axes and x proved a row."""
 
+    weights_at = 1
+
     def shape(self, *shapes: Shape) -> Shape:
         x, table = shapes
         return (*x, *table[1:])
@@ -183,7 +186,7 @@ class Lookup(Primitive, written_as="Int64Lookup", arity=2):
 
     def evaluate(self, *operands: Array) -> Array:
         x, table = operands
-        return np.asarray(table[x.astype(np.int64)])
+        return np.asarray(table[x.astype(np.int64)], np.result_type(x, table))
 
 
 @dataclass(frozen=True, eq=False)
@@ -241,6 +244,7 @@ class Conv(Primitive, written_as="Int64Conv", arity=3):
 
     window: Window
     group: int
+    weights_at = 1
 
     def shape(self, *shapes: Shape) -> Shape:
         x, w, bias = shapes
@@ -253,11 +257,18 @@ class Conv(Primitive, written_as="Int64Conv", arity=3):
         seen = x.interval | _ZERO if any(self.window.pads) else x.interval
         if w.value is None or bias.value is None:
             return _sum_of(math.prod(w.shape[1:]), seen * w.interval) + bias.interval
-        return _weighted_sum(seen, w.value.reshape(w.shape[0], -1), 1, bias.value[:, None])
+        return _weighted_sum(seen, w.filters, bias.value[:, None])
 
     def evaluate(self, *operands: Array) -> Array:
         x, w, bias = operands
+        w = w.astype(np.result_type(x, w), copy=False)
         result = arithmetic.conv(x, w, self.window, self.group)
+        result += bias.reshape(-1, *[1] * (x.ndim - 2))
+        return result
+
+    def weigh(self, x: Ints, most: int, w: Tensor, bias: Ints) -> Ints:
+        """`evaluate`, quicker for constant weights and |x| ≤ `most`."""
+        result = arithmetic.weighted_conv(x, w.filters, most, self.window, self.group)
         result += bias.reshape(-1, *[1] * (x.ndim - 2))
         return result
 
@@ -274,6 +285,8 @@ class Conv(Primitive, written_as="Int64Conv", arity=3):
 class MatMul(Primitive, written_as="Int64Gemm Int64MatMul", arity=3):
     """a @ b over the last two axes, batches broadcast, plus a constant bias that broadcasts."""
 
+    weights_at = 1
+
     def shape(self, *shapes: Shape) -> Shape:
         a, b, bias = shapes
         if min(len(a), len(b)) < 2 or a[-1] != b[-2]:
@@ -286,14 +299,22 @@ class MatMul(Primitive, written_as="Int64Gemm Int64MatMul", arity=3):
     def interval(self, *operands: Tensor) -> Interval:
         a, b, bias = operands
         if bias.value is not None and b.value is not None:
-            return _weighted_sum(a.interval, b.value, -2, bias.value)
+            return _weighted_sum(a.interval, b.columns, bias.value)
         if bias.value is not None and a.value is not None:
-            return _weighted_sum(b.interval, a.value, -1, bias.value)
+            return _weighted_sum(b.interval, Weights(a.value, -1), bias.value)
         return _sum_of(a.shape[-1], a.interval * b.interval) + bias.interval
 
     def evaluate(self, *operands: Array) -> Array:
         a, b, bias = operands
-        return np.asarray(arithmetic.matmul(a, b) + bias)
+        return np.asarray(arithmetic.matmul(a, b.astype(np.result_type(a, b), copy=False)) + bias)
+
+    def weigh(self, x: Ints, most: int, w: Tensor, bias: Ints) -> Ints:
+        """`evaluate`, quicker for constant weights and |x| ≤ `most`."""
+        if len(w.shape) > 2:
+            return self.evaluate(x, w.columns.values, bias)
+        result = arithmetic.weighted_matmul(x, w.columns, most)
+        result += bias
+        return result
 
     def write(self, shape: Shape) -> NodeSpec:
         plain = {"alpha": 1.0, "beta": 1.0, "transA": 0, "transB": 0}
@@ -318,12 +339,9 @@ def _sum_of(count: int, term: Interval) -> Interval:
     return Interval(count * term.low, count * term.high)
 
 
-def _weighted_sum(x: Interval, weights: Ints, axis: int, bias: Ints) -> Interval:
+def _weighted_sum(x: Interval, weights: Weights, bias: Ints) -> Interval:
     """Bounds on Σ weight × x + bias, sum by sum, from the weights' signs."""
-    fits = Interval.of(weights).peak * weights.shape[axis] < 2**63
-    terms = weights if fits else weights.astype(object)
-    positive = np.maximum(terms, 0).sum(axis, keepdims=True).astype(object)
-    negative = terms.sum(axis, keepdims=True).astype(object) - positive
+    positive, negative = weights.sums
     low = positive * x.low + negative * x.high + bias.astype(object)
     high = positive * x.high + negative * x.low + bias.astype(object)
     return Interval(int(low.min()), int(high.max()))

@@ -31,6 +31,8 @@ class Primitive:
 
     op_type: ClassVar[str]
     arity: ClassVar[int | None]
+    weights_at: ClassVar[int | None] = None
+    """The operand that may be a constant of a narrow type."""
 
     def __init_subclass__(cls, written_as: str = "", arity: int | None = 1) -> None:
         for op_type in written_as.split():

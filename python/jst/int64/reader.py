@@ -22,11 +22,12 @@ from jst.errors import ModelError
 from jst.graph import limits
 from jst.int64 import movement, ops  # noqa: F401  (both fill PRIMITIVES)
 from jst.int64.container import Contents
-from jst.int64.graph import Graph, Op, Port, Tensor, apply, constant
+from jst.int64.graph import Graph, Op, Port, Tensor, apply, takes_narrow
 from jst.int64.interval import INT64, Interval
+from jst.int64.narrow import is_narrow
 from jst.int64.nodes import GUARD, PRODUCTS, input_nodes, make_node, node_of
 from jst.int64.primitive import PRIMITIVES, NodeSpec
-from jst.tensors import Shape, TensorSpec
+from jst.tensors import Array, Shape, TensorSpec
 
 Record = Mapping[str, Any]
 
@@ -100,6 +101,7 @@ class _Reader:
     def _output(self, declared: onnx.ValueInfoProto, record: Record) -> Port:
         self.place = f"output '{declared.name}'"
         tensor = self._tensor(declared.name)
+        _require_wide([tensor.value])
         _require_declared(declared, declared.name, np.dtype(np.int64), tensor.shape)
         port = _port(record, tensor)
         words = port.encoding.words
@@ -117,6 +119,7 @@ class _Reader:
         primitive = PRIMITIVES[node.op_type]
         operands = node.input[: primitive.arity]
         parameters = [self.contents.arrays[name] for name in node.input[len(operands) :]]
+        _require_wide(parameters)
         attributes = {given.name: helper.get_attribute_value(given) for given in node.attribute}
         op: Any = primitive.read(attributes, *parameters)
         name = node.output[0]
@@ -159,7 +162,8 @@ class _Reader:
 
     def _tensor(self, name: str) -> Tensor:
         if name not in self.tensors:
-            tensor = constant(self.contents.arrays[name])
+            array = self.contents.arrays[name]
+            tensor = Tensor(array.shape, Interval.of(array), value=array)
             if tensor.interval not in INT64:
                 raise ValueError(f"the constant '{name}' holds the lowest int64")
             self.tensors[name] = _labelled(tensor, self.records[name])
@@ -187,7 +191,13 @@ def _limited(shape: Shape) -> Shape:
     return shape
 
 
+def _require_wide(arrays: Sequence[Array | None]) -> None:
+    if any(map(is_narrow, arrays)):
+        raise ValueError("only weights and tables may have a narrow type")
+
+
 def _apply(op: Op, operands: Sequence[Tensor], record: Record) -> Tensor:
+    _require_wide([x.value for i, x in enumerate(operands) if not takes_narrow(op, i)])
     if isinstance(op, ops.Conv | ops.MaxPool):
         _limited(op.window.padded(operands[0].shape))
     _limited(op.shape(*(operand.shape for operand in operands)))

@@ -12,13 +12,16 @@ from onnx import helper
 from jst.errors import ModelError
 from jst.int64 import ops
 from jst.int64.container import Contents
-from jst.int64.graph import Graph, Port, Tensor
+from jst.int64.graph import Graph, Port, Tensor, takes_narrow
 from jst.int64.interval import INT64
+from jst.int64.narrow import is_narrow, type_for
 from jst.int64.nodes import GUARD, PRODUCTS, input_nodes, make_node, node_of
 from jst.int64.primitive import NodeSpec
 from jst.tensors import Ints
 
 _NAMED_AS_LAYER = (*PRODUCTS, "Int64Relu", "Int64MaxPool")
+_MANY_WEIGHTS = 1 << 24
+"""A model with fewer is stored as int64, which earlier releases and other tools read."""
 
 
 def write(graph: Graph) -> Contents:
@@ -57,10 +60,11 @@ class _Writer:
     def contents(self) -> Contents:
         for port in self.graph.inputs:
             self._input(port)
-        fused = _fused_products(self.graph)
+        fused, types = _fused_products(self.graph), _narrow_types(self.graph)
         for tensor in self.graph.tensors:
             if tensor.value is not None:
-                self.arrays[self._name(tensor, "constant")] = tensor.value
+                stored = tensor.value.astype(types.get(tensor, np.int64), copy=False)
+                self.arrays[self._name(tensor, "constant")] = stored
             elif tensor.op is not None and tensor not in fused:
                 self._result(tensor, tensor.operands[0] in fused)
         for name, port in self.outputs:
@@ -76,7 +80,8 @@ class _Writer:
         }
         text = json.dumps(description, sort_keys=True, separators=(",", ":"))
         graph = helper.make_graph(self.nodes, "int64", inputs, outputs)
-        return Contents(graph, self.arrays, text, _version(self.graph))
+        narrow = any(map(is_narrow, self.arrays.values()))
+        return Contents(graph, self.arrays, text, 2 if narrow else _version(self.graph))
 
     def _input(self, port: Port) -> None:
         name = port.spec.name
@@ -140,6 +145,17 @@ def _version(graph: Graph) -> int:
     """Version 1 has plain scales only, and would read a table's columns without their names."""
     plain = all(p.encoding.is_plain and not p.spec.hints() for p in (*graph.inputs, *graph.outputs))
     return 1 if plain and not any(isinstance(x.op, ops.Between) for x in graph.tensors) else 2
+
+
+def _narrow_types(graph: Graph) -> dict[Tensor, np.dtype[Any]]:
+    """The types in which a large model's weights and tables are stored."""
+    weights = {x for x in graph.tensors if x.value is not None}
+    weights -= {port.tensor for port in graph.outputs}
+    for tensor in graph.tensors:
+        weights -= {x for i, x in enumerate(tensor.operands) if not takes_narrow(tensor.op, i)}
+    if sum(x.size for x in weights) < _MANY_WEIGHTS:
+        return {}
+    return {x: type_for(x.interval, x.size) for x in weights}
 
 
 def _fused_products(graph: Graph) -> set[Tensor]:

@@ -125,10 +125,10 @@ class _Encoder:
         return self._number(ref)
 
     def _constant(self, values: Array) -> int:
-        values = integers.reduced(integers.array(values), self.system.tensors.field.prime)
+        values = integers.reduced(integers.held(values), self.system.tensors.field.prime)
         bits = max(int(values.max(initial=0)), -1 - int(values.min(initial=0))).bit_length()
         width = next(width for width in (1, 2, 4, 8) if bits < 8 * width)
-        content = values.astype(f"<i{width}").tobytes()
+        content = values.astype(f"<i{width}", copy=False).tobytes()
         key = values.shape, hashlib.sha256(content).digest()
         if key not in self._known:
             rule = {"Constant": {"start": self._length, "width": width}}

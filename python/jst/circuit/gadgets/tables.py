@@ -4,7 +4,6 @@ import math
 
 import numpy as np
 
-from jst.circuit import integers
 from jst.circuit.gadgets.algebra import bilinear
 from jst.circuit.gadgets.ranges import Bounded, assert_natural
 from jst.circuit.gadgets.registry import Call, gadget
@@ -13,6 +12,7 @@ from jst.circuit.wire import Wire
 from jst.int64 import ops
 from jst.int64.graph import Tensor
 from jst.int64.interval import Interval
+from jst.int64.narrow import is_narrow, type_for
 from jst.tensors import Array
 
 _ROWS_WORTH_A_SEGMENT = 4
@@ -72,7 +72,9 @@ def _row(x: Wire, keys: Array, rows: Array) -> Wire:
     """Advice [..., C] that makes a row of the table together with x. Keys are distinct."""
     builder = x.builder
     found = builder.advice("row/1", (*x.shape, rows.shape[1]), [x], keys, rows)
-    table = np.column_stack(integers.widened(0, keys, rows))
+    if is_narrow(rows):
+        keys = keys.astype(type_for(Interval.of(keys), rows.size))
+    table = np.column_stack([keys, rows])
     builder.assert_table(builder.concatenate([x[..., None], found], -1), table)
     return found
 

@@ -45,7 +45,7 @@ class Arithmetic:
         tensor = Tensor(shape, interval, op, operands, layer=self.layer)
         values = [operand.value for operand in operands if operand.value is not None]
         if len(values) == len(operands) and self.fits(tensor):
-            return constant(op.evaluate(*values))
+            return constant(op.evaluate(*map(integers.array, values)))
         return tensor
 
     def broadcast(self, x: Tensor, shape: Shape) -> Tensor:
@@ -140,7 +140,7 @@ class Arithmetic:
     def _quotient_and_remainder(self, x: Tensor, bits: int) -> tuple[Tensor, Tensor]:
         quotient = self.apply(ops.Rescale(1 << bits), x)
         if x.value is not None:
-            return quotient, constant(x.value & (1 << bits) - 1)
+            return quotient, constant(integers.array(x.value) & (1 << bits) - 1)
         remainder = self.apply(ops.Add(), x, self._scaled(quotient, -1 << bits))
         return quotient, self.check(remainder, Interval(0, (1 << bits) - 1))
 

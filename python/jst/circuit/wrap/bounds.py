@@ -73,7 +73,8 @@ class Bounds:
             case p.AssertRange(x, low, high):
                 yield x, Interval(low, high)
             case p.AssertTable(x, table):
-                yield from self._table_facts(x, [Interval.of(column) for column in table.T])
+                ends = zip(table.min(0).tolist(), table.max(0).tolist(), strict=True)
+                yield from self._table_facts(x, [Interval(*pair) for pair in ends])
             case p.AssertBilinear(_, a, b, _) if self.is_zero_product(assertion):
                 self._factors = a, b
                 if_a, if_b = self._if_zero(a), self._if_zero(b)

@@ -1,0 +1,26 @@
+"""Large weights and tables in the narrowest type that holds them.
+
+Arithmetic in such a type would wrap, so only products and lookups get to see it.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from jst.int64.interval import Interval
+from jst.tensors import Array
+
+LARGE = 1 << 16
+"""The fewest elements for which a narrow type is worth having."""
+NARROW_TYPES = tuple(map(np.dtype, ("<i1", "<i2", "<i4")))
+
+
+def type_for(interval: Interval, size: int) -> np.dtype[Any]:
+    """The type in which `size` integers of the interval are held."""
+    fitting = (each for each in NARROW_TYPES if interval.signed_bits <= 8 * each.itemsize)
+    return next(fitting, np.dtype(np.int64)) if size >= LARGE else np.dtype(np.int64)
+
+
+def is_narrow(values: Array | None) -> bool:
+    """Whether these are integers in a type narrower than int64."""
+    return values is not None and values.dtype in NARROW_TYPES

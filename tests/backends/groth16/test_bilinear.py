@@ -44,7 +44,12 @@ def test_maps_with_a_constant_on_either_side_are_free_and_right(name):
     with RealProver(builder.finish()) as prover:
         proof, publics = prover.prove({"a": a, "b": b})
         assert prover.verify(proof, publics)
-    assert publics == integers.residues(4 * integers.bilinear(form, a, b) + 5).ravel()[::3].tolist()
+    assert (
+        publics
+        == integers.residues(4 * integers.bilinear(form, a, b) + 5, BN254.prime)
+        .ravel()[::3]
+        .tolist()
+    )
 
 
 @pytest.mark.parametrize("name", CASES)
@@ -74,7 +79,7 @@ def test_a_product_of_two_secrets_needs_no_advice():
     builder.public("y", product[0] * product[1])
     with RealProver(builder.finish()) as prover:
         _, publics = prover.prove({"a": a, "b": b})
-    assert publics == integers.residues((a @ b)[0] * (a @ b)[1]).tolist()
+    assert publics == integers.residues((a @ b)[0] * (a @ b)[1], BN254.prime).tolist()
 
 
 def test_the_cost_of_a_checked_convolution_follows_its_operands():

@@ -33,6 +33,6 @@ def test_only_the_true_result_is_accepted(monkeypatch, name, fixed):
             error = np.zeros(result.size, np.int64)
             error[place], error[0] = -1, 1
             wrong = values[result.ref] + error.reshape(result.shape)
-            publics = integers.residues(wrong).ravel().tolist()
+            publics = integers.residues(wrong, BN254.prime).ravel().tolist()
             witness = encode_witness(publics, values | {result.ref: wrong}, prover.system.supplied)
             assert "unsatisfied" in prover.gnark.ask("prove", witness)

@@ -6,13 +6,34 @@ import (
 	"strings"
 	"time"
 
+	groth16 "github.com/consensys/gnark/backend/groth16/bn254"
+
 	"jst/circuits/groth16/ceremony"
 	"jst/circuits/groth16/program"
 	"jst/circuits/groth16/prover"
 )
 
 // session keeps the loaded keys from one proof to the next.
-type session struct{ keys *prover.Keys }
+type session struct {
+	keys      *prover.Keys
+	verifying map[prover.Folder]*groth16.VerifyingKey
+}
+
+// verifyingKey reads a folder's key on first use only.
+func (s *session) verifyingKey(folder prover.Folder) (*groth16.VerifyingKey, error) {
+	if key, found := s.verifying[folder]; found {
+		return key, nil
+	}
+	key, err := folder.LoadVerifying()
+	if err != nil {
+		return nil, err
+	}
+	if s.verifying == nil {
+		s.verifying = map[prover.Folder]*groth16.VerifyingKey{}
+	}
+	s.verifying[folder] = key
+	return key, nil
+}
 
 var commands = map[string]func(*session, *request) (reply, error){
 	"version":  version,
@@ -23,6 +44,10 @@ var commands = map[string]func(*session, *request) (reply, error){
 	"verify":   verify,
 	"solidity": solidity,
 	"calldata": calldata,
+	"load-verifying": func(s *session, r *request) (reply, error) {
+		_, err := s.verifyingKey(r.Keys)
+		return reply{}, err
+	},
 	"start-1": func(_ *session, r *request) (reply, error) {
 		return reply{}, ceremony.Start1(r.Size, r.Target)
 	},
@@ -94,8 +119,8 @@ func prove(s *session, r *request) (reply, error) {
 	return reply{"proof": proof, "seconds": time.Since(started).Seconds()}, err
 }
 
-func verify(_ *session, r *request) (reply, error) {
-	key, err := r.Keys.LoadVerifying()
+func verify(s *session, r *request) (reply, error) {
+	key, err := s.verifyingKey(r.Keys)
 	if err != nil {
 		return nil, err
 	}

@@ -10,6 +10,7 @@ from .api.ceremony import finish_ceremony as finish_ceremony
 from .api.ceremony import start_phase1 as start_phase1
 from .api.ceremony import start_phase2 as start_phase2
 from .api.ceremony import verify_ceremony as verify_ceremony
+from .api.commit import commit as commit
 from .api.commit import commit_input as commit_input
 from .api.commit import open_input as open_input
 from .api.commit import weights_digest as weights_digest
@@ -36,13 +37,16 @@ from .api.surgery import apply_surgery as apply_surgery
 from .api.surgery import list_surgeries as list_surgeries
 from .api.surgery import make_dla_compatible as make_dla_compatible
 from .api.surgery import run_graph_surgery as run_graph_surgery
+from .api.verify import Verifier as Verifier
 from .api.verify import verify as verify
 from .api.witness import make_witness as make_witness
+from .artifacts.proof_file import Proof as Proof
+from .artifacts.salts import Salt as Salt
 from .artifacts.statement import Statement as Statement
 from .autocast.options import AutocastOptions as AutocastOptions
 from .autotune.latency.imports import dequantized_tensors as dequantized_tensors
 from .autotune.options import AutotuneOptions as AutotuneOptions
-from .circuit.layout import Visibility as Visibility
+from .circuit.visibility import Visibility as Visibility
 from .data.formats.images import Images as Images
 from .data.metrics import Accuracy as Accuracy
 from .data.sizes import WorstCase as WorstCase
@@ -54,6 +58,7 @@ from .errors import ModelError as ModelError
 from .errors import OutOfRangeError as OutOfRangeError
 from .errors import ProverError as ProverError
 from .graph.regions import RegionPattern as RegionPattern
+from .proving.jobs import ProofResult as ProofResult
 from .proving.jobs import ProveResult as ProveResult
 from .quantize.options import QuantizeOptions as QuantizeOptions
 from .report.comparison import Comparison as Comparison

@@ -11,7 +11,7 @@ import pytest
 import jst
 from jst.artifacts.folder import open_folder
 from jst.artifacts.manifest import MANIFEST
-from jst.artifacts.proof import Proof
+from jst.artifacts.proof import CircuitProof
 from jst.backends.groth16.poseidon import PRIME
 from tests.commands import edit, ok, refused, snapshot
 
@@ -24,7 +24,7 @@ def verify(path):
 
 def read():
     with open_folder("c") as folder:
-        return Proof.read("proof.json", folder.manifest)
+        return CircuitProof.read("proof.json", folder.manifest)
 
 
 def changed(proof, **changes):

@@ -10,7 +10,8 @@ import pytest
 
 from jst.backends import groth16
 from jst.backends.groth16.poseidon import BN254, PRIME
-from jst.circuit.layout import Layout, Packing, Section, Visibility
+from jst.circuit.layout import Layout, Section, Visibility
+from jst.circuit.packing import Packing
 from jst.circuit.store import to_bytes
 from jst.circuit.subject import input_section
 from jst.encoding import Encoding

@@ -97,17 +97,18 @@ def test_hashed_outputs_open_without_the_salt_of_the_input(hashed):
 
 
 def test_an_output_that_hidden_weights_push_past_int64_is_refused(here):
-    from jst.api.verify import _check_outputs
     from jst.artifacts.statement import Statement
-    from jst.circuit.layout import Layout, Packing, Section
+    from jst.circuit.layout import Layout, Section
+    from jst.circuit.packing import Packing
     from jst.errors import InvalidProofError
+    from jst.proving.expected import check_outputs
 
     outputs = Section("outputs", "public", (Packing("y", (1,), Encoding(), 80, BN254),), BN254)
     layout = Layout(
         Section("inputs", "private", (), BN254), outputs, Section("weights", "hashed", (), BN254)
     )
     with pytest.raises(InvalidProofError, match="int64"):
-        _check_outputs(Statement.of(layout, [2**79 + 2**70, 1]), "out.json", None)
+        check_outputs(Statement.of(layout, [2**79 + 2**70, 1]), "out.json", None)
 
 
 def test_models_of_equal_widths_share_circuit_and_keys_but_not_their_digest(hashed):

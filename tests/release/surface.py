@@ -102,7 +102,9 @@ def commands(command=None, name="jst"):
         for flag in [*flags, *parameter.secondary_opts]:
             own[flag] = {
                 "required": parameter.required,
-                "default": _shown(parameter.default),
+                "default": _shown(
+                    _lone(parameter.default) if parameter.multiple else parameter.default
+                ),
                 "takes a value": not getattr(parameter, "is_flag", False),
                 "choices": choices if len(choices) > 1 else [],
             }
@@ -110,6 +112,11 @@ def commands(command=None, name="jst"):
     for key, child in getattr(command, "commands", {}).items():
         found |= commands(child, f"{name} {key}")
     return found
+
+
+def _lone(default):
+    """A flag that has become repeatable keeps its default if that is its only value."""
+    return default[0] if default and len(default) == 1 else default
 
 
 def json_keys():

@@ -5,53 +5,76 @@ from typing import TYPE_CHECKING
 
 from jst.artifacts.folder import SALT_FILE, WEIGHTS_FILE, open_folder
 from jst.artifacts.records import normal_digest, parse_element, show_element
-from jst.artifacts.salts import Opening, read_salt, write_salts
-from jst.circuit.layout import Section
-from jst.errors import JstError
+from jst.artifacts.salts import Opening, Salt, SaltSource, load_salts, read_salt
+from jst.errors import DataError, JstError
 from jst.files import StrPath
+from jst.proving.commitments import hashed_section, input_openings
 
 if TYPE_CHECKING:
     from jst.data.samples import DataSource
 
 
-def commit_input(
-    circuit: StrPath, data: "DataSource", salt: StrPath, *, sample: int | None = None
-) -> str:
-    """Return the input's digest, to publish, and write its new salt, to keep secret.
+def commit(
+    circuit: StrPath, data: "DataSource", *, input: str | None = None, sample: int | None = None
+) -> Salt:
+    """Commit to a hashed input. Publish the result's `digest`, and keep the rest of it secret.
 
-    A verifier folder is enough. An existing salt file is never replaced.
+    `input` says which, if several have digests of their own, and `data` needs only that one.
+    A verifier folder is enough.
     """
     from jst.proving.inputs import read_inputs
 
     with open_folder(circuit) as folder:
+        section = hashed_section(folder.manifest.layout, "inputs", input)
+    values = read_inputs(folder.manifest, data, sample, section.names)
+    return Salt({section.key: Opening.fresh(section, values)})
+
+
+def commit_input(
+    circuit: StrPath,
+    data: "DataSource",
+    salt: StrPath,
+    *,
+    sample: int | None = None,
+    input: str | None = None,
+) -> str:
+    """As `commit`, but write the salt and return the digest. No file is ever replaced."""
+    with open_folder(circuit) as folder:
         folder.protect(salt)
-    section = _hashed(folder.manifest.layout.inputs)
     if Path(salt).exists():
         raise JstError(
             f"{salt} exists, and a digest whose salt is lost can never be opened.",
             "Choose another path, or check the input against it with --open.",
         )
-    opening = Opening.fresh(section, read_inputs(folder.manifest, data, sample))
-    write_salts(salt, {"inputs": opening})
-    return show_element(opening.digest)
+    made = commit(circuit, data, input=input, sample=sample)
+    made.write(salt)
+    return made.digest
 
 
 def open_input(
     circuit: StrPath,
     data: "DataSource",
-    salt: StrPath,
+    salt: SaltSource,
     digest: str | None = None,
     *,
     sample: int | None = None,
+    input: str | None = None,
 ) -> str:
-    """Raise unless input and salt give `digest`, by default the one in the salt file. Return it."""
+    """Raise unless input and salt give `digest`, by default the one in the salt. Return it."""
     from jst.proving.inputs import read_inputs
 
     with open_folder(circuit) as folder:
-        section = _hashed(folder.manifest.layout.inputs)
-    opening = read_salt(salt, "inputs")
+        layout = folder.manifest.layout
+    (loaded,) = load_salts(salt)
+    openings = input_openings(loaded)
+    named = [section for section in layout.hashed("inputs") if section.key in openings]
+    is_clear = input is None and len(named) == 1
+    section = named[0] if is_clear else hashed_section(layout, "inputs", input)
+    if section.key not in openings and len(openings) > 1:
+        raise DataError(f"{loaded.place} holds no salt for the {section.title}.", "Give its own.")
+    opening = openings.get(section.key, next(iter(openings.values())))
     wanted = opening.digest if digest is None else parse_element(normal_digest(digest))
-    opening.check(section, read_inputs(folder.manifest, data, sample), wanted)
+    opening.check(section, read_inputs(folder.manifest, data, sample, section.names), wanted)
     return show_element(wanted)
 
 
@@ -61,18 +84,9 @@ def weights_digest(circuit: StrPath, digest: str | None = None) -> str:
     from jst.data.formats.numpy_files import load_npz
 
     with open_folder(circuit) as folder:
-        section = _hashed(folder.manifest.layout.weights)
+        section = hashed_section(folder.manifest.layout, "weights")
         opening = read_salt(folder.checked(SALT_FILE), "weights")
         weights = flat(load_npz(folder.checked(WEIGHTS_FILE)))
     wanted = opening.digest if digest is None else parse_element(normal_digest(digest))
     opening.check(section, weights, wanted)
     return show_element(wanted)
-
-
-def _hashed(section: Section) -> Section:
-    if section.visibility != "hashed":
-        raise JstError(
-            f"This circuit's {section.role} are {section.visibility}, so they have no digest.",
-            f"Compile it with --{section.role[:-1]}-visibility hashed.",
-        )
-    return section

@@ -12,6 +12,7 @@ from jst.artifacts.folder import MODEL_FILE, SALT_FILE
 from jst.artifacts.keys import has_keys
 from jst.artifacts.records import show_element
 from jst.artifacts.salts import read_salt
+from jst.artifacts.wording import sentence, weaknesses
 from jst.backends.base import SHARED, Estimate
 from jst.circuit.compile import make_subject
 from jst.circuit.layout import Visibility
@@ -48,6 +49,10 @@ class CompileResult:
     quantized: "QuantizeResult | None"
     backend: str = backends.DEFAULT.name
     security_bits: int = 0
+    sentence: str = ""
+    """What each proof will state, in plain words."""
+    warnings: tuple[str, ...] = ()
+    """Where that proves little."""
 
     @property
     def constraints(self) -> int:
@@ -92,6 +97,8 @@ def compile_model(
         quantized,
         chosen.name,
         min(each.security_bits for each in built),
+        sentence(subject.layout, {}, {}, None),
+        tuple(weaknesses(subject.layout)),
     )
 
 

@@ -18,7 +18,7 @@ from jst.artifacts.folder import (
     slice_path,
 )
 from jst.artifacts.keys import KEYS_FILE, VERIFYING_FILE, read_keys, reading_keys
-from jst.artifacts.proof import Proof
+from jst.artifacts.proof import CircuitProof
 from jst.backends.base import Contract
 from jst.errors import JstError
 from jst.files import StrPath, atomic_folder, write_bytes
@@ -51,7 +51,7 @@ def encode_calldata(circuit: StrPath, proof: StrPath) -> bytes:
     with open_folder(circuit) as folder:
         contract = _contract(folder)
         folder.manifest.require_one_slice("A contract's call")
-        parsed = Proof.read(proof, folder.manifest)
+        parsed = CircuitProof.read(proof, folder.manifest)
         with closing(CircuitVerifier(folder)) as verifier:
             verifier.verify(parsed)
     (only,) = parsed.slices

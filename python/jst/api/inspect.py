@@ -8,6 +8,7 @@ from typing import Any
 
 from jst.artifacts.folder import CONTENTS_FILE, MANIFEST_FILE, open_folder
 from jst.artifacts.keys import KEYS_FILE, has_keys, read_keys
+from jst.artifacts.wording import sentence, weaknesses
 from jst.backends import BACKENDS
 from jst.errors import FormatError
 from jst.files import StrPath
@@ -18,6 +19,7 @@ Facts = dict[str, Any]
 _MOST_RECORD_BYTES = 1 << 28
 _TOOLS = [backend.setup.tool for backend in BACKENDS if backend.setup]
 _PUBLIC_FIELDS = ("version", "circuit", "digest", "digests", *_TOOLS, "beacon", "rescaled_output")
+_PROOF_FIELDS = ("context", "revealed")
 
 
 def inspect_file(path: StrPath) -> Facts:
@@ -54,12 +56,19 @@ def _circuit(path: Path) -> Facts:
         "constraints": manifest.constraints,
         "slices": len(manifest.slices),
     }
-    for section in manifest.layout.sections:
-        facts[section.role] = section.visibility
-        if section.role != "weights":
-            facts[f"{section.role[:-1]}_tensors"] = [
-                f"{each.name} {list(each.shape)}, {each.encoding}" for each in section.tensors
-            ]
+    layout = manifest.layout
+    for whole in (layout.inputs, layout.outputs):
+        facts[whole.role] = dict(zip(whole.names, whole.modes, strict=False)) or whole.visibility
+        facts[f"{whole.role[:-1]}_tensors"] = [
+            f"{each.name} {list(each.shape)}, {each.encoding}" for each in whole.tensors
+        ]
+    facts |= {
+        "weights": layout.weights.visibility,
+        "reveals": list(layout.visibility.reveal),
+        "binds_context": layout.binds_context,
+        "statement": sentence(layout, {}, {}, None),
+        "warnings": weaknesses(layout),
+    }
     origin = keys and ("a ceremony" if keys.beacon else "one party")
     return facts | {"key": keys and keys.id, "keys_made_by": origin}
 
@@ -132,9 +141,8 @@ def _public_part(record: object) -> Facts | None:
     name = "jst-outputs" if _is_output(record) else str(record.get("format"))
     if not name.startswith("jst-"):
         return None
-    return {"kind": name.removeprefix("jst-")} | {
-        key: record[key] for key in _PUBLIC_FIELDS if key in record
-    }
+    shown = _PUBLIC_FIELDS + _PROOF_FIELDS * (name == "jst-proof")
+    return {"kind": name.removeprefix("jst-")} | {x: record[x] for x in shown if x in record}
 
 
 def _is_output(record: object) -> bool:

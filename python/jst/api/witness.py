@@ -7,7 +7,7 @@ from jst import backends, progress
 from jst.artifacts.folder import Folder, open_folder
 from jst.artifacts.journal import link_salts
 from jst.artifacts.proof import join_publics
-from jst.artifacts.salts import read_salt
+from jst.artifacts.salts import Salts, listed_salts, load_salts
 from jst.artifacts.statement import Statement
 from jst.artifacts.stored import StoredSlice
 from jst.artifacts.witness import Witness
@@ -24,17 +24,19 @@ def make_witness(
     output: StrPath | None = None,
     *,
     sample: int | None = None,
-    salt: StrPath | None = None,
+    salt: Salts = None,
+    context: str | None = None,
 ) -> Statement:
     """Run one sample, check every constraint, and write the witness for its owner's eyes only.
 
-    A path ending in .wtns gets iden3's format. `salt` is the file of a committed input.
-    The result is what a proof would state, with the outputs even if they are hashed.
+    A path ending in .wtns gets iden3's format. `salt` holds one for each committed input. The
+    `context` can wait until the proof is made, but for a .wtns file. The result is what a proof
+    would state, with the outputs even if it hides them.
     """
     if output is not None:
         check_output_path(output)
     for path in filter(None, (witness, output)):
-        refuse_overwrite(path, data, salt)
+        refuse_overwrite(path, data, *listed_salts(salt))
     iden3 = Path(witness).suffix.lower() == ".wtns"
     with open_folder(circuit) as folder:
         if iden3:
@@ -43,8 +45,9 @@ def make_witness(
             folder.manifest.require_one_slice("A .wtns file")
         folder.protect(witness, output)
         compiled = Compiled(folder)
-    committed = None if salt is None else read_salt(salt, "inputs")
-    made = compiled.run(pick_sample(compiled.samples(data), sample), committed)
+    if iden3 or context is not None:
+        context = folder.manifest.context(context)
+    made = compiled.run(pick_sample(compiled.samples(data), sample), load_salts(salt), context)
     publics = _check_slices(folder, compiled, made)
     compiled.confirm(made, publics)
     if iden3:
@@ -61,6 +64,7 @@ def make_witness(
         Statement.of(compiled.layout, publics),
         outputs=made.outputs,
         backend=folder.manifest.backend.name,
+        context=context,
     )
 
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from jst.artifacts.keys import Keys
 from jst.artifacts.manifest import Manifest
-from jst.artifacts.proof import Proof, SliceProof
+from jst.artifacts.proof import CircuitProof, SliceProof
 from jst.artifacts.records import Format, parse_element, show_element
 from jst.artifacts.salts import Opening, openings_from_json, openings_to_json
 from jst.errors import JstError
@@ -35,13 +35,14 @@ def link_salts(manifest: Manifest) -> dict[int, int]:
 class Journal:
     """The `witness`, the `salts` of its links, and the slices that are `done` with those.
 
-    An earlier journal is taken up if it is for the same keys and input, and for the openings that
-    are `fixed` already. It holds salts, so one that others could have read or written is ignored.
+    An earlier journal is taken up if it is for the same keys, input and context, and for the
+    openings that are `fixed` already. It holds salts, so one that others could have read or written
+    is ignored. Without the path of a `proof`, nothing is written.
     """
 
     def __init__(
         self,
-        proof: Path,
+        proof: Path | None,
         manifest: Manifest,
         keys: Keys,
         witness: "Witness",
@@ -49,11 +50,13 @@ class Journal:
     ) -> None:
         self.witness, self.salts = witness, link_salts(manifest)
         self.done: dict[int, SliceProof] = {}
-        self._path, self._manifest, self._keys = journal_path(proof), manifest, keys
+        self._path, self._manifest, self._keys = Path(), manifest, keys
         self._subject = ""
-        if manifest.sliced and not is_device(proof):
-            given = {role: [each.salt, each.digest] for role, each in fixed.items()}
-            subject = json.dumps([manifest.digest, keys.id, witness.inputs, given], sort_keys=True)
+        if manifest.sliced and proof is not None and not is_device(proof):
+            self._path = journal_path(proof)
+            given = {key: [each.salt, each.digest] for key, each in fixed.items()}
+            parts = [manifest.digest, keys.id, witness.inputs, given]
+            subject = json.dumps(parts + [witness.context] * bool(witness.context), sort_keys=True)
             self._subject = hashlib.sha256(subject.encode()).hexdigest()
             if self._path.is_file() and stored_format(self._path) != "journal":
                 set_aside(self._path, "is not the journal of a proof")
@@ -79,9 +82,10 @@ class Journal:
             }
             JOURNAL.write(self._path, fields)
 
-    def proof(self) -> Proof:
+    def proof(self) -> CircuitProof:
         """The proof, once every slice is done."""
-        return Proof(self._manifest, [self.done[number] for number in sorted(self.done)])
+        slices = [self.done[number] for number in sorted(self.done)]
+        return CircuitProof(self._manifest, slices, self.witness.context)
 
     def discard(self) -> None:
         """Forget the salts of the links: no other proof may use them."""

@@ -9,8 +9,9 @@ import msgspec
 from jst import backends
 from jst.artifacts.records import Format, Record
 from jst.backends.base import Backend
+from jst.circuit.context import normal_context
 from jst.circuit.layout import Layout
-from jst.errors import JstError
+from jst.errors import DataError, JstError
 
 if TYPE_CHECKING:
     from jst.tensors import TensorSpec
@@ -23,7 +24,8 @@ class SliceEntry:
     """One constraint system, by its SHA-256.
 
     Its public values are the runs of the statement that it `shows`, then the digests of its
-    `links`. Every slice that lists a link must state the same digest for it.
+    `links`. Every slice that lists a link must state the same digest for it, and every slice
+    shows the context.
     """
 
     system: str
@@ -62,10 +64,22 @@ class Manifest:
         types = {each.name: str(record["input_types"][each.name]) for each in layout.inputs.tensors}
         hints = msgspec.convert(record.get("input_hints", {}), dict[str, Record])
         slices = [msgspec.convert(_defaults(layout) | x, SliceEntry) for x in record["slices"]]
-        runs = sorted(run for entry in slices for run in entry.shows)
-        if not slices or [0, *(b for _, b in runs)] != [*(a for a, _ in runs), layout.count]:
-            raise ValueError("its slices do not show each public value once")
+        _check_shows(layout, slices)
         return cls(record["digest"], backend, layout, types, slices, hints)
+
+    def context(self, given: str | None) -> str | None:
+        """A context in its normal form. One is needed if, and only if, the circuit binds one."""
+        if self.layout.binds_context and given is None:
+            raise DataError(
+                "This circuit binds each proof to a context, and none was given.",
+                "Give the nonce, address or request id with --context.",
+            )
+        if not self.layout.binds_context and given is not None:
+            raise DataError(
+                "This circuit binds no context, so its proofs can be replayed anywhere.",
+                "Leave --context out, or compile with --bind-context.",
+            )
+        return None if given is None else normal_context(given)
 
     def require_one_slice(self, what: str) -> None:
         """Refuse something that cannot carry slices."""
@@ -90,6 +104,17 @@ def manifest_fields(
         **({"input_hints": hints} if hints else {}),
         "slices": [{k: v for k, v in asdict(x).items() if usual.get(k) != v} for x in slices],
     }
+
+
+def _check_shows(layout: Layout, slices: Sequence[SliceEntry]) -> None:
+    start, stop = layout.context_run
+    runs = sorted((a, min(b, start)) for entry in slices for a, b in entry.shows if a < start)
+    if not slices or [0, *(b for _, b in runs)] != [*(a for a, _ in runs), start]:
+        raise ValueError("its slices do not show each public value once")
+    for entry in slices:
+        rest = [(max(a, start), b) for a, b in entry.shows if b > start]
+        if rest != [(start, stop)] * layout.binds_context:
+            raise ValueError("its slices do not each show the context, and nothing beyond")
 
 
 def _defaults(layout: Layout) -> Record:

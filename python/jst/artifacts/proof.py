@@ -1,17 +1,18 @@
-"""The PROOF file. It comes from strangers, so nothing in it is believed until it is verified."""
+"""A proof, read for its circuit. It comes from strangers, so nothing is believed unverified."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
+from functools import cached_property
 
 from jst.artifacts.manifest import Manifest
-from jst.artifacts.records import Format, Record, check_circuit, parse_element, show_element
+from jst.artifacts.proof_file import PROOF, Proof, ProofSource
+from jst.artifacts.records import Record, check_circuit, parse_element, show_element
 from jst.artifacts.statement import Statement
 from jst.backends.base import Backend
+from jst.circuit.context import MOST_CHARACTERS, context_elements, normal_context
 from jst.errors import InvalidProofError
 from jst.files import StrPath
 
-PROOF = Format("proof", 1, "Give a file that `jst prove` wrote, whole and unchanged.", seal=None)
 DISTRUST = "Do not rely on what it states."
 _VALUES_PER_PROOF = 12
 _FIXED_BYTES, _BYTES_PER_VALUE = 1 << 16, 500
@@ -42,49 +43,61 @@ class SliceProof:
 
 
 @dataclass(frozen=True)
-class Proof:
-    """A proof for each of the manifest's slices, in order."""
+class CircuitProof:
+    """A proof for each of the manifest's slices, in order, and the text of its context."""
 
     manifest: Manifest
     slices: list[SliceProof]
+    context: str | None = None
 
-    @property
+    @cached_property
     def publics(self) -> list[int]:
-        """The statement's field elements. Raises unless all slices are there and agree on links."""
+        """The statement's field elements. Raises unless all slices are there and agree."""
         return join_publics(self.manifest, [each.publics for each in self.slices])
 
-    @property
+    @cached_property
     def statement(self) -> Statement:
-        """What the public values say."""
-        return replace(
-            Statement.of(self.manifest.layout, self.publics), backend=self.manifest.backend.name
-        )
+        """What the public values say. Raises unless they are those of the context."""
+        layout, context = self.manifest.layout, self.context
+        wanted = [] if context is None else context_elements(context, layout.field)
+        if self.publics[layout.context_run[0] :] != wanted:
+            raise InvalidProofError("The proof was not made for the context it names.", DISTRUST)
+        statement = Statement.of(layout, self.publics)
+        return replace(statement, backend=self.manifest.backend.name, context=context)
+
+    def pack(self) -> Proof:
+        """The proof as it travels."""
+        slices = [each.to_json(self.manifest.backend) for each in self.slices]
+        fields = {"circuit": self.manifest.digest, **self.statement.to_json(), "slices": slices}
+        return Proof(PROOF.record(fields))
 
     def write(self, path: StrPath) -> None:
         """Write the PROOF file."""
-        PROOF.write(path, self._fields())
+        self.pack().write(path)
 
     @classmethod
-    def read(cls, path: StrPath, manifest: Manifest) -> "Proof":
-        """Read a PROOF file that says nothing but what its public values do. Not yet verified."""
-        with PROOF.read(Path(path), _most_bytes(manifest)) as record:
-            check_circuit(path, record["circuit"], manifest.digest)
-            proof = cls(
-                manifest,
-                [SliceProof.from_json(each, manifest.backend) for each in record["slices"]],
-            )
-            expected = PROOF.record(proof._fields()) | {"version": record["version"]}
+    def read(cls, source: ProofSource, manifest: Manifest) -> "CircuitProof":
+        """Read a proof that says nothing but what its public values do. Not yet verified."""
+        place = "The proof" if isinstance(source, Proof | bytes) else str(source)
+        if isinstance(source, Proof):
+            reading = PROOF.check(source.record, place)
+        elif isinstance(source, bytes):
+            reading = PROOF.parse(source, place, _most_bytes(manifest))
+        else:
+            reading = PROOF.read(source, _most_bytes(manifest))
+        with reading as record:
+            check_circuit(place, record["circuit"], manifest.digest)
+            slices = [SliceProof.from_json(each, manifest.backend) for each in record["slices"]]
+            binds = manifest.layout.binds_context
+            proof = cls(manifest, slices, normal_context(record["context"]) if binds else None)
+            expected = proof.pack().record | {"version": record["version"]}
             for key in sorted(record.keys() | expected.keys()):
                 if key not in record or key not in expected or record[key] != expected[key]:
                     raise InvalidProofError(
-                        f"{path} was changed: {key[:40]!r} is not what its public values state.",
+                        f"{place} was changed: {key[:40]!r} is not what its public values state.",
                         PROOF.remedy,
                     )
             return proof
-
-    def _fields(self) -> Record:
-        slices = [each.to_json(self.manifest.backend) for each in self.slices]
-        return {"circuit": self.manifest.digest, **self.statement.to_json(), "slices": slices}
 
 
 def join_publics(manifest: Manifest, publics: Sequence[Sequence[int]]) -> list[int]:
@@ -103,7 +116,9 @@ def join_publics(manifest: Manifest, publics: Sequence[Sequence[int]]) -> list[i
             raise InvalidProofError(
                 f"Slice {number} does not have {count} public values.", DISTRUST
             )
-        shown.update(zip(places, values, strict=False))
+        for place, value in zip(places, values, strict=False):
+            if shown.setdefault(place, value) != value:
+                raise InvalidProofError(f"Slice {number} is for another context.", DISTRUST)
         for link, start in zip(entry.links, range(len(places), count, size), strict=True):
             digest = list(values[start : start + size])
             sender, sent = digests.setdefault(link, (number, digest))
@@ -120,7 +135,8 @@ def _most_bytes(manifest: Manifest) -> int:
     values = sum(t.size + len(t.name) for t in shown)
     values += sum(len(entry.links) + _VALUES_PER_PROOF for entry in manifest.slices)
     proofs = 2 * manifest.backend.most_proof_bytes * len(manifest.slices)
-    return _FIXED_BYTES + _BYTES_PER_VALUE * values + proofs
+    context = len(r"\ud83d\ude00") * MOST_CHARACTERS * manifest.layout.binds_context
+    return _FIXED_BYTES + context + _BYTES_PER_VALUE * values + proofs
 
 
 def _digits(backend: Backend) -> int:

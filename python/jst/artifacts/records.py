@@ -31,23 +31,37 @@ class Format:
         return record | {self.seal: _sha256(record)} if self.seal else record
 
     def write(self, path: StrPath, fields: Mapping[str, Any]) -> None:
-        """Write a file atomically, a key to a line."""
+        """Write a file atomically."""
+        write_bytes(path, self.dump(fields), private=self.private)
+
+    def dump(self, fields: Mapping[str, Any]) -> bytes:
+        """A file's content, a key to a line."""
         lines = (f" {json.dumps(k)}: {json.dumps(v)}" for k, v in self.record(fields).items())
-        write_bytes(path, ("{\n" + ",\n".join(lines) + "\n}\n").encode(), private=self.private)
+        return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
 
     @contextmanager
     def read(self, path: StrPath, most_bytes: int = 1 << 28) -> Iterator[Record]:
         """Yield a file's fields. If the block trips over them, the file is called damaged."""
-        with self.parse(self._content(Path(path), most_bytes), str(path)) as record:
+        with self.parse(self._content(Path(path), most_bytes), str(path), most_bytes) as record:
             yield record
 
     @contextmanager
-    def parse(self, content: bytes, place: str) -> Iterator[Record]:
+    def parse(self, content: bytes, place: str, most_bytes: int = 1 << 28) -> Iterator[Record]:
         """As `read`, from memory."""
+        if len(content) > most_bytes:
+            raise self._error(
+                f"{place} is too large: this {self.name} file has at most {most_bytes:,} bytes."
+            )
         try:
             record = json.loads(content, object_pairs_hook=_without_repeats)
         except (ValueError, RecursionError) as error:
             raise self._error(f"{place} is no {self.name} file, or it is cut short.") from error
+        with self.check(record, place):
+            yield record
+
+    @contextmanager
+    def check(self, record: Any, place: str) -> Iterator[Record]:
+        """As `read`, from parsed JSON."""
         found = record.get("format") if isinstance(record, dict) else None
         if found != f"jst-{self.name}":
             other = re.fullmatch("jst-([a-z]{1,20})", str(found))
@@ -67,14 +81,9 @@ class Format:
         try:
             with path.open("rb") as stream:
                 size = path.stat().st_size if path.is_file() else most_bytes
-                content = stream.read(min(size, most_bytes) + 1)
+                return stream.read(min(size, most_bytes) + 1)
         except OSError as error:
             raise self._error(f"Cannot read {path}: {error.strerror}.") from error
-        if len(content) > most_bytes:
-            raise self._error(
-                f"{path} is too large: this {self.name} file has at most {most_bytes:,} bytes."
-            )
-        return content
 
     def _error(self, message: str) -> FormatError:
         return FormatError(message, self.remedy)

@@ -1,7 +1,8 @@
-"""Salt files: what opens a digest. They are secret until their owner wants it opened."""
+"""Salts: what opens a digest. They are secret until their owner wants it opened."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 
 import msgspec
 
@@ -21,55 +22,123 @@ class Opening:
     """A digest and its salt. Only outputs bring their `values`: the owner has the others."""
 
     digest: int
-    salt: int
-    values: Flat | None = None
+    salt: int = field(repr=False)
+    values: Flat | None = field(default=None, repr=False)
 
     @classmethod
     def fresh(cls, section: Section, values: Flat) -> "Opening":
-        """Commit to `values` under a new salt."""
-        salt = section.field.new_salt()
-        return cls(
-            section.digest(values, salt), salt, values if section.role == "outputs" else None
-        )
+        """Commit to the section's own `values` under a new salt."""
+        salt, own = section.field.new_salt(), {name: values[name] for name in section.names}
+        return cls(section.digest(own, salt), salt, own if section.role == "outputs" else None)
 
     def check(self, section: Section, values: Flat, digest: int) -> None:
         """Raise unless `values` and this salt give `digest`."""
         if section.digest(values, self.salt) != digest:
-            raise DataError(
-                f"These {section.role} and this salt do not give {show_element(digest)}.",
-                f"Give the {section.role} that were committed to, and their own salt file.",
-            )
+            raise self.mismatch(section, digest)
+
+    @staticmethod
+    def mismatch(section: Section, digest: int) -> DataError:
+        """The refusal of values and a salt that do not give `digest`."""
+        return DataError(
+            f"{'These' if section.name is None else 'The'} {section.title} and this salt do not "
+            f"give {show_element(digest)}.",
+            f"Give the {section.role} that were committed to, and their own salt file, to a "
+            "circuit of the same backend that reads them at the same scale and width.",
+        )
+
+
+@dataclass(frozen=True)
+class Salt:
+    """What opens one or more digests. Keep it secret, and do not lose it."""
+
+    openings: Mapping[str, Opening]
+    """By the key of their section."""
+    place: str = field(default="The salt", compare=False, repr=False)
+    """What messages call it."""
+
+    @property
+    def digests(self) -> dict[str, str]:
+        """The digests that it opens, under the keys of `Statement.digests`."""
+        return {key: show_element(opening.digest) for key, opening in self.openings.items()}
+
+    @property
+    def digest(self) -> str:
+        """The one digest that it opens, which may be published."""
+        if len(self.openings) != 1:
+            raise DataError(f"This salt opens {len(self.openings)} digests.", "Read `digests`.")
+        return next(iter(self.digests.values()))
+
+    def of(self, role: str) -> dict[str, Opening]:
+        """Its openings of inputs, outputs or weights."""
+        return {key: x for key, x in self.openings.items() if key.partition(".")[0] == role}
+
+    def to_bytes(self) -> bytes:
+        """The content of its file."""
+        return SALT.dump({"openings": openings_to_json(self.openings)})
+
+    @classmethod
+    def from_bytes(cls, content: bytes) -> "Salt":
+        """What `to_bytes` gave."""
+        with SALT.parse(content, "The salt") as record:
+            return cls(openings_from_json(record["openings"]))
+
+    def write(self, path: StrPath) -> None:
+        """Write a file that only its owner can read. Another salt there is set aside."""
+        SALT.write(path, {"openings": openings_to_json(self.openings)})
+
+    @classmethod
+    def read(cls, path: StrPath) -> "Salt":
+        """Read a salt file."""
+        with SALT.read(path) as record:
+            return cls(openings_from_json(record["openings"]), str(path))
+
+
+SaltSource = Salt | bytes | StrPath
+Salts = SaltSource | Sequence[SaltSource] | None
+"""One salt for each commitment: in memory, or the path of its file."""
+
+
+def listed_salts(salts: Salts) -> list[SaltSource]:
+    """None, one or several salts as a list."""
+    return [salts] if isinstance(salts, Salt | bytes | str | os.PathLike) else list(salts or ())
+
+
+def load_salts(salts: Salts) -> list[Salt]:
+    """The salts in memory."""
+    return [
+        x if isinstance(x, Salt) else Salt.from_bytes(x) if isinstance(x, bytes) else Salt.read(x)
+        for x in listed_salts(salts)
+    ]
 
 
 def openings_to_json(openings: Mapping[str, Opening]) -> Record:
-    """Openings by role, as plain data."""
+    """Openings by section, as plain data."""
     return {
-        role: {"digest": show_element(o.digest), "salt": show_element(o.salt), "values": o.values}
-        for role, o in openings.items()
+        key: {"digest": show_element(o.digest), "salt": show_element(o.salt), "values": o.values}
+        for key, o in openings.items()
     }
 
 
 def openings_from_json(record: Record) -> dict[str, Opening]:
     """The reverse of `openings_to_json`. The digest would take 1.9 for 1, so types are checked."""
     return {
-        role: msgspec.convert(o | {k: parse_element(o[k]) for k in ("digest", "salt")}, Opening)
-        for role, o in record.items()
+        key: msgspec.convert(o | {k: parse_element(o[k]) for k in ("digest", "salt")}, Opening)
+        for key, o in record.items()
     }
 
 
 def write_salts(path: StrPath, openings: Mapping[str, Opening]) -> None:
     """Write a salt file that only its owner can read."""
-    SALT.write(path, {"openings": openings_to_json(openings)})
+    Salt(openings).write(path)
 
 
 def read_salts(path: StrPath) -> dict[str, Opening]:
-    """The openings in a salt file, by role."""
-    with SALT.read(path) as record:
-        return openings_from_json(record["openings"])
+    """The openings in a salt file, by section."""
+    return dict(Salt.read(path).openings)
 
 
 def read_salt(path: StrPath, role: str) -> Opening:
-    """The opening of one role."""
+    """The opening of all the tensors of one role."""
     openings = read_salts(path)
     if role not in openings:
         raise DataError(f"{path} holds no salt for the {role}.", SALT.remedy)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from jst.artifacts import wording
 from jst.artifacts.records import Record, show_element
 from jst.artifacts.salts import Flat
 from jst.circuit.layout import Layout, Section
@@ -11,34 +12,59 @@ from jst.circuit.layout import Layout, Section
 
 @dataclass(frozen=True)
 class Statement:
-    """Public tensors as flat integers by name, and the digests of hashed ones by role.
+    """Public tensors as flat integers by name, and the digests of hashed ones.
 
-    `inputs` and `outputs` are None where the proof does not show them. `security_bits` is set once
-    a proof has been verified.
+    `inputs` and `outputs` are None where the proof shows none. A digest's key is "inputs",
+    "outputs" or "weights", or "inputs.NAME" where one has its own. `security_bits` and `warnings`
+    are set once a proof has been verified.
     """
 
-    layout: Layout
+    layout: Layout = field(repr=False)
     inputs: Flat | None
     outputs: Flat | None
     digests: dict[str, str]
     backend: str = ""
     security_bits: int | None = field(default=None, compare=False)
+    facts: Flat | None = None
+    """The integers of the revealed facts, by expression."""
+    context: str | None = None
+    warnings: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
     def of(cls, layout: Layout, publics: Sequence[int]) -> "Statement":
         """Read the public field elements, and nothing else."""
         claim = layout.read(publics)
-        digests = {role: show_element(digest) for role, digest in claim.digests.items()}
-        return cls(layout, claim.values.get("inputs"), claim.values.get("outputs"), digests)
+        digests = {key: show_element(digest) for key, digest in claim.digests.items()}
+        inputs, outputs, facts = map(claim.values.get, ("inputs", "outputs", "revealed"))
+        return cls(layout, inputs, outputs, digests, facts=facts)
 
     @property
     def rescaled_outputs(self) -> dict[str, list[Any]]:
         """Each output in flat real values, or words."""
         return _rescaled(self.layout.outputs, self.outputs)
 
+    @property
+    def revealed(self) -> list[list[Any]]:
+        """The flat values of each revealed fact, in order. A comparison gives 1 or 0."""
+        section = self.layout.revealed
+        facts = _rescaled(section, self.facts)
+        return [facts[name] for name in section.names] if section and facts else []
+
+    @property
+    def sentence(self) -> str:
+        """What is proved, in plain words."""
+        layout = self.layout
+        values = {
+            "inputs": _rescaled(layout.inputs, self.inputs),
+            "outputs": self.rescaled_outputs,
+            "revealed": _rescaled(layout.revealed, self.facts),
+        }
+        return wording.sentence(layout, values, self.digests, self.context)
+
     def to_json(self) -> Record:
         """As a proof file and `--json` show it. The keys of outputs are those of an OUT file."""
-        record: Record = {"digests": self.digests} if self.digests else {}
+        others = {"context": self.context, "digests": self.digests, "revealed": self.revealed}
+        record: Record = {key: value for key, value in others.items() if value}
         sides = (
             ("input", self.layout.inputs, self.inputs),
             ("output", self.layout.outputs, self.outputs),
@@ -47,7 +73,7 @@ class Statement:
             if values is None:
                 continue
             forms: Record = {word: values, f"rescaled_{word}": _rescaled(section, values)}
-            names = [tensor.name for tensor in section.tensors]
+            names = [name for name in section.names if name in values]
             record |= {
                 key: [x for name in names for x in form[name]] for key, form in forms.items()
             }
@@ -57,7 +83,11 @@ class Statement:
         return record
 
 
-def _rescaled(section: Section, values: Flat | None) -> dict[str, list[Any]]:
-    if values is None:
+def _rescaled(section: Section | None, values: Flat | None) -> dict[str, list[Any]]:
+    if section is None or values is None:
         return {}
-    return {t.name: t.encoding.decode(values[t.name], t.shape) for t in section.tensors}
+    return {
+        t.name: values[t.name] if t.kind else t.encoding.decode(values[t.name], t.shape)
+        for t in section.tensors
+        if t.name in values
+    }

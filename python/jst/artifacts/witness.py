@@ -1,7 +1,7 @@
 """A run of the model with all that is secret about it, and its file."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import msgspec
 import numpy as np
@@ -19,7 +19,7 @@ WITNESS = Format("witness", 1, "Make it again with `jst witness`.", private=True
 
 @dataclass(frozen=True)
 class Witness:
-    """Scaled inputs, the kernels' outputs, and the openings of those of them that are hashed.
+    """Scaled inputs, the kernels' outputs and facts, the openings of digests, and any context.
 
     The stored program derives every other value from these.
     """
@@ -27,11 +27,14 @@ class Witness:
     inputs: Flat
     outputs: Flat
     openings: dict[str, Opening]
+    facts: Flat = field(default_factory=dict)
+    context: str | None = None
 
     def write(self, path: StrPath, manifest: Manifest) -> None:
         """Write a file that only its owner can read."""
         fields = {"circuit": manifest.digest, "inputs": self.inputs, "outputs": self.outputs}
-        WITNESS.write(path, fields | {"openings": openings_to_json(self.openings)})
+        extras = {key: x for key, x in (("facts", self.facts), ("context", self.context)) if x}
+        WITNESS.write(path, fields | extras | {"openings": openings_to_json(self.openings)})
 
     @classmethod
     def read(cls, path: StrPath, manifest: Manifest) -> "Witness":
@@ -45,7 +48,11 @@ class Witness:
             openings = openings_from_json(record["openings"])
             for opening in openings.values():
                 manifest.backend.field.split(opening.salt)
-            return cls(inputs, outputs, openings)
+            if openings.keys() != {x.key for x in manifest.layout.hashed("inputs", "outputs")}:
+                raise ValueError("its salts are not those of the circuit's digests")
+            facts = msgspec.convert(record.get("facts", {}), Flat)
+            context = manifest.context(record["context"]) if "context" in record else None
+            return cls(inputs, outputs, openings, facts, context)
 
 
 def flat(tensors: Mapping[str, Ints]) -> Flat:

@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from jst.circuit.builder import Builder
+from jst.circuit.context import CONTEXT_BITS, CONTEXT_NAME
 from jst.circuit.demands import find_demands
 from jst.circuit.field import Field
 from jst.circuit.gadgets import GADGETS
@@ -28,7 +29,7 @@ class Circuit:
     """A program and the layout of its statement.
 
     The program's private values are the scaled inputs under their names, the salt of each hashed
-    section, and `weights`. Those are empty unless they are hashed, and then they are secret.
+    section, any context, and `weights`. Those are empty unless they are hashed, and then secret.
     `private_values` cuts those into limbs that are too wide for the field.
     """
 
@@ -58,7 +59,9 @@ def compile_subject(subject: Subject) -> Circuit:
 
     wires = constrain(builder, subject.tensors, supply)
     for section in subject.layout.sections:
-        _publish(builder, section, [wires[x].wire for x in subject.members[section.role]])
+        _publish(builder, section, [wires[x].wire for x in subject.members.get(section.key, [])])
+    if subject.layout.binds_context:
+        publish_context(builder)
     return Circuit(builder.finish(), subject.layout, subject.weights)
 
 
@@ -90,10 +93,22 @@ def constrain(
     return wires
 
 
+def publish_context(builder: Builder) -> None:
+    """State the context. Any will do, but a proof holds for the one that it was made with only.
+
+    A backend binds each public value to its proofs, whether or not other constraints read it.
+    """
+    builder.layer, size = "(context)", builder.field.sponge.size
+    context = builder.private(CONTEXT_NAME, (size,))
+    if builder.field.is_narrow:  # The wrap check wants a bound on all that is public.
+        builder.assert_range(context, 0, (1 << CONTEXT_BITS // size) - 1)
+    builder.public("context", context)
+
+
 def _publish(builder: Builder, section: Section, tensors: list[Wire]) -> None:
     builder.layer = f"({section.role})"
     if section.visibility == "hashed":
-        builder.public(f"digest of {section.role}", digest(builder, section, tensors))
+        builder.public(f"digest of {section.key}", digest(builder, section, tensors))
     elif section.visibility == "public":
         for packing, x in zip(section.tensors, tensors, strict=True):
             builder.public(packing.name, pack(x, packing))

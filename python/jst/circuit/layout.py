@@ -1,150 +1,126 @@
-"""How a circuit's inputs, outputs and digests lie in its public field elements.
+"""How a circuit's inputs, outputs, facts, digests and context lie in its public field elements.
 
 Only the standard library is used, so that verifying stays quick.
 """
 
-from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import islice
-from typing import Any, Literal, get_args
+from typing import Any
 
-from jst.circuit.field import MOST_BITS, Field
-from jst.circuit.packing import Packing
-from jst.encoding import Encoding
-from jst.errors import FormatError, JstError, check_version
+from jst.circuit.field import Field
+from jst.circuit.section import Section
+from jst.circuit.visibility import Visibility
+from jst.errors import FormatError, check_version
+
+__all__ = ["Claim", "Layout", "Section", "Visibility", "link_salt_name"]
 
 VERSION = 2
-
-InputVisibility = Literal["private", "public", "hashed"]
-OutputVisibility = Literal["public", "hashed"]
-WeightVisibility = Literal["fixed", "hashed"]
-_MODES = {
-    "inputs": get_args(InputVisibility),
-    "outputs": get_args(OutputVisibility),
-    "weights": get_args(WeightVisibility),
-}
-
-
-@dataclass(frozen=True)
-class Visibility:
-    """What a proof shows of the inputs, the outputs and the weights."""
-
-    inputs: InputVisibility = "private"
-    outputs: OutputVisibility = "public"
-    weights: WeightVisibility = "fixed"
-
-    def __post_init__(self) -> None:
-        for role, mode in asdict(self).items():
-            if mode not in _MODES[role]:
-                raise JstError(f"The {role} cannot be {mode!r}.", f"Choose from {_MODES[role]}.")
-
-
-@dataclass(frozen=True)
-class Section:
-    """The inputs, the outputs or the weights, and what the statement holds of them."""
-
-    role: str
-    visibility: str
-    tensors: tuple[Packing, ...]
-    field: Field
-
-    @property
-    def count(self) -> int:
-        """The number of public field elements."""
-        if self.visibility == "public":
-            return sum(tensor.count for tensor in self.tensors)
-        return self.field.sponge.size if self.visibility == "hashed" else 0
-
-    @property
-    def salt_name(self) -> str:
-        """The private value that salts the digest."""
-        return f"jst.salt.{self.role}"
-
-    def digest(self, values: Mapping[str, Sequence[int]], salt: int) -> int:
-        """The sponge over the salt, then each tensor's header and its flat values, packed."""
-        message = self.salt_elements(salt)
-        for tensor in self.tensors:
-            message += [*tensor.header, *tensor.pack(values[tensor.name])]
-        return self.field.join(self.field.sponge.hash(message))
-
-    def salt_elements(self, salt: int) -> list[int]:
-        """The field elements of a salt, which may come from another backend's circuit."""
-        try:
-            return self.field.split(salt)
-        except ValueError as error:
-            raise FormatError(
-                f"The salt of the {self.role} is not made of this circuit's field elements.",
-                "Give a salt that was made for a circuit of the same backend.",
-            ) from error
 
 
 @dataclass(frozen=True)
 class Claim:
-    """What a proof states, by role: public tensors (flat integers by name), and digests."""
+    """What a proof states: public tensors by role, digests by section, and a context's elements."""
 
     values: dict[str, dict[str, list[int]]]
     digests: dict[str, int]
+    context: list[int]
 
 
 @dataclass(frozen=True)
 class Layout:
-    """The public elements are those of the inputs, then the outputs, then the weights."""
+    """The public elements are those of the inputs, outputs, revealed facts, weights and context."""
 
     inputs: Section
     outputs: Section
     weights: Section
+    revealed: Section | None = None
+    binds_context: bool = False
 
     @property
-    def sections(self) -> tuple[Section, Section, Section]:
-        """The sections in the order of the statement."""
-        return self.inputs, self.outputs, self.weights
+    def roles(self) -> tuple[Section, ...]:
+        """The inputs, the outputs, any facts and the weights, each as a whole."""
+        facts = () if self.revealed is None else (self.revealed,)
+        return self.inputs, self.outputs, *facts, self.weights
+
+    @cached_property
+    def sections(self) -> tuple[Section, ...]:
+        """The sections of one mode, in the order of the statement."""
+        return tuple(part for whole in self.roles for part in whole.parts)
 
     @property
     def field(self) -> Field:
         """The field of all sections."""
         return self.inputs.field
 
+    @cached_property
+    def context_run(self) -> tuple[int, int]:
+        """Where the context's elements start and stop. They come last."""
+        start = sum(section.count for section in self.sections)
+        return start, start + self.field.sponge.size * self.binds_context
+
     @property
     def count(self) -> int:
         """The number of public field elements."""
-        return sum(section.count for section in self.sections)
+        return self.context_run[1]
+
+    @property
+    def visibility(self) -> Visibility:
+        """What compiles to this layout."""
+        modes: dict[str, Any] = {
+            whole.role: dict(zip(whole.names, whole.modes, strict=False)) or whole.visibility
+            for whole in (self.inputs, self.outputs, self.weights)
+        }
+        if self.revealed is not None and modes["outputs"] == "public":
+            modes["outputs"] = dict.fromkeys(self.outputs.names, "public")
+        facts = self.revealed.names if self.revealed else ()
+        return Visibility(**modes, reveal=facts, bind_context=self.binds_context)
+
+    def first(self, section: Section) -> int:
+        """The place of a section's first public element."""
+        return sum(each.count for each in self.sections[: self.sections.index(section)])
+
+    def hashed(self, *roles: str) -> list[Section]:
+        """The sections of these roles that have a digest."""
+        return [x for x in self.sections if x.visibility == "hashed" and x.role in roles]
 
     def read(self, elements: Sequence[int]) -> Claim:
         """What untrusted public `elements` state. Raises FormatError unless they are canonical."""
         if len(elements) != self.count or not all(0 <= x < self.field.prime for x in elements):
             raise FormatError(f"The public values are not {self.count} field elements.")
         rest = iter(elements)
-        claim = Claim({}, {})
+        claim = Claim({}, {}, list(elements[self.context_run[0] :]))
         for section in self.sections:
             if section.visibility == "hashed":
-                claim.digests[section.role] = self.field.join(list(islice(rest, section.count)))
+                claim.digests[section.key] = self.field.join(list(islice(rest, section.count)))
             elif section.visibility == "public":
-                claim.values[section.role] = {
-                    tensor.name: tensor.unpack(list(islice(rest, tensor.count)))
-                    for tensor in section.tensors
-                }
+                values = claim.values.setdefault(section.role, {})
+                for tensor in section.tensors:
+                    values[tensor.name] = tensor.unpack(list(islice(rest, tensor.count)))
         return claim
 
     def to_json(self) -> dict[str, Any]:
         """The layout as plain data, in the lowest version that holds it."""
-        plain = all(t.encoding.is_plain for section in self.sections for t in section.tensors)
-        return {"version": 1 if plain else VERSION} | {
-            section.role: {
-                "visibility": section.visibility,
-                "tensors": [
-                    {"name": t.name, "shape": list(t.shape), **t.encoding.to_json(), "bits": t.bits}
-                    for t in section.tensors
-                ],
-            }
-            for section in self.sections
-        }
+        is_first_version = (
+            all(t.encoding.is_plain for section in self.sections for t in section.tensors)
+            and not (self.inputs.modes or self.revealed or self.binds_context)
+            and self.outputs.visibility in ("public", "hashed")
+        )
+        return (
+            {"version": 1 if is_first_version else VERSION}
+            | {whole.role: whole.to_json() for whole in self.roles}
+            | ({"context": True} if self.binds_context else {})
+        )
 
     @classmethod
     def from_json(cls, data: Any, field: Field) -> "Layout":
         """The layout that `to_json` wrote."""
         try:
             check_version("The circuit's layout", data["version"], VERSION)
-            return cls(*(_section(field, role, **data[role]) for role in _MODES))
+            roles = ["inputs", "outputs", "weights", *["revealed"] * ("revealed" in data)]
+            wholes = {role: Section.from_json(role, data[role], field) for role in roles}
+            return cls(**wholes, binds_context=data.get("context") is True)
         except (KeyError, TypeError, ValueError) as error:
             raise FormatError(
                 f"The circuit's layout is damaged ({error}).", "Compile the model again."
@@ -154,17 +130,3 @@ class Layout:
 def link_salt_name(link: int) -> str:
     """The private value that salts the digest of a link between slices."""
     return f"jst.salt.link.{link}"
-
-
-def _section(field: Field, role: str, visibility: str, tensors: list[dict[str, Any]]) -> Section:
-    packings = tuple(
-        Packing(t["name"], tuple(t["shape"]), Encoding.from_json(t, t["shape"]), t["bits"], field)
-        for t in tensors
-    )
-    for tensor in packings:
-        natural = all(type(n) is int and n >= 0 for n in (*tensor.shape, tensor.bits))
-        if not (natural and 0 < tensor.bits <= MOST_BITS):
-            raise ValueError(f"bad shape or width of {tensor.name!r}")
-    if visibility not in _MODES[role]:
-        raise ValueError(f"unknown visibility {visibility!r}")
-    return Section(role, visibility, packings, field)

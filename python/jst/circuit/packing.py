@@ -11,6 +11,9 @@ from jst.errors import DataError, FormatError
 
 _HEADER_BITS = 252
 
+KINDS = ("", "truth", "integer")
+"""How a revealed fact's integers are shown: by their encoding, as true or false, or as they are."""
+
 
 @dataclass(frozen=True)
 class Packing:
@@ -25,6 +28,7 @@ class Packing:
     encoding: Encoding
     bits: int
     field: Field
+    kind: str = ""
 
     @property
     def scale(self) -> Any:

@@ -1,7 +1,10 @@
 """What a circuit is about: the tensors to constrain, and the statement made of them."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import islice
 
+from jst.circuit.context import CONTEXT_NAME
+from jst.circuit.facts import fact_ports, prune
 from jst.circuit.field import MOST_BITS, Field
 from jst.circuit.hiding import Hidden, hide_weights
 from jst.circuit.layout import Layout, Section, Visibility
@@ -9,18 +12,19 @@ from jst.circuit.packing import Packing
 from jst.encoding import Encoding
 from jst.errors import ModelError
 from jst.int64 import ops
-from jst.int64.graph import Graph, Port, Tensor
-from jst.int64.interval import Interval
+from jst.int64.graph import Graph, Port, Tensor, walk
+from jst.int64.interval import INT64, Interval
 from jst.tensors import Ints
 
-_RESERVED = ("jst.salt.", "jst.weight.", "jst.link.")
+_RESERVED = ("jst.salt.", "jst.weight.", "jst.link.", CONTEXT_NAME)
 
 
 @dataclass(frozen=True)
 class Subject:
     """The `tensors` to constrain, operands first. The prover supplies inputs and hashed weights.
 
-    `names` are those of the supplied tensors. `members` holds each section's tensors by role.
+    `names` are those of the supplied tensors. `members` holds each section's tensors by its key.
+    Private outputs are no members: what only they need is left out.
     """
 
     tensors: list[Tensor]
@@ -33,54 +37,96 @@ class Subject:
         """The layer under which an input or a weight is counted."""
         return "(weights)" if self.names[supplied] in self.weights else "(inputs)"
 
+    @property
+    def results(self) -> list[Section]:
+        """The sections that state what is computed: outputs that are not private, and facts."""
+        computed = (x for x in self.layout.sections if x.role in ("outputs", "revealed"))
+        return [section for section in computed if section.visibility != "private"]
+
 
 def subject_of(graph: Graph, field: Field, visibility: Visibility) -> Subject:
-    """Hide the weights if they are hashed, and lay out the statement."""
+    """Hide the weights if they are hashed, add the facts, and lay out the statement.
+
+    The facts come after the hiding, so their thresholds are fixed in the circuit.
+    """
     hidden = hide_weights(graph) if visibility.weights == "hashed" else Hidden(graph, {})
-    for tensor in hidden.graph.tensors:
-        _require_room(tensor)
     inputs = {port.tensor: port.spec.name for port in graph.inputs}
-    weights = {tensor: f"jst.weight.{i}" for i, tensor in enumerate(hidden.weights)}
-    outputs = hidden.graph.outputs
-    weight_packings = tuple(
+    input_side = input_section(graph, field, visibility.modes("inputs", list(inputs.values())))
+    output_side, members = _output_section(hidden.graph, field, visibility)
+    fact_side = None
+    if facts := fact_ports(hidden.graph, visibility.reveal):
+        fact_side = Section.of("revealed", "public", [_fact(port, field) for port in facts], field)
+        members[fact_side.key] = [port.tensor for port in facts]
+    if facts or any(part.visibility == "private" for part in output_side.parts):
+        pruned = iter(prune([x for each in members.values() for x in each]))
+        members = {key: list(islice(pruned, len(each))) for key, each in members.items()}
+    stated = (x for each in members.values() for x in each)
+    # An input keeps its range check even if nothing reads it, and so its width in a digest.
+    tensors = walk([*inputs, *stated, *_input_checks(hidden.graph).values()])
+    for tensor in tensors:
+        _require_room(tensor)
+    needed = filter(set(tensors).__contains__, hidden.weights)
+    weights = {tensor: f"jst.weight.{i}" for i, tensor in enumerate(needed)}
+    packings = [
         Packing(name, x.shape, Encoding(), x.interval.signed_bits, field)
         for x, name in weights.items()
-    )
-    layout = Layout(
-        input_section(graph, field, visibility.inputs),
-        Section(
-            "outputs", visibility.outputs, tuple(_packing(port, field) for port in outputs), field
-        ),
-        Section("weights", visibility.weights, weight_packings, field),
-    )
-    members = {
-        "inputs": list(inputs),
-        "outputs": [port.tensor for port in outputs],
-        "weights": list(weights),
-    }
+    ]
+    weight_side = Section.of("weights", visibility.weights, packings, field)
+    for section in input_side.parts:
+        members[section.key] = [x for x, name in inputs.items() if section.name in (None, name)]
+    members[weight_side.key] = list(weights)
+    layout = Layout(input_side, output_side, weight_side, fact_side, visibility.bind_context)
     values = {name: hidden.weights[tensor] for tensor, name in weights.items()}
-    return Subject(hidden.graph.tensors, layout, inputs | weights, members, values)
+    return Subject(tensors, layout, inputs | weights, members, values)
 
 
-def input_section(graph: Graph, field: Field, visibility: str = "hashed") -> Section:
+def input_section(graph: Graph, field: Field, modes: str | tuple[str, ...] = "hashed") -> Section:
     """The inputs at the widths of their own range checks, whatever is compiled behind them."""
-    checked = {
-        tensor.operands[0]: tensor.interval
-        for tensor in graph.tensors
-        if isinstance(tensor.op, ops.RangeCheck)
-    }
+    checks = _input_checks(graph)
     for port in graph.inputs:
         if port.spec.name.startswith(_RESERVED):
             raise ModelError(f"The input name '{port.spec.name}' is reserved.", "Rename the input.")
-    packings = (_packing(port, field, checked.get(port.tensor)) for port in graph.inputs)
-    return Section("inputs", visibility, tuple(packings), field)
+    packings = [_packing(x, field, checks.get(x.tensor, x.tensor).interval) for x in graph.inputs]
+    return Section.of("inputs", modes, packings, field)
 
 
-def _packing(port: Port, field: Field, interval: Interval | None = None) -> Packing:
-    bits = (interval or port.tensor.interval).signed_bits
+def _input_checks(graph: Graph) -> dict[Tensor, Tensor]:
+    inputs = {port.tensor for port in graph.inputs}
+    checks = (tensor for tensor in graph.tensors if isinstance(tensor.op, ops.RangeCheck))
+    return {check.operands[0]: check for check in checks if check.operands[0] in inputs}
+
+
+def _output_section(
+    graph: Graph, field: Field, visibility: Visibility
+) -> tuple[Section, dict[str, list[Tensor]]]:
+    """The outputs, and the members of their sections. Of a private one, no width is told."""
+    ports = graph.outputs
+    modes = visibility.modes("outputs", [port.spec.name for port in ports])
+    each = [modes] * len(ports) if isinstance(modes, str) else modes
+    packings = [
+        _packing(port, field, INT64 if mode == "private" else port.tensor.interval)
+        for port, mode in zip(ports, each, strict=True)
+    ]
+    section = Section.of("outputs", modes, packings, field)
+    members = {
+        part.key: [port.tensor for port in ports if part.name in (None, port.spec.name)]
+        for part in section.parts
+        if part.visibility != "private"
+    }
+    return section, members
+
+
+def _fact(port: Port, field: Field) -> Packing:
+    kinds = {"b": "truth", "i": "integer", "u": "integer"} if port.encoding == Encoding() else {}
+    packing = _packing(port, field, port.tensor.interval)
+    return replace(packing, kind=kinds.get(port.spec.dtype.kind, ""))
+
+
+def _packing(port: Port, field: Field, interval: Interval) -> Packing:
     # Ordinals have no scale outside the model, so a commitment to them suits any model.
     encoding = Encoding(ordinal=port.encoding.ordinal) if port.encoding.ordinal else port.encoding
-    return Packing(port.spec.name, tuple(map(int, port.tensor.shape)), encoding, bits, field)
+    shape = tuple(map(int, port.tensor.shape))
+    return Packing(port.spec.name, shape, encoding, interval.signed_bits, field)
 
 
 def _require_room(tensor: Tensor) -> None:

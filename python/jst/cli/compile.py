@@ -1,16 +1,18 @@
 """`jst compile`."""
 
+import logging
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 import jst
 from jst import backends
-from jst.circuit.layout import InputVisibility, OutputVisibility, Visibility, WeightVisibility
+from jst.circuit.visibility import MODES, OTHERS, Visibility, WeightMode
 from jst.cli import quantize_options as flags
 from jst.cli.options import CalibrationData, CircuitPath, ModelArgument, ModelOption, model_path
 from jst.cli.output import Report, Table
+from jst.cli.proving_options import by_name
 from jst.cli.quantize import accuracy_fields, describe
 from jst.progress import show_bytes, show_seconds
 
@@ -18,10 +20,32 @@ if TYPE_CHECKING:
     from jst import CompileResult
 
 _PANEL = "What a proof shows"
-_Inputs = Annotated[InputVisibility, typer.Option(help="Of the input.", rich_help_panel=_PANEL)]
-_Outputs = Annotated[OutputVisibility, typer.Option(help="Of the output.", rich_help_panel=_PANEL)]
+_MODES = "private, public or hashed. With NAME=, of that one alone. Repeatable."
+_Inputs = Annotated[
+    list[str], typer.Option(metavar="[NAME=]MODE", help=f"Inputs: {_MODES}", rich_help_panel=_PANEL)
+]
+_Outputs = Annotated[
+    list[str],
+    typer.Option(metavar="[NAME=]MODE", help=f"Outputs: {_MODES}", rich_help_panel=_PANEL),
+]
 _Weights = Annotated[
-    WeightVisibility, typer.Option(help="Fixed weights are not secret.", rich_help_panel=_PANEL)
+    WeightMode, typer.Option(help="Fixed weights are not secret.", rich_help_panel=_PANEL)
+]
+_Reveal = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="EXPR",
+        help="State a fact in place of the outputs, such as 'argmax(y)' or 'y >= 0.5'. Repeatable.",
+        rich_help_panel=_PANEL,
+    ),
+]
+_BindContext = Annotated[
+    bool,
+    typer.Option(
+        "--bind-context",
+        help="Tie each proof to a --context, so that it cannot be replayed.",
+        rich_help_panel=_PANEL,
+    ),
 ]
 _MaxMemory = Annotated[
     str | None,
@@ -43,9 +67,11 @@ def compile_(
     circuit: CircuitPath,
     model: ModelArgument = None,
     model_option: ModelOption = None,
-    input_visibility: _Inputs = "private",
-    output_visibility: _Outputs = "public",
+    input_visibility: _Inputs = ["private"],  # noqa: B006
+    output_visibility: _Outputs = ["public"],  # noqa: B006
     weight_visibility: _Weights = "fixed",
+    reveal: _Reveal = None,
+    bind_context: _BindContext = False,
     backend: _Backend = backends.DEFAULT.name,
     max_memory: _MaxMemory = None,
     data: CalibrationData = None,
@@ -71,7 +97,13 @@ def compile_(
         no_rescale,
         fix_input,
     )
-    visibility = Visibility(input_visibility, output_visibility, weight_visibility)
+    visibility = Visibility(
+        _modes(input_visibility, "--input-visibility"),
+        _modes(output_visibility, "--output-visibility"),
+        weight_visibility,
+        reveal=reveal or (),
+        bind_context=bind_context,
+    )
     result = jst.compile_model(
         model_path(model, model_option),
         circuit,
@@ -81,10 +113,22 @@ def compile_(
         max_memory=max_memory,
         backend=backend,
     )
-    return _report(result)
+    for warning in result.warnings:
+        logging.getLogger(__name__).warning(warning)
+    return _report(result, ["--context", "TEXT"] * bind_context)
 
 
-def _report(result: "CompileResult") -> Report:
+def _modes(given: list[str], flag: str) -> Any:
+    """A lone mode as it is, or else the mode of each name."""
+    modes = by_name(given, flag)
+    for mode in set(modes.values()) - set(MODES["inputs"]):
+        raise typer.BadParameter(f"{mode!r} is not one of {MODES['inputs']}.", param_hint=flag)
+    if modes.keys() == {None}:
+        return modes[None]
+    return {OTHERS if name is None else name: mode for name, mode in modes.items()}
+
+
+def _report(result: "CompileResult", context: list[str]) -> Report:
     cost, quantized, backend = result.estimate, result.quantized, backends.by_name(result.backend)
     fields = {
         "circuit": result.path,
@@ -96,6 +140,8 @@ def _report(result: "CompileResult") -> Report:
         "slices": result.slices,
         "estimate": asdict(cost),
         "weights_digest": result.weights_digest,
+        "statement": result.sentence,
+        "warnings": result.warnings,
         **(accuracy_fields(quantized) if quantized else {}),
     }
     rows = [(name, n, f"{n / result.constraints:6.1%}") for name, n in result.layers.items()]
@@ -117,11 +163,12 @@ def _report(result: "CompileResult") -> Report:
     lines += [
         f"Estimated proof: {show_seconds(cost.prove_seconds)} and {show_bytes(cost.prove_memory)} "
         "of memory.",
+        f"Each proof states: {result.sentence}",
         f"Wrote {result.path}, circuit {result.digest[:12]}."
         + " Its keys still fit." * result.has_keys,
     ]
     if result.weights_digest:
         lines.append(f"Keep the folder secret, and publish this digest: {result.weights_digest}")
-    prove = ["prove", "-c", result.path, "-i", "INPUT", "-p", "proof.json"]
+    prove = ["prove", "-c", result.path, "-i", "INPUT", "-p", "proof.json", *context]
     ready = result.has_keys or not backend.setup
     return Report(fields, lines, prove if ready else ["setup", "-c", result.path])

@@ -65,8 +65,10 @@ def print_line(line: str | Table, *, stderr: bool = False) -> None:
 
 
 def printable(text: str) -> str:
-    """Text without control characters: names come from files that others wrote."""
-    return re.sub(r"[\x00-\x09\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "\ufffd", text)
+    """Text without control characters or bidi overrides: names come from others' files."""
+    return re.sub(
+        r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]", "\ufffd", text
+    )
 
 
 def show_value(value: float | str | None) -> str:

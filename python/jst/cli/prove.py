@@ -8,7 +8,15 @@ import typer
 import jst
 from jst.cli.options import CircuitPath, OptionalInputPath, OutputsPath, SampleIndex
 from jst.cli.output import Report
-from jst.cli.proving_options import WITNESS, CommittedSalt, ProofPath, Scheduler, statement_lines
+from jst.cli.proving_options import (
+    WITNESS,
+    CommittedSalt,
+    Context,
+    ProofPath,
+    Scheduler,
+    context_words,
+    statement_lines,
+)
 
 if TYPE_CHECKING:
     from jst import ProveResult
@@ -22,6 +30,7 @@ def prove(
     output: OutputsPath = None,
     sample: SampleIndex = None,
     salt: CommittedSalt = None,
+    context: Context = None,
     every: Annotated[
         bool, typer.Option("--all", help="Prove every sample, into the folder -p.")
     ] = False,
@@ -35,18 +44,19 @@ def prove(
     with jst.Prover(circuit, scheduler=scheduler) as prover:
         if data is None:
             assert witness is not None
-            result = prover.prove_witness(witness, proof, output)
+            result = prover.prove_witness(witness, proof, output, context=context)
         elif every:
-            return _report_all(circuit, proof, prover.prove_all(data, proof, output))
+            results = prover.prove_all(data, proof, output, context=context)
+            return _report_all(circuit, proof, results)
         else:
-            result = prover.prove(data, proof, output, sample=sample, salt=salt)
+            result = prover.prove(data, proof, output, sample=sample, salt=salt, context=context)
     lines = [
         *statement_lines(result.statement),
         f"Wrote {proof}, proved in {result.seconds:.2f} s.",
     ]
     if result.salt:
         lines.append(f"Keep {result.salt} private: it opens the digests.")
-    return Report(_fields(result), lines, ["verify", "-c", circuit, "-p", proof])
+    return Report(_fields(result), lines, _following(circuit, result))
 
 
 def _report_all(circuit: Path, folder: Path, results: "list[ProveResult]") -> Report:
@@ -57,8 +67,13 @@ def _report_all(circuit: Path, folder: Path, results: "list[ProveResult]") -> Re
     return Report(
         {"proofs": [_fields(result) for result in results], "prover_seconds": seconds},
         lines,
-        ["verify", "-c", circuit, "-p", results[0].path],
+        _following(circuit, results[0]),
     )
+
+
+def _following(circuit: Path, result: "ProveResult") -> list[object]:
+    context = result.statement.context
+    return ["verify", "-c", circuit, "-p", result.path, *context_words(context)]
 
 
 def _fields(result: "ProveResult") -> dict[str, Any]:

@@ -25,12 +25,16 @@ _Stack = Mapping[str, Array]
 
 
 def read_samples(
-    source: DataSource, specs: Sequence[TensorSpec], *, exact_rank: bool = False
+    source: DataSource,
+    specs: Sequence[TensorSpec],
+    *,
+    exact_rank: bool = False,
+    beside: Sequence[str] = (),
 ) -> "Samples":
     """Read and validate every sample; there is at least one.
 
     An unknown batch is 1, and other unknown dimensions accept any size. With `exact_rank`,
-    binary arrays may not leave out or add axes of length 1.
+    binary arrays may not leave out or add axes of length 1. Arrays named in `beside` are ignored.
     """
     if not specs:
         raise DataError("The model has no inputs, so it takes no data.", "Leave the data out.")
@@ -39,6 +43,9 @@ def read_samples(
         for stored in reader(specs):
             free = without_fixed(stored, fixed_beside(specs))
             batch = batch_of(free, specs) if isinstance(free, Table) else free
+            if isinstance(batch.arrays, Mapping):
+                kept = {name: x for name, x in batch.arrays.items() if name not in beside}
+                batch = replace(batch, arrays=kept)
             stacks.append(_stack(batch, specs, exact_rank))
             specs = [batch.describe(spec) for spec in specs]
     return Samples(stacks, specs)

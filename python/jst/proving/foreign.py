@@ -5,7 +5,6 @@ The folder's own checksums find damage only: whoever changes a file can change t
 
 import tempfile
 from pathlib import Path
-from typing import Any
 
 from jst.artifacts import folder as files
 from jst.artifacts.keys import has_keys
@@ -14,7 +13,6 @@ from jst.artifacts.salts import read_salts
 from jst.artifacts.stored import StoredSlice
 from jst.artifacts.witness import flat
 from jst.circuit.compile import make_subject
-from jst.circuit.layout import Visibility
 from jst.circuit.recipe import same_witness
 from jst.data.formats.numpy_files import load_npz
 from jst.errors import FormatError
@@ -74,10 +72,7 @@ def same_compilation(folder: files.Folder) -> list[str]:
     """
     folder.checked(files.SYSTEM_FILE)  # against the manifest, and so the digest
     graph, manifest = load_graph(folder.checked(files.MODEL_FILE)), folder.manifest
-    modes: dict[str, Any] = {
-        section.role: section.visibility for section in manifest.layout.sections
-    }
-    subject = make_subject(graph, manifest.backend.field, Visibility(**modes))
+    subject = make_subject(graph, manifest.backend.field, manifest.layout.visibility)
     with tempfile.TemporaryDirectory(prefix="jst-circuit-") as path:
         own, _ = install(Path(path), manifest.backend, graph, subject, _IN_ONE_PIECE)
         found, wanted = StoredSlice(folder, 0), StoredSlice(own, 0)

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jst import progress
-from jst.artifacts.proof import Proof
-from jst.artifacts.salts import Opening, read_salts
+from jst.artifacts.proof import CircuitProof
+from jst.artifacts.proof_file import Proof
+from jst.artifacts.salts import Opening, Salt, read_salts
 from jst.artifacts.statement import Statement
 from jst.errors import JstError, OutOfRangeError
 from jst.files import stored_format
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ProveResult:
-    """A proof's file and its statement, with the outputs even if the proof hashes them.
+    """A proof's file and its statement, with the outputs even if the proof hides them.
 
     `seconds` is the backend's own time. `salt` is the secret file that opens new digests, if any.
     """
@@ -31,6 +32,27 @@ class ProveResult:
     statement: Statement
     seconds: float
     salt: Path | None
+
+
+@dataclass(frozen=True)
+class ProofResult:
+    """A proof in memory and its statement, with the outputs even if the proof hides them.
+
+    `seconds` is the backend's own time. `salt` opens all digests of inputs and outputs, if any.
+    """
+
+    proof: Proof
+    statement: Statement
+    seconds: float
+    salt: Salt | None
+
+
+def prove_in_memory(session: Session, witness: "Witness") -> ProofResult:
+    """Prove, and write nothing. Needs a turn."""
+    _, proof, seconds = session.prove(witness, None, {})
+    statement = replace(proof.statement, outputs=witness.outputs)
+    salt = Salt(witness.openings) if witness.openings else None
+    return ProofResult(proof.pack(), statement, seconds, salt)
 
 
 def prove_one(
@@ -42,20 +64,20 @@ def prove_one(
     on_file: Mapping[str, Opening],
 ) -> ProveResult:
     """Prove with the `fixed` salts, and write them all unless all are `on_file`. Needs a turn."""
-    journal, seconds = session.prove(witness, path, fixed)
-    openings, proof = journal.witness.openings, journal.proof()
+    journal, proof, seconds = session.prove(witness, path, fixed)
+    openings = journal.witness.openings
     salt = None if openings == on_file else write_openings(path, openings)
     proof.write(path)
     journal.discard()
     return ProveResult(path, replace(proof.statement, outputs=witness.outputs), seconds, salt)
 
 
-def run_all(session: Session, samples: Sequence["Sample"]) -> list["Witness"]:
+def run_all(session: Session, samples: Sequence["Sample"], context: str | None) -> list["Witness"]:
     """A witness for each sample."""
     witnesses = []
     for index, sample in enumerate(progress.track(samples, "Running")):
         try:
-            witnesses.append(session.compiled.run(sample))
+            witnesses.append(session.compiled.run(sample, (), context))
         except OutOfRangeError as error:
             raise OutOfRangeError(f"Sample {index}: {error.message}", error.remedy) from error
     return witnesses
@@ -78,11 +100,12 @@ def prove_many(session: Session, folder: Path, jobs: Mapping[Path, "Witness"]) -
 
 def _finished(session: Session, witness: "Witness", path: Path) -> ProveResult:
     """Raise unless the file validly proves what the witness states, and its salts are there."""
-    proof, layout = Proof.read(path, session.folder.manifest), session.compiled.layout
+    proof, layout = CircuitProof.read(path, session.folder.manifest), session.compiled.layout
     salt = salt_path(path) if witness.openings else None
     openings = read_salts(salt) if salt else {}
-    for section, values in ((layout.inputs, witness.inputs), (layout.outputs, witness.outputs)):
-        if opening := openings.get(section.role):
-            opening.check(section, values, opening.digest)
+    ran = {"inputs": witness.inputs, "outputs": witness.outputs}
+    for section in layout.hashed(*ran):
+        if opening := openings.get(section.key):
+            opening.check(section, ran[section.role], opening.digest)
     session.check(replace(witness, openings=openings), proof)
     return ProveResult(path, replace(proof.statement, outputs=witness.outputs), 0.0, salt)

@@ -9,8 +9,8 @@ from pathlib import Path
 from jst.artifacts.folder import Folder
 from jst.artifacts.journal import journal_path
 from jst.artifacts.manifest import Manifest
-from jst.artifacts.proof import Proof
-from jst.artifacts.salts import Opening, write_salts
+from jst.artifacts.proof import CircuitProof
+from jst.artifacts.salts import Opening, Salt, write_salts
 from jst.errors import JstError
 from jst.files import StrPath, is_device, set_aside, stored_format
 
@@ -25,16 +25,15 @@ def check_paths(
     proofs: Iterable[Path],
     output: StrPath | None,
     inputs: Iterable[object],
-    committed: Collection[str] = (),
+    committed: int = 0,
 ) -> None:
-    """Refuse paths that would do harm. Of the `committed` roles, the salts are on file already."""
+    """Refuse paths that would do harm. So many inputs are `committed`, with salts on file."""
     from jst.data.outputs import check_output_path
 
     if output is not None:
         check_output_path(output)
     layout, written = folder.manifest.layout, [output]
-    sections = (layout.inputs, layout.outputs)
-    salted = any(each.visibility == "hashed" and each.role not in committed for each in sections)
+    salted = bool(layout.hashed("outputs")) or len(layout.hashed("inputs")) > committed
     for proof in proofs:
         if proof.is_dir():
             raise JstError(f"{proof} is a folder.", "Name a file, or prove with --all.")
@@ -51,9 +50,9 @@ def check_paths(
 def write_openings(proof: Path, openings: Mapping[str, Opening]) -> Path:
     """Write the salts beside the proof, and return the file that has them all."""
     write_salts(salt_path(proof), openings)
-    if openings.keys() == {"inputs", "outputs"}:
+    if 0 < len(outputs := Salt(openings).of("outputs")) < len(openings):
         # Whoever is to see the outputs must not get the salt that hides the input.
-        write_salts(salt_path(proof, ".outputs"), {"outputs": openings["outputs"]})
+        write_salts(salt_path(proof, ".outputs"), outputs)
     return salt_path(proof)
 
 
@@ -85,6 +84,6 @@ def clear_stale(folder: Path, manifest: Manifest, count: int, finished: Collecti
 
 def _is_of(manifest: Manifest, path: Path) -> bool:
     with suppress(JstError):
-        Proof.read(path, manifest)
+        CircuitProof.read(path, manifest)
         return True
     return False

@@ -10,7 +10,7 @@ from jst.artifacts.folder import KEYS_FOLDER, open_folder, read_folder, writing
 from jst.artifacts.journal import Journal
 from jst.artifacts.keys import KEYS_FILE, needs_setup, read_keys
 from jst.artifacts.lock import lock
-from jst.artifacts.proof import Proof, SliceProof
+from jst.artifacts.proof import CircuitProof, SliceProof
 from jst.artifacts.salts import Opening
 from jst.errors import InvalidProofError, JstError, ProverError
 from jst.files import StrPath
@@ -74,9 +74,9 @@ class Session:
                     raise
 
     def prove(
-        self, witness: "Witness", path: Path, fixed: Mapping[str, Opening]
-    ) -> tuple[Journal, float]:
-        """The finished and verified journal of the proof for `path`, and the backend's time.
+        self, witness: "Witness", path: Path | None, fixed: Mapping[str, Opening]
+    ) -> tuple[Journal, CircuitProof, float]:
+        """The journal for `path`, its verified proof, and the backend's time.
 
         An earlier journal may replace the witness's salts, but not the `fixed`. Needs a `turn`.
         """
@@ -84,17 +84,18 @@ class Session:
         journal = Journal(path, self.folder.manifest, read_keys(self.folder), witness, fixed)
         seconds = 0.0
         results = reported(self._slice_proofs(journal), self.folder, journal.done, "Proved")
-        for number, (proof, took) in results:
-            journal.add(number, proof)
+        for number, (done, took) in results:
+            journal.add(number, done)
             seconds += took
+        proof = journal.proof()
         try:
-            self.check(journal.witness, journal.proof())
+            self.check(journal.witness, proof)
         except JstError:
             journal.discard()  # Or every later attempt would end here too.
             raise
-        return journal, seconds
+        return journal, proof, seconds
 
-    def check(self, witness: "Witness", proof: Proof) -> None:
+    def check(self, witness: "Witness", proof: CircuitProof) -> None:
         """Raise unless the proof verifies, and states what the witness does. Needs a `turn`."""
         self.compiled.confirm(witness, proof.publics)
         self._verifier = self._verifier or CircuitVerifier(self.folder)

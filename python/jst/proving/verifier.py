@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from jst.artifacts.folder import Folder
 from jst.artifacts.keys import read_keys, reading_keys
-from jst.artifacts.proof import DISTRUST, Proof
+from jst.artifacts.proof import DISTRUST, CircuitProof
 from jst.artifacts.statement import Statement
 from jst.errors import FormatError, InvalidProofError
 
@@ -22,7 +22,7 @@ class CircuitVerifier:
         """End its process."""
         self._verifier.close()
 
-    def verify(self, proof: Proof) -> Statement:
+    def verify(self, proof: CircuitProof) -> Statement:
         """Return what is proved, or raise."""
         statement, keys = proof.statement, self._keys
         for number, each in enumerate(proof.slices):

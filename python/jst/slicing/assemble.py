@@ -8,7 +8,7 @@ import numpy as np
 
 from jst.circuit import integers
 from jst.circuit.builder import Builder
-from jst.circuit.compile import constrain
+from jst.circuit.compile import constrain, publish_context
 from jst.circuit.gadgets.digest import absorb, pack, salt
 from jst.circuit.gadgets.ranges import ANYTHING, Bounded
 from jst.circuit.layout import link_salt_name
@@ -86,6 +86,9 @@ class _Assembler:
         shows = []
         for chunk in chunks:
             shows += self._state(chunk, [wires[x].wire for x in stated[chunk]])
+        if plan.subject.layout.binds_context:
+            publish_context(self._builder)
+            shows.append(plan.subject.layout.context_run)
         for k in self._links:
             self._link(k, [(wires[x].wire, x.interval) for x in members[k]])
         return Slice(self._builder.finish(), shows, list(self._links), self._sends)
@@ -134,8 +137,7 @@ class _Assembler:
     def _state(self, chunk: Chunk, values: Sequence[Wire]) -> list[tuple[int, int]]:
         """Publish or absorb a chunk, and return the run of the statement that this shows."""
         builder, message, section = self._builder, chunk.message, chunk.message.section
-        sections = self._plan.subject.layout.sections
-        first = sum(each.count for each in sections[: sections.index(section)])
+        first = self._plan.subject.layout.first(section)
         builder.layer = f"({section.role})"
         salted = message.hashed and not chunk.start
         parts = [salt(builder, section.salt_name)] if salted else []
@@ -147,10 +149,10 @@ class _Assembler:
             builder.public(section.role, builder.concatenate(parts))
             return [(first + chunk.start, first + chunk.stop)]
         capacity, digest = absorb(builder.concatenate(parts), self._capacity(chunk))
-        self._capacities[section.role] = capacity
+        self._capacities[section.key] = capacity
         if chunk.stop < message.length:
             return []
-        builder.public(f"digest of {section.role}", digest)
+        builder.public(f"digest of {section.key}", digest)
         return [(first, first + section.count)]
 
     def _capacity(self, chunk: Chunk) -> Wire:
@@ -158,8 +160,8 @@ class _Assembler:
         sponge = self._builder.field.sponge
         if not chunk.start:
             return self._builder.lift(integers.array(sponge.start(chunk.message.length)))
-        role = chunk.message.section.role
-        (k,) = (k for k, x in self._links.items() if x.carries == role and x.sender != self._number)
+        key = chunk.message.section.key
+        (k,) = (k for k, x in self._links.items() if x.carries == key and x.sender != self._number)
         return self._private(_member_name(k, 0), (sponge.size,))
 
     def _link(self, k: int, members: Sequence[tuple[Wire, Interval | None]]) -> None:

@@ -30,7 +30,7 @@ class Elements:
         self.count = 0
         starts = []
         moved = {x for tensor in tensors if is_view(tensor) for x in tensor.operands}
-        moved.update(subject.members["outputs"])
+        moved.update(x for section in subject.results for x in subject.members[section.key])
         for tensor in tensors:
             if tensor.op is not None and is_view(tensor):
                 self.ids[tensor] = tensor.op.evaluate(*(self.ids[x] for x in tensor.operands))

@@ -36,10 +36,10 @@ def find_links(order: Order, ends: Sequence[int]) -> list[Link]:
     holders: dict[str, int] = {}
     for time, step in enumerate(order.steps):
         if isinstance(step, Chunk) and step.message.hashed:
-            role, here = step.message.section.role, int(np.searchsorted(ends, time, "right"))
-            if holders.get(role, here) != here:
-                links.append(Link(holders[role], (here,), _NOTHING, role))
-            holders[role] = here
+            key, here = step.message.section.key, int(np.searchsorted(ends, time, "right"))
+            if holders.get(key, here) != here:
+                links.append(Link(holders[key], (here,), _NOTHING, key))
+            holders[key] = here
     alone = set(range(1, len(ends))).difference(*(link.receivers for link in links))
     return links + [Link(number - 1, (number,), _NOTHING) for number in sorted(alone)]
 

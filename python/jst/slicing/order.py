@@ -35,7 +35,7 @@ class Order:
         timed = list(enumerate(self.steps))
         for section in subject.layout.sections:
             if section.visibility in ("public", "hashed"):
-                message = Message.of(section, subject.members[section.role], elements)
+                message = Message.of(section, subject.members[section.key], elements)
                 timed += message.chunks(ready, chunk)
         self.steps = [step for _, step in sorted(timed, key=lambda pair: pair[0])]
         self.reads = [reads[step] if step in reads else self._reads(step) for step in self.steps]

@@ -11,7 +11,7 @@ import jst
 from jst.artifacts.folder import open_folder, read_folder
 from jst.artifacts.journal import JOURNAL, Journal
 from jst.artifacts.keys import read_keys
-from jst.artifacts.proof import Proof
+from jst.artifacts.proof import CircuitProof
 from jst.artifacts.witness import Witness
 from jst.proving import machine, setup
 from jst.proving.prover import SliceProver
@@ -150,7 +150,7 @@ def test_setup_and_proving_go_on_where_they_stopped_with_everything_hashed(here,
 def test_a_journal_serves_only_its_owner_and_its_weights(here):
     folder = read_folder(Path("c"))
     manifest, keys, witness = folder.manifest, read_keys(folder), Witness({"x": [1]}, {}, {})
-    first = Proof.read("x.json", manifest).slices[0]
+    first = CircuitProof.read("x.json", manifest).slices[0]
 
     def journal(digest):
         fixed = {"weights": SimpleNamespace(salt=7, digest=digest)}

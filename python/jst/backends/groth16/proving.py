@@ -61,13 +61,15 @@ class GnarkProver(Gnark):
 
 
 class GnarkVerifier(Gnark):
-    """A process that checks one proof at a time."""
+    """A process that holds the verifying keys of all slices, and checks one proof at a time."""
 
     security_bits = SECURITY_BITS
 
     def __init__(self, slices: Sequence[SliceFiles]) -> None:
         super().__init__()
         self._slices, self._lock = slices, threading.Lock()
+        for files in slices:
+            self.ask("load-verifying", keys=keys_argument(files))
 
     def fault(self, number: int, proof: bytes, publics: Sequence[int]) -> str | None:
         keys = keys_argument(self._slices[number])

@@ -19,12 +19,12 @@ from jst.tensors import Array
 
 def cut_into_limbs(subject: Subject) -> Subject:
     """The same statement from tensors that all fit. What fits already stays as it is."""
-    make, sections = Arithmetic(subject.layout.field), subject.layout.sections
+    make = Arithmetic(subject.layout.field)
+    given = [x for x in subject.layout.sections if x.role in ("inputs", "weights")]
     packings = {
         tensor: packing
-        for section in sections
-        if section.role != "outputs"
-        for tensor, packing in zip(subject.members[section.role], section.tensors, strict=True)
+        for section in given
+        for tensor, packing in zip(subject.members[section.key], section.tensors, strict=True)
     }
     values: dict[Tensor, Limbs] = {}
     supplied: dict[Tensor, Tensor] = {}
@@ -35,12 +35,14 @@ def cut_into_limbs(subject: Subject) -> Subject:
         else:
             make.layer = tensor.layer
             values[tensor] = _value(make, tensor, [values[x] for x in tensor.operands])
-    make.layer = "(outputs)"
-    outputs = zip(subject.members["outputs"], subject.layout.outputs.tensors, strict=True)
-    members = {role: [supplied[x] for x in subject.members[role]] for role in ("inputs", "weights")}
-    members["outputs"] = [_stated(make, values[x], packing) for x, packing in outputs]
+    members = {x.key: [supplied[tensor] for tensor in subject.members[x.key]] for x in given}
+    for section in subject.results:
+        make.layer = f"({section.role})"
+        stated = zip(subject.members[section.key], section.tensors, strict=True)
+        members[section.key] = [_stated(make, values[x], packing) for x, packing in stated]
     limbs = [limb for value in values.values() for limb in value.values()]
-    tensors = walk([*limbs, *make.checks, *members["outputs"]])
+    results = [x for section in subject.results for x in members[section.key]]
+    tensors = walk([*limbs, *make.checks, *results])
     names = {supplied[tensor]: name for tensor, name in subject.names.items()}
     return replace(subject, tensors=tensors, names=names, members=members)
 

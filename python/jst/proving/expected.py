@@ -1,0 +1,146 @@
+"""Holding a verified statement to what its verifier expects. numpy loads only to read data."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from jst.artifacts.manifest import Manifest
+from jst.artifacts.records import normal_digest, parse_element
+from jst.artifacts.salts import SALT, Opening, Salt
+from jst.artifacts.statement import Statement
+from jst.artifacts.wording import quoted
+from jst.errors import DataError, FormatError, InvalidProofError
+from jst.files import StrPath
+from jst.proving.commitments import hashed_section
+
+if TYPE_CHECKING:
+    from jst.data.samples import DataSource
+
+_ROLES = ("inputs", "outputs", "weights")
+
+
+def check_context(statement: Statement, context: str | None) -> None:
+    """Raise unless the proof was made for `context`, which is in its normal form."""
+    if statement.context != context:
+        found = quoted(str(statement.context)[:200], "'")
+        raise InvalidProofError(
+            f"The proof is for another context: {found}.", "Ask for a new proof with your own."
+        )
+
+
+def check_digests(statement: Statement, digests: Mapping[str, str]) -> set[str]:
+    """Raise unless the proof states these digests. Return the keys of their sections."""
+    checked = set()
+    for key, expected in digests.items():
+        role, dot, name = key.partition(".")
+        if role not in _ROLES:
+            role, dot, name = (
+                "outputs" if key in statement.layout.outputs.names else "inputs",
+                ".",
+                key,
+            )
+        section = hashed_section(statement.layout, role, name if dot else None)
+        if statement.digests[section.key] != normal_digest(expected):
+            other = (
+                f"other {role}: their" if section.name is None else f"another {section.title}: its"
+            )
+            raise InvalidProofError(
+                f"The proof is about {other} digest is {statement.digests[section.key]}.",
+                "Ask for a proof with the committed values and their salt.",
+            )
+        checked.add(section.key)
+    return checked
+
+
+def openings_for(
+    statement: Statement, salts: Sequence[Salt], *, with_inputs: bool
+) -> dict[str, Opening]:
+    """The opening of each digest that has one among the salts. Every salt must serve."""
+    found: dict[str, Opening] = {}
+    for salt in salts:
+        served = {}
+        for section in statement.layout.hashed("outputs", *["inputs"] * with_inputs):
+            openings, digest = salt.of(section.role), parse_element(statement.digests[section.key])
+            same = (each for each in openings.values() if each.digest == digest)
+            if opening := next(same, openings.get(section.key)):
+                served[section.key] = opening
+        if not served:
+            raise DataError(
+                f"{salt.place} opens nothing here.",
+                "Give the salt of this proof's digest, and the input that it belongs to with -i.",
+            )
+        for key, opening in served.items():
+            if found.setdefault(key, opening) != opening:
+                raise DataError(f"{salt.place} is a second salt for {key!r}.", "Give one for each.")
+    return found
+
+
+def check_inputs(
+    statement: Statement,
+    manifest: Manifest,
+    data: "DataSource",
+    sample: int | None,
+    openings: Mapping[str, Opening],
+) -> set[str]:
+    """Raise unless `data` has the public inputs, and those that are opened. Return their keys."""
+    layout = manifest.layout
+    sections = [x for x in layout.inputs.parts if x.visibility == "public" or x.key in openings]
+    if not sections and layout.hashed("inputs"):
+        raise DataError(
+            "This circuit's input is hashed, so it can only be checked together with its salt.",
+            "Give --salt too, or give --input-digest in place of -i.",
+        )
+    if not sections:
+        raise DataError(
+            "This circuit's input is private, so no proof can be checked against an input.",
+            "Leave -i out, or compile with --input-visibility public or hashed.",
+        )
+    from jst.proving.inputs import read_inputs
+
+    given = read_inputs(manifest, data, sample, [name for x in sections for name in x.names])
+    for name, values in (statement.inputs or {}).items():
+        if given[name] != values:
+            raise InvalidProofError(
+                f"The proof is about another input {name!r}.", "Give the one that was proved."
+            )
+    for section in sections:
+        if opening := openings.get(section.key):
+            opening.check(section, given, parse_element(statement.digests[section.key]))
+    return {section.key for section in sections}
+
+
+def open_outputs(statement: Statement, openings: Mapping[str, Opening]) -> Statement:
+    """The statement with those hashed outputs too that the openings hold."""
+    outputs = dict(statement.outputs or {})
+    for section in statement.layout.hashed("outputs"):
+        if opening := openings.get(section.key):
+            if opening.values is None or opening.values.keys() != set(section.names):
+                raise FormatError("The salt does not hold this circuit's outputs.", SALT.remedy)
+            opening.check(section, opening.values, parse_element(statement.digests[section.key]))
+            outputs |= opening.values
+    return replace(statement, outputs=outputs or statement.outputs)
+
+
+def check_outputs(statement: Statement, output: StrPath, sample: int | None) -> None:
+    """Raise unless the OUT file holds the outputs that are public or opened, and no others."""
+    if statement.outputs is None and statement.layout.hashed("outputs"):
+        raise DataError(
+            "This circuit's outputs are hashed, so they can only be checked with their salt.",
+            "Give --salt too, or give --output-digest in place of -o.",
+        )
+    if statement.outputs is None:
+        raise DataError(
+            "This circuit's outputs are private, so no proof can be checked against them.",
+            "Leave -o out.",
+        )
+    if any(not -(2**63) <= x < 2**63 for values in statement.outputs.values() for x in values):
+        raise InvalidProofError(
+            "The proof states an output beyond int64, which no int64 model gives.",
+            "Do not rely on what it states.",
+        )
+    from jst.artifacts.witness import encodings, shaped
+    from jst.data import outputs
+
+    whole = statement.layout.outputs
+    shown = replace(whole, tensors=tuple(x for x in whole.tensors if x.name in statement.outputs))
+    outputs.check_outputs(output, shaped(shown, statement.outputs), encodings(shown), sample)

@@ -1,0 +1,114 @@
+"""A visibility for each input and output, and a commitment to each."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jst
+from tests.commands import call, ok, refused
+from tests.proving.statements.helpers import sample
+
+CHECK = ["verify", "-c", "c", "-p", "p.json", "--context", "door 7"]
+BOTH = ["--input-visibility", "probe=hashed", "--input-visibility", "enrolled=hashed"]
+
+
+def test_the_proof_holds_the_digest_the_public_input_and_the_facts_only(door):
+    digest = jst.Salt.read("s").digest
+    shown = ok(*CHECK, "--input-digest", f"enrolled={digest}", "-i", "bias.npz")
+    terms = (sample(0)["probe"] * sample(0)["enrolled"]).ravel()
+    score = terms @ np.linspace(0.5, 1, 6) + sample(0)["bias"].item()
+    assert shown["revealed"] == [[int(score >= 0.62)], [terms.argmax()]]
+    assert shown["digests"] == {"inputs.enrolled": digest} and shown["warnings"] == []
+    assert shown["inputs"].keys() == {"bias"} and shown["rescaled_output"] is None
+    assert not {"output", "outputs"} & json.loads(Path("p.json").read_text()).keys()
+    assert not Path("p.json.salt").exists()
+    assert "private" in refused(*CHECK, "-o", "bias.npz")
+
+
+def test_another_digest_or_public_input_is_refused(door):
+    other = ok("commit", "-c", "c", "-i", "other.npz", "--input", "enrolled", "--salt", "t")
+    for named in ("enrolled=", ""):
+        ok(*CHECK, "--input-digest", named + jst.Salt.read("s").digest)
+        assert "another input" in refused(*CHECK, "--input-digest", named + other["digest"])
+    assert "is private" in refused(*CHECK, "--input-digest", "probe=" + other["digest"])
+    assert "no input 'nose'" in refused(*CHECK, "--input-digest", "nose=" + other["digest"])
+    assert "another input 'bias'" in refused(*CHECK, "-i", "other.npz")
+    assert "lacks the input 'bias'" in refused(*CHECK, "-i", "probe.npz")
+    assert "prover chose the input `enrolled`" in ok(*CHECK, "-i", "all.npz")["warnings"][0]
+    assert ok(*CHECK, "-i", "all.npz", "--salt", "s")["warnings"] == []
+    refused(*CHECK, "-i", "all.npz", "--salt", "t")
+    refused(*CHECK, "-i", "all.npz", "--salt", "s", "--salt", "t")
+    prove = ["prove", "-c", "c", "-i", "all.npz", "-p", "q.json", "--context", "1"]
+    assert "do not give" in refused(*prove, "--salt", "t")
+
+
+def test_one_input_is_read_from_any_data_that_has_it(door):
+    enrolled, values = sample(0)["enrolled"], [x.ravel().tolist() for x in sample(0).values()]
+    np.save("e.npy", enrolled)
+    np.savetxt("e.csv", enrolled, delimiter=",")
+    np.savetxt("all.csv", [sum(values, [])], delimiter=",")  # noqa: RUF017
+    np.savez("two.npz", enrolled=enrolled, bias=[[0]])
+    Path("e.json").write_text(json.dumps({"enrolled": enrolled.tolist()}))
+    Path("all.json").write_text(json.dumps({"input_data": values}))
+    for data in ("e.npy", "e.csv", "e.json", "two.npz", "all.npz", "all.csv", "all.json"):
+        ok("commit", "-c", "c", "-i", data, "--input", "enrolled", "--salt", "s", "--open")
+    assert "lacks" in refused("commit", "-c", "c", "-i", "probe.npz", "--salt", "t")
+    assert "no digest" in refused(
+        "commit", "-c", "c", "-i", "e.npy", "--salt", "t", "--input", "bias"
+    )
+
+
+def test_a_commitment_serves_another_circuit_beside_a_second_one(door):
+    outputs = ["--output-visibility", "terms=hashed"]
+    ok("compile", "m.onnx", "-c", "two", "--backend", door, *BOTH, *outputs)
+    assert "each have a digest" in refused("commit", "-c", "two", "-i", "all.npz", "--salt", "t")
+    probe = ok("commit", "-c", "two", "-i", "probe.npz", "--input", "probe", "--salt", "t")
+    # A digest binds no name, as when it was made for a model with that input alone.
+    jst.Salt({"inputs": jst.Salt.read("s").openings["inputs.enrolled"]}).write("alone")
+    ok("witness", "-c", "two", "-i", "all.npz", "--salt", "alone", "--salt", "t", "-w", "w")
+    ok("prove", "-c", "two", "-w", "w", "-p", "q.json", "-o", "out.json")
+    digests = [f"probe={probe['digest']}", f"enrolled={jst.Salt.read('s').digest}"]
+    check = ["verify", "-c", "two", "-p", "q.json"]
+    shown = ok(*check, *(word for each in digests for word in ("--input-digest", each)))
+    assert shown["outputs"].keys() == {"score"}
+    refused(*check, "-o", "out.json")
+    ok(*check, "-o", "out.json", "--salt", "q.json.outputs.salt")
+    assert jst.Salt.read("q.json.outputs.salt").openings.keys() == {"outputs.terms"}
+    ok("commit", "-c", "two", "-i", "probe.npz", "--input", "probe", "--salt", "again")
+    prove = ["prove", "-c", "two", "-i", "all.npz", "-p", "r.json"]
+    assert "second commitment" in refused(*prove, "--salt", "t", "--salt", "again")
+
+
+def test_released_spellings_keep_their_meaning(model):
+    def digest(*flags):
+        return ok("compile", "m.onnx", "-c", "c", *flags)["digest"]
+
+    named = ["--input-visibility", "probe=private", "--output-visibility", "score=public"]
+    assert digest() == digest(*named)
+    assert digest("--input-visibility", "hashed", *BOTH) != digest("--input-visibility", "hashed")
+    assert (
+        json.loads(Path("c/circuit.json").read_text())["layout"]["inputs"]["visibility"] == "hashed"
+    )
+    assert jst.commit("c", "all.npz").digests.keys() == {"inputs"}
+    commit = ["commit", "-c", "c", "-i", "probe.npz", "--input", "probe", "--salt", "s"]
+    assert "together" in refused(*commit)
+
+
+def test_mistaken_visibilities_are_named(model):
+    compile_ = ["compile", "m.onnx", "-c", "c", "--input-visibility"]
+    assert "'probe', 'enrolled', 'bias'" in refused(*compile_, "nose=public")
+    assert call(*compile_, "probe=secret").exit_code == 2
+    assert call(*compile_, "probe=public", "--input-visibility", "probe=hashed").exit_code == 2
+    with pytest.raises(jst.JstError, match="cannot be 'secret'"):
+        jst.Visibility({"probe": "secret"})
+
+
+@pytest.mark.parametrize("backend", ["groth16", "transparent"])
+def test_a_statement_that_shows_nothing_is_proved_with_warnings(model, backend):
+    flags = ["--backend", backend, "--output-visibility", "private"]
+    warnings = ok("compile", "m.onnx", "-c", "c", *flags)["warnings"]
+    ok("prove", "-c", "c", "-i", "all.npz", "-p", "p.json")
+    assert len(warnings) == 2 and ok("inspect", "c")["warnings"] == warnings
+    assert ok("verify", "-c", "c", "-p", "p.json")["warnings"] == warnings

@@ -125,7 +125,7 @@ def test_a_layout_round_trips_and_refuses_damage():
         with pytest.raises(FormatError):
             Layout.from_json(json.loads(text.replace(old, new)), BN254)
     with pytest.raises(JstError, match="private"):
-        Visibility(outputs="private")
+        Visibility(weights="private")
 
 
 def test_reading_a_statement_needs_no_numpy():

@@ -12,6 +12,7 @@ from jst.circuit import program as p
 from jst.circuit.builder import Builder
 from jst.circuit.check import violations
 from jst.circuit.gadgets.digest import hash_message
+from jst.circuit.hints import HINTS
 from jst.circuit.solve import public_values, solve
 from jst_ops.window import Window
 from tests.backends.transparent.helpers import sides, with_advice, with_free_advice
@@ -163,6 +164,8 @@ def test_every_hint():
         hash_message(sample.concatenate([wide, a.reshape(20)])),
     )
     sample.agrees()
+    tried = {each.hint for each in sample.instructions if isinstance(each, p.Advice)}
+    assert HINTS.keys() - tried == {"contraction/1", "convolution/1"}, "a hint needs a Rust twin"
 
 
 @pytest.mark.parametrize(

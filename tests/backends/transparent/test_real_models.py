@@ -45,6 +45,13 @@ def test_lenet5_with_hashed_weights(lenet5, models):
 
 
 @pytest.mark.slow
+def test_slices(models):
+    folder = models / "tiny_vww"
+    ok("quantize", folder / "model.onnx", "-d", folder / "calib.npz", "-o", "m.onnx")
+    assert len(proved("m.onnx", folder / "test.npz", "--max-memory", "140MB")["slices"]) > 1
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("name", SLOW)
 def test_another_model(name, models):
     ok("quantize", models / name / "model.onnx", "-d", models / name / "calib.npz", "-o", "m.onnx")

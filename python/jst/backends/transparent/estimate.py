@@ -28,8 +28,8 @@ _MANY_VALUES = 1 << 16
 
 # What it costs to have a proof at all, then each committed cell (they are padded to a power of
 # two), and then each of `Size`. Times are core-nanoseconds on a current x86-64 server.
-_NANOSECONDS = np.array([50_000_000, 90, 30, 50, 30, 8, 10])
-_BYTES = np.array([40_000_000, 64, 16, 48, 16, 0, 2])
+_NANOSECONDS = np.array([30_000_000, 100, 30, 70, 40, 8, 12])
+_BYTES = np.array([60_000_000, 56, 8, 32, 16, 0, 2])
 
 
 class Survey:
@@ -39,10 +39,8 @@ class Survey:
         self.system = system = lower(program)
         self.layers: dict[str, Sizes] = defaultdict(lambda: np.zeros(len(Size), np.int64))
         for ref in system.used():
-            instruction, sizes = (
-                system.tensors.instructions[ref],
-                self.layers[system.tensors.layers[ref]],
-            )
+            instruction = system.tensors.instructions[ref]
+            sizes = self.layers[system.tensors.layers[ref]]
             if isinstance(instruction, Private | Advice):
                 sizes[Size.CELLS] += system.size(ref)
             elif isinstance(instruction, Constant):
@@ -50,12 +48,10 @@ class Survey:
             else:
                 terms = 1 if isinstance(instruction, Select) else len(reads(instruction))
                 sizes[Size.TERMS] += terms * system.size(ref)
-        for size, counts in (
-            (Size.LOOKUPS, system.lookups),
-            (Size.MULTIPLICATIONS, system.multiplied),
-        ):
-            for layer, count in counts.items():
-                self.layers[layer][size] += count
+        for layer, count in system.lookups.items():
+            self.layers[layer][Size.LOOKUPS] += count
+        for layer, count in system.multiplied.items():
+            self.layers[layer][Size.MULTIPLICATIONS] += count
         self.shared = np.zeros(len(Size), np.int64)
         for table in system.tables:
             self.shared[Size.CELLS] += table.size

@@ -4,6 +4,7 @@ import base64
 import contextlib
 import json
 import os
+import signal
 import subprocess
 import tempfile
 import weakref
@@ -93,6 +94,11 @@ class Process:
 
     def _ended(self) -> ProverError:
         status = self._process.wait()
+        if status == -signal.SIGILL:
+            return ProverError(
+                "The prover was built for another kind of CPU.",
+                "Install jst-zk again on this machine, or from a wheel that `make wheel` built.",
+            )
         self._log.seek(0)
         reason = self._log.readline(300).decode(errors="replace").strip()
         return ProverError(

@@ -104,3 +104,11 @@ def test_without_rust_this_backend_alone_is_refused(monkeypatch):
     ):
         assert "Install Rust" in refused(*words.split())
     assert ok("compile", "m.onnx", "-c", "new")["backend"] == "groth16"
+
+
+def test_a_build_for_another_cpu_is_named_as_the_cause(monkeypatch):
+    stand_in = Path("other-cpu").absolute()
+    stand_in.write_text("#!/bin/sh\nulimit -c 0\nkill -ILL $$\n")
+    stand_in.chmod(0o700)
+    monkeypatch.setattr(driver, "EXECUTABLE", stand_in)
+    assert "kind of CPU" in refused("compile", "m.onnx", "-c", "t", "--backend", "transparent")

@@ -1,0 +1,83 @@
+"""Exports a Hugging Face model with PyTorch, and writes samples of text or photos beside it.
+
+python benchmarks/transformer_exports.py NAME FOLDER
+
+It needs torch, transformers and onnxscript, but not jst. FOLDER gets `model.onnx`, `calib.npz`
+and `test.npz`. The two sets of samples share no text and no photo.
+"""
+
+import random
+import re
+import sys
+from pathlib import Path
+from pydoc_data.topics import topics
+from typing import Any
+
+import numpy as np
+
+MODELS = {
+    "minilm": ("sentence-transformers/all-MiniLM-L6-v2", "AutoModel", 32),
+    "distilbert": (
+        "distilbert/distilbert-base-uncased-finetuned-sst-2-english",
+        "AutoModelForSequenceClassification",
+        32,
+    ),
+    "gpt2": ("openai-community/gpt2", "AutoModelForCausalLM", 16),
+    "gpt2-128": ("openai-community/gpt2", "AutoModelForCausalLM", 128),
+    "smollm2": ("HuggingFaceTB/SmolLM2-135M-Instruct", "AutoModelForCausalLM", 16),
+    "dinov2": ("facebook/dinov2-small", "AutoModel", 224),
+}
+"""The repository, the class that loads it, and the number of tokens or the side of the image."""
+
+SAMPLES = 32
+
+
+def export(name: str, folder: Path) -> None:
+    """Write the model, as the default exporter gives it, and its samples."""
+    import torch
+    import transformers
+
+    repository, loader, size = MODELS[name]
+    model = getattr(transformers, loader).from_pretrained(repository, dtype=torch.float32).eval()
+    model.config.use_cache = False
+    folder.mkdir(parents=True, exist_ok=True)
+    for half, file in enumerate(("calib.npz", "test.npz")):
+        if name == "dinov2":
+            arrays = {"pixel_values": _photos(half, size)}
+        else:
+            arrays = _tokens(transformers.AutoTokenizer.from_pretrained(repository), half, size)
+        np.savez(folder / file, **arrays)  # type: ignore[arg-type]
+    example = {key: torch.from_numpy(array[:1]) for key, array in arrays.items()}
+    with torch.no_grad():
+        names = list(model(**example).keys())
+    torch.onnx.export(model, (), folder / "model.onnx", kwargs=example, output_names=names)
+
+
+def _tokens(tokenizer: Any, half: int, length: int) -> dict[str, Any]:
+    """Half of each set is everyday sentences, which are padded, and half is Python's manual."""
+    everyday = Path(__file__).with_name("sentences.txt").read_text().splitlines()[half::2]
+    paragraphs = {" ".join(part.split()) for text in topics.values() for part in text.split("\n\n")}
+    prose = sorted(part for part in paragraphs if re.fullmatch(r"[A-Z][^>=|]{200,}", part))
+    texts = everyday + random.Random(0).sample(prose[half::2], SAMPLES - len(everyday))
+    tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
+    batch = tokenizer(texts, padding="max_length", truncation=True, max_length=length)
+    return {key: np.array(rows, np.int64) for key, rows in batch.items()}
+
+
+def _photos(half: int, size: int) -> Any:
+    from PIL import Image
+    from skimage import data
+
+    names = ("chelsea", "coffee", "astronaut", "rocket", "hubble_deep_field", "retina")[half::2]
+    rng, crops = np.random.default_rng(half), []
+    for index in range(SAMPLES):
+        photo = Image.fromarray(getattr(data, names[index % len(names)])())
+        side = int(min(photo.size) * rng.uniform(0.5, 1))
+        left, top = (int(rng.integers(0, full - side + 1)) for full in photo.size)
+        crops.append(photo.resize((size, size), box=(left, top, left + side, top + side)))
+    normalized = (np.stack(crops) / 255 - [0.485, 0.456, 0.406]) / [0.229, 0.224, 0.225]
+    return normalized.transpose(0, 3, 1, 2).astype(np.float32)
+
+
+if __name__ == "__main__":
+    export(sys.argv[1], Path(sys.argv[2]))

@@ -65,10 +65,18 @@ class ErrorMeter:
 
     Outputs whose reference is not floating-point are labels, which count by agreement only,
     unless they are named in `quantities`. Those named in `labels` are labels whatever their type.
+    Those in `sequences` hold class scores for each position, along their last axis.
     """
 
-    def __init__(self, *, quantities: Collection[str] = (), labels: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        *,
+        quantities: Collection[str] = (),
+        labels: Collection[str] = (),
+        sequences: Collection[str] = (),
+    ) -> None:
         self._quantities, self._labels = set(quantities), set(labels)
+        self._sequences = set(sequences)
         self._columns: dict[str, ColumnMeter] = {}
         self._agreed: Counter[str] = Counter()
         self._compared: Counter[str] = Counter()
@@ -85,6 +93,8 @@ class ErrorMeter:
             else:
                 wanted, got = wanted.astype(np.float64), got.astype(np.float64)
                 self._columns.setdefault(name, ColumnMeter(name)).add(wanted, got)
+                if name in self._sequences and wanted.shape == got.shape:
+                    wanted, got = (x.reshape(-1, x.shape[-1]) for x in (wanted, got))
                 same = _same_classes(wanted, got)
             self._agreed[name] += int(np.sum(same))
             self._compared[name] += np.size(same)

@@ -9,6 +9,9 @@ from jst.tensors import Array, Reals, Shape
 OUTLIER = 8.0
 """A sample is an outlier if it is this many times as large as three quarters of the samples."""
 
+DEAD = 2.0**-24
+"""Among a network's features, one this much smaller than the largest was trained away."""
+
 _FEW_COLUMNS, _MOST_COLUMNS = 64, 1024
 _FEATURE_SPREAD = 16  # many columns are features, and differ by chance up to this factor
 _RAREST_CLASS, _RAREST_SHARE = 1 / 16, 1 / 256
@@ -37,7 +40,7 @@ class ColumnMeter:
         self._name = name
         self._magnitudes: list[Reals] = []
         self._gaps: list[Reals] = []
-        self._few = self._shares = self._classes = True
+        self._few = self._shares = self._classes = self._features = True
 
     def add(self, wanted: Reals, got: Reals) -> None:
         """Take in one sample. A NaN, or another shape, is an infinite error."""
@@ -52,6 +55,7 @@ class ColumnMeter:
             gaps = np.full(self._magnitudes[-1].shape, np.inf)
         self._gaps.append(np.where(np.isnan(gaps), np.inf, gaps).ravel())
         self._few &= axis == wanted.ndim - 1 and wanted.shape[-1] <= _FEW_COLUMNS
+        self._features &= wanted.ndim >= 3 and not self._few
         self._shares &= bool(((finite >= 0) & (finite <= 1)).all())
         self._classes &= self._shares and np.allclose(finite.sum(axis), 1, atol=0.01)
 
@@ -65,6 +69,8 @@ class ColumnMeter:
         """The largest error by its column's peak, and by the size of a typical sample."""
         magnitudes, gaps = _table(self._magnitudes), _table(self._gaps)
         top = magnitudes.max() or 1.0
+        if self._features:
+            magnitudes = magnitudes * (magnitudes.max(axis=0) > top * DEAD)
         peaks = np.where(magnitudes.any(axis=0), magnitudes.max(axis=0), min(top, 1.0))
         spread = 1 if self._few or len(peaks) == 1 else _FEATURE_SPREAD
         if spread > 1:

@@ -18,10 +18,11 @@ from jst.graph.io import ModelSource, input_specs, load_model
 from jst.graph.reductions import reduction_depth
 from jst.int64.graph import Graph
 from jst.quantize.bands import measure_bands
-from jst.quantize.calibration import calibrate, trace_real
+from jst.quantize.calibration import calibrate, range_of, trace_real
 from jst.quantize.lowering import lower
 from jst.quantize.lowering.tracing import may_handle_missing
 from jst.quantize.measure import Reference, float_session
+from jst.quantize.optimize.columns import observe_columns
 from jst.quantize.optimize.equalize import equalize
 from jst.quantize.optimize.fuse import fuse_tables
 from jst.quantize.optimize.rewrite import simplify
@@ -114,15 +115,18 @@ def start_job(source: ModelSource, data: DataSource | None, options: QuantizeOpt
         inputs = {samples.describe(spec): x for spec, x in inputs.items()}
     graph = replace(graph, inputs=inputs)
     _check_names(options.no_rescale, {value.layer for value in graph.values()})
+    depths = {node.name or "": reduction_depth(node) or 1 for node in prepared.graph}
     calibrated = bool(samples) and options.scale_exponent is None
     simplify(graph, calibrated=calibrated)
-    factors = equalize(graph, samples) if calibrated and not graph.quantized else {}
-    ranges = calibrate(graph, samples)
+    if not calibrated or graph.quantized:
+        ranges = calibrate(graph, samples)
+        fuse_tables(graph, ranges)
+        return Job(model, samples, Study(graph, ranges, options, depths), {}, prepared)
+    factors = equalize(graph, samples)
+    columns = observe_columns(graph, samples)
+    ranges = {x: range_of(x, seen.low, seen.high) for x, seen in columns.items()}
     fuse_tables(graph, ranges)
-    depths = {node.name or "": reduction_depth(node) or 1 for node in prepared.graph}
-    study = Study(graph, ranges, options, depths)
-    if calibrated and not graph.quantized:
-        study = with_column_scales(study, samples)
+    study = with_column_scales(Study(graph, ranges, options, depths), columns, samples)
     return Job(model, samples, study, factors, prepared)
 
 

@@ -4,7 +4,6 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from onnx_ir.passes.common import InlinePass
 
-from jst import progress
 from jst.data.metrics import Accuracy, ErrorMeter
 from jst.encoding import Encoding
 from jst.graph.io import ModelSource, load_model
@@ -15,6 +14,8 @@ from jst.graph.passes.names import UniqueNames
 from jst.graph.runtime import Session
 from jst.int64.evaluate import evaluate
 from jst.int64.graph import Graph
+from jst.quantize.batches import evaluate_all
+from jst.quantize.vocabulary import token_scores
 from jst.tensors import Array, Ints, Sample
 
 Reference = Callable[[Sample], Mapping[str, Array]]
@@ -38,12 +39,16 @@ def meter_for(graph: Graph) -> ErrorMeter:
     """A meter that takes an already quantized model's 8- and 16-bit outputs for scores."""
     small = [port.spec.name for port in graph.outputs if port.spec.dtype.itemsize <= 2]
     scores = [p.spec.name for p in graph.outputs if p.spec.name in small and p.spec.dtype != bool]
-    return ErrorMeter(quantities=scores if graph.notes.get("already_quantized") else ())
+    tokens = token_scores(graph.tensors, [port.tensor for port in graph.outputs])
+    return ErrorMeter(
+        quantities=scores if graph.notes.get("already_quantized") else (),
+        sequences=[port.spec.name for port in graph.outputs if port.tensor in tokens],
+    )
 
 
 def measure(graph: Graph, reference: Reference, samples: Collection[Sample]) -> Accuracy:
     """Compare the two on every sample. Raises OutOfRangeError."""
     meter = meter_for(graph)
-    for sample in progress.track(samples, "Measuring the error"):
-        meter.add(reference(sample), real_outputs(graph, evaluate(graph, sample)))
+    for sample, outputs in evaluate_all(graph, samples, "Measuring the error"):
+        meter.add(reference(sample), real_outputs(graph, outputs or evaluate(graph, sample)))
     return meter.result()

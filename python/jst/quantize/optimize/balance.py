@@ -4,7 +4,7 @@ A value whose columns differ in size is held times a power of two for each colum
 constant weights take such factors in and out at no cost, and most other steps pass them on.
 """
 
-from collections.abc import Collection
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,11 +13,11 @@ from jst.int64 import ops
 from jst.int64.graph import walk
 from jst.int64.movement import Concat, Movement
 from jst.quantize.optimize import balance_rules as rules
-from jst.quantize.optimize.columns import ONE, Columns, factors_for, observe_columns
+from jst.quantize.optimize.columns import ONE, Columns, factors_for
 from jst.quantize.optimize.factors import Held, compacted, with_rank
 from jst.quantize.optimize.rewrite import readers_of
 from jst.quantize.real import Amplify, Function, Quotient, RealGraph, Step, Value
-from jst.tensors import Reals, Sample
+from jst.tensors import Reals
 
 _TABLE_COLUMNS, _TABLE_SPREAD = 256, 256
 
@@ -30,12 +30,12 @@ class Balanced:
     needed: bool
 
 
-def balance(graph: RealGraph, samples: Collection[Sample], *, ports: bool) -> Balanced | None:
+def balance(graph: RealGraph, seen: Mapping[Value, Columns], *, ports: bool) -> Balanced | None:
     """A copy of the graph with even columns, or None if they are even already.
 
     Without `ports`, each input keeps one scale, since one range was asked of all its columns.
     """
-    balancer = _Balancer(observe_columns(graph, samples))
+    balancer = _Balancer(seen)
     readers = readers_of(graph)
     inputs = {
         spec: balancer.add_input(x, ports=ports) if readers[x] else x
@@ -54,7 +54,7 @@ def balance(graph: RealGraph, samples: Collection[Sample], *, ports: bool) -> Ba
 class _Balancer:
     """Rebuilds values in order. Raw ones are the inputs' own columns, shifted or scaled at most."""
 
-    def __init__(self, seen: dict[Value, Columns]) -> None:
+    def __init__(self, seen: Mapping[Value, Columns]) -> None:
         self.needed = False
         self._seen = seen
         self._held: dict[Value, Held] = {}

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jst import progress
+from jst.data.sizes import DEAD
 from jst.int64 import ops
-from jst.quantize.calibration import trace_real
+from jst.quantize.calibration import trace_all
 from jst.quantize.real import RealGraph, Value
-from jst.tensors import Array, Reals, Sample
+from jst.tensors import Reals, Sample
 
 ONE = np.ones(())
 """The factors of a value that is held as it is."""
@@ -19,6 +19,7 @@ _SLACK = 2  # a column's peak is less certain than a tensor's, so it stays this 
 _WORTHWHILE = 8  # no column is lifted unless one can be lifted this much
 _ENOUGH_VALUES = 16
 _OFF_CENTRE = 32
+_FEW_FEATURES = 64
 
 
 @dataclass
@@ -37,7 +38,7 @@ class Columns:
 
     def along(self, axis: int) -> "Columns":
         """The same, pooled over every other axis."""
-        others = other_axes(self.low, axis)
+        others = other_axes(self.low.ndim, axis)
         return Columns(
             self.low.min(others, keepdims=True),
             self.high.max(others, keepdims=True),
@@ -61,15 +62,18 @@ class Columns:
 def observe_columns(graph: RealGraph, samples: Collection[Sample]) -> dict[Value, Columns]:
     """The columns of every value that is not a constant."""
     seen: dict[Value, Columns] = {}
-    for sample in progress.track(samples, "Measuring columns"):
-        for value, array in trace_real(graph, sample):
-            pooled = () if value.size <= _SMALL else other_axes(array, _channel_axis(value))
-            low, high = array.min(pooled, keepdims=True), array.max(pooled, keepdims=True)
-            nonzero = np.where((low != 0) | (high != 0), value.size / max(low.size, 1), 0)
-            if (before := seen.get(value)) is not None:
-                low, high = np.minimum(low, before.low), np.maximum(high, before.high)
-                nonzero = nonzero + before.nonzero
-            seen[value] = Columns(low, high, nonzero)
+    for value, array in trace_all(graph, samples, "Calibrating"):
+        own = () if value.size <= _SMALL else other_axes(value.rank, _channel_axis(value))
+        low = high = array
+        for axis in own:
+            if value.shape[axis] > 1:
+                low, high = low.min(axis + 1, keepdims=True), high.max(axis + 1, keepdims=True)
+        nonzero = ((low != 0) | (high != 0)).sum(0) * (value.size / max(low[0].size, 1))
+        low, high = low.min(0), high.max(0)
+        if (before := seen.get(value)) is not None:
+            low, high = np.minimum(low, before.low), np.maximum(high, before.high)
+            nonzero = nonzero + before.nonzero
+        seen[value] = Columns(*map(np.asarray, (low, high, nonzero)))
     return seen
 
 
@@ -77,19 +81,20 @@ def factors_for(sizes: Reals) -> Reals:
     """Powers of two, along the axis where sizes differ most, that lift columns near the largest."""
     best = ONE
     for axis in reversed(range(sizes.ndim)):
-        columns = sizes.max(other_axes(sizes, axis), keepdims=True, initial=0)
+        columns = sizes.max(other_axes(sizes.ndim, axis), keepdims=True, initial=0)
         top = columns.max(initial=0)
         if top > 0:
-            room = top / (_SLACK * np.where(columns > 0, columns, top))
+            least = top * DEAD if sizes.ndim >= 3 and columns.size > _FEW_FEATURES else 0
+            room = top / (_SLACK * np.where(columns > least, columns, top))
             factors = np.exp2(np.floor(np.log2(room)).clip(0, 200))
             if factors.max() >= _WORTHWHILE and factors.max() > best.max():
                 best = factors
     return best
 
 
-def other_axes(array: Array, axis: int) -> tuple[int, ...]:
-    """All of an array's axes but one."""
-    return tuple(each for each in range(array.ndim) if each != axis % array.ndim)
+def other_axes(rank: int, axis: int) -> tuple[int, ...]:
+    """All the axes of that rank but one."""
+    return tuple(each for each in range(rank) if each != axis % rank)
 
 
 def _channel_axis(value: Value) -> int:

@@ -9,9 +9,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from jst import progress
 from jst.int64 import ops
-from jst.quantize.calibration import trace_real
+from jst.quantize.calibration import trace_all
 from jst.quantize.optimize.rewrite import Readers, per_filter, readers_of
 from jst.quantize.real import RealGraph, Value
 from jst.tensors import Array, Reals, Sample
@@ -32,11 +31,10 @@ def equalize(graph: RealGraph, samples: Collection[Sample]) -> dict[str, list[fl
     if not paths:
         return applied
     peaks = {conv: np.zeros(conv.shape[1]) for conv in paths}
-    for sample in progress.track(samples, "Balancing channels"):
-        for value, array in trace_real(graph, sample):
-            if value in peaks:
-                seen = np.abs(array).max(axis=(0, *range(2, array.ndim)))
-                np.fmax(peaks[value], seen, out=peaks[value])
+    for value, array in trace_all(graph, samples, "Balancing channels"):
+        if value in peaks:
+            seen = np.abs(array).max(axis=(0, 1, *range(3, array.ndim)))
+            np.fmax(peaks[value], seen, out=peaks[value])
     for conv, (*between, following) in paths.items():
         top = peaks[conv].max()
         if 0 < top < np.inf:

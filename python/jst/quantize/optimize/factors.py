@@ -95,4 +95,4 @@ def with_rank(array: Array, rank: int) -> Array:
 def largest_along(array: Array, axis: int, rank: int) -> Array:
     """The largest element for each entry of an axis, shaped to broadcast."""
     full = with_rank(array, rank)
-    return np.asarray(full.max(other_axes(full, axis), keepdims=True))
+    return np.asarray(full.max(other_axes(full.ndim, axis), keepdims=True))

@@ -12,7 +12,9 @@ from jst.int64 import ops
 from jst.int64.graph import NoRoomError, Op, Tensor, apply, constant
 from jst.int64.interval import INT64, Interval
 from jst.quantize.real import Value
-from jst.tensors import Array
+from jst.tensors import Array, Ints
+
+_BLOCK = 2**15
 
 
 def power_of_two(at_most: float) -> Fraction:
@@ -50,13 +52,21 @@ def encoding_of(value: Value, scale: Fraction) -> Encoding:
 
 def scaled(values: Array, scale: Fraction, layer: str) -> Tensor:
     """A constant at `scale`, rounded to nearest."""
-    if not peak_of(values) * float(scale) < 2**63:
+    ends = np.array([values.min(), values.max()] if values.size else [0, 0])
+    if not peak_of(ends) * float(scale) < 2**63:
         raise NoRoomError(f"A constant of node '{layer}' does not fit in int64 at its scale.")
+    interval = Interval.of(_integers(ends, scale))
+    return Tensor(values.shape, interval, value=_integers(values, scale), scale=scale, layer=layer)
+
+
+def _integers(values: Array, scale: Fraction) -> Ints:
+    """Rounded a block at a time, since a large temporary array costs more than the arithmetic."""
     if values.dtype.kind == "i" and scale.denominator == 1 and scale < 2**63:
-        integers = values * int(scale)
-    else:
-        integers = np.rint(values * float(scale))
-    return replace(constant(integers), scale=scale, layer=layer)
+        return np.asarray(values * int(scale), np.int64)
+    flat, result = values.reshape(-1), np.empty(values.size, np.int64)
+    for start in range(0, values.size, _BLOCK):
+        result[start : start + _BLOCK] = np.rint(flat[start : start + _BLOCK] * float(scale))
+    return result.reshape(values.shape)
 
 
 def follow(op: Op, x: Tensor, *others: Tensor, scale: Fraction | None = None) -> Tensor:

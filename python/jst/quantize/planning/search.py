@@ -1,16 +1,18 @@
 """Finds the fewest bits at which the int64 model stays within the tolerance."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 
 from jst import progress
 from jst.quantize.calibration import calibrate
 from jst.quantize.optimize.balance import balance
+from jst.quantize.optimize.columns import Columns
 from jst.quantize.planning.precision import Widths
 from jst.quantize.planning.study import Study
 from jst.quantize.planning.trial import Outcome, Trial, blends_of
+from jst.quantize.real import Value
 from jst.tensors import Sample
 
 FEWEST_BITS, FIRST_BITS, MOST_BITS = 8, 12, 28
@@ -20,6 +22,7 @@ RISKY = 4
 """The estimate of flipped comparisons errs high by about this factor."""
 
 _SEARCH_SAMPLES, _BALANCE_SAMPLES = 64, 8
+_SEARCH_WEIGHTS = 2**28  # a larger model is tried on fewer samples, and at fewer widths
 _BALANCE_BITS = 14
 _MOST_FLIP_BITS = 4
 _LAST_RESORTS = (20, 22, 24, 26, 28)
@@ -27,7 +30,9 @@ _LAST_RESORTS = (20, 22, 24, 26, 28)
 
 def fewest_bits(study: Study, samples: Sequence[Sample]) -> tuple[int, Outcome]:
     """The activation bits to use: the fewest that meet the margin, else the most accurate."""
-    chosen, goal = _spread(samples, _SEARCH_SAMPLES), study.options.tolerance * MARGIN
+    weights = sum(x.size for x in study.graph.values() if x.constant is not None)
+    count = min(max(_SEARCH_WEIGHTS // max(weights, 1), _BALANCE_SAMPLES), _SEARCH_SAMPLES)
+    chosen, goal = _spread(samples, count), study.options.tolerance * MARGIN
     trial = Trial(study, chosen, blends_of(study, chosen))
 
     @cache
@@ -39,7 +44,8 @@ def fewest_bits(study: Study, samples: Sequence[Sample]) -> tuple[int, Outcome]:
     def error_at(bits: int) -> float:
         return _error(outcome_at(bits), study, len(chosen))
 
-    bits = _descend(error_at, goal, () if study.graph.quantized else _LAST_RESORTS)
+    last_resorts = () if study.graph.quantized else _LAST_RESORTS
+    bits = _descend(error_at, goal, last_resorts, thorough=count == _SEARCH_SAMPLES)
     risk = outcome_at(bits).flip_risk
     if risk > goal and not study.graph.quantized:
         more = min(math.ceil(math.log2(risk / goal)), _MOST_FLIP_BITS)
@@ -52,12 +58,14 @@ def fewest_bits(study: Study, samples: Sequence[Sample]) -> tuple[int, Outcome]:
     return bits, outcome_at(bits)
 
 
-def with_column_scales(study: Study, samples: Sequence[Sample]) -> Study:
+def with_column_scales(
+    study: Study, columns: Mapping[Value, Columns], samples: Sequence[Sample]
+) -> Study:
     """The study with scales by column, if a table needs them or they save two bits.
 
     They are not free: each column's checked range narrows to suit its own peak.
     """
-    balanced = balance(study.graph, samples, ports=study.options.input_range is None)
+    balanced = balance(study.graph, columns, ports=study.options.input_range is None)
     if balanced is None:
         return study
     if not balanced.needed:
@@ -76,6 +84,7 @@ def with_column_scales(study: Study, samples: Sequence[Sample]) -> Study:
 def _first_error(study: Study, samples: Sequence[Sample]) -> float:
     chosen = _spread(samples, _BALANCE_SAMPLES)
     outcome = Trial(study, chosen, blends_of(study, chosen)).run(Widths.of(_BALANCE_BITS))
+    study.forget()
     return max(outcome.error, outcome.own_error)
 
 
@@ -91,7 +100,9 @@ def _error(outcome: Outcome, study: Study, samples: int) -> float:
     return max(outcome.error, outcome.own_error * (MARGIN if samples >= _SEARCH_SAMPLES else 1))
 
 
-def _descend(error_at: Callable[[int], float], goal: float, last_resorts: Sequence[int]) -> int:
+def _descend(
+    error_at: Callable[[int], float], goal: float, last_resorts: Sequence[int], *, thorough: bool
+) -> int:
     """Bracket the answer, guessing that each bit halves the error. NaN means too many bits."""
     errors: dict[int, float] = {}
     low, high, bits = FEWEST_BITS, MOST_BITS, FIRST_BITS
@@ -99,6 +110,8 @@ def _descend(error_at: Callable[[int], float], goal: float, last_resorts: Sequen
         error = errors[bits] = error_at(bits)
         if error > goal:
             low = bits + 1
+        elif error > goal / 2 and not thorough:
+            break
         else:
             high = bits - 1
         jump = round(math.log2(error / goal)) if 0 < error < math.inf else 4 if error > 0 else -4

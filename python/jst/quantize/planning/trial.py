@@ -10,15 +10,15 @@ import numpy as np
 from jst.data.metrics import ErrorMeter
 from jst.encoding import Encoding
 from jst.errors import DataError, OutOfRangeError
-from jst.int64.evaluate import evaluate
 from jst.int64.graph import NoRoomError, Port
-from jst.quantize.calibration import trace_real
-from jst.quantize.planning.planner import Planner
+from jst.quantize.batches import evaluate_all
+from jst.quantize.calibration import trace_all
 from jst.quantize.planning.precision import Widths
 from jst.quantize.planning.saturation import last_functions, unseen_slope
 from jst.quantize.planning.sharp import jumps
 from jst.quantize.planning.study import Study
-from jst.quantize.real import Function, Quotient, Step, Value
+from jst.quantize.real import Function, Quotient, RealGraph, Step, Value
+from jst.quantize.vocabulary import changed_tokens, token_scores
 from jst.tensors import Array, Sample, TensorSpec
 
 _ENOUGH_BLENDS = 63
@@ -58,9 +58,11 @@ class Trial:
         functions = [] if study.graph.quantized else last_functions(study.graph)
         watched = [*study.watched, *self._margins, *(x.operands[0] for x in functions)]
         self._names = {x: f"\0{i}" for i, x in enumerate(watched)}
-        self._pairs = [(sample, self._reference(sample)) for sample in (*samples, *blends)]
+        self._tokens = token_scores(study.graph.values(), self._outputs)
+        self._samples = [*samples, *blends]
+        self._wanted = self._references()
         self._slopes = [
-            (x.operands[0], unseen_slope(x, [wanted[x.operands[0]] for _, wanted in self._pairs]))
+            (x.operands[0], unseen_slope(x, [wanted[x.operands[0]] for wanted in self._wanted]))
             for x in functions
         ]
 
@@ -80,37 +82,40 @@ class Trial:
             outputs.add(self._as_outputs(wanted), self._as_outputs(got))
         risks = (_flip_risk(x, pairs, each_counts=x in self._jumps) for x in self._margins)
         hidden = (slope * _usual_error(x, pairs) for x, slope in self._slopes if slope)
-        own_error = max([outputs.result().strict_error, *hidden])
+        tokens = (changed_tokens((_own(x, a), _own(x, b)) for a, b in pairs) for x in self._tokens)
+        own_error = max([outputs.result().strict_error, *hidden, *tokens])
         return Outcome(deciders.result().error, own_error, max(risks, default=0.0))
 
-    def _reference(self, sample: Sample) -> Arrays:
-        return {x: array for x, array in trace_real(self._study.graph, sample) if x in self._names}
+    def _references(self) -> list[Arrays]:
+        rows: dict[Value, list[Array]] = {x: [] for x in self._names}
+        for value, array in trace_all(self._study.graph, self._samples):
+            if value in rows:
+                rows[value] += map(np.asarray, array)
+        return [{x: rows[x][index] for x in rows} for index in range(len(self._samples))]
 
     def _as_outputs(self, arrays: Arrays) -> dict[str, Array]:
-        return {
-            self._names[x]: arrays[x] if x.factors is None else arrays[x] / x.factors
-            for x in self._outputs
-        }
+        return {self._names[x]: _own(x, arrays) for x in self._outputs}
 
     def _results(self, widths: Widths) -> list[tuple[Arrays, Arrays]]:
-        planner = Planner(self._study.graph, self._study.precision(widths))
-        graph, real = planner.plan(), np.dtype(np.float64)
+        (graph, planner), real = self._study.planned(widths), np.dtype(np.float64)
         ports = {
             x: Port(TensorSpec(name, real, x.shape), Encoding(), planner.held(x))
             for x, name in self._names.items()
         }
         graph = replace(graph, outputs=(*graph.outputs, *ports.values()))
         pairs: list[tuple[Arrays, Arrays]] = []
-        for index, (sample, wanted) in enumerate(self._pairs):
-            try:
-                results = evaluate(graph, sample)
-            except OutOfRangeError:
-                if index < self._required:
-                    raise
-            else:
+        for index, (_, results) in enumerate(evaluate_all(graph, self._samples)):
+            if results is not None:
                 got = {x: results[p.spec.name] / float(p.tensor.scale) for x, p in ports.items()}
-                pairs.append((wanted, got))
+                pairs.append((self._wanted[index], got))
+            elif index < self._required:
+                raise OutOfRangeError(f"Sample {index} is out of range.")
         return pairs
+
+
+def _own(value: Value, arrays: Arrays) -> Array:
+    """The model's own value, without its columns' factors."""
+    return arrays[value] if value.factors is None else arrays[value] / value.factors
 
 
 def _usual_error(value: Value, pairs: Sequence[tuple[Arrays, Arrays]]) -> float:
@@ -142,10 +147,14 @@ def blends_of(study: Study, samples: Sequence[Sample]) -> list[Sample]:
     # Where samples are few, each is mixed with several others.
     distances = range(1, 4 if 8 < len(samples) <= _ENOUGH_BLENDS else 2)
     pairs = [pair for d in distances for pair in zip(samples, samples[d:], strict=False)]
-    blends: list[Sample] = []
-    for a, b in pairs[: max(len(samples), _ENOUGH_BLENDS)]:
-        blend = {**a, **{n: (0.53 * a[n] + 0.47 * b[n]).astype(a[n].dtype) for n in reals}}
-        with suppress(DataError):
-            if all(np.isfinite(array).all() for _, array in trace_real(graph, blend)):
-                blends.append(blend)
-    return blends
+    blends = [
+        {**a, **{n: (0.53 * a[n] + 0.47 * b[n]).astype(a[n].dtype) for n in reals}}
+        for a, b in pairs[: max(len(samples), _ENOUGH_BLENDS)]
+    ]
+    return blends if _are_finite(graph, blends) else [x for x in blends if _are_finite(graph, [x])]
+
+
+def _are_finite(graph: RealGraph, samples: Sequence[Sample]) -> bool:
+    with suppress(DataError):
+        return all(np.isfinite(array).all() for _, array in trace_all(graph, samples))
+    return False

@@ -88,7 +88,7 @@ def test_balancing_channels_saves_bits(monkeypatch):
         depthwise=normal(16, 1, 3, 3) / np.repeat(gains, 2, axis=0),
     )
     xs = normal(16, 1, 2, 6, 6)
-    monkeypatch.setattr(job, "with_column_scales", lambda study, _: study)
+    monkeypatch.setattr(job, "with_column_scales", lambda study, *_: study)
     balanced = accurate(model, xs).notes["bits"]
     monkeypatch.setattr(job, "equalize", lambda *_: {})
     assert balanced <= accurate(model, xs).notes["bits"] - 2

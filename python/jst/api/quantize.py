@@ -46,7 +46,7 @@ def check_model(
     refuse_int64(model)
     loaded = load_model(model)
     fixed = fixed_values(fix_inputs, input_specs(loaded)) if fix_inputs else {}
-    loaded, shapes = with_constants(loaded, fixed, input_shapes or {})
+    loaded, _, shapes = with_constants(loaded, fixed, input_shapes or {})
     return find_problems(prepare_for_lowering(loaded, shapes, cut_at))
 
 

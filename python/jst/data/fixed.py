@@ -54,6 +54,11 @@ def without_fixed(stored: Batch | Table, fixed: FixedInputs) -> Batch | Table:
 def refuse_other_value(place: str, name: str, cells: ArrayLike, fixed: FixedInputs) -> None:
     """Raise unless every sample in `cells` holds the value that this input was fixed at."""
     wanted, found = fixed[name], np.ravel(np.asarray(cells, object)).tolist()
+    if found and not wanted:
+        raise DataError(
+            f"{place} gives values to the input '{name}', which was empty when quantizing.",
+            "Leave it empty or out, or quantize again with samples of this shape.",
+        )
     for index, cell in enumerate(found):
         if not _equals(cell, wanted[index % len(wanted)]) or len(found) % len(wanted):
             raise DataError(

@@ -20,6 +20,7 @@ from jst.graph.passes.fold import FoldConstants
 from jst.graph.passes.functions import ExpandOperators
 from jst.graph.passes.half import HalfToFloat
 from jst.graph.passes.identities import RemoveIdentities
+from jst.graph.passes.infinity import EqualToIsInf
 from jst.graph.passes.initializers import ConstantsToInitializers
 from jst.graph.passes.input_shapes import FixInputShapes, InputShapes
 from jst.graph.passes.layernorm import FuseLayerNorm
@@ -73,6 +74,7 @@ def _make_static(expand: Callable[[ir.Node], bool]) -> Sweep:
         SettleSlices(),
         GuardDiscarded(),
         FoldConstants(),
+        EqualToIsInf(),
         CollapseReshapes(),
         InlineBranches(),
         BatchRowScans(),

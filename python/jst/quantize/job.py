@@ -30,7 +30,7 @@ from jst.quantize.options import QuantizeOptions
 from jst.quantize.planning.search import with_column_scales
 from jst.quantize.planning.study import Study
 from jst.quantize.prepared import prepare_for_lowering, with_constants
-from jst.tensors import Array, Sample, Shape, TensorSpec
+from jst.tensors import Array, FixedInputs, Sample, Shape, TensorSpec
 
 _log = logging.getLogger(__name__)
 _BAND_SAMPLES = 8
@@ -96,7 +96,9 @@ def start_job(source: ModelSource, data: DataSource | None, options: QuantizeOpt
     model = load_model(source)
     samples: Sequence[Sample] = ()
     shapes = dict(options.input_shapes)
-    fixed = fixed_values(options.fix_inputs, input_specs(model)) if options.fix_inputs else {}
+    fixed: FixedInputs = (
+        fixed_values(options.fix_inputs, input_specs(model)) if options.fix_inputs else {}
+    )
     if data is not None:
         common: dict[str, Any] = {"fixed": fixed, "missing": may_handle_missing(model)}
         specs = [
@@ -106,7 +108,7 @@ def start_job(source: ModelSource, data: DataSource | None, options: QuantizeOpt
         ]
         samples = read_samples(data, specs)
         shapes = {**_common_shapes(samples), **shapes}
-    model, shapes = with_constants(model, fixed, shapes)
+    model, fixed, shapes = with_constants(model, fixed, shapes)
     with progress.stage("Preparing the model"):
         prepared = prepare_for_lowering(model, shapes, options.cut_at)
         graph = lower(prepared)

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from jst.graph.io import ModelSource
-from jst.graph.passes.fixed_inputs import fix_inputs
+from jst.graph.passes.fixed_inputs import empty_inputs, fix_inputs
 from jst.graph.prepare import prepare
 from jst.quantize.lowering import find_problems, supported_operators
 from jst.tensors import FixedInputs
@@ -13,10 +13,11 @@ from jst.tensors import FixedInputs
 
 def with_constants(
     model: ir.Model, fixed: FixedInputs, shapes: Mapping[str, Sequence[int]]
-) -> tuple[ir.Model, dict[str, Sequence[int]]]:
-    """The model with its fixed inputs as constants, and the shapes of those that remain."""
+) -> tuple[ir.Model, FixedInputs, dict[str, Sequence[int]]]:
+    """The model with its fixed and its empty inputs as constants; those; and the others' shapes."""
+    fixed = {**fixed, **empty_inputs(model, shapes)}
     free = {name: shape for name, shape in shapes.items() if name not in fixed}
-    return fix_inputs(model, fixed, shapes), free
+    return fix_inputs(model, fixed, shapes), fixed, free
 
 
 def prepare_for_lowering(

@@ -8,9 +8,19 @@ import onnx_ir as ir
 
 from jst.errors import ModelError
 from jst.graph.constants import add_constant
-from jst.graph.io import load_model
+from jst.graph.io import input_specs, load_model
 from jst.graph.nodes import static_shape
 from jst.graph.passes.input_shapes import FixInputShapes, InputShapes
+
+
+def empty_inputs(model: ir.Model, shapes: InputShapes) -> dict[str, tuple[()]]:
+    """The inputs without elements, such as a cache before the first token. They count as fixed."""
+    specs = input_specs(model)
+    if not any(0 in shapes.get(spec.name, spec.shape) for spec in specs):
+        return {}
+    sized = input_specs(FixInputShapes(shapes)(load_model(model)).model)
+    empty = [spec.name for spec in sized if 0 in spec.shape]
+    return dict.fromkeys(empty, ()) if len(empty) < len(sized) else {}
 
 
 def fix_inputs(
@@ -22,7 +32,12 @@ def fix_inputs(
     """
     if not values:
         return model
-    model = FixInputShapes(shapes)(load_model(model)).model
+    empty = {
+        spec.name: [int(axis == 0) if n is None else n for axis, n in enumerate(spec.shape)]
+        for spec in input_specs(model)
+        if spec.name in values and not values[spec.name]
+    }
+    model = FixInputShapes({**empty, **shapes})(load_model(model)).model
     for value in [value for value in model.graph.inputs if value.name in values]:
         name, shape = value.name or "", static_shape(value) or ()
         flat = np.array(values[name], value.dtype.numpy() if value.dtype else object)

@@ -60,7 +60,7 @@ def _resolve(value: ir.Value, sizes: Mapping[str, int]) -> list[int]:
     for axis, dim in enumerate(value.shape or ()):
         name = _symbol(dim) or ""
         batch = 1 if axis == 0 or "batch" in name.lower() else None
-        shape.append(dim if isinstance(dim, int) else sizes.get(name, batch))
+        shape.append(dim if isinstance(dim, int) else _size_of(name, sizes, batch))
     if value.shape is None or None in shape:
         pattern = ",".join("SIZE" if size is None else str(size) for size in shape) or "SIZE,..."
         found = "no shape" if value.shape is None else f"unknown dimensions: {value.shape}"
@@ -71,10 +71,19 @@ def _resolve(value: ir.Value, sizes: Mapping[str, int]) -> list[int]:
     return [size for size in shape if size is not None]
 
 
+def _size_of(name: str, sizes: Mapping[str, int], default: int | None) -> int | None:
+    """A name may be a sum of others, as `past_sequence_length + sequence_length` is."""
+    terms = [term.strip() for term in name.split("+")]
+    if len(terms) > 1 and all(term in sizes or term.isdecimal() for term in terms):
+        default = sum(sizes[term] if term in sizes else int(term) for term in terms)
+    return sizes.get(name, default)
+
+
 def _set_shape(value: ir.Value, shape: list[int], sizes: dict[str, int]) -> None:
     declared = [ir.SymbolicDim(None)] * len(shape) if value.shape is None else list(value.shape)
+    least = 0 if len(shape) > 2 and shape[0] else 1  # A cache may have no positions yet.
     fits = len(declared) == len(shape) and all(
-        size == dim if isinstance(dim, int) else size > 0
+        size == dim if isinstance(dim, int) else size >= least
         for dim, size in zip(declared, shape, strict=True)
     )
     if not fits:

@@ -20,6 +20,7 @@ from jst.quantize.real import Amplify, Function, Quotient, RealGraph, Step, Valu
 from jst.tensors import Reals
 
 _TABLE_COLUMNS, _TABLE_SPREAD = 256, 256
+_MASK_RANK = 4  # integers that reach this rank are no table's columns, but an attention mask
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,8 @@ class _Balancer:
             self._named.add(value)
             return
         computed = [x for x in value.operands if x.constant is None and not x.integer]
-        if isinstance(value.op, Movement | ops.Add | ops.Mul) and self._raw.issuperset(computed):
+        own = self._raw.issuperset(computed) if computed else value.rank < _MASK_RANK
+        if isinstance(value.op, Movement | ops.Add | ops.Mul) and own:
             self._raw.add(value)
         held = self._rebuilt(value)
         if value in self._raw and isinstance(value.op, ops.Add) and not value.integer:

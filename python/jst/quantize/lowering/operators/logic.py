@@ -130,7 +130,8 @@ def _counts_up(x: Value) -> bool:
 
 
 def _is_coarse(x: Value) -> bool:
-    return x.integer or (x.constant is not None and not (x.constant * COARSE % 1).any())
+    with np.errstate(invalid="ignore"):
+        return x.integer or (x.constant is not None and not (x.constant * COARSE % 1).any())
 
 
 def _origins(x: Value) -> set[Value]:

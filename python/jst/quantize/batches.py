@@ -93,12 +93,12 @@ def _evaluate(node: Node, arrays: list[Array]) -> Array:
         kept = x.shape[-1:] if isinstance(op, ops.MatMul) else x.shape[2:]
         rows = x.reshape(int(np.prod(x.shape[: x.ndim - len(kept)])), *kept)
         return np.asarray(op.evaluate(rows, *constants)).reshape(shape)
-    pairs = list(zip(arrays, varies, strict=True))
+    pairs, evaluate = list(zip(arrays, varies, strict=True)), op.evaluate
     if isinstance(op, ops.Elementwise | ops.MatMul):
-        return np.asarray(op.evaluate(*(_widened(x, shape) if own else x for x, own in pairs)))
-    stacked = [x if own else np.broadcast_to(x, (count, *x.shape)) for x, own in pairs]
+        return np.asarray(evaluate(*(_widened(y, shape) if own else y for y, own in pairs)))
+    stacked = [y if own else np.broadcast_to(y, (count, *y.shape)) for y, own in pairs]
     if isinstance(op, movement.Movement):
-        return _shifted(op, shape).evaluate(*stacked)
+        return np.asarray(_shifted(op, shape).evaluate(*stacked))
     return np.stack([op.evaluate(*each) for each in zip(*stacked, strict=True)])
 
 

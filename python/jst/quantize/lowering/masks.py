@@ -45,7 +45,7 @@ class Masks:
             if starts and operand is not None and node.op_type not in ("Max", "Min"):
                 adapted[index] = _moderate(operand)
                 masked[index] |= adapted[index] is not operand
-        if not any(masked) or node.op_type in _SINKS:
+        if not any(masked) or _is_sink(node):
             return adapted
         self._masked.update(node.outputs)
         if node.op_type not in ("Add", "Sub", "Mul", "Where"):
@@ -63,16 +63,27 @@ class Masks:
 
     def _ends(self, node: ir.Node, index: int) -> bool:
         """Whether a mask at this input only reaches exponentials, and is still a mask there."""
-        return node.op_type in _SINKS or (carries(node, index) and self._passes_on(node))
+        return _is_sink(node) or (carries(node, index) and self._passes_on(node))
 
     def _passes_on(self, node: ir.Node) -> bool:
         return all(tensor in self._harmless for tensor in node.outputs)
+
+
+def _is_sink(node: ir.Node) -> bool:
+    """Whether the node makes the same of a mask as of its stand-in. Neither of them is zero."""
+    if node.op_type == "Equal":
+        return any(
+            x and x.const_value is not None and not x.const_value.numpy().any() for x in node.inputs
+        )
+    return node.op_type in _SINKS
 
 
 def carries(node: ir.Node, index: int) -> bool:
     """Whether a mask at this input is still one in the node's result."""
     if node.op_type == "Cast":
         return ir.DataType(node.attributes["to"].as_int()).is_floating_point()
+    if node.op_type == "ScatterND":
+        return index != 1 and node.attributes.get_string("reduction", "none") == "none"
     if node.op_type == "Mul" or (node.op_type == "Div" and index == 0):
         other = node.inputs[1 - index]
         if other is None or other.const_value is None:

@@ -31,14 +31,17 @@ def exact_scale(values: Array, at_most: Fraction, base: int = 2) -> Fraction:
     """The least power of `base` from 1 up that makes `values` integers, or else `at_most`."""
 
     def is_integer(part: Array, scale: Fraction) -> bool:
-        return bool((part * float(scale) % 1 == 0).all())
+        scaled = part * float(scale)
+        return bool(((scaled == np.rint(scaled)) & np.isfinite(scaled)).all())
 
-    scale = Fraction(1)
-    for part in (values.flat[:64], values):
+    scale, flat = Fraction(1), values.reshape(-1)
+    for part in (flat[start : start + _BLOCK] for start in range(0, flat.size, _BLOCK)):
         if not is_integer(part, at_most):
             return at_most
         while scale < at_most and not is_integer(part, scale):
             scale *= base
+        if scale >= at_most:
+            break
     return min(scale, at_most)
 
 

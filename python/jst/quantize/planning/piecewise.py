@@ -76,7 +76,7 @@ def survey(target: Target, domain: Interval, seen: Interval | None) -> Curve | N
         probes = np.clip(probes, domain.low, domain.high)
         missed = _strays(target, target.at(probes), np.interp(probes, curve.xs, curve.ys), 1 / 2)
         if missed.any():
-            curve = Curve(target, _refine(target, np.union1d(curve.xs, probes[missed])))
+            curve = Curve(target, _refine(target, _union(curve.xs, probes[missed])))
     xs, defined = curve.xs, ~np.isnan(curve.ys)
     if defined.all():
         return curve
@@ -115,8 +115,8 @@ def rounded_up(magnitude: float) -> float:
 def _outline(target: Target, domain: Interval) -> Curve:
     """The target over all of a domain. Layers that ask for the same get one curve, and one fit."""
     octaves = np.exp2(np.arange(0, 62, 1 / 16)).astype(np.int64)
-    xs = np.unique(np.clip([-octaves, octaves - 1], domain.low, domain.high))
-    return Curve(target, _refine(target, np.union1d(xs, [domain.low, domain.high])))
+    xs = np.clip([*-octaves, *(octaves - 1), domain.low, domain.high], domain.low, domain.high)
+    return Curve(target, _refine(target, _union(xs)))
 
 
 @lru_cache(_CACHED)
@@ -146,7 +146,13 @@ def _refine(target: Target, xs: Ints) -> Ints:
         left, middle, right = left[split], middle[split], right[split]
         found.append(middle)
         left, right = np.append(left, middle), np.append(middle, right)
-    return np.unique(np.concatenate(found))
+    return _union(*found)
+
+
+def _union(*parts: Ints) -> Ints:
+    """As `np.unique`, whose hash table is many times slower than merging sorted parts."""
+    xs = np.sort(np.concatenate(parts), kind="stable")
+    return np.asarray(xs[np.append(True, xs[1:] != xs[:-1])])
 
 
 def _segments(curve: Curve) -> tuple[Ints, Reals]:

@@ -14,7 +14,14 @@ from jst.quantize.calibration import Ranges
 from jst.quantize.optimize.rewrite import readers_of
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.planning.fixed import check, exact_scale, peak_of, power_of_two
-from jst.quantize.planning.sharp import before_rounding, divisors, jumps, sums_of_leaves, upstream
+from jst.quantize.planning.sharp import (
+    before_rounding,
+    divisors,
+    jumps,
+    row_factors,
+    sums_of_leaves,
+    upstream,
+)
 from jst.quantize.real import RealGraph, Value
 from jst.tensors import Array
 
@@ -27,6 +34,7 @@ _SMALL_SHARE, _SMALL_BONUS = 64, 4  # a tensor this much smaller than the larges
 _USUAL_DEPTH = 2048
 _MOST_INPUT_BITS = 36
 _MANY_BITS = 20
+_MOST_SPREAD = 20
 # Products stay below this where rounding can see to it: BLAS is exact there, and sums have room.
 _COMFORT, _CRAMPED = 2**52, 2**60
 _CRAMPED_SIZE = 2**12
@@ -167,6 +175,7 @@ class Calibrated(Precision):
         self._deciding = upstream(values, jumps(values, ranges))
         self._sharp = before_rounding(values) | sums_of_leaves(values, ranges) | self._deciding
         self._divisors = divisors(values)
+        self._row_factors = row_factors(values, ranges)
         self._small = max(value.size for value in ranges) // _SMALL_SHARE
         compared = [x for x in graph.inputs.values() if x in self._sharp]
         self._compared_peak = max((ranges[x].peak for x in compared), default=0.0)
@@ -176,7 +185,7 @@ class Calibrated(Precision):
         return self.layers.get(value.layer, self.default)
 
     def scale(self, value: Value) -> Fraction:
-        bits = self.widths(value).activations + self._bonus(value)
+        bits = self.widths(value).activations + max(self._bonus(value), self._spread(value))
         finer = min(bits + value.extra_bits, _MOST_INPUT_BITS)
         return self._scale(value, max(bits, finer, _SHARP_BITS if value in self._sharp else 0))
 
@@ -217,12 +226,20 @@ class Calibrated(Precision):
 
     def table_floor(self, value: Value) -> float:
         seen = self.ranges[value]
+        if value in self._row_factors:
+            return max(seen.low, seen.peak / 2**_MOST_SPREAD)
         if value in self._divisors and seen.low <= seen.peak / 1024 and seen.low > 0:
             return max(seen.low, seen.peak / 2**_SHARP_BITS)
         return super().table_floor(value)
 
     def _bonus(self, value: Value) -> int:
         return _SMALL_BONUS if value.size <= self._small else 0
+
+    def _spread(self, value: Value) -> int:
+        """The bits by which the least of some rows' factors falls short of the largest."""
+        if value not in self._row_factors:
+            return 0
+        return min(int(math.log2(self.ranges[value].peak / self.ranges[value].low)), _MOST_SPREAD)
 
     def _scale(self, value: Value, bits: int) -> Fraction:
         peak = self.peak(value) or 1.0

@@ -35,6 +35,8 @@ def unseen_slope(function: Value, operands: Sequence[Array]) -> float:
     height = np.ptp(ys)
     if not (0 < height < np.inf and np.abs(far - ys[[0, -1]]).max() < height / 16):
         return 0.0
+    if ys[0] == ys[np.abs(xs).argmin()] and all((x >= 0).all() for x in operands):
+        return 0.0  # It is made for operands that are never negative, as 1/√variance is.
     slopes = np.abs(np.diff(ys)) / np.diff(xs) / height
     steep = slopes >= slopes.max() / 4
     # Softmax gives its exponential an exact 0 in every row, which shows no error.

@@ -50,6 +50,16 @@ def _is_flags(value: Value, ranges: Ranges) -> bool:
     return value.integer and value in ranges and ranges[value].peak <= 1
 
 
+def row_factors(values: list[Value], ranges: Ranges) -> set[Value]:
+    """The positive values that scale whole rows, as in a normalization: each row needs digits."""
+    products = (x for x in values if isinstance(x.op, ops.Mul))
+    found = {x for y in products for x in y.operands if x.size < y.size and x.op and not x.integer}
+    for value in reversed(values):
+        if value in found and isinstance(value.op, Movement):
+            found.update(value.operands)
+    return {x for x in found if x in ranges and ranges[x].low > 0}
+
+
 def _picks_constants(value: Value) -> bool:
     return not isinstance(value.op, ops.Mul) or any(x.constant is not None for x in value.operands)
 

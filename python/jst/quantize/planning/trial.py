@@ -147,7 +147,7 @@ def blends_of(study: Study, samples: Sequence[Sample]) -> list[Sample]:
     # Where samples are few, each is mixed with several others.
     distances = range(1, 4 if 8 < len(samples) <= _ENOUGH_BLENDS else 2)
     pairs = [pair for d in distances for pair in zip(samples, samples[d:], strict=False)]
-    blends = [
+    blends: list[Sample] = [
         {**a, **{n: (0.53 * a[n] + 0.47 * b[n]).astype(a[n].dtype) for n in reals}}
         for a, b in pairs[: max(len(samples), _ENOUGH_BLENDS)]
     ]

@@ -1,0 +1,86 @@
+"""Transformers as they are exported, on texts that calibration never saw."""
+
+import numpy as np
+import pytest
+
+import jst
+from jst.errors import DataError
+from jst.quantize.measure import float_session, measure
+from jst.quantize.pipeline import quantize_graph
+from jst.quantize.vocabulary import changed_tokens
+from tests.quantize import tiny_transformers as tiny
+from tests.quantize.lowering.helpers import agrees_on_all, assert_close, float_outputs, normal
+
+CALIBRATION, UNSEEN = tiny.tokens(32), tiny.tokens(32, seed=1)
+ENOUGH_BITS = 15
+
+
+@pytest.mark.parametrize("attention", tiny.ATTENTIONS)
+def test_an_encoder_with_each_form_of_mask(attention):
+    graph = agrees_on_all(tiny.encoder(attention), UNSEEN, CALIBRATION)
+    assert graph.notes["bits"] <= ENOUGH_BITS
+
+
+def test_a_key_that_calibration_never_padded_may_be_padded():
+    long = [x for x in tiny.tokens(80) if x["attention_mask"].sum() >= tiny.LENGTH - 1]
+    agrees_on_all(tiny.encoder("position bias"), UNSEEN, long)
+
+
+def test_padding_whose_embedding_is_zero_costs_no_bits():
+    words = tiny.weights(words=(tiny.WORDS, tiny.WIDTH))["words"]
+    words[0] = 0
+    model = tiny.encoder(words=words, places=np.zeros((tiny.LENGTH, tiny.WIDTH), np.float32))
+    assert agrees_on_all(model, UNSEEN, CALIBRATION).notes["bits"] <= ENOUGH_BITS
+
+
+def test_a_decoder_picks_the_float_models_tokens():
+    model = tiny.decoder()
+    graph = agrees_on_all(model, UNSEEN, CALIBRATION)
+    accuracy = measure(graph, float_session(model).run, tiny.tokens(100, seed=2))
+    assert accuracy.top1_agreement >= 0.99
+
+
+def test_the_expected_share_of_changed_tokens_is_near_the_true_one():
+    wanted = normal(20_000, 50)
+    got = wanted + 0.01 * normal(20_000, 50, seed=1)
+    changed = np.mean(wanted.argmax(1) != got.argmax(1))
+    assert changed_tokens([(wanted, got)]) == pytest.approx(changed, rel=0.25)
+
+
+def test_a_cache_as_inputs():
+    calibration, unseen = tiny.with_cache(CALIBRATION, 3), tiny.with_cache(UNSEEN, 3, seed=1)
+    agrees_on_all(tiny.cached_decoder(), unseen, calibration)
+
+
+def test_an_empty_cache_may_be_given_or_left_out(tmp_path):
+    model, path = tiny.cached_decoder(), tmp_path / "model.int64.onnx"
+    jst.quantize_model(model, path, data=tiny.with_cache(CALIBRATION, 0))
+    (sample,) = tiny.with_cache(UNSEEN[:1], 0)
+    for given in (sample, {name: x for name, x in sample.items() if x.size}):
+        reals = jst.run_model(path, [given]).reals
+        assert_close({name: x[0] for name, x in reals.items()}, float_outputs(model, sample))
+    assert jst.compare_model(model, path, [sample]).accuracy.error < 0.01
+    with pytest.raises(DataError, match="was empty when quantizing"):
+        jst.run_model(path, tiny.with_cache(UNSEEN[:1], 1))
+
+
+def test_a_dimension_may_be_the_sum_of_two_others():
+    model = tiny.encoder()
+    for info, name in zip(model.graph.input, ("length", "length + 0"), strict=True):
+        info.type.tensor_type.shape.dim[1].dim_param = name
+    assert jst.check_model(model, input_shapes={"input_ids": [1, tiny.LENGTH]}) == []
+
+
+def test_a_vision_transformer():
+    images = [{"pixels": normal(1, 3, 2, 10, seed=seed)} for seed in range(48)]
+    agrees_on_all(tiny.vision_transformer(), images[32:], images[:32])
+
+
+def test_a_feature_that_was_trained_away_costs_no_bits():
+    wide = tiny.weights(words=(tiny.WORDS, 96), gain=(96,))
+    wide["gain"][5] = 1e-32
+    body = "e = Gather(words, input_ids) y = LayerNormalization(e, gain)"
+    ids = [{"input_ids": sample["input_ids"]} for sample in CALIBRATION]
+    graph = quantize_graph(tiny.build(body, ids[0], **wide), ids).graph
+    assert graph.notes["bits"] <= ENOUGH_BITS
+    assert "column_factors" not in graph.notes

@@ -54,6 +54,21 @@ def test_the_result_is_a_cheaper_int64_model_within_the_tolerance(tuned, tmp_pat
     assert tuned.accuracy.samples == 4
 
 
+def test_tuning_and_comparing_count_for_the_transparent_backend(tmp_path):
+    found = tune(tmp_path, backend="transparent", schemes_per_region=3)
+    assert found.best < found.baseline
+    assert found.best == sum(count_constraints(load_graph(found.path), "transparent").values())
+    assert found.best != sum(count_constraints(load_graph(found.path), "groth16").values())
+    compared = jst.compare_model(residual_net(), found.path, images(2), backend="transparent")
+    assert compared.constraints == found.best
+
+
+def test_groth16_resumes_a_search_for_gnark(tmp_path, monkeypatch):
+    first = tune(tmp_path, backend="gnark", schemes_per_region=2).path.read_bytes()
+    monkeypatch.setattr(Constraints, "measure", None)
+    assert tune(tmp_path, backend="groth16", schemes_per_region=2).path.read_bytes() == first
+
+
 def test_the_trade_off_gives_accuracy_for_constraints(tuned):
     costs, errors = zip(*((row.cost, row.error) for row in tuned.trade_off), strict=True)
     assert len(costs) > 2 and list(costs) == sorted(costs)

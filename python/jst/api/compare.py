@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from jst.backends import DEFAULT_COUNTER, counter_name
 from jst.data.fixed import fixed_beside
 from jst.data.labels import read_labels
 from jst.data.samples import DataSource, read_samples
@@ -23,8 +24,13 @@ def compare_model(
     *,
     labels: StrPath | Array | None = None,
     html: StrPath | None = None,
+    backend: str = DEFAULT_COUNTER,
 ) -> Comparison:
-    """Measure the error per output and per layer, and write it as a page if `html` is given."""
+    """Measure the error per output and per layer, and write it as a page if `html` is given.
+
+    The constraints are those of the `backend`, or of the "r1cs" export.
+    """
+    counter = counter_name(backend)
     loaded = load_model(model)
     if html is not None:
         refuse_overwrite(html, model, *weight_files(loaded), int64_model, data, labels)
@@ -37,7 +43,7 @@ def compare_model(
     classes = None if labels is None else read_labels(labels, len(samples), words)
     if classes is not None and words:
         classes = np.array(words)[classes]
-    comparison = compare(loaded, graph, samples, classes)
+    comparison = compare(loaded, graph, samples, classes, counter)
     if html is not None:
         from jst.report.page import render
 

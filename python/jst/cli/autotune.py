@@ -11,7 +11,7 @@ import jst
 from jst.backends import DEFAULT_COUNTER
 from jst.cli import autotune_options as flags
 from jst.cli import quantize_options as quantizing
-from jst.cli.options import CalibrationData, ModelArgument, ModelOption, model_path
+from jst.cli.options import CalibrationData, ModelArgument, ModelOption, compile_command, model_path
 from jst.cli.output import Report, Table
 
 if TYPE_CHECKING:
@@ -73,7 +73,7 @@ def autotune(
     )
     path = model_path(model, model_option)
     result = jst.autotune_model(path, output, data=data, options=options, quantize=quantize)
-    proving = ["compile", result.path, "-c", "circuit"]
+    proving = compile_command(result.path, backend)
     following = proving if objective == "constraints" else ["inspect", result.path]
     return Report(_fields(result, options), list(_lines(result, options)), following)
 

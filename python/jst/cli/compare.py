@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import jst
-from jst.cli.options import ModelOption
+from jst.backends import COUNTERS, DEFAULT_COUNTER
+from jst.cli.options import ModelOption, compile_command
 from jst.cli.output import Report, Table
 
 if TYPE_CHECKING:
@@ -24,12 +25,15 @@ def compare(
     model_option: ModelOption = None,
     labels: Annotated[Path | None, typer.Option(help="Each sample's true class.")] = None,
     html: Annotated[Path | None, typer.Option(help="Also write a page with plots.")] = None,
+    backend: Annotated[
+        str, typer.Option(metavar="|".join(COUNTERS), help="Whose constraints to count.")
+    ] = DEFAULT_COUNTER,
 ) -> Report:
     """Show what quantizing did, per output and per layer."""
     paths = [model_option, *models] if model_option else models
     if len(paths) != 2:
         raise typer.BadParameter("give the float model, then the int64 model.")
-    result = jst.compare_model(paths[0], paths[1], data, labels=labels, html=html)
+    result = jst.compare_model(paths[0], paths[1], data, labels=labels, html=html, backend=backend)
     fields = asdict(result)
     fields = {**fields.pop("accuracy"), **fields, "html": html}
     del fields["flipped"]
@@ -38,7 +42,7 @@ def compare(
     return Report(
         fields,
         [*lines, f"Wrote {html}."] if html else lines,
-        ["compile", paths[1], "-c", "circuit"],
+        compile_command(paths[1], backend),
     )
 
 

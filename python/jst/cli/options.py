@@ -5,6 +5,8 @@ from typing import Annotated
 
 import typer
 
+from jst.backends import BACKENDS, DEFAULT
+
 ModelArgument = Annotated[
     Path | None, typer.Argument(metavar="MODEL", help="An ONNX model.", show_default=False)
 ]
@@ -26,6 +28,12 @@ SampleIndex = Annotated[
 CalibrationData = Annotated[
     Path | None, typer.Option("-d", "--calibration-data", help="Typical inputs.")
 ]
+
+
+def compile_command(model: Path, counter: str) -> list[object]:
+    """The command that compiles a model for the backend whose constraints were counted."""
+    other = any(backend.name == counter for backend in BACKENDS if backend is not DEFAULT)
+    return ["compile", model, "-c", "circuit", *["--backend", counter] * other]
 
 
 def model_path(argument: Path | None, option: Path | None) -> Path:

@@ -12,6 +12,7 @@ from jst.cli.options import (
     ModelArgument,
     ModelOption,
     ModelOutputPath,
+    compile_command,
     model_path,
 )
 from jst.cli.output import Report
@@ -60,7 +61,7 @@ def quantize(
     return Report(
         {"output": result.path, **accuracy_fields(result)},
         [f"Wrote {result.path}.", *describe(result)],
-        ["compile", result.path, "-c", "circuit"],
+        compile_command(result.path, backend),
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx_ir as ir
 
 from jst import progress
-from jst.backends import count_constraints
+from jst.backends import DEFAULT_COUNTER, count_constraints
 from jst.data.metrics import Accuracy, class_scores
 from jst.data.sizes import WorstCase
 from jst.data.values import is_text
@@ -52,9 +52,13 @@ class Comparison:
 
 
 def compare(
-    model: ir.Model, graph: Graph, samples: Sequence[Sample], labels: Array | None
+    model: ir.Model,
+    graph: Graph,
+    samples: Sequence[Sample],
+    labels: Array | None,
+    backend: str = DEFAULT_COUNTER,
 ) -> Comparison:
-    """Measure every output and every layer on the samples."""
+    """Measure every output and every layer on the samples, and count the `backend`'s costs."""
     shapes = {p.spec.name: p.tensor.shape for p in graph.inputs}
     names = [port.spec.name for port in graph.outputs]
     if set(shapes) != {spec.name for spec in input_specs(model)}:
@@ -82,7 +86,7 @@ def compare(
         raise OutOfRangeError("Every sample is out of range.", refused[0])
     if labels is not None and None in float_classes:
         raise DataError("No output gives one class per sample.", "Leave --labels out.")
-    costs = count_constraints(graph)
+    costs = count_constraints(graph, backend)
     accuracy, layers = meter.result(), layer_meter.result(costs)
     accuracy = replace(
         accuracy,

@@ -15,7 +15,7 @@ from jst.autotune.result import Outcome, conclude, frontier
 from jst.autotune.scheme import Measurement
 from jst.autotune.search import Search
 from jst.autotune.state import State, data_fingerprint, model_fingerprint
-from jst.backends import count_constraints
+from jst.backends import count_constraints, counter_name
 from jst.data.metrics import Accuracy
 from jst.data.samples import DataSource
 from jst.errors import JstError, OutOfRangeError
@@ -77,7 +77,7 @@ def tune_constraints(
     costs = [sum(count_constraints(graph, options.backend).values()) for graph in (plain, best)]
     notes = {
         "mode": "autotuned",
-        "backend": options.backend,
+        "backend": counter_name(options.backend),
         "min_agreement": options.min_agreement,
     }
     notes |= {"plain_constraints": costs[0], "constraints": costs[1]}
@@ -118,7 +118,7 @@ def _configuration(job: Job, options: AutotuneOptions) -> dict[str, object]:
         "objective": options.objective,
         "model": model_fingerprint(job.model),
         "data": data_fingerprint(job.samples),
-        "backend": options.backend,
+        "backend": counter_name(options.backend),
         **options.shared_configuration(),
         **{key: value for key, value in asdict(job.study.options).items() if key != "fix_inputs"},
     }

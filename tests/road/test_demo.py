@@ -1,9 +1,11 @@
 import json
+from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
 import jst
+from jst.backends.transparent import driver
 from jst.cli import app
 
 
@@ -26,6 +28,20 @@ def test_a_second_run_keeps_the_keys_and_earlier_proofs(folder, tmp_path):
     earlier.write_bytes((folder / "proof.json").read_bytes())
     assert jst.run_demo(folder).proof.read_bytes() != earlier.read_bytes()
     assert jst.verify(folder / "circuit", earlier).outputs
+
+
+@pytest.mark.skipif(not driver.EXECUTABLE.is_file(), reason="jst was installed without cargo")
+def test_both_backends_prove_the_same_output(folder):
+    assert jst.inspect_file(folder / "transparent-circuit")["backend"] == "transparent"
+    ours = jst.verify(folder / "transparent-circuit", folder / "transparent-proof.json")
+    assert ours.outputs == jst.verify(folder / "circuit", folder / "proof.json").outputs
+
+
+def test_without_rust_the_demo_says_that_it_falls_back(tmp_path, monkeypatch):
+    monkeypatch.setattr(driver, "EXECUTABLE", Path("missing"))
+    result = CliRunner().invoke(app, ["demo", "-o", str(tmp_path)])
+    assert result.exit_code == 0 and "falls back to Groth16" in result.stdout
+    assert "read a 7" in result.stdout and not list(tmp_path.glob("transparent*"))
 
 
 def test_a_file_of_the_users_is_not_replaced(tmp_path):

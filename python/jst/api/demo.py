@@ -6,12 +6,12 @@ from pathlib import Path
 
 import numpy as np
 
-from jst import demo
+from jst import backends, demo
 from jst.api.compile import compile_model
 from jst.api.prove import prove
 from jst.api.quantize import QuantizeResult, quantize_model
 from jst.api.verify import verify
-from jst.errors import JstError
+from jst.errors import JstError, ProverError
 from jst.files import StrPath, write_bytes
 from jst.quantize.options import QuantizeOptions
 
@@ -19,8 +19,23 @@ _SECRET_DIGIT = 7
 
 
 @dataclass(frozen=True)
+class DemoProof:
+    """One backend's circuit and verified proof, with the logits that it states."""
+
+    circuit: Path
+    proof: Path
+    constraints: int
+    prover_seconds: float
+    security_bits: int
+    rescaled_output: list[float]
+
+
+@dataclass(frozen=True)
 class DemoResult:
-    """The demo's files and figures. `digit` is the class that the verified proof states."""
+    """The demo's files and figures. `digit` is the class that the verified proofs state.
+
+    `transparent` is None if jst was installed without that backend. The others are Groth16's.
+    """
 
     circuit: Path
     proof: Path
@@ -30,13 +45,15 @@ class DemoResult:
     prover_seconds: float
     rescaled_output: list[float]
     digit: int
+    transparent: DemoProof | None = None
 
 
 def run_demo(folder: StrPath) -> DemoResult:
-    """Quantize, compile, set up, prove and verify, leaving every file in `folder`."""
+    """Quantize, then compile, prove and verify on both backends, leaving every file in `folder`."""
     root, images = Path(folder), demo.images()
     circuit, proof, output = root / "circuit", root / "proof.json", root / "output.json"
-    for path in (circuit, proof, output, root / "digits.int64.onnx"):
+    transparent_files = root / "transparent-circuit", root / "transparent-proof.json"
+    for path in (circuit, proof, output, *transparent_files, root / "digits.int64.onnx"):
         if path.exists() and not (root / "digits.onnx").exists():
             raise _not_ours(path)
     model = _place(root / "digits.onnx", demo.model_bytes())
@@ -44,14 +61,35 @@ def run_demo(folder: StrPath) -> DemoResult:
     secret = _place(root / "input.npy", _npy(images[_SECRET_DIGIT][None]))
 
     quantized = quantize_model(model, data=calibration, options=QuantizeOptions(input_range=(0, 1)))
-    compiled = compile_model(quantized.path, circuit)
-    proved = prove(circuit, secret, proof, output)
-    logits = verify(circuit, proof, output=output).rescaled_outputs[demo.OUTPUT]
 
-    drawing, digit = demo.drawing(_SECRET_DIGIT), int(np.argmax(logits))
+    def proved(backend: str, circuit: Path, proof: Path) -> DemoProof:
+        compiled = compile_model(quantized.path, circuit, backend=backend)
+        seconds = prove(circuit, secret, proof, output).seconds
+        logits = verify(circuit, proof, output=output).rescaled_outputs[demo.OUTPUT]
+        bits = compiled.security_bits
+        return DemoProof(circuit, proof, compiled.constraints, seconds, bits, logits)
+
+    transparent = proved("transparent", *transparent_files) if _has_transparent() else None
+    groth16 = proved("groth16", circuit, proof)
     return DemoResult(
-        circuit, proof, drawing, quantized, compiled.constraints, proved.seconds, logits, digit
+        circuit,
+        proof,
+        demo.drawing(_SECRET_DIGIT),
+        quantized,
+        groth16.constraints,
+        groth16.prover_seconds,
+        groth16.rescaled_output,
+        int(np.argmax(groth16.rescaled_output)),
+        transparent,
     )
+
+
+def _has_transparent() -> bool:
+    try:
+        backends.by_name("transparent").require_installed()
+    except ProverError:
+        return False
+    return True
 
 
 def _npy(array: np.ndarray) -> bytes:

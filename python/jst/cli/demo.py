@@ -1,7 +1,8 @@
 """`jst demo`."""
 
+from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -9,13 +10,16 @@ import jst
 from jst.cli.output import Report
 from jst.cli.quantize import accuracy_fields, describe
 
+if TYPE_CHECKING:
+    from jst import DemoProof
+
 
 def demo(
     folder: Annotated[Path, typer.Option("-o", "--output-path", help="Where its files go.")] = Path(
         "jst-demo"
     ),
 ) -> Report:
-    """Take a bundled digit classifier from float to a verified proof."""
+    """Take a bundled digit classifier from float to a verified proof, on both backends."""
     result = jst.run_demo(folder)
     fields = {
         "valid": True,
@@ -24,13 +28,28 @@ def demo(
         "constraints": result.constraints,
         "circuit": result.circuit,
         "proof": result.proof,
+        "transparent": result.transparent and asdict(result.transparent),
         **accuracy_fields(result.quantized),
     }
     lines = [
         "The private input:",
         *(f"    {' '.join(row)}" for row in result.drawing),
         *describe(result.quantized),
-        f"{result.constraints:,} constraints, proved in {result.prover_seconds:.2f} s.",
-        f"The proof is valid: the model read a {result.digit}, and {result.proof} shows no pixel.",
+        _transparent(result.transparent),
+        f"Groth16, after a setup: {result.constraints:,} constraints, proved in "
+        f"{result.prover_seconds:.2f} s. {result.proof} is valid, and a contract could verify it.",
+        f"The model read a {result.digit}, and no proof shows a pixel.",
     ]
     return Report(fields, lines, ["quantize", "YOUR_MODEL.onnx", "-d", "DATA"])
+
+
+def _transparent(made: "DemoProof | None") -> str:
+    if made is None:
+        return (
+            "jst was installed without Rust, so the demo falls back to Groth16. For proofs with "
+            "no setup, install Rust 1.95 or later (https://rustup.rs) and then jst-zk again."
+        )
+    return (
+        f"Transparent, with no setup and nobody to trust: proved in {made.prover_seconds:.2f} s. "
+        f"{made.proof} is valid, at {made.security_bits} bits of security."
+    )

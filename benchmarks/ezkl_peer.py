@@ -27,16 +27,17 @@ class Peer:
     """One model's working folder, with the caps on every stage."""
 
     folder: Path
-    max_logrows: int
-    seconds: float
-    memory: float
+    max_logrows: int = 17
+    seconds: float = 600
+    memory: float = 18e9
+    cache: Path = CACHE
     scale: int = 0
     logrows: int = 0
     error: float = float("nan")
 
     def load(self, model: Path, calibration: Array, tests: Array) -> None:
         """Write the inputs. EZKL gets the model with static shapes and a current opset."""
-        self.folder.mkdir(parents=True)
+        self.folder.mkdir(parents=True, exist_ok=True)
         onnx.save(to_proto(prepare(model)), self.folder / "model.onnx")
         files = {f"test-{index:03}.json": test for index, test in enumerate(tests)}
         for name, array in {"calibration.json": calibration[:CALIBRATION_SAMPLES], **files}.items():
@@ -54,13 +55,27 @@ class Peer:
                 break
         else:
             raise StoppedError(f"no scale up to {self.scale} meets the tolerance")
-        settings = json.loads((self.folder / "settings.json").read_text())
-        self.logrows = settings["run_args"]["logrows"]
-        cached = CACHE / f"srs-{self.logrows}"
-        if not cached.exists():
-            self._stage("srs", self.logrows)
-            shutil.move(self.folder / "srs", cached)
-        shutil.copy(cached, self.folder / "srs")
+        self._place_srs()
+
+    def prepare(self, wanted: Array, tolerance: float, scale: int | None) -> None:
+        """Make the keys, unless the folder has them. Without a `scale`, `tune` finds one."""
+        finished = self.folder / "scale"
+        if not finished.exists():
+            if scale is None:
+                self.tune(wanted, tolerance)
+            else:
+                self._stage("calibrate", scale, self.max_logrows)
+                self._stage("compile")
+                self._place_srs()
+            self._stage("setup")
+            finished.write_text(str(scale or self.scale))
+        self.scale = int(finished.read_text())
+
+    def proving_seconds(self) -> float:
+        """The time of a witness and a proof with the prepared keys, once the proof has verified."""
+        seconds = self._stage("witness").seconds + self._stage("prove").seconds
+        self._stage("verify")
+        return seconds
 
     def stages(self) -> Iterator[tuple[str, Measured, Path | None]]:
         """Run each stage, giving its measurement and the file that it wrote."""
@@ -71,17 +86,26 @@ class Peer:
             yield stage, self._stage(stage), self.folder / name
         yield "verify", self._stage("verify"), None
 
+    def _place_srs(self) -> None:
+        settings = json.loads((self.folder / "settings.json").read_text())
+        self.logrows = settings["run_args"]["logrows"]
+        cached = self.cache / f"srs-{self.logrows}"
+        if not cached.exists():
+            self._stage("srs", self.logrows)
+            shutil.move(self.folder / "srs", cached)
+        shutil.copy(cached, self.folder / "srs")
+
     def _stage(self, stage: str, *numbers: int) -> Measured:
         script = Path(__file__).with_name("ezkl_stage.py")
         try:
-            command = [_python(), script, stage, self.folder, *numbers]
+            command = [_python(self.cache), script, stage, self.folder, *numbers]
             return measure(command, self.seconds, self.memory)
         except StoppedError as error:
             raise StoppedError(f"{stage} {error}") from error
 
 
-def _python() -> Path:
-    environment = CACHE / VERSION
+def _python(cache: Path) -> Path:
+    environment = cache / VERSION
     python, ready = environment / "bin" / "python", environment / "ready"
     if not ready.exists():
         subprocess.run([sys.executable, "-m", "venv", environment], check=True)

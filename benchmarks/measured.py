@@ -8,6 +8,7 @@ import time
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
@@ -53,9 +54,15 @@ def measure(command: Sequence[object], seconds: float = 3600, memory: float = 20
         output.seek(0)
         errors.seek(0)
         if status:
-            cause = f"passed the cap of {passed}" if passed else f"failed: {errors.read()[-300:]}"
+            said = (errors.read() + output.read())[-300:]
+            cause = f"passed the cap of {passed}" if passed else f"failed: {said}"
             raise StoppedError(cause.strip())
         return Measured(elapsed, peak, output.read())
+
+
+def size_of(path: Path) -> int:
+    """The bytes of a file, or of all files in a folder."""
+    return sum(each.stat().st_size for each in [path, *path.rglob("*")] if each.is_file())
 
 
 def jst(*words: object) -> Measured:

@@ -1,6 +1,6 @@
 """jst and EZKL from a float model to a verified proof, on the same models in one run.
 
-    JST_MODELS=FOLDER python benchmarks/proving.py [MODEL...] [--peer MODEL...]
+    JST_MODELS=FOLDER python benchmarks/proving.py [MODEL...] [--no-peer | --peer MODEL...]
 
 Every stage is a whole process. Inputs are private, weights fixed and outputs public.
 """
@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from ezkl_peer import VERSION, Peer
-from measured import Measured, StoppedError, jst
+from measured import Measured, StoppedError, jst, size_of
 
 from jst import QuantizeOptions, run_model
 from jst.quantize.measure import float_session
@@ -47,11 +47,6 @@ def row(tool: str, stage: str, measured: Measured, size: int | None) -> None:
     written = "" if size is None else f"{size / 1e6:,.3f} MB"
     figures = f"{measured.seconds:.2f} s | {measured.peak_bytes / 1e6:,.0f} MB | {written}"
     print(f"| {tool} | {stage} | {figures} |", flush=True)
-
-
-def size_of(path: Path) -> int:
-    """The bytes of a file, or of all files in a folder."""
-    return sum(each.stat().st_size for each in [path, *path.rglob("*")] if each.is_file())
 
 
 def ours(case: Case, work: Path) -> tuple[Stages, list[str]]:
@@ -126,6 +121,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=["lenet5", "mnist8", "tiny_resnet8"])
     parser.add_argument("--peer", nargs="*", help="the models for EZKL too (default: all)")
+    parser.add_argument(
+        "--no-peer", dest="peer", action="store_const", const=[], help="leave out EZKL"
+    )
     parser.add_argument("--max-logrows", type=int, default=17)
     parser.add_argument("--cap-seconds", type=float, default=600, help="for each stage of EZKL")
     parser.add_argument("--cap-gb", type=float, default=18, help="for each stage of EZKL")

@@ -20,14 +20,14 @@ _PHOTOS = ("chelsea", "coffee", "astronaut", "rocket", "hubble_deep_field", "ret
 _MEAN, _STD = np.array([0.485, 0.456, 0.406]), np.array([0.229, 0.224, 0.225])
 
 
-def model_path(size: int = 224) -> Path:
+def model_path(size: int = 224, cache: Path = CACHE) -> Path:
     """The float model for one image of `size` × `size`. The first call downloads the weights."""
-    path = CACHE / f"resnet18-{size}.onnx"
+    path = cache / f"resnet18-{size}.onnx"
     if not path.exists():
         from huggingface_hub import hf_hub_download
         from safetensors.numpy import load_file
 
-        file = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors", cache_dir=CACHE)
+        file = hf_hub_download("timm/resnet18.a1_in1k", "model.safetensors", cache_dir=cache)
         write_bytes(path, _Network(load_file(file)).model(size).SerializeToString())
     return path
 

@@ -19,9 +19,9 @@ import jst
 WIDTH, SIDE = 8, 16
 
 
-def network(layers: int) -> onnx.ModelProto:
+def network(layers: int, height: int = SIDE) -> onnx.ModelProto:
     """Residual convolutions, small enough that values keep their size at any depth."""
-    random, shape = np.random.default_rng(0), f"float[1,{WIDTH},{SIDE},{SIDE}]"
+    random, shape = np.random.default_rng(0), f"float[1,{WIDTH},{height},{SIDE}]"
     steps = " ".join(
         f"c{i} = Conv<pads = [1,1,1,1]>(x{i}, w{i}) s{i} = Add(c{i}, x{i}) x{i + 1} = Relu(s{i})"
         for i in range(layers)

@@ -1,0 +1,198 @@
+"""The transparent backend against its targets. Each row's ratios come from one run.
+
+    JST_MODELS=FOLDER python benchmarks/transparent.py [ROW...] [--cache DIR] [--prepare]
+
+Commands are timed as whole processes, from the input file to the verified proof. The cache keeps
+what is not timed: int64 models, Groth16's keys, and EZKL's environment, SRS and keys. Delete it
+after a change to the quantizer. Circuits are compiled in every run. Exits with 1 if a target is
+missed.
+"""
+
+import argparse
+import json
+import os
+import statistics
+import sys
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+import onnxruntime
+import resnet18
+from ezkl_peer import VERSION, Peer
+from inference import latencies
+from measured import StoppedError, size_of
+from proving import Case
+from workloads import Circuit, Workloads
+
+import jst
+
+_WARM_PROOFS, _INFERENCES = 9, 10
+_LINEAR = 12
+"""The most that ten times the activations may cost: the commitment is padded to a power of two."""
+
+
+class Figure(NamedTuple):
+    """One line of the table. `met` is None where there is no target."""
+
+    what: str
+    measured: str
+    target: str = ""
+    met: bool | None = None
+
+
+def at_least(what: str, value: float, least: float, unit: str = "×") -> Figure:
+    """A figure with a lower bound."""
+    return Figure(what, f"{value:,.1f}{unit}", f"≥ {least:g}{unit}", value >= least)
+
+
+def at_most(what: str, value: float, most: float, unit: str = "×") -> Figure:
+    """A figure with an upper bound."""
+    return Figure(what, f"{value:,.2f}{unit}", f"≤ {most:g}{unit}", value <= most)
+
+
+def summary(circuit: Circuit) -> Figure:
+    """The median proof of a circuit, and its verification."""
+    proved, verified = circuit.proved, circuit.verified
+    return Figure(
+        circuit.title,
+        f"prove {proved.seconds:.2f} s, {proved.peak_bytes / 1e6:,.0f} MB; verify "
+        f"{verified.seconds:.2f} s; proof {size_of(circuit.proof) / 1e6:.3g} MB; "
+        f"{json.loads(verified.output)['security_bits']} bits",
+    )
+
+
+def ezkl(work: Workloads, given: argparse.Namespace) -> Iterator[Figure]:
+    """A model against EZKL's witness and proof, from cold and with a warm `Prover`."""
+    name = given.model or "lenet5"
+    circuit, case = work.circuit(work.shared(name)), Case.load(work.models / name)
+    peer = Peer(
+        work.cache / f"{name}-ezkl-{given.ezkl_scale or 'tuned'}", cache=work.cache / "ezkl"
+    )
+    if not given.no_peer:
+        (calibration,) = np.load(case.folder / "calib.npz").values()
+        peer.load(case.folder / "model.onnx", calibration, case.tests)
+        peer.prepare(case.wanted, jst.QuantizeOptions().tolerance, given.ezkl_scale)
+    if given.prepare:
+        return
+    yield summary(circuit)
+    warm = _warm_seconds(circuit)
+    yield Figure("with a warm `Prover`", f"{warm:.3f} s")
+    if not given.no_peer:
+        seconds = peer.proving_seconds()
+        yield Figure(f"EZKL {VERSION} at scale {peer.scale}", f"{seconds:.1f} s")
+        yield at_least("EZKL over `prove`", seconds / circuit.proved.seconds, 250)
+        yield Figure("EZKL over a warm `Prover`", f"{seconds / warm:,.0f}×")
+
+
+def _warm_seconds(circuit: Circuit) -> float:
+    seconds = []
+    with jst.Prover(circuit.path) as prover:
+        for _ in range(1 + _WARM_PROOFS):
+            started = time.perf_counter()
+            prover.prove(circuit.model.sample, circuit.proof)
+            seconds.append(time.perf_counter() - started)
+    return statistics.median(seconds[1:])
+
+
+def groth16(work: Workloads, given: argparse.Namespace) -> Iterator[Figure]:
+    """A model against our Groth16, whose keys are made already."""
+    model = work.shared(given.model or "tiny_resnet8")
+    ours, other = work.circuit(model), work.circuit(model, backend="groth16")
+    if not given.prepare:
+        yield from map(summary, (ours, other))
+        yield at_least("Groth16 over transparent", other.proved.seconds / ours.proved.seconds, 5)
+
+
+def resnet(work: Workloads, given: argparse.Namespace) -> Iterator[Figure]:
+    """ResNet-18 against one inference of float ONNX Runtime."""
+    model = work.resnet18(given.size)
+    if given.prepare:
+        return
+    circuit = work.circuit(model)
+    yield summary(circuit)
+    floats = onnxruntime.InferenceSession(model.source, providers=["CPUExecutionProvider"])
+    sample = {resnet18.INPUT: np.load(model.sample)[resnet18.INPUT]}
+    (inference,) = latencies([lambda x: floats.run(None, x)], [sample] * _INFERENCES, 2)
+    yield Figure("float ONNX Runtime", f"{inference * 1e3:.1f} ms")
+    yield at_most("`prove` over float inference", circuit.proved.seconds / inference, 800)
+    yield at_most("peak memory", circuit.proved.peak_bytes / 1e9, 3, " GB")
+    yield at_most("`verify` over `prove`", circuit.verified.seconds / circuit.proved.seconds, 0.25)
+    yield at_most("proof file", size_of(circuit.proof) / 1e6, 2, " MB")
+
+
+def hashed(work: Workloads, given: argparse.Namespace) -> Iterator[Figure]:
+    """Hashed weights against fixed ones."""
+    model = work.shared(given.model or "tiny_resnet8")
+    if not given.prepare:
+        fixed, hidden = work.circuit(model), work.circuit(model, weights="hashed")
+        yield from map(summary, (fixed, hidden))
+        yield at_most("hashed over fixed", hidden.proved.seconds / fixed.proved.seconds, 4)
+        yield at_most("verifier folder", size_of(hidden.verifier) / 1e6, 1, " MB")
+
+
+def models(work: Workloads, given: argparse.Namespace) -> Iterator[Figure]:
+    """Every model in JST_MODELS, proved once."""
+    names = sorted(path.parent.name for path in work.models.glob("*/model.onnx"))
+    for model in map(work.shared, [given.model] if given.model else names):
+        if not given.prepare:
+            yield summary(work.circuit(model, runs=1))._replace(target="verifies", met=True)
+
+
+def linear(work: Workloads, given: argparse.Namespace) -> Iterator[Figure]:
+    """The same convolutions on an image of ten times the height."""
+    both = [work.convolutions(given.height * factor) for factor in (1, 10)]
+    if not given.prepare:
+        small, large = map(work.circuit, both)
+        yield from map(summary, (small, large))
+        yield at_most(
+            "ten times the activations", large.proved.seconds / small.proved.seconds, _LINEAR
+        )
+        yield at_most("the prover alone", large.prover_seconds / small.prover_seconds, _LINEAR)
+
+
+Row = Callable[[Workloads, argparse.Namespace], Iterator[Figure]]
+ROWS: dict[str, Row] = {x.__name__: x for x in (ezkl, groth16, resnet, hashed, models, linear)}
+
+
+def arguments() -> argparse.Namespace:
+    """The command line."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", help=f"any of {', '.join(ROWS)} (default: all)")
+    parser.add_argument("--cache", type=Path, default=Path(__file__).parents[1] / ".cache")
+    parser.add_argument("--prepare", action="store_true", help="fill the cache, and time nothing")
+    parser.add_argument("--runs", type=int, default=3, help="of each command; the median counts")
+    parser.add_argument("--model", help="in place of a row's own model from JST_MODELS")
+    parser.add_argument("--size", type=int, default=224, help="of ResNet-18's image")
+    parser.add_argument("--height", type=int, default=512, help="of the smaller image of `linear`")
+    parser.add_argument("--ezkl-scale", type=int, help="skip the search for it; lenet5 needs 9")
+    parser.add_argument("--no-peer", action="store_true", help="leave out EZKL itself")
+    given = parser.parse_args()
+    if unknown := set(given.rows) - set(ROWS):
+        parser.error(f"there is no row {min(unknown)}; choose from {', '.join(ROWS)}")
+    if not os.environ.get("JST_MODELS"):
+        parser.error("set JST_MODELS to a folder of NAME/{model.onnx,calib.npz,test.npz}")
+    return given
+
+
+def main() -> int:
+    """Print the table, and tell whether a target is missed."""
+    given, missed = arguments(), False
+    work = Workloads(Path(os.environ["JST_MODELS"]), given.cache.absolute(), given.runs)
+    print("| Row | What | Measured | Target | |\n|-|-|-|-|-|")
+    for row in given.rows or ROWS:
+        try:
+            for what, measured, target, met in ROWS[row](work, given):
+                verdict = {None: "", True: "met", False: "MISSED"}[met]
+                print(f"| {row} | {what} | {measured} | {target} | {verdict} |", flush=True)
+                missed |= met is False
+        except StoppedError as stop:
+            print(f"| {row} | stopped | {' '.join(str(stop).split())} | | MISSED |", flush=True)
+            missed = True
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

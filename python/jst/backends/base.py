@@ -61,7 +61,7 @@ class Compilation:
     program: "Program"
     layers: dict[str, int]
     estimate: Estimate
-    security_bits: int
+    security_bits: float
     supplied: list[int] = field(default_factory=list)
 
 
@@ -119,7 +119,7 @@ class Verifier(Protocol):
 
     @property
     def security_bits(self) -> int:
-        """The soundness of the weakest slice."""
+        """The soundness of a proof of all slices."""
 
     def fault(self, number: int, proof: bytes, publics: Sequence[int]) -> str | None:
         """Why an untrusted proof of slice `number` is not valid, or None if it is."""
@@ -198,6 +198,13 @@ class Backend(ABC):
     @abstractmethod
     def verifier(self, slices: Sequence[SliceFiles]) -> Verifier:
         """A verifier for these slices."""
+
+    def security_bits(self, slices: Sequence[float]) -> int:
+        """The soundness of a proof from that of its slices: by default, the weakest one's.
+
+        Raises ModelError if it is too low.
+        """
+        return int(min(slices))
 
     def costs(self) -> "Costs | None":
         """The prices by which circuits are cut. Without them, each stays in one piece."""

@@ -32,7 +32,7 @@ class Built:
     contents: files.Contents
     layers: dict[str, int]
     estimate: Estimate
-    security_bits: int
+    security_bits: float
 
 
 def build_slices(target: Path, backend: Backend, subject: Subject, budget: int) -> list[Built]:

@@ -1,8 +1,9 @@
 """Proving and verifying, as requests to the Rust executable. Verifying needs no numpy."""
 
 import base64
+import math
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -36,18 +37,30 @@ class _Rust(Process):
         require_prover()
         super().__init__(EXECUTABLE)
 
-    def open_system(self, system: Path, circuit: str) -> int:
+    def open_system(self, system: Path, circuit: str) -> float:
         """Map the next system into the process, and return its bits of security."""
-        return int(self.ask("load", system=system, circuit=circuit)["security_bits"])
+        return float(self.ask("load", system=system, circuit=circuit)["security_bits"])
 
 
-def security_bits(system: Path) -> int:
+def security_bits(system: Path) -> float:
     """The soundness of proofs of a system file, as the verifier computes it."""
     with _Rust() as process:
         bits = process.open_system(system, "")
     if bits < LEAST_BITS:
         raise ModelError(
             "This circuit is too large for one transparent proof.", "Give a smaller --max-memory."
+        )
+    return bits
+
+
+def joint_security_bits(slices: Iterable[float]) -> int:
+    """One false slice makes a proof false, so the slices' errors add up."""
+    errors = [2.0**-bits for bits in slices]
+    if (bits := math.floor(-math.log2(sum(errors)))) < LEAST_BITS:
+        raise ModelError(
+            f"A proof of these {len(errors)} slices would have {bits} bits of security, and the "
+            f"transparent backend needs {LEAST_BITS}.",
+            "Compile into fewer slices, with a larger --max-memory.",
         )
     return bits
 
@@ -79,7 +92,13 @@ class RustVerifier(_Rust):
     def __init__(self, slices: Sequence[SliceFiles]) -> None:
         super().__init__()
         self._lock = threading.Lock()
-        self.security_bits = min(self.open_system(each.system, each.circuit) for each in slices)
+        try:
+            self.security_bits = joint_security_bits(
+                self.open_system(each.system, each.circuit) for each in slices
+            )
+        except BaseException:
+            self.close()
+            raise
 
     def fault(self, number: int, proof: bytes, publics: Sequence[int]) -> str | None:
         if not all(0 <= element < PRIME for element in publics):

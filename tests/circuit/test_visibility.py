@@ -221,7 +221,7 @@ def shuffled(graph):
     rng, new = np.random.default_rng(0), {}
     for t in graph.tensors:
         if t.op:
-            new[t] = apply(t.op, *map(new.get, t.operands), layer=t.layer)
+            new[t] = apply(t.op, *map(new.get, t.operands), scale=t.scale, layer=t.layer)
         else:
             new[t] = (
                 t

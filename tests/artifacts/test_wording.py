@@ -1,0 +1,114 @@
+"""Statements in plain words."""
+
+import subprocess
+import sys
+
+import pytest
+
+from jst.artifacts.statement import Statement
+from jst.artifacts.wording import sentence, weaknesses
+from jst.backends.groth16.poseidon import BN254
+from jst.circuit.layout import Layout, Section
+from jst.circuit.packing import Packing
+from jst.encoding import Encoding
+from tests.commands import call
+
+DIGEST = "0x2f" + "0123456789" * 6 + "ab"
+PLAIN = Encoding()
+
+
+def tensor(name, size=1, encoding=PLAIN, kind=""):
+    return Packing(name, (size,), encoding, 16, BN254, kind)
+
+
+def layout(inputs, outputs, *, facts=(), weights="fixed", context=False):
+    """`inputs` and `outputs` are a mode or modes, and then tensors."""
+    return Layout(
+        Section.of("inputs", inputs[0], inputs[1:], BN254),
+        Section.of("outputs", outputs[0], outputs[1:], BN254),
+        Section.of("weights", weights, [], BN254),
+        Section.of("revealed", "public", facts, BN254) if facts else None,
+        context,
+    )
+
+
+def door(size=1):
+    return layout(
+        [("private", "hashed"), tensor("probe"), tensor("enrolled")],
+        ["private", tensor("score")],
+        facts=[tensor("score >= 0.62", size, kind="truth")],
+        context=True,
+    )
+
+
+@pytest.mark.parametrize(
+    ("values", "said"),
+    [
+        ([1], "score >= 0.62"),
+        ([0], "score < 0.62"),
+        ([0, 0], "score < 0.62 throughout"),
+        ([0, 1], "(score >= 0.62) = [false, true]"),
+    ],
+)
+def test_a_comparison_is_said_as_it_came_out(values, said):
+    digests, facts = {"inputs.enrolled": DIGEST}, {"score >= 0.62": values}
+    statement = Statement(door(len(values)), None, None, digests, facts=facts, context="door 7")
+    assert statement.sentence == (
+        "For context 'door 7': some `probe`, and the `enrolled` with digest 0x2f012345…, "
+        f"give {said}."
+    )
+
+
+def test_a_circuit_is_said_without_values():
+    assert sentence(door(), {}, {}, None) == (
+        "For a given context: some `probe`, and the `enrolled` with the stated digest, "
+        "give the stated answer to score >= 0.62."
+    )
+
+
+def test_values_are_in_real_units_and_words():
+    label = tensor("label", 1, Encoding(words=("no", "yes")))
+    shown = layout(
+        ["public", tensor("x", 9, Encoding(4))],
+        ["public", label, tensor("y", 1, Encoding(8))],
+        weights="hashed",
+    )
+    inputs, outputs = {"x": list(range(9))}, {"label": [1], "y": [-3]}
+    assert Statement(shown, inputs, outputs, {"weights": DIGEST}).sentence == (
+        "`x` = [0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 1.75, … (9 values)], under the weights with "
+        'digest 0x2f012345…, gives `label` = "yes" and `y` = -0.375.'
+    )
+
+
+def test_what_proves_little_is_warned_of():
+    nothing = layout(["private", tensor("a"), tensor("b")], ["private", tensor("y")])
+    assert sentence(nothing, {}, {}, None) == "Some `a` and `b` give a result that stays private."
+    assert [x[:22] for x in weaknesses(nothing)] == [
+        "Every input is private",
+        "Every output is privat",
+    ]
+    assert weaknesses(door()) == weaknesses(door(), {"inputs.enrolled"}) == []
+    assert "--input-digest NAME=DIGEST" in weaknesses(door(), set())[0]
+
+
+def test_text_can_neither_leave_its_quotes_nor_steer_the_terminal():
+    odd = layout(["private", tensor("a`\n")], ["private", tensor("y")], context=True)
+    said = sentence(odd, {}, {}, "x': \\\x1b[2J\u202e[bold]é")
+    assert said.startswith(r"For context 'x\': \\\u{1b}[2J\u{202e}[bold]é': some `a\`\u{a}` gives")
+
+
+def test_the_commands_say_it(here):
+    verified = call("verify", "-c", "c", "-p", "proof.json")
+    assert (
+        "Some `x` gives `y` = [" in verified.stdout and "Every input is private" in verified.stderr
+    )
+    for said in (call("inspect", "c"), call("compile", "m.onnx", "-c", "c")):
+        assert "Some `x` gives the stated `y`." in said.stdout
+        assert "Every input is private" in said.output
+
+
+def test_verifying_imports_no_numpy(here):
+    code = (
+        "import sys, jst; jst.verify('c', 'proof.json').sentence; sys.exit('numpy' in sys.modules)"
+    )
+    assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0

@@ -2,8 +2,8 @@
 
 python benchmarks/transformer_exports.py NAME FOLDER
 
-It needs torch, transformers and onnxscript, but not jst. FOLDER gets `model.onnx`, `calib.npz`
-and `test.npz`. The two sets of samples share no text and no photo.
+It needs torch, transformers and onnxscript, but not jst. FOLDER gets `model.onnx`, the model's
+configuration and tokenizer, and `calib.npz` and `test.npz`, which share no text and no photo.
 """
 
 import random
@@ -40,12 +40,14 @@ def export(name: str, folder: Path) -> None:
     repository, loader, size = MODELS[name]
     model = getattr(transformers, loader).from_pretrained(repository, dtype=torch.float32).eval()
     model.config.use_cache = False
-    folder.mkdir(parents=True, exist_ok=True)
+    model.config.save_pretrained(folder)
     for half, file in enumerate(("calib.npz", "test.npz")):
         if name == "dinov2":
             arrays = {"pixel_values": _photos(half, size)}
         else:
-            arrays = _tokens(transformers.AutoTokenizer.from_pretrained(repository), half, size)
+            tokenizer = transformers.AutoTokenizer.from_pretrained(repository)
+            tokenizer.save_pretrained(folder)
+            arrays = _tokens(tokenizer, half, size)
         np.savez(folder / file, **arrays)  # type: ignore[arg-type]
     example = {key: torch.from_numpy(array[:1]) for key, array in arrays.items()}
     with torch.no_grad():

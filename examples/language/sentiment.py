@@ -23,16 +23,15 @@ def encode(folder: Path, text: str) -> dict[str, np.ndarray]:
     """The model's inputs, padded to the length of the calibration samples."""
     calibration = np.load(folder / "calib.npz")
     length = calibration["input_ids"].shape[1]
-    encoded = Tokenizer.from_file(str(folder / "tokenizer.json")).encode(text)
-    if not 0 < len(encoded) <= length:
-        raise SystemExit(f"The text has {len(encoded)} tokens, and the model takes 1 to {length}.")
-    encoded.pad(length)
+    encoded = Tokenizer.from_file(folder / "tokenizer.json").compile().encode(text, padding=None)
+    if not 0 < (count := len(encoded.ids)) <= length:
+        raise SystemExit(f"The text has {count} tokens, and the model takes 1 to {length}.")
     rows = {
         "input_ids": encoded.ids,
         "attention_mask": encoded.attention_mask,
         "token_type_ids": encoded.type_ids,
     }
-    return {name: np.array([rows[name]]) for name in calibration}
+    return {name: np.array([rows[name] + [0] * (length - count)]) for name in calibration}
 
 
 def main(folder: Path, text: str, circuit: Path) -> None:

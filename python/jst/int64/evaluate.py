@@ -46,7 +46,7 @@ def _unchecked(
     live: dict[Tensor, Array] = {}
     for tensor in graph.tensors:
         if tensor.op is not None:
-            value = _result(tensor, [live[operand] for operand in tensor.operands])
+            value = result_of(tensor, [live[operand] for operand in tensor.operands])
         elif tensor.value is None:
             value = inputs[tensor]
         else:
@@ -59,7 +59,8 @@ def _unchecked(
         yield tensor, value
 
 
-def _result(tensor: Tensor, operands: list[Array]) -> Array:
+def result_of(tensor: Tensor, operands: list[Array]) -> Array:
+    """The value of a tensor that has an `op`, given those of its operands."""
     assert tensor.op is not None
     if isinstance(tensor.op, Conv | MatMul) and operands[0].dtype == np.int64:
         x, weights, _ = tensor.operands

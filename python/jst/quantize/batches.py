@@ -11,7 +11,7 @@ import numpy as np
 
 from jst import progress
 from jst.int64 import movement, ops
-from jst.int64.evaluate import scale_inputs
+from jst.int64.evaluate import result_of, scale_inputs
 from jst.int64.graph import Graph, Tensor
 from jst.int64.overflow import find_excess
 from jst.quantize.real import Value
@@ -92,6 +92,8 @@ def _evaluate(node: Node, arrays: list[Array]) -> Array:
         x, *constants = arrays
         kept = x.shape[-1:] if isinstance(op, ops.MatMul) else x.shape[2:]
         rows = x.reshape(int(np.prod(x.shape[: x.ndim - len(kept)])), *kept)
+        if isinstance(node, Tensor):
+            return result_of(node, [rows, *constants]).reshape(shape)
         return np.asarray(op.evaluate(rows, *constants)).reshape(shape)
     pairs, evaluate = list(zip(arrays, varies, strict=True)), op.evaluate
     if isinstance(op, ops.Elementwise | ops.MatMul):

@@ -173,9 +173,12 @@ def lift(operand: Operand) -> Value:
             raise UnsupportedError("a constant does not fit in int64")
         return Value(array.shape, constant=array.astype(np.int64, copy=False), integer=True)
     array = array.astype(np.float64, copy=False)
-    with np.errstate(invalid="ignore"):
-        integer = all((part % 1 == 0).all() for part in (array.flat[:16], array))
+    integer = all(_are_integers(part) for part in (array.flat[:16], array))
     return Value(array.shape, constant=array, integer=integer)
+
+
+def _are_integers(array: Array) -> bool:
+    return bool((array == np.rint(array)).all() and np.isfinite(array).all())
 
 
 def apply(op: RealOp, *operands: Operand) -> Value:

@@ -82,7 +82,8 @@ def weighted(value: Value, operands: Sequence[Held], seen: Columns, raw: Columns
             return per_filter(np.broadcast_to(columns.ravel(), x.value.shape[1]), weights.shape)
         return columns.reshape((-1, 1) if on_right else (1, -1))
 
-    terms = np.abs(weights) * per_weight(x.sizes)
+    terms = np.abs(weights, dtype=np.float64)
+    terms *= per_weight(x.sizes)
     if is_conv:
         possible = largest_along(terms, 0, terms.ndim).swapaxes(0, 1)
     else:
@@ -94,7 +95,8 @@ def weighted(value: Value, operands: Sequence[Held], seen: Columns, raw: Columns
     elif is_conv:
         new = lift(weights / per_weight(x.factors) * with_rank(factors, value.rank).swapaxes(0, 1))
     else:
-        new = lift(weights / per_weight(x.factors) * factors.reshape(factors.shape[-2:]))
+        np.divide(weights, per_weight(x.factors), out=terms)
+        new = lift(np.multiply(terms, factors.reshape(factors.shape[-2:]), out=terms))
     pair = (x.value, new) if on_right else (new, x.value)
     shift = shift if (factors == 1).all() else shift * (factors.ravel() if is_conv else factors)
     return Held(_like(value, *pair, lift(shift)), factors, sizes)
@@ -155,7 +157,7 @@ def tabulated(value: Value, x: Held, seen: Columns) -> Held:
 def looked_up(value: Value, operands: Sequence[Held]) -> Held:
     """Rows of a constant table, whose columns take factors as weights do."""
     index, table = operands
-    sizes = np.abs(_constant(table)).max(axis=0)
+    sizes = np.maximum(_constant(table).max(axis=0), -_constant(table).min(axis=0))
     factors = factors_for(sizes)
     return Held(_like(value, index.value, table.at(factors)), factors, sizes)
 

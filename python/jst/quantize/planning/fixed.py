@@ -5,10 +5,11 @@ from dataclasses import replace
 from fractions import Fraction
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jst.encoding import Encoding
 from jst.errors import ModelError
-from jst.int64 import ops
+from jst.int64 import narrow, ops
 from jst.int64.graph import NoRoomError, Op, Tensor, apply, constant
 from jst.int64.interval import INT64, Interval
 from jst.quantize.real import Value
@@ -58,15 +59,16 @@ def scaled(values: Array, scale: Fraction, layer: str) -> Tensor:
     ends = np.array([values.min(), values.max()] if values.size else [0, 0])
     if not peak_of(ends) * float(scale) < 2**63:
         raise NoRoomError(f"A constant of node '{layer}' does not fit in int64 at its scale.")
-    interval = Interval.of(_integers(ends, scale))
-    return Tensor(values.shape, interval, value=_integers(values, scale), scale=scale, layer=layer)
+    interval = Interval.of(_integers(ends, scale, np.int64))
+    integers = _integers(values, scale, narrow.type_for(interval, values.size))
+    return Tensor(values.shape, interval, value=integers, scale=scale, layer=layer)
 
 
-def _integers(values: Array, scale: Fraction) -> Ints:
+def _integers(values: Array, scale: Fraction, dtype: DTypeLike) -> Ints:
     """Rounded a block at a time, since a large temporary array costs more than the arithmetic."""
     if values.dtype.kind == "i" and scale.denominator == 1 and scale < 2**63:
-        return np.asarray(values * int(scale), np.int64)
-    flat, result = values.reshape(-1), np.empty(values.size, np.int64)
+        return np.asarray(values * int(scale), dtype)
+    flat, result = values.reshape(-1), np.empty(values.size, dtype)
     for start in range(0, values.size, _BLOCK):
         result[start : start + _BLOCK] = np.rint(flat[start : start + _BLOCK] * float(scale))
     return result.reshape(values.shape)

@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 from jst.int64 import ops
-from jst.int64.graph import Graph, NoRoomError, Port, Tensor
+from jst.int64.graph import Graph, NoRoomError, Port, Tensor, widened
 from jst.quantize.optimize.rewrite import readers_of
 from jst.quantize.planning import fixed
 from jst.quantize.planning.inputs import plan_input, plan_words
@@ -126,7 +126,7 @@ class Planner:
         if value.constant is not None:
             finest = fixed.power_of_two(2**40 / (fixed.peak_of(value.constant) or 1))
             scale = fixed.exact_scale(value.constant, max(finest, Fraction(1)))
-            x = replace(fixed.scaled(value.constant, scale, spec.name), source=spec.name)
+            x = replace(widened(fixed.scaled(value.constant, scale, spec.name)), source=spec.name)
         else:
             x = self._held[value]
             if value.factors is None and x.interval.peak / x.scale < 2**62:

@@ -17,6 +17,7 @@ from jst.quantize.planning.fixed import check, exact_scale, peak_of, power_of_tw
 from jst.quantize.planning.sharp import (
     before_rounding,
     divisors,
+    faint_rows,
     jumps,
     row_factors,
     sums_of_leaves,
@@ -34,7 +35,7 @@ _SMALL_SHARE, _SMALL_BONUS = 64, 4  # a tensor this much smaller than the larges
 _USUAL_DEPTH = 2048
 _MOST_INPUT_BITS = 36
 _MANY_BITS = 20
-_MOST_SPREAD = 20
+_MOST_SPREAD, _MOST_FAINT = 20, 8
 # Products stay below this where rounding can see to it: BLAS is exact there, and sums have room.
 _COMFORT, _CRAMPED = 2**52, 2**60
 _CRAMPED_SIZE = 2**12
@@ -175,7 +176,7 @@ class Calibrated(Precision):
         self._deciding = upstream(values, jumps(values, ranges))
         self._sharp = before_rounding(values) | sums_of_leaves(values, ranges) | self._deciding
         self._divisors = divisors(values)
-        self._row_factors = row_factors(values, ranges)
+        self._row_factors, self._faint = row_factors(values, ranges), faint_rows(values, ranges)
         self._small = max(value.size for value in ranges) // _SMALL_SHARE
         compared = [x for x in graph.inputs.values() if x in self._sharp]
         self._compared_peak = max((ranges[x].peak for x in compared), default=0.0)
@@ -236,9 +237,9 @@ class Calibrated(Precision):
         return _SMALL_BONUS if value.size <= self._small else 0
 
     def _spread(self, value: Value) -> int:
-        """The bits by which the least of some rows' factors falls short of the largest."""
+        """The bits by which a value's least row falls short of its largest."""
         if value not in self._row_factors:
-            return 0
+            return min(int(math.log2(max(self._faint.get(value, 1), 1))), _MOST_FAINT)
         return min(int(math.log2(self.ranges[value].peak / self.ranges[value].low)), _MOST_SPREAD)
 
     def _scale(self, value: Value, bits: int) -> Fraction:

@@ -1,6 +1,6 @@
 """Finds the values in which the slightest error can change a result by much."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 
 from jst.int64 import ops
 from jst.int64.movement import Movement
@@ -51,13 +51,34 @@ def _is_flags(value: Value, ranges: Ranges) -> bool:
 
 
 def row_factors(values: list[Value], ranges: Ranges) -> set[Value]:
-    """The positive values that scale whole rows, as in a normalization: each row needs digits."""
-    products = (x for x in values if isinstance(x.op, ops.Mul))
-    found = {x for y in products for x in y.operands if x.size < y.size and x.op and not x.integer}
+    """The positive values that scale whole rows, as in a normalization, and their variances."""
+    found = {factor for _, factor, _ in _scalings(values, ranges)}
     for value in reversed(values):
-        if value in found and isinstance(value.op, Movement):
-            found.update(value.operands)
-    return {x for x in found if x in ranges and ranges[x].low > 0}
+        if value in found and isinstance(value.op, Movement | Function):
+            found.update(x for x in value.operands if x in ranges and ranges[x].low > 0)
+    return found
+
+
+def faint_rows(values: list[Value], ranges: Ranges) -> dict[Value, float]:
+    """For a value whose rows are scaled, by how much that can enlarge its rounding errors.
+
+    GPT-2's first token is 50 times as large as the others, until LayerNorm makes them alike.
+    """
+    return {
+        x: ranges[x].peak * ranges[factor].peak / ranges[product].peak
+        for x, factor, product in _scalings(values, ranges)
+        if x in ranges and ranges[product].peak
+    }
+
+
+def _scalings(values: list[Value], ranges: Ranges) -> Iterator[tuple[Value, Value, Value]]:
+    """Rows, their computed positive factors, and the product."""
+    for product in values:
+        if isinstance(product.op, ops.Mul):
+            factor, x = sorted(product.operands, key=lambda each: each.size)
+            computed = factor.op is not None and not factor.integer
+            if computed and factor.size < x.size and factor in ranges and ranges[factor].low > 0:
+                yield x, factor, product
 
 
 def _picks_constants(value: Value) -> bool:

@@ -72,7 +72,7 @@ def random_samples(
     return [{spec.name: _draw(generator, spec, low, high) for spec in specs} for _ in range(count)]
 
 
-def _draw(generator: np.random.Generator, spec: TensorSpec, low: float, high: float) -> Array:
+def _draw(generator: "np.random.Generator", spec: TensorSpec, low: float, high: float) -> Array:
     shape = tuple(1 if size is None else size for size in spec.shape)
     limits.check_size(f"A sample of {spec.name!r}", 8 * math.prod(shape), limits.MAX_ARRAY_BYTES)
     if values.is_text(spec.dtype):

@@ -86,11 +86,14 @@ def test_a_warm_prover_commits_anew_for_each_proof():
     assert all(ok("verify", "-c", "t", "-p", path)["valid"] for path in paths)
 
 
-def test_verifying_loads_no_numpy():
+def test_proving_and_verifying_import_little():
     compiled()
-    jst.prove("t", "x.npy", "p.json")
-    script = "import jst, sys; jst.verify('t', 'p.json'); sys.exit('numpy' in sys.modules)"
-    subprocess.run([sys.executable, "-c", script], check=True)
+    for work, unwanted in [
+        ("prove('t', 'x.npy', 'p.json')", ["onnxruntime", "onnx_ir", "scipy", "PIL"]),
+        ("verify('t', 'p.json')", ["numpy"]),
+    ]:
+        script = f"import jst, sys; jst.{work}; print(*sys.modules.keys() & {unwanted})"
+        assert subprocess.check_output([sys.executable, "-c", script]).split() == []
 
 
 def test_without_rust_this_backend_alone_is_refused(monkeypatch):

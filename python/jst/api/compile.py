@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -14,13 +14,15 @@ from jst.artifacts.records import show_element
 from jst.artifacts.salts import read_salt
 from jst.artifacts.wording import sentence, weaknesses
 from jst.backends.base import SHARED, Estimate
-from jst.circuit.compile import make_subject
+from jst.circuit.compile import fitted
 from jst.circuit.layout import Visibility
+from jst.circuit.subject import subject_of
 from jst.data.samples import DataSource
 from jst.errors import JstError
 from jst.files import StrPath, same_file
 from jst.int64.file import is_int64_model, load_graph
 from jst.int64.graph import Graph
+from jst.proving.choice import advice, estimates
 from jst.proving.install import check_target, install
 from jst.proving.machine import memory_budget
 from jst.quantize.options import QuantizeOptions
@@ -53,6 +55,13 @@ class CompileResult:
     """What each proof will state, in plain words."""
     warnings: tuple[str, ...] = ()
     """Where that proves little."""
+    estimates: dict[str, Estimate] = field(default_factory=dict)
+    """By backend. Those of the others are rougher, and for the circuit in one piece."""
+
+    @property
+    def advice(self) -> str:
+        """One line on which backend to choose."""
+        return advice(self.estimates or {self.backend: self.estimate})
 
     @property
     def constraints(self) -> int:
@@ -82,8 +91,10 @@ def compile_model(
     budget = memory_budget(max_memory)
     graph, quantized = _int64_graph(model, path, data, options or QuantizeOptions())
     with progress.stage("Compiling"):
-        subject = make_subject(graph, chosen.field, visibility or Visibility())
-        folder, built = install(path, chosen, graph, subject, budget)
+        subject = subject_of(graph, chosen.field, visibility or Visibility())
+        folder, built = install(path, chosen, graph, fitted(subject), budget)
+        estimate = reduce(Estimate.then, (each.estimate for each in built))
+        costs = estimates(subject, chosen, estimate)
     hashed = subject.layout.weights.visibility == "hashed"
     layers = sum((Counter(each.layers) for each in built), Counter[str]())
     return CompileResult(
@@ -91,7 +102,7 @@ def compile_model(
         folder.manifest.digest,
         dict(sorted(layers.items(), key=lambda item: item[0] in (LINKS, SHARED))),
         [each.entry.constraints for each in built],
-        reduce(Estimate.then, (each.estimate for each in built)),
+        estimate,
         has_keys(folder),
         show_element(read_salt(path / SALT_FILE, "weights").digest) if hashed else None,
         quantized,
@@ -99,6 +110,7 @@ def compile_model(
         chosen.security_bits([each.security_bits for each in built]),
         sentence(subject.layout, {}, {}, None),
         tuple(weaknesses(subject.layout)),
+        costs,
     )
 
 

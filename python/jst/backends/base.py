@@ -173,6 +173,8 @@ class Backend(ABC):
     name: str
     id: str
     aliases: tuple[str, ...] = ()
+    merit: str
+    """What speaks for it beside speed, to end the sentence "Choose it for ..."."""
     field: Field
     unit = "constraints"
     """What `count` counts."""

@@ -9,6 +9,7 @@ from typing import Protocol
 
 import numpy as np
 
+from jst.backends.base import Estimate
 from jst.circuit.program import Program
 from jst.tensors import Array, Ints
 
@@ -52,6 +53,9 @@ class Costs(Protocol):
 
     def checked(self, lookups: Array | int) -> Sizes:
         """The sizes of so many lookups, each of a new value."""
+
+    def estimate(self, sizes: Sizes) -> Estimate:
+        """What a slice would cost on this machine."""
 
     def effort(self, sizes: Sizes) -> Ints:
         """The core-nanoseconds of a slice, which do not depend on this machine."""

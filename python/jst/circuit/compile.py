@@ -45,8 +45,12 @@ def compile_graph(graph: Graph, field: Field, visibility: Visibility = _DEFAULT)
 
 def make_subject(graph: Graph, field: Field, visibility: Visibility) -> Subject:
     """The subject of `graph`, in tensors that fit the field."""
-    subject = subject_of(graph, field, visibility)
-    return cut_into_limbs(subject) if field.is_narrow else subject
+    return fitted(subject_of(graph, field, visibility))
+
+
+def fitted(subject: Subject) -> Subject:
+    """`subject` in tensors that fit its field."""
+    return cut_into_limbs(subject) if subject.layout.field.is_narrow else subject
 
 
 def compile_subject(subject: Subject) -> Circuit:

@@ -8,6 +8,7 @@ import typer
 
 import jst
 from jst import backends
+from jst.backends.base import Estimate
 from jst.circuit.visibility import MODES, OTHERS, Visibility, WeightMode
 from jst.cli import quantize_options as flags
 from jst.cli.options import CalibrationData, CircuitPath, ModelArgument, ModelOption, model_path
@@ -128,6 +129,17 @@ def _modes(given: list[str], flag: str) -> Any:
     return {OTHERS if name is None else name: mode for name, mode in modes.items()}
 
 
+def _other(backend: str, cost: Estimate) -> str:
+    setup = "no setup"
+    if backends.by_name(backend).setup:
+        keys = show_bytes(cost.key_bytes)
+        setup = f"a setup of {show_seconds(cost.setup_seconds)} for keys of {keys}"
+    return (
+        f"With --backend {backend}, in one piece: {setup}, and a proof in "
+        f"{show_seconds(cost.prove_seconds)} and {show_bytes(cost.prove_memory)}."
+    )
+
+
 def _report(result: "CompileResult", context: list[str]) -> Report:
     cost, quantized, backend = result.estimate, result.quantized, backends.by_name(result.backend)
     fields = {
@@ -139,6 +151,8 @@ def _report(result: "CompileResult", context: list[str]) -> Report:
         "layers": result.layers,
         "slices": result.slices,
         "estimate": asdict(cost),
+        "estimates": {name: asdict(each) for name, each in result.estimates.items()},
+        "advice": result.advice,
         "weights_digest": result.weights_digest,
         "statement": result.sentence,
         "warnings": result.warnings,
@@ -163,6 +177,8 @@ def _report(result: "CompileResult", context: list[str]) -> Report:
     lines += [
         f"Estimated proof: {show_seconds(cost.prove_seconds)} and {show_bytes(cost.prove_memory)} "
         "of memory.",
+        *(_other(name, x) for name, x in result.estimates.items() if name != result.backend),
+        result.advice,
         f"Each proof states: {result.sentence}",
         f"Wrote {result.path}, circuit {result.digest[:12]}."
         + " Its keys still fit." * result.has_keys,

@@ -32,7 +32,9 @@ class Slicer:
         self._subject, self._costs = subject, costs
         self._layers = [untiled(x) for x in subject.tensors if is_computed(x)]
         self._prices = Prices(costs, subject.layout.field, self._layers)
-        self.memory = int(costs.memory(self._prices.unsliced(subject)))
+        self.sizes = self._prices.unsliced(subject)
+        """About the sizes of the subject in one piece."""
+        self.memory = int(costs.memory(self.sizes))
         """About what the subject needs in one piece."""
         self.least_memory = int(costs.memory(np.zeros_like(costs.public)))
         """What even an empty circuit needs."""

@@ -10,7 +10,7 @@ import pytest
 
 import jst
 from jst.backends.transparent import driver
-from tests.commands import call, edit, ok, refused
+from tests.commands import call, edit, ok, refused, snapshot
 
 pytestmark = pytest.mark.usefixtures("here")
 
@@ -40,7 +40,55 @@ def test_from_compile_to_a_verifier_folder():
     assert verified["output"] == ok("run", "m.onnx", "-i", "x.npy")["output"]
     assert verified["security_bits"] == result["security_bits"]
     assert ok("inspect", "v")["backend"] == "transparent"
-    assert "--backend groth16" in refused("export", "-c", "t", "--format", "solidity", "-o", "s")
+
+
+def test_each_backend_estimates_the_other_within_a_factor_of_two():
+    ours, theirs = compiled(), ok("compile", "m.onnx", "-c", "c")
+    for own, other in ((ours, theirs), (theirs, ours)):
+        assert own["estimates"][own["backend"]] == own["estimate"]
+        guess = other["estimates"][own["backend"]]
+        for key in ("setup_seconds", "prove_seconds", "prove_memory"):
+            assert own["estimate"][key] / 2 <= guess[key] <= own["estimate"][key] * 2
+    assert ours["advice"] == theirs["advice"] and "--backend transparent" in ours["advice"]
+    said = call("compile", "m.onnx", "-c", "c").stdout
+    assert "With --backend transparent" in said and ours["advice"] in said
+
+
+def test_the_commands_give_the_same_keys_on_both_backends():
+    lines = """compile m.onnx -c {0} --backend {0} --input-visibility hashed
+        setup -c {0}
+        commit -c {0} -i x.npy --salt {0}.salt
+        witness -c {0} -i x.npy -w {0}.witness
+        prove -c {0} -i x.npy -p {0}.json --salt {0}.salt
+        export -c {0} --format verifier -o {0}.verifier
+        verify -c {0}.verifier -p {0}.json
+        inspect {0}
+        inspect {0}.verifier
+        inspect {0}.json"""
+    for line in lines.splitlines():
+        ours, theirs = (ok(*line.format(name).split()) for name in ("transparent", "groth16"))
+        assert ours.keys() == theirs.keys(), line
+
+
+def test_setup_writes_nothing():
+    compiled()
+    before = snapshot("t")
+    assert ok("setup", "-c", "t", "--force")["needed"] is False and snapshot("t") == before
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        "export -c t --format solidity -o out",
+        "export -c t --format r1cs -o out",
+        "witness -c t -i x.npy -w out.wtns",
+        "calldata -c t -p p.json",
+        "ceremony start -c t -o out",
+    ],
+)
+def test_what_only_groth16_can_do_is_refused_with_its_name(words):
+    compiled()
+    assert "--backend groth16" in refused(*words.split()) and not list(Path().glob("out"))
 
 
 def test_a_proof_that_is_changed_cut_or_moved_is_refused():

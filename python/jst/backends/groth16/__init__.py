@@ -24,6 +24,7 @@ class Groth16(Backend):
     """Small proofs that the EVM can verify, after a setup for each circuit."""
 
     name, id, aliases = "groth16", "gnark-groth16-bn254", ("gnark",)
+    merit = "tiny proofs, which a contract can verify, after a trusted setup"
     field = BN254
     most_proof_bytes = 384
     setup = GnarkSetup()
@@ -36,7 +37,7 @@ class Groth16(Backend):
 
     def compile(self, program: "Program", system: Path) -> Compilation:
         from jst.backends.groth16.encode import encode_system
-        from jst.backends.groth16.estimate import estimate
+        from jst.backends.groth16.estimate import estimate, sizes_of
         from jst.backends.groth16.flatten import flatten
         from jst.backends.groth16.lower import lower
 
@@ -45,7 +46,7 @@ class Groth16(Backend):
         with system.open("wb") as stream:
             stream.writelines(encode_system(flat))
         return Compilation(
-            lowered.program, flat.count(), estimate(flat), SECURITY_BITS, flat.supplied
+            lowered.program, flat.count(), estimate(sizes_of(flat)), SECURITY_BITS, flat.supplied
         )
 
     def prover(self, memory: int) -> GnarkProver:

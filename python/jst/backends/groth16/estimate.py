@@ -35,9 +35,9 @@ def sizes_of(system: System) -> Sizes:
     return np.array([sum(system.count().values()), wires, sizes[Kind.QUOTIENT], system.terms])
 
 
-def estimate(system: System) -> Estimate:
-    """The costs of `system`."""
-    sizes, speed = sizes_of(system), speedup()
+def estimate(sizes: Sizes) -> Estimate:
+    """The costs of a system of these sizes."""
+    speed = speedup()
     _, prove, *space = _predict(sizes)
     serial, parallel = _predict(sizes, _SETUP_TIMES)
     return Estimate(

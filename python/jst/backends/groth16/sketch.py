@@ -8,7 +8,7 @@ import numpy as np
 
 from jst.backends.costs import Sizes
 from jst.backends.groth16.challenges import GAP_BITS
-from jst.backends.groth16.estimate import effort, memory, sizes_of
+from jst.backends.groth16.estimate import effort, estimate, memory, sizes_of
 from jst.backends.groth16.flatten import flatten
 from jst.backends.groth16.limbs import Tables, choose_tables
 from jst.backends.groth16.lower import lower
@@ -100,7 +100,7 @@ class GnarkCosts:
     public = _CONSTRAINT
     most_memory = 128 * 10**9
     """Keeps a slice well inside the field's FFT domain and the number of cells that Go reads."""
-    sketch = Sketch
+    sketch, estimate = Sketch, staticmethod(estimate)
     checked, effort, memory = staticmethod(_checked), staticmethod(effort), staticmethod(memory)
 
     def sizes(self, program: p.Program) -> Sizes:

@@ -21,6 +21,7 @@ class Transparent(Backend):
     """Fast proofs of under a megabyte, which trust only a hash."""
 
     name, id = "transparent", "jst-transparent-goldilocks"
+    merit = "no setup and nobody to trust"
     field = GOLDILOCKS
     most_proof_bytes = 1 << 21
 

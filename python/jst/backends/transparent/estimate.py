@@ -89,6 +89,9 @@ class TransparentCosts:
         one = np.eye(len(Size), dtype=np.int64)[[Size.CELLS, Size.LOOKUPS, Size.TERMS]].sum(0)
         return np.asarray(np.multiply.outer(lookups, one))
 
+    def estimate(self, sizes: Sizes) -> Estimate:
+        return estimate(sizes)
+
     def effort(self, sizes: Sizes) -> Ints:
         return np.asarray(_columns(sizes) @ _NANOSECONDS)
 

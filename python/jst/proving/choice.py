@@ -1,0 +1,35 @@
+"""What a circuit would cost on each backend, and which to choose."""
+
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import replace
+
+from jst.backends import BACKENDS, by_name
+from jst.backends.base import Backend, Estimate
+from jst.circuit.compile import fitted
+from jst.circuit.layout import Layout
+from jst.circuit.subject import Subject
+from jst.errors import ModelError
+from jst.slicing.slicer import Slicer
+
+
+def estimates(subject: Subject, chosen: Backend, own: Estimate) -> dict[str, Estimate]:
+    """By backend. The others' are for one piece, from the slicer's prices: nothing is compiled.
+
+    `subject` is not cut into limbs yet. A backend that could not take it is left out.
+    """
+    found = {chosen.name: own}
+    for backend in BACKENDS:
+        if backend is not chosen and (costs := backend.costs()):
+            layout = Layout.from_json(subject.layout.to_json(), backend.field)
+            with suppress(ModelError):
+                sizes = Slicer(fitted(replace(subject, layout=layout)), costs).sizes
+                found[backend.name] = costs.estimate(sizes)
+    return found
+
+
+def advice(costs: Mapping[str, Estimate]) -> str:
+    """One line on which backend to choose."""
+    first, *others = sorted(costs, key=lambda name: costs[name].prove_seconds)
+    fastest = f"Choose --backend {first} for the fastest proofs, and {by_name(first).merit}."
+    return " ".join([fastest, *(f"Choose {name} for {by_name(name).merit}." for name in others)])

@@ -17,6 +17,8 @@ from .api.commit import weights_digest as weights_digest
 from .api.compare import compare_model as compare_model
 from .api.compile import CompileResult as CompileResult
 from .api.compile import compile_model as compile_model
+from .api.confirm import ConfirmResult as ConfirmResult
+from .api.confirm import confirm_circuit as confirm_circuit
 from .api.demo import DemoProof as DemoProof
 from .api.demo import DemoResult as DemoResult
 from .api.demo import run_demo as run_demo

@@ -12,6 +12,7 @@ from jst.artifacts.folder import (
     KEYS_FOLDER,
     MANIFEST_FILE,
     SLICES_FOLDER,
+    STRUCTURE_FILE,
     SYSTEM_FILE,
     Folder,
     open_folder,
@@ -29,7 +30,7 @@ ExportFormat = Literal["r1cs", "verifier", "solidity"]
 _SLICE = rf"{SLICES_FOLDER}(/\d+)?"
 _VERIFIER_PATH = re.compile(
     rf"{MANIFEST_FILE}|{KEYS_FOLDER}(/{KEYS_FILE}|(/{_SLICE})?(/{VERIFYING_FILE})?)"
-    rf"|{_SLICE}|({_SLICE}/)?{SYSTEM_FILE}"
+    rf"|{STRUCTURE_FILE}|{_SLICE}|({_SLICE}/)?{SYSTEM_FILE}"
 )
 
 
@@ -79,6 +80,8 @@ def _write_verifier(folder: Folder, output: Path) -> None:
     else:
         names += [slice_path(Path(KEYS_FOLDER), n) / VERIFYING_FILE for n in numbers]
         names.append(Path(KEYS_FOLDER, KEYS_FILE))
+    if folder.manifest.has_structure:
+        names.append(Path(STRUCTURE_FILE))
     if output.is_file() or not all(
         _VERIFIER_PATH.fullmatch(x.relative_to(output).as_posix()) for x in output.rglob("*")
     ):

@@ -22,6 +22,7 @@ PROGRAM_FILE = "program.bin"
 SYSTEM_FILE = "system.bin"
 WEIGHTS_FILE = "weights.npz"
 SALT_FILE = "weights.salt"
+STRUCTURE_FILE = "structure.json"
 KEYS_FOLDER = "keys"
 PARTIAL_KEYS_FOLDER = "keys.partial"
 SLICES_FOLDER = "slices"
@@ -34,6 +35,7 @@ COMPILED_FILES = (
     SYSTEM_FILE,
     WEIGHTS_FILE,
     SALT_FILE,
+    STRUCTURE_FILE,
     CONTENTS_FILE,
 )
 

@@ -56,6 +56,11 @@ class Manifest:
         """Whether the circuit is in more than one piece."""
         return len(self.slices) > 1
 
+    @property
+    def has_structure(self) -> bool:
+        """Whether verifiers get the model without its weights. Keys would not show its layers."""
+        return self.backend.setup is None and self.layout.weights.visibility == "hashed"
+
     @classmethod
     def from_record(cls, record: Record) -> "Manifest":
         """The manifest in a record."""

@@ -2,13 +2,14 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from jst.circuit.gadgets.tables import table_domain
 from jst.int64 import ops
-from jst.int64.graph import Graph, Tensor
+from jst.int64.graph import Graph, Op, Tensor
 from jst.int64.interval import Interval
 from jst.tensors import Ints
 
@@ -54,6 +55,11 @@ def hide_weights(graph: Graph) -> Hidden:
     return Hidden(Graph(graph.inputs, outputs), weights)
 
 
+def derived_interval(op: Op, operands: Sequence[Tensor]) -> Interval:
+    """Bounds on a result. A hidden table is known by its width, like any weight."""
+    return operands[1].interval if isinstance(op, ops.Lookup) else op.interval(*operands)
+
+
 def _models_divisor(tensor: Tensor) -> int | None:
     """The divisor of a Rescale that neither changes the scale by as much nor only finds a sign."""
     if not isinstance(tensor.op, ops.Rescale) or tensor.op.divisor >= _SIGN_DIVISOR:
@@ -86,9 +92,9 @@ def _derived(tensor: Tensor, operands: list[Tensor]) -> Tensor:
         operands[1] = _checked(operands[1], Interval(1, operands[1].interval.high), tensor.layer)
     op = tensor.op
     if isinstance(op, ops.RangeCheck):
-        op = replace(op, bounds=_chosen(op.bounds, tensor.operands[0], operands[0]))
-    interval = operands[1].interval if isinstance(op, ops.Lookup) else op.interval(*operands)
-    return replace(tensor, op=op, operands=tuple(operands), interval=interval)
+        bounds = _chosen(op.bounds, tensor.operands[0], operands[0])
+        op = replace(op, bounds=bounds & operands[0].interval)
+    return replace(tensor, op=op, operands=tuple(operands), interval=derived_interval(op, operands))
 
 
 def _chosen(bounds: Interval, old: Tensor, new: Tensor) -> Interval:

@@ -32,6 +32,8 @@ class Subject:
     names: dict[Tensor, str]
     members: dict[str, list[Tensor]]
     weights: dict[str, Ints]
+    model: Hidden
+    """The whole model, before any fact, pruning or limb."""
 
     def layer(self, supplied: Tensor) -> str:
         """The layer under which an input or a weight is counted."""
@@ -44,12 +46,16 @@ class Subject:
         return [section for section in computed if section.visibility != "private"]
 
 
-def subject_of(graph: Graph, field: Field, visibility: Visibility) -> Subject:
+def subject_of(model: Graph | Hidden, field: Field, visibility: Visibility) -> Subject:
     """Hide the weights if they are hashed, add the facts, and lay out the statement.
 
     The facts come after the hiding, so their thresholds are fixed in the circuit.
     """
-    hidden = hide_weights(graph) if visibility.weights == "hashed" else Hidden(graph, {})
+    if isinstance(model, Hidden):
+        graph, hidden = model.graph, model
+    else:
+        graph = model
+        hidden = hide_weights(graph) if visibility.weights == "hashed" else Hidden(graph, {})
     inputs = {port.tensor: port.spec.name for port in graph.inputs}
     input_side = input_section(graph, field, visibility.modes("inputs", list(inputs.values())))
     output_side, members = _output_section(hidden.graph, field, visibility)
@@ -77,7 +83,7 @@ def subject_of(graph: Graph, field: Field, visibility: Visibility) -> Subject:
     members[weight_side.key] = list(weights)
     layout = Layout(input_side, output_side, weight_side, fact_side, visibility.bind_context)
     values = {name: hidden.weights[tensor] for tensor, name in weights.items()}
-    return Subject(tensors, layout, inputs | weights, members, values)
+    return Subject(tensors, layout, inputs | weights, members, values, hidden)
 
 
 def input_section(graph: Graph, field: Field, modes: str | tuple[str, ...] = "hashed") -> Section:

@@ -13,6 +13,7 @@ from jst.cli import (
     commit,
     compare,
     compile,
+    confirm,
     demo,
     export,
     inspect,
@@ -48,6 +49,7 @@ app.command("prove", cls=Command, rich_help_panel=_ROAD)(prove.prove)
 app.command("verify", cls=Command, rich_help_panel=_ROAD)(verify.verify)
 app.command("commit", cls=Command, rich_help_panel=_DEPLOY)(commit.commit)
 app.command("export", cls=Command, rich_help_panel=_DEPLOY)(export.export)
+app.command("confirm", cls=Command, rich_help_panel=_DEPLOY)(confirm.confirm)
 app.command("calldata", cls=Command, rich_help_panel=_DEPLOY)(export.calldata)
 app.command("inspect", cls=Command, rich_help_panel=_TOOLS)(inspect.inspect)
 app.command("regions", cls=Command, rich_help_panel=_TOOLS)(regions.regions)

@@ -19,6 +19,7 @@ from jst.int64.file import save_graph
 from jst.int64.graph import Graph
 from jst.proving.build import Built, build_slices
 from jst.proving.old_circuit import compiled_files, keep_previous, replace_files
+from jst.proving.recompile import write_structure
 from jst.proving.setup import finished_slices
 
 
@@ -55,6 +56,8 @@ def install(
             backend.security_bits([each.security_bits for each in built])  # Refuses too few.
             folder = files.Folder(path, _write_manifest(staging, backend, graph, subject, built))
             _write_private(staging, path, graph, subject)
+            if folder.manifest.has_structure:
+                write_structure(staging, subject.model, budget)
             _write_contents(staging, folder.manifest, built)
             if subject.layout.weights.visibility == "hashed":
                 (staging / files.CONTENTS_FILE).chmod(0o600)  # its checksums could test guesses

@@ -1,0 +1,23 @@
+"""`jst confirm`."""
+
+import jst
+from jst.cli.options import CircuitPath
+from jst.cli.output import Report, Table
+
+
+def confirm(circuit: CircuitPath) -> Report:
+    """Compile a verifier folder's model without its weights again, and confirm the digest."""
+    result = jst.confirm_circuit(circuit)
+    fields = {
+        "digest": result.digest,
+        "layers": result.layers,
+        "weights": result.weights,
+        "statement": result.sentence,
+    }
+    rows = [(name, " ".join(dict.fromkeys(each))) for name, each in result.layers.items()]
+    lines: list[str | Table] = [
+        Table(["Layer", "Operators"], rows),
+        f"This model, with {result.weights:,} hidden weights, compiles to circuit {result.digest}.",
+        f"Each proof states: {result.sentence}",
+    ]
+    return Report(fields, lines, ["verify", "-c", circuit, "-p", "proof.json"])

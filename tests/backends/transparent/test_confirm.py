@@ -1,0 +1,119 @@
+"""With hashed weights, a verifier's folder holds the model without them."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import Phase, given, settings
+
+import jst
+from jst.circuit.hiding import hide_weights
+from jst.circuit.structure import describe, rebuild
+from jst.int64.file import load_graph, save_graph
+from jst.proving.recompile import STRUCTURE
+from tests.commands import ok, refused, snapshot
+from tests.int64.helpers import graphs
+from tests.quantize.helpers import normal, parse
+
+pytestmark = pytest.mark.usefixtures("here")
+
+
+def exported(model="m.onnx", folder="v", *flags):
+    hashed = ("--backend", "transparent", "--weight-visibility", "hashed")
+    compiled = ok("compile", model, "-c", f"{folder}-prover", *hashed, *flags)
+    ok("export", "-c", f"{folder}-prover", "--format", "verifier", "-o", folder)
+    return compiled
+
+
+def forge(change):
+    """Edit the structure, and seal it again."""
+    with STRUCTURE.read("v/structure.json") as record:
+        fields = {k: x for k, x in record.items() if k not in ("format", "version", "checksum")}
+    change(fields)
+    STRUCTURE.write("v/structure.json", fields)
+
+
+def first(fields, op):
+    return next(node for node in fields["nodes"] if node["op"] == op)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "",
+        "--input-visibility hashed --output-visibility hashed",
+        "--input-visibility public --reveal argmax(y) --reveal y[0,1]>0.5 --bind-context",
+    ],
+)
+def test_a_client_compiles_the_same_digest(flags):
+    compiled = exported("m.onnx", "v", *flags.split())
+    confirmed = ok("confirm", "-c", "v")
+    assert confirmed["digest"] == compiled["digest"]
+    assert confirmed["statement"] == compiled["statement"]
+    assert "MatMul" in confirmed["layers"]["first"] and confirmed["weights"] >= 4 * 3 + 3 + 3 * 2
+
+
+def test_convolutions_tables_and_divisions_are_compiled_again():
+    text = """(float[1,1,4,4] x) => (float[1,2] y) {
+        c = Conv<pads=[1,1,1,1]>(x, w) t = Tanh(c) p = MaxPool<kernel_shape=[2,2]>(t)
+        f = Flatten(p) m = MatMul(f, d) y = Softmax(m)
+    }"""
+    model = parse(text, w=normal(2, 1, 3, 3), d=normal(18, 2, seed=1))
+    jst.quantize_model(model, "deep.onnx", data=normal(4, 1, 4, 4, seed=2).astype(np.float32))
+    assert exported("deep.onnx")["digest"] == jst.confirm_circuit("v").digest
+
+
+def test_models_of_equal_widths_give_the_same_bytes():
+    other = load_graph("m.onnx")
+    for tensor in other.tensors:
+        tensor.source = "a name that tells of the training"
+        if tensor.value is not None and tensor.value.ndim == 2:
+            tensor.value = tensor.value[::-1].copy()
+    save_graph(replace(other, notes={"error": 0.125}), "m3.onnx")
+    digests = {exported(f"{name}.onnx", name)["weights_digest"] for name in ("m", "m2", "m3")}
+    assert len(digests) == 3 and snapshot("m") == snapshot("m2") == snapshot("m3")
+    assert {path.name for path in snapshot("m")} == {"circuit.json", "structure.json", "system.bin"}
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        (lambda x: x["weights"][0].update(bits=x["weights"][0]["bits"] + 4), "compiles to"),
+        (lambda x: first(x, "Int64Relu").update(op="Int64Max", reads=[0, 0]), "is damaged"),
+        (lambda x: first(x, "Int64Gemm")["attributes"].update(transB=1), "do not compute"),
+        (lambda x: first(x, "Int64RangeCheck").update(bounds=[0, 1]), "compiles to"),
+        (lambda x: first(x, "Int64Gemm")["reads"].append(0), "operands"),
+        (lambda x: x["weights"][0].update(bits=10**9), "bits"),
+        (lambda x: x["inputs"][0].update(scale=3), "compiles to"),
+        (lambda x: x.pop("nodes"), "lacks"),
+    ],
+)
+def test_another_model_beside_the_circuit_is_found_out(change, cause):
+    exported()
+    forge(change)
+    assert cause in refused("confirm", "-c", "v")
+
+
+def test_another_system_beside_the_model_is_found_out():
+    exported()
+    ok("compile", "m.onnx", "-c", "fixed", "--backend", "transparent")
+    assert "compare the digests" in refused("confirm", "-c", "fixed")
+    Path("fixed/system.bin").replace("v/system.bin")
+    assert "system.bin" in refused("confirm", "-c", "v")
+
+
+def test_groth16s_verifiers_learn_no_layers():
+    ok("compile", "m.onnx", "-c", "g", "--weight-visibility", "hashed")
+    assert not Path("g/structure.json").exists()
+    assert "--backend transparent" in refused("confirm", "-c", "g")
+
+
+@settings(max_examples=30, phases=[Phase.generate])
+@given(graphs())
+def test_any_graph_comes_back_with_its_intervals(graph):
+    hidden = hide_weights(graph)
+    ours, theirs = hidden.graph.tensors, rebuild(describe(hidden)).graph.tensors
+    assert [(type(x.op), x.shape, x.interval) for x in ours] == [
+        (type(x.op), x.shape, x.interval) for x in theirs
+    ]

@@ -29,7 +29,7 @@ def prune(roots: Sequence[Tensor]) -> list[Tensor]:
             kept[tensor], reads[tensor] = _needs(tensor, kept[tensor])
             for operand, rows in zip(tensor.operands, reads[tensor], strict=True):
                 if rows is not None:
-                    kept[operand] = tuple(map(np.union1d, rows, kept.get(operand, rows)))
+                    kept[operand] = _union(rows, kept[operand]) if operand in kept else rows
     made = {tensor: tensor for tensor in kept}
     for tensor in filter(reads.__contains__, tensors):
         pairs = zip(tensor.operands, reads[tensor], strict=True)
@@ -116,6 +116,11 @@ def _numbers(tensor: Tensor) -> list[Ints]:
     starts = accumulate((x.size for x in tensor.operands), initial=0)
     pairs = zip(tensor.operands, starts, strict=False)
     return [np.arange(start, start + x.size).reshape(x.shape) for x, start in pairs]
+
+
+def _union(a: Rows, b: Rows) -> Rows:
+    pairs = zip(a, b, strict=True)
+    return tuple(np.flatnonzero(np.bincount(np.concatenate(pair))) for pair in pairs)
 
 
 def _all(shape: Shape) -> Rows:

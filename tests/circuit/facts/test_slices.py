@@ -1,0 +1,29 @@
+"""Facts about random models, cut at random, with fixed and with hashed weights."""
+
+import numpy as np
+import pytest
+
+from jst.circuit.layout import Visibility
+from jst.int64.evaluate import evaluate
+from tests.circuit.facts.helpers import FIELDS
+from tests.circuit.helpers import privates_of
+from tests.int64.helpers import passing_sample, random_graph
+from tests.slicing.helpers import Cut
+
+
+@pytest.mark.parametrize("field", FIELDS)
+@pytest.mark.parametrize("seed", range(8))
+def test_slices_state_what_numpy_finds(seed, field):
+    graph = random_graph(seed, steps=4, bits=[4, 12][seed % 2])
+    sample = passing_sample(graph, seed) or pytest.skip("no sample passes the range checks")
+    y = evaluate(graph, sample)["y0"][None]
+    edge = y.flat[-1]
+    expected = {
+        "argmax(y0[None])": y.argmax(-1),
+        f"y0[None][..., -1] >= {edge}": y[..., -1] >= edge,
+        f"y0 < {edge}": y < edge,
+    }
+    weights = "hashed" if seed % 3 == 0 else "fixed"
+    cut = Cut(graph, Visibility(weights=weights, reveal=expected), seed=seed, field=FIELDS[field])
+    claim = cut.subject.layout.read(cut.publics(privates_of(cut.subject, graph, sample)))
+    assert claim.values == {"revealed": {k: np.ravel(v).tolist() for k, v in expected.items()}}

@@ -50,6 +50,13 @@ def test_committed_data_and_a_private_model():
     assert verified[0]["output"] == verified[1]["output"]
 
 
+def test_statements():
+    verified = run(blocks("statements.md", "sh"))[-1]
+    y = ok("run", "circuit/model.int64.onnx", "-i", "input.npy")["rescaled_output"]
+    assert verified["revealed"] == [[y[1] >= 0.5], [np.argmax(y)]]
+    assert verified["context"] == "request 7"
+
+
 def test_the_ceremony():
     model = parse("(float[1,4] x) => (float[1,4] y) { y = Add(x, x) }")
     onnx.save(model, "model.onnx")

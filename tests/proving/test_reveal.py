@@ -105,10 +105,12 @@ def test_a_bad_expression_leaves_no_folder(here):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("backend", "classes"), [("groth16", 1200), ("transparent", 40000)])
-def test_argmax_in_slices(here, backend, classes):
+@pytest.mark.parametrize(
+    ("backend", "classes", "room"), [("groth16", 1200, 6e6), ("transparent", 100_000, 15e6)]
+)
+def test_argmax_in_slices(here, backend, classes, room):
     costs = by_name(backend).costs()
-    memory = int(costs.memory(0 * costs.public) + 6e6)
+    memory = int(costs.memory(0 * costs.public) + room)
     text = f"(float[1,3,4] x) => (float[1,3,{classes}] y) {{ y = MatMul(x, w) }}"
     data = normal(8, 1, 3, 4).astype(np.float32)
     jst.quantize_model(parse(text, w=normal(4, classes)), "wide.onnx", data=data)

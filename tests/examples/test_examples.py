@@ -1,0 +1,85 @@
+"""The programs in examples/ run as their docstrings say."""
+
+import json
+import shutil
+import signal
+import subprocess
+import sys
+from contextlib import closing, contextmanager
+from http.client import HTTPConnection
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from tests.circuit.helpers import TOOLS
+from tests.commands import ok
+
+EXAMPLES = Path(__file__).parents[2] / "examples"
+
+
+def command(script, *arguments):
+    return [sys.executable, str(EXAMPLES / script), *map(str, arguments)]
+
+
+def run(*words, status=0):
+    result = subprocess.run(command(*words), capture_output=True, text=True, timeout=300)
+    assert result.returncode == status, result.stderr
+    return result.stderr if status else result.stdout
+
+
+def test_the_door_opens_for_the_face_only_and_once():
+    lines = run("match.py").splitlines()
+    assert lines[1::2] == ["Same face: True", "Replay: False", "Stranger: False"]
+    assert "score >= 0.62" in lines[0] and "score < 0.62" in lines[4]
+    assert "another context" in lines[2]
+
+
+def test_the_lender_binds_sender_and_record_and_refuses_a_replay():
+    pytest.importorskip("pyrevm")
+    solc = TOOLS / "node_modules/.bin/solcjs"
+    if not (solc.exists() and shutil.which("node")):
+        pytest.skip("needs Node.js and `npm install --prefix tests/tools`")
+    assert run("credit/loan.py", solc).splitlines() == [
+        "Bo with Ann's proof: another sender, or a replay",
+        "Ann: granted",
+        "Ann with the same proof: another sender, or a replay",
+        "Ann with a new proof: granted",
+        "Bo with Ann's record: another record",
+        "Bo: declined",
+    ]
+
+
+@contextmanager
+def server(circuit):
+    words = command("service/server.py", circuit, 0)
+    with subprocess.Popen(words, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            yield int(process.stdout.readline().split()[-1])
+        finally:
+            process.send_signal(signal.SIGINT)
+
+
+def status_of(port, body):
+    with closing(HTTPConnection("127.0.0.1", port)) as connection:
+        connection.request("POST", "/", body)
+        return connection.getresponse().status
+
+
+def test_the_client_believes_the_published_model_only(here):
+    flags = "--weight-visibility hashed --input-visibility public --bind-context"
+    ok("compile", "m.onnx", "-c", "private", "--backend", "transparent", *flags.split())
+    digest = ok("commit", "-c", "private", "--weights")["digest"]
+    ok("export", "-c", "private", "--format", "verifier", "-o", "verifier")
+    answer = json.loads(Path("out.json").read_text())["rescaled_output"]
+    with server("private") as port:
+        for bad in ("x.npy", [1, 2], [1e30] * 4):
+            assert status_of(port, json.dumps({"input": bad, "context": "a"})) == 400
+        assert status_of(port, json.dumps({"input": np.load("x.npy").tolist()})) == 400
+        assert status_of(port, "[") == 400
+        said = run("service/client.py", "verifier", digest, port, "x.npy")
+        assert all(f"{value:.6g}" in said for value in answer)
+        other = f"0x{int(digest, 16) ^ 1:064x}"
+        assert "other weights" in run(
+            "service/client.py", "verifier", other, port, "x.npy", status=1
+        )

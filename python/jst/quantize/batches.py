@@ -90,7 +90,9 @@ def _evaluate(node: Node, arrays: list[Array]) -> Array:
     shape = (count, *node.shape)
     if not any(varies[1:]) and _takes_more_rows(op, arrays):
         x, *constants = arrays
-        kept = x.shape[-1:] if isinstance(op, ops.MatMul) else x.shape[2:]
+        kept = x.shape[2:]
+        if isinstance(op, ops.MatMul):
+            kept, constants = x.shape[-1:], [constants[0], constants[1].ravel()]
         rows = x.reshape(int(np.prod(x.shape[: x.ndim - len(kept)])), *kept)
         if isinstance(node, Tensor):
             return result_of(node, [rows, *constants]).reshape(shape)

@@ -6,9 +6,13 @@ import pytest
 from jst.int64 import movement, ops
 from jst.int64.evaluate import evaluate
 from jst.int64.graph import Graph, apply, constant
+from jst.quantize.options import QuantizeOptions
+from jst.quantize.pipeline import quantize_graph
+from jst.slicing.elements import is_computed
 from tests.circuit.facts.helpers import FIELDS, with_facts
 from tests.circuit.helpers import claim_of, compile_graph, flat, graph_of, privates_of
 from tests.int64.helpers import passing_sample, random_graph
+from tests.quantize.tiny_transformers import decoder, tokens
 
 
 @pytest.mark.parametrize("seed", range(68))
@@ -46,3 +50,14 @@ def test_the_last_position_does_not_pay_for_the_others():
     assert rescaled(graph) == [24, 24, 30, 42, 54]
     assert rescaled(with_facts(graph, "y0[0,-1]")) == [4, 5, 9, 24]
     assert rescaled(with_facts(graph, "y0[0,-1,0]", "y0[0,0,0]")) == [2, 8, 10, 24]
+
+
+def test_pruning_passes_through_a_decoders_norms_and_attention():
+    samples = tokens(16)
+    graph = quantize_graph(decoder(), samples, QuantizeOptions(tolerance=0.05)).graph
+    name = graph.outputs[0].spec.name
+    whole, last = with_facts(graph, name), with_facts(graph, f"{name}[0,-1]")
+    (values,) = evaluate(last, samples[0]).values()
+    assert np.array_equal(values, evaluate(graph, samples[0])[name][0, -1])
+    sizes = [sum(x.size for x in each.tensors if is_computed(x)) for each in (last, whole)]
+    assert sizes[0] < 0.6 * sizes[1]

@@ -68,6 +68,7 @@ class ToyVerifier:
 
 class Toy(Backend):
     name, id, field, unit, most_proof_bytes = "toy", "toy-1", FIELD, "assertions", 1 << 16
+    merit = "a short example"
 
     def count(self, program):
         asserts = zip(program.layers, program.instructions, strict=True)

@@ -34,7 +34,7 @@ class DemoProof:
 class DemoResult:
     """The demo's files and figures. `digit` is the class that the verified proofs state.
 
-    `transparent` is None if jst was installed without that backend. The others are Groth16's.
+    `transparent` is None if jst was installed without that backend. The rest is the default's.
     """
 
     circuit: Path
@@ -70,16 +70,16 @@ def run_demo(folder: StrPath) -> DemoResult:
         return DemoProof(circuit, proof, compiled.constraints, seconds, bits, logits)
 
     transparent = proved("transparent", *transparent_files) if _has_transparent() else None
-    groth16 = proved("groth16", circuit, proof)
+    default = proved(backends.DEFAULT.name, circuit, proof)
     return DemoResult(
         circuit,
         proof,
         demo.drawing(_SECRET_DIGIT),
         quantized,
-        groth16.constraints,
-        groth16.prover_seconds,
-        groth16.rescaled_output,
-        int(np.argmax(groth16.rescaled_output)),
+        default.constraints,
+        default.prover_seconds,
+        default.rescaled_output,
+        int(np.argmax(default.rescaled_output)),
         transparent,
     )
 

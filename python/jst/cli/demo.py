@@ -7,11 +7,14 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import jst
+from jst.backends import DEFAULT
 from jst.cli.output import Report
 from jst.cli.quantize import accuracy_fields, describe
 
 if TYPE_CHECKING:
     from jst import DemoProof
+
+_DEFAULT = DEFAULT.name.capitalize()
 
 
 def demo(
@@ -36,7 +39,7 @@ def demo(
         *(f"    {' '.join(row)}" for row in result.drawing),
         *describe(result.quantized),
         _transparent(result.transparent),
-        f"Groth16, after a setup: {result.constraints:,} constraints, proved in "
+        f"{_DEFAULT}, after a setup: {result.constraints:,} constraints, proved in "
         f"{result.prover_seconds:.2f} s. {result.proof} is valid, and a contract could verify it.",
         f"The model read a {result.digit}, and no proof shows a pixel.",
     ]
@@ -46,8 +49,8 @@ def demo(
 def _transparent(made: "DemoProof | None") -> str:
     if made is None:
         return (
-            "jst was installed without Rust, so the demo falls back to Groth16. For proofs with "
-            "no setup, install Rust 1.95 or later (https://rustup.rs) and then jst-zk again."
+            f"jst was installed without Rust, so the demo falls back to {_DEFAULT}. For proofs "
+            "with no setup, install Rust 1.95 or later (https://rustup.rs) and then jst-zk again."
         )
     return (
         f"Transparent, with no setup and nobody to trust: proved in {made.prover_seconds:.2f} s. "

@@ -55,6 +55,7 @@ def test_the_api_page():
     exec(blocks("api.md", "python"), scope)
     ran = jst.run_model("model.int64.onnx", "input.npy").reals["y"]
     assert scope["statement"].rescaled_outputs == {"y": ran.ravel().tolist()}
+    assert scope["proved"].sentence.startswith("For context 'request 7': the `x` with digest")
 
 
 def test_a_plain_session():

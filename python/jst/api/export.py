@@ -20,6 +20,7 @@ from jst.artifacts.folder import (
 )
 from jst.artifacts.keys import KEYS_FILE, VERIFYING_FILE, read_keys, reading_keys
 from jst.artifacts.proof import CircuitProof
+from jst.artifacts.proof_file import ProofSource
 from jst.backends.base import Contract
 from jst.errors import JstError
 from jst.files import StrPath, atomic_folder, write_bytes
@@ -47,7 +48,7 @@ def export_circuit(circuit: StrPath, format: ExportFormat, output: StrPath) -> P
     return Path(output)
 
 
-def encode_calldata(circuit: StrPath, proof: StrPath) -> bytes:
+def encode_calldata(circuit: StrPath, proof: ProofSource) -> bytes:
     """Verify the proof, and encode the call to the exported contract's `verifyProof`."""
     with open_folder(circuit) as folder:
         contract = _contract(folder)

@@ -65,7 +65,8 @@ class Verifier:
         openings = expected.openings_for(statement, load_salts(salt), with_inputs=data is not None)
         if data is not None:
             checked |= expected.check_inputs(statement, manifest, data, sample, openings)
-        statement = expected.open_outputs(statement, openings)
+        if openings:
+            statement = expected.open_outputs(statement, openings)
         if output is not None:
             expected.check_outputs(statement, output, sample)
         return replace(statement, warnings=tuple(weaknesses(manifest.layout, checked)))

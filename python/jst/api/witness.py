@@ -60,12 +60,8 @@ def make_witness(
         made.write(witness, compiled.manifest)
     if output is not None:
         compiled.write_outputs(output, [made])
-    return replace(
-        Statement.of(compiled.layout, publics),
-        outputs=made.outputs,
-        backend=folder.manifest.backend.name,
-        context=context,
-    )
+    statement = Statement.of(compiled.layout, publics, folder.manifest.backend.name, context)
+    return replace(statement, outputs=made.outputs)
 
 
 def _check_slices(folder: Folder, compiled: Compiled, witness: Witness) -> list[int]:

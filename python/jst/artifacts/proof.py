@@ -1,8 +1,10 @@
 """A proof, read for its circuit. It comes from strangers, so nothing is believed unverified."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
+
+import msgspec
 
 from jst.artifacts.manifest import Manifest
 from jst.artifacts.proof_file import PROOF, Proof, ProofSource
@@ -19,6 +21,12 @@ _FIXED_BYTES, _BYTES_PER_VALUE = 1 << 16, 500
 """Room for any indentation, many times what `write` needs."""
 
 
+class _WrittenSlice(msgspec.Struct, forbid_unknown_fields=True):
+    key: str
+    proof: str
+    public: list[str]
+
+
 @dataclass(frozen=True)
 class SliceProof:
     """A backend's proof, the key that it is for, and its public values."""
@@ -30,11 +38,12 @@ class SliceProof:
     @classmethod
     def from_json(cls, record: Record, backend: Backend) -> "SliceProof":
         """What `to_json` wrote. Raises ValueError for any other spelling."""
-        data = backend.parse_proof(record["proof"])
-        publics = [parse_element(text, _digits(backend)) for text in record["public"]]
+        written = msgspec.convert(record, _WrittenSlice)
+        data, digits = backend.parse_proof(written.proof), _digits(backend)
+        publics = [parse_element(text, digits) for text in written.public]
         if any(element >= backend.field.prime for element in publics):
             raise ValueError("a public value is not a field element in canonical form")
-        return cls(str(record["key"]), data, publics)
+        return cls(written.key, data, publics)
 
     def to_json(self, backend: Backend) -> Record:
         """As plain data."""
@@ -62,14 +71,15 @@ class CircuitProof:
         wanted = [] if context is None else context_elements(context, layout.field)
         if self.publics[layout.context_run[0] :] != wanted:
             raise InvalidProofError("The proof was not made for the context it names.", DISTRUST)
-        statement = Statement.of(layout, self.publics)
-        return replace(statement, backend=self.manifest.backend.name, context=context)
+        return Statement.of(layout, self.publics, self.manifest.backend.name, context)
 
     def pack(self) -> Proof:
         """The proof as it travels."""
-        slices = [each.to_json(self.manifest.backend) for each in self.slices]
+        return Proof(self._record([each.to_json(self.manifest.backend) for each in self.slices]))
+
+    def _record(self, slices: list[Record]) -> Record:
         fields = {"circuit": self.manifest.digest, **self.statement.to_json(), "slices": slices}
-        return Proof(PROOF.record(fields))
+        return PROOF.record(fields)
 
     def write(self, path: StrPath) -> None:
         """Write the PROOF file."""
@@ -90,7 +100,7 @@ class CircuitProof:
             slices = [SliceProof.from_json(each, manifest.backend) for each in record["slices"]]
             binds = manifest.layout.binds_context
             proof = cls(manifest, slices, normal_context(record["context"]) if binds else None)
-            expected = proof.pack().record | {"version": record["version"]}
+            expected = proof._record(record["slices"]) | {"version": record["version"]}
             for key in sorted(record.keys() | expected.keys()):
                 if key not in record or key not in expected or record[key] != expected[key]:
                     raise InvalidProofError(

@@ -31,12 +31,14 @@ class Statement:
     warnings: tuple[str, ...] = field(default=(), compare=False)
 
     @classmethod
-    def of(cls, layout: Layout, publics: Sequence[int]) -> "Statement":
-        """Read the public field elements, and nothing else."""
+    def of(
+        cls, layout: Layout, publics: Sequence[int], backend: str = "", context: str | None = None
+    ) -> "Statement":
+        """Read the public field elements. The backend and the context's text are taken as given."""
         claim = layout.read(publics)
         digests = {key: show_element(digest) for key, digest in claim.digests.items()}
         inputs, outputs, facts = map(claim.values.get, ("inputs", "outputs", "revealed"))
-        return cls(layout, inputs, outputs, digests, facts=facts)
+        return cls(layout, inputs, outputs, digests, backend, facts=facts, context=context)
 
     @property
     def rescaled_outputs(self) -> dict[str, list[Any]]:

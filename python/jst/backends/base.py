@@ -1,11 +1,12 @@
-"""What a proof system gives jst. Only the standard library is used, so that verifying is quick."""
+"""What a proof system gives jst. It imports nothing heavy, so that verifying is quick."""
 
-import base64
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
+
+import msgspec
 
 from jst.circuit.field import Field
 from jst.circuit.layout import Layout
@@ -217,8 +218,11 @@ class Backend(ABC):
 
     def show_proof(self, proof: bytes) -> str:
         """A proof as text, for its JSON file."""
-        return base64.b64encode(proof).decode()
+        return str(msgspec.to_builtins(proof))
 
     def parse_proof(self, text: str) -> bytes:
-        """What `show_proof` wrote. Raises ValueError if it is no proof."""
-        return base64.b64decode(text, validate=True)
+        """What `show_proof` wrote. Raises ValueError for any other spelling."""
+        proof = msgspec.convert(text, bytes)
+        if not text.endswith(self.show_proof(proof[len(proof) // 3 * 3 :])):
+            raise ValueError("the proof's base64 has stray bits at its end")
+        return proof

@@ -1,6 +1,6 @@
 """Finding the digest that a name or a salt stands for. Only the standard library is used."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from jst.artifacts.salts import SALT, Flat, Opening, Salt
 from jst.circuit.layout import Layout, Section
@@ -9,9 +9,7 @@ from jst.errors import DataError
 
 def hashed_section(layout: Layout, role: str, name: str | None = None) -> Section:
     """The section whose digest is that of the tensor `name` alone, or else the role's only one."""
-    whole = next((each for each in layout.roles if each.role == role), None)
-    if whole is None or role == "revealed":
-        raise DataError(f"There is no digest of {role!r}.", "Give inputs, outputs or weights.")
+    (whole,) = (each for each in layout.roles if each.role == role)
     hashed, word = layout.hashed(role), role[:-1]
     if name is None and len(hashed) == 1:
         return hashed[0]
@@ -62,26 +60,13 @@ def committed_inputs(layout: Layout, salts: Sequence[Salt], inputs: Flat) -> dic
     given = [(key, x, salt.place) for salt in salts for key, x in input_openings(salt).items()]
     found: dict[str, Opening] = {}
     for key, opening, place in sorted(given, key=lambda each: each[0] not in sections):
-        if opening in found.values() and (key not in sections or found.get(key) == opening):
-            continue
-        section = _opened(sections, found, key, opening, inputs)
+        # Two inputs may be equal. Then the salt's own name decides, or else which is still free.
+        ranked = sorted(sections.values(), key=lambda x: (x.key != key, x.key in found))
+        opened = (x for x in ranked if x.digest(inputs, opening.salt) == opening.digest)
+        if (section := next(opened, None)) is None:
+            raise opening.mismatch(ranked[0], opening.digest)
         if found.setdefault(section.key, opening) != opening:
             raise DataError(
                 f"{place} is a second commitment to the {section.title}.", "Give one salt for each."
             )
     return found
-
-
-def _opened(
-    sections: Mapping[str, Section],
-    taken: Mapping[str, Opening],
-    key: str,
-    opening: Opening,
-    inputs: Flat,
-) -> Section:
-    """The section that the opening opens. Its own name comes first, then those still free."""
-    ranked = sorted(sections.values(), key=lambda x: (x.key != key, x.key in taken))
-    for section in ranked:
-        if section.digest(inputs, opening.salt) == opening.digest:
-            return section
-    raise opening.mismatch(ranked[0], opening.digest)

@@ -9,14 +9,13 @@ from jst.artifacts.records import normal_digest, parse_element
 from jst.artifacts.salts import SALT, Opening, Salt
 from jst.artifacts.statement import Statement
 from jst.artifacts.wording import quoted
+from jst.circuit.layout import Layout, Section
 from jst.errors import DataError, FormatError, InvalidProofError
 from jst.files import StrPath
 from jst.proving.commitments import hashed_section
 
 if TYPE_CHECKING:
     from jst.data.samples import DataSource
-
-_ROLES = ("inputs", "outputs", "weights")
 
 
 def check_context(statement: Statement, context: str | None) -> None:
@@ -32,17 +31,10 @@ def check_digests(statement: Statement, digests: Mapping[str, str]) -> set[str]:
     """Raise unless the proof states these digests. Return the keys of their sections."""
     checked = set()
     for key, expected in digests.items():
-        role, dot, name = key.partition(".")
-        if role not in _ROLES:
-            role, dot, name = (
-                "outputs" if key in statement.layout.outputs.names else "inputs",
-                ".",
-                key,
-            )
-        section = hashed_section(statement.layout, role, name if dot else None)
+        section = _section(statement.layout, key)
         if statement.digests[section.key] != normal_digest(expected):
             other = (
-                f"other {role}: their" if section.name is None else f"another {section.title}: its"
+                f"another {section.title}: its" if section.name else f"other {section.role}: their"
             )
             raise InvalidProofError(
                 f"The proof is about {other} digest is {statement.digests[section.key]}.",
@@ -50,6 +42,14 @@ def check_digests(statement: Statement, digests: Mapping[str, str]) -> set[str]:
             )
         checked.add(section.key)
     return checked
+
+
+def _section(layout: Layout, key: str) -> Section:
+    """The section for "ROLE", "ROLE.NAME", or a tensor's name alone."""
+    role, dot, name = key.partition(".")
+    if role in ("inputs", "outputs", "weights"):
+        return hashed_section(layout, role, name if dot else None)
+    return hashed_section(layout, "outputs" if key in layout.outputs.names else "inputs", key)
 
 
 def openings_for(

@@ -1,4 +1,4 @@
-"""Checking proofs of one circuit. Only the standard library is used, so that it starts quickly."""
+"""Checking proofs of one circuit. It imports nothing heavy, so that it starts quickly."""
 
 from dataclasses import replace
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 
 import jst
+from jst.backends import by_name
 from tests.commands import snapshot
 from tests.proving.statements.helpers import lies, sample
 
@@ -36,6 +37,15 @@ def test_other_bytes_are_no_proof_or_salt(content):
     for kind in (jst.Proof, jst.Salt):
         with pytest.raises(jst.FormatError):
             kind.from_bytes(content)
+
+
+def test_base64_has_one_spelling():
+    backend = by_name("transparent")
+    for size in range(5):
+        assert backend.parse_proof(backend.show_proof(b"\xff" * size)) == b"\xff" * size
+    for text in ("QR==", "QUF=", "QQ", "Q Q==", "QQ==QQ==", "QUFB====", "QUFB\n"):
+        with pytest.raises(ValueError, match="base64"):
+            backend.parse_proof(text)
 
 
 def test_threads_share_a_verifier_and_each_gets_its_own_answer(door):

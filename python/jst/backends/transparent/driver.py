@@ -1,11 +1,12 @@
 """Proving and verifying, as requests to the Rust executable. Verifying needs no numpy."""
 
-import base64
 import math
 import threading
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import msgspec
 
 from jst.backends.base import Proved, SliceFiles, StoredProgram
 from jst.backends.process import Process, packaged
@@ -83,7 +84,7 @@ class RustProver(_Rust):
         reply = self.ask("prove", content, number=0, privates=privates)
         if not reply["satisfied"]:
             return None
-        return Proved(base64.b64decode(reply["proof"]), reply["publics"], reply["seconds"])
+        return Proved(msgspec.convert(reply["proof"], bytes), reply["publics"], reply["seconds"])
 
 
 class RustVerifier(_Rust):

@@ -18,6 +18,8 @@ T = TypeVar("T")
 _PATIENCE_SECONDS = 600
 """How long a cluster may be without workers."""
 _POLL_SECONDS = 5
+_LEAST_QUEUE = 32
+"""So many jobs wait at a time, or two for each worker: each holds its private values."""
 _AGAIN = "Finished slices are kept: run the command again."
 
 
@@ -38,14 +40,20 @@ def on_cluster(
         _await_workers(client, address)
         client.run(survey, *place)
         pending: dict[Any, int] = {}
+        most = max(_LEAST_QUEUE, 2 * len(client.nthreads()))
+
+        def until(left: int) -> Iterator[tuple[int, T]]:
+            while len(pending) > left:
+                for future in _some_done(client, address, list(pending)):
+                    yield pending[future], future.result()
+                    del pending[future]
+
         try:
             for number, arguments in jobs:
                 future = client.submit(work, task, *place, number, arguments, pure=False, retries=1)
                 pending[future] = number
-            while pending:
-                for future in _some_done(client, address, list(pending)):
-                    yield pending[future], future.result()
-                    del pending[future]
+                yield from until(most)
+            yield from until(0)
         except (Exception, KeyboardInterrupt):
             finished = [future for future in pending if future.status == "finished"]
             client.cancel([future for future in pending if future not in finished])

@@ -14,7 +14,7 @@ from jst.artifacts.statement import Statement
 from jst.errors import JstError, OutOfRangeError
 from jst.files import stored_format
 from jst.proving.proof_files import clear_stale, salt_path, write_openings
-from jst.proving.session import Session
+from jst.proving.session import Finished, Session
 
 if TYPE_CHECKING:
     from jst.artifacts.witness import Witness
@@ -64,12 +64,17 @@ def prove_one(
     on_file: Mapping[str, Opening],
 ) -> ProveResult:
     """Prove with the `fixed` salts, and write them all unless all are `on_file`. Needs a turn."""
-    journal, proof, seconds = session.prove(witness, path, fixed)
+    return _written(path, session.prove(witness, path, fixed), on_file)
+
+
+def _written(path: Path, finished: Finished, on_file: Mapping[str, Opening]) -> ProveResult:
+    journal, proof, seconds = finished
     openings = journal.witness.openings
     salt = None if openings == on_file else write_openings(path, openings)
     proof.write(path)
     journal.discard()
-    return ProveResult(path, replace(proof.statement, outputs=witness.outputs), seconds, salt)
+    statement = replace(proof.statement, outputs=journal.witness.outputs)
+    return ProveResult(path, statement, seconds, salt)
 
 
 def run_all(session: Session, samples: Sequence["Sample"], context: str | None) -> list["Witness"]:
@@ -93,8 +98,11 @@ def prove_many(session: Session, folder: Path, jobs: Mapping[Path, "Witness"]) -
     if results:
         progress.note(f"Going on: {len(results)} of {len(jobs)} samples are proved already.")
     clear_stale(folder, session.folder.manifest, len(jobs), results)
-    for path in progress.track([path for path in jobs if path not in results], "Proving"):
-        results[path] = prove_one(session, jobs[path], path, fixed={}, on_file={})
+    left = {path: witness for path, witness in jobs.items() if path not in results}
+    for _, (path, finished) in zip(
+        progress.track(left, "Proving"), session.prove_each(left), strict=True
+    ):
+        results[path] = _written(path, finished, {})
     return [results[path] for path in jobs]
 
 

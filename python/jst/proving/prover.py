@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jst.artifacts.folder import Folder
@@ -65,3 +66,10 @@ def prove_slice(
     """One proof, in a process of its own."""
     with closing(SliceProver(folder, number)) as prover:
         return prover.prove(privates)
+
+
+def prove_slice_of(
+    folder: Folder, number: int, privates: "Mapping[str, Array]", proof: Path
+) -> tuple[Path, SliceProof, float]:
+    """As `prove_slice`, with the name of the `proof` that it is for. That file is not touched."""
+    return proof, *prove_slice(folder, number, privates)

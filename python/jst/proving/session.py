@@ -16,13 +16,16 @@ from jst.errors import InvalidProofError, JstError, ProverError
 from jst.files import StrPath
 from jst.proving.cluster import on_cluster
 from jst.proving.machine import machine_memory, require_memory
-from jst.proving.prover import SliceProver, prove_slice
+from jst.proving.prover import SliceProver, prove_slice, prove_slice_of
 from jst.proving.setup import set_up
 from jst.proving.slice_progress import reported
 from jst.proving.verifier import CircuitVerifier
 
 if TYPE_CHECKING:
     from jst.artifacts.witness import Witness
+    from jst.tensors import Array
+
+Finished = tuple[Journal, CircuitProof, float]
 
 
 class Session:
@@ -75,7 +78,7 @@ class Session:
 
     def prove(
         self, witness: "Witness", path: Path | None, fixed: Mapping[str, Opening]
-    ) -> tuple[Journal, CircuitProof, float]:
+    ) -> Finished:
         """The journal for `path`, its verified proof, and the backend's time.
 
         An earlier journal may replace the witness's salts, but not the `fixed`. Needs a `turn`.
@@ -87,13 +90,35 @@ class Session:
         for number, (done, took) in results:
             journal.add(number, done)
             seconds += took
-        proof = journal.proof()
-        try:
-            self.check(journal.witness, proof)
-        except JstError:
-            journal.discard()  # Or every later attempt would end here too.
-            raise
-        return journal, proof, seconds
+        return journal, self._verified(journal), seconds
+
+    def prove_each(self, jobs: Mapping[Path, "Witness"]) -> Iterator[tuple[Path, Finished]]:
+        """As `prove` for each job. A cluster takes several at once, and may finish any first."""
+        if self._scheduler is None:
+            yield from ((path, self.prove(each, path, {})) for path, each in jobs.items())
+            return
+        manifest, keys, fixed = self.folder.manifest, read_keys(self.folder), self.compiled.openings
+        journals = {path: Journal(path, manifest, keys, each, fixed) for path, each in jobs.items()}
+        seconds = dict.fromkeys(jobs, 0.0)
+
+        def finished(paths: list[Path]) -> Iterator[tuple[Path, Finished]]:
+            for path in paths:
+                if len(journals[path].done) == len(manifest.slices):
+                    journal = journals.pop(path)
+                    yield path, (journal, self._verified(journal), seconds[path])
+
+        yield from finished(list(journals))
+        tasks = (
+            (number, (feed, path))
+            for path in list(journals)
+            for number, feed in self._feeds(journals[path])
+        )
+        for number, (path, done, took) in on_cluster(
+            self._scheduler, self.folder, prove_slice_of, tasks
+        ):
+            journals[path].add(number, done)
+            seconds[path] += took
+            yield from finished([path])
 
     def check(self, witness: "Witness", proof: CircuitProof) -> None:
         """Raise unless the proof verifies, and states what the witness does. Needs a `turn`."""
@@ -107,10 +132,22 @@ class Session:
                 f"Restore {self.folder.path} from a copy. If it is intact, please report this.",
             ) from error
 
-    def _slice_proofs(self, journal: Journal) -> Iterable[tuple[int, tuple[SliceProof, float]]]:
-        """Those that the journal lacks."""
+    def _verified(self, journal: Journal) -> CircuitProof:
+        proof = journal.proof()
+        try:
+            self.check(journal.witness, proof)
+        except JstError:
+            journal.discard()  # Or every later attempt would end here too.
+            raise
+        return proof
+
+    def _feeds(self, journal: Journal) -> Iterator[tuple[int, dict[str, "Array"]]]:
+        """The private values of the slices that the journal lacks."""
         feeds = enumerate(self.compiled.feeds(journal.witness, journal.salts))
-        jobs = ((number, (feed,)) for number, feed in feeds if number not in journal.done)
+        return ((number, feed) for number, feed in feeds if number not in journal.done)
+
+    def _slice_proofs(self, journal: Journal) -> Iterable[tuple[int, tuple[SliceProof, float]]]:
+        jobs = ((number, (feed,)) for number, feed in self._feeds(journal))
         if self._scheduler is None:
             return ((number, self._slice(number).prove(*feed)) for number, feed in jobs)
         return on_cluster(self._scheduler, self.folder, prove_slice, jobs)

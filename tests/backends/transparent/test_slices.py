@@ -1,0 +1,141 @@
+"""A circuit in slices: its security, a job that goes on, and a cluster on loopback."""
+
+import base64
+import json
+import math
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import jst
+from jst.artifacts.folder import read_folder
+from jst.artifacts.journal import JOURNAL
+from jst.backends.transparent import Transparent, driver
+from jst.backends.transparent.estimate import Size
+from jst.proving import session
+from jst.proving.prover import SliceProver
+from tests.commands import edit, ok, refused
+from tests.slicing.helpers import images, residual_model
+
+SIZE = 32
+BUDGET = int(Transparent().costs().memory(np.zeros(len(Size), np.int64))) + 1_800_000
+"""Room for about 130,000 constraints."""
+FLAGS = ("--backend", "transparent", "--weight-visibility", "hashed")
+
+
+@pytest.fixture(scope="module")
+def compiled(tmp_path_factory):
+    folder, data = tmp_path_factory.mktemp("slices"), images(size=SIZE)
+    options = jst.QuantizeOptions(tolerance=0.05)
+    jst.quantize_model(residual_model(SIZE), folder / "m.onnx", data=data, options=options)
+    np.save(folder / "x.npy", data[:1])
+    np.save(folder / "all.npy", data[:3])
+    if not driver.EXECUTABLE.is_file():
+        pytest.skip("jst was installed without cargo")
+    return ok("compile", folder / "m.onnx", "-c", folder / "c", *FLAGS, "--max-memory", BUDGET)
+
+
+@pytest.fixture(autouse=True)
+def here(compiled, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(Path(compiled["circuit"]).parent, tmp_path / "work"))
+
+
+@pytest.fixture
+def address(tmp_path):
+    distributed = pytest.importorskip("distributed")
+    with distributed.LocalCluster(
+        2,
+        threads_per_worker=1,
+        processes=False,
+        protocol="tcp",
+        host="127.0.0.1",
+        dashboard_address=None,
+        scheduler_kwargs={"dashboard": False, "dashboard_address": "127.0.0.1:0"},
+        local_directory=str(tmp_path / "dask"),
+    ) as cluster:
+        yield cluster.scheduler_address
+
+
+def root(text):
+    """A proof begins with the root of its commitment."""
+    return base64.b64decode(text)[:33]
+
+
+def test_slices_fit_prove_the_output_and_add_up_their_errors(compiled):
+    count = len(compiled["slices"])
+    assert count > 1 and compiled["estimate"]["prove_memory"] <= BUDGET
+    ok("prove", "-c", "c", "-i", "x.npy", "-p", "p.json")
+    ok("export", "-c", "c", "--format", "verifier", "-o", "v")
+    verified = ok("verify", "-c", "v", "-p", "p.json")
+    assert verified["output"] == ok("run", "m.onnx", "-i", "x.npy")["output"]
+    assert ok("confirm", "-c", "v")["digest"] == compiled["digest"]
+
+    folder = read_folder(Path("v"))
+    each = [driver.security_bits(folder.slice_files(k).system) for k in range(count)]
+    bits = math.floor(-math.log2(math.fsum(0.5**x for x in each)))
+    assert verified["security_bits"] == compiled["security_bits"] == bits < int(min(each))
+
+    ok("prove", "-c", "c", "-i", "x.npy", "-p", "q.json")
+    theirs = json.loads(Path("q.json").read_text())["slices"][0]
+    mixed = edit("p.json", lambda record: record["slices"][0].update(theirs))
+    assert "does not go on" in refused("verify", "-c", "v", "-p", mixed)
+
+
+def test_slices_that_are_too_weak_together_are_refused(compiled, monkeypatch):
+    ok("prove", "-c", "c", "-i", "x.npy", "-p", "p.json")
+    monkeypatch.setattr(driver, "LEAST_BITS", compiled["security_bits"] + 1)
+    assert "fewer slices" in refused("verify", "-c", "c", "-p", "p.json")
+    assert "fewer slices" in refused("compile", "m.onnx", "-c", "d", *FLAGS, "--max-memory", BUDGET)
+    assert not Path("d").exists()
+
+
+def test_no_commitment_is_opened_twice_by_a_retry_or_a_resumed_job(compiled, monkeypatch):
+    real, made = SliceProver.prove, []
+
+    def losing_the_second(self, privates):
+        result = real(self, privates)
+        made.append((self.number, base64.b64encode(result[0].data).decode()))
+        if len(made) in (2, 3):
+            raise KeyboardInterrupt
+        return result
+
+    monkeypatch.setattr(SliceProver, "prove", losing_the_second)
+    for _ in range(2):
+        with pytest.raises(KeyboardInterrupt):
+            jst.prove("c", "x.npy", "p.json")
+    with JOURNAL.read("p.json.partial") as record:
+        assert [each["proof"] for each in record["slices"].values()] == [made[0][1]]
+    jst.prove("c", "x.npy", "p.json")
+
+    # Slice 1 was proved three times from the same private values, salts of links included.
+    assert [number for number, _ in made] == [0, 1, 1, *range(1, len(compiled["slices"]))]
+    assert len({root(proof) for _, proof in made}) == len(made)
+    final = [each["proof"] for each in json.loads(Path("p.json").read_text())["slices"]]
+    assert final == [proof for _, proof in (made[0], *made[3:])]
+
+
+def test_a_cluster_proves_the_slices(address):
+    ok("prove", "-c", "c", "-i", "x.npy", "-p", "p.json", "--scheduler", address)
+    assert jst.verify("c", "p.json").outputs == jst.make_witness("c", "x.npy", "w").outputs
+
+
+@pytest.mark.parametrize("backend", ["sliced", "transparent", "groth16"])
+def test_a_cluster_gets_all_samples_at_once(backend, address, prepared, monkeypatch):
+    circuit, data = ("c", "all.npy") if backend == "sliced" else ("tiny", prepared / "all.npy")
+    if backend != "sliced":
+        ok("compile", prepared / "m.onnx", "-c", circuit, "--backend", backend)
+    real, batches = session.on_cluster, []
+
+    def watched(address, folder, task, jobs):
+        batches.append(list(jobs))
+        return real(address, folder, task, batches[-1])
+
+    monkeypatch.setattr(session, "on_cluster", watched)
+    ok("prove", "-c", circuit, "-i", data, "--all", "-p", "proofs", "--scheduler", address)
+    assert [len(jobs) for jobs in batches] == [3 * len(read_folder(Path(circuit)).manifest.slices)]
+    for index, sample in enumerate(np.load(data)):
+        wanted = jst.make_witness(circuit, sample[None], "w").outputs
+        assert jst.verify(circuit, f"proofs/{index}.json").outputs == wanted
+    assert not list(Path("proofs").glob("*.partial"))

@@ -35,7 +35,8 @@ def fuse_tables(graph: RealGraph, ranges: Ranges) -> None:
     tables = _exported_tables(graph, ranges, ends=first)
     chains = {value: _chain(value, root) for value, root in tables.items()}
     for value, root in tables.items():
-        value.op, value.operands = Function(chains[value]), (root,)
+        if value.operands != (root,) or not isinstance(value.op, Function):
+            value.op, value.operands = Function(chains[value]), (root,)
 
 
 def _exported_tables(

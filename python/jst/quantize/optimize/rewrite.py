@@ -3,6 +3,7 @@
 Each changes a value in place, so that what reads it is unaffected.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Callable
 
@@ -11,6 +12,7 @@ import numpy as np
 from jst.int64 import movement, ops
 from jst.quantize.algebra import reshape
 from jst.quantize.real import RealGraph, Value, apply, lift
+from jst.quantize.rows import Round
 from jst.tensors import Array, Shape
 
 Readers = dict[Value, list[Value | None]]
@@ -33,6 +35,8 @@ def simplify(graph: RealGraph, *, calibrated: bool = False) -> None:
     for value in graph.values():
         while _absorb_operand(value, readers, freely=calibrated):
             pass
+        if calibrated and not _hoist_factor(value, readers):
+            _join_factors(value, readers)
         computed = [operand for operand in value.operands if operand.constant is None]
         if len(computed) == 1 and len(readers[computed[0]]) == 1:
             any(rule(value, computed[0]) for rule in _RULES)
@@ -99,6 +103,48 @@ def _merge_factors(value: Value, inner: Value) -> bool:
     return _become(value, value, x, outer.astype(np.float64) * first)
 
 
+def _scalar_factor(value: Value) -> tuple[Value, float] | None:
+    """x and c, if the value is x × c for one real number c."""
+    factor = _constant_operand(value, ops.Mul)
+    if factor is None or factor.size != 1 or value.integer:
+        return None
+    x = next(operand for operand in value.operands if operand.constant is None)
+    return (x, float(factor.item())) if x.shape == value.shape and not x.integer else None
+
+
+def _hoist_factor(value: Value, readers: Readers) -> bool:
+    """move(x @ w + b) × c = move(x @ (w × c) + b × c), as for the queries of attention."""
+    if (found := _scalar_factor(value)) is None:
+        return False
+    path, factor = [found[0]], found[1]
+    while isinstance(path[-1].op, movement.Reshape | movement.Transpose):
+        path.append(path[-1].operands[0])
+    *moves, product = path
+    weights = _real_weights(product)
+    if not moves or weights is None or any(len(readers[step]) != 1 for step in path):
+        return False
+    x, _, bias = product.operands
+    _become(product, product, x, weights * factor, bias * factor)
+    for step in path:
+        step.source = ""
+    return _become(value, moves[0], *moves[0].operands)
+
+
+def _join_factors(value: Value, readers: Readers) -> None:
+    """(a × c) @ (b × d) = (a × cd) @ b, if cd is a power of two in float32 and so costs nothing."""
+    if not isinstance(value.op, ops.MatMul):
+        return
+    left, right, bias = value.operands
+    first, second = _scalar_factor(left), _scalar_factor(right)
+    if first and second and len(readers[left]) == 1 and (product := first[1] * second[1]) > 0:
+        power = 2.0 ** round(math.log2(product))
+        if math.isclose(product, power, rel_tol=2**-22):
+            left.source = ""
+            _become(left, left, first[0], np.array(power))
+            _become(value, value, left, second[0], bias)
+            readers[second[0]].append(value)
+
+
 def _pool_first(value: Value, inner: Value) -> bool:
     """Pooling commutes with Relu and with rounding, and leaves them fewer elements.
 
@@ -130,7 +176,7 @@ def _absorb_operand(value: Value, readers: Readers, *, freely: bool) -> bool:
         return False
     x = next(each for each in step.operands if each.constant is None)
     alone = len(readers[step]) == len(readers[operand]) == 1
-    if x.shape != step.shape or not (x.integer or (freely and alone)):
+    if x.shape != step.shape or not (x.integer or (freely and (alone or _is_rounded(x)))):
         return False
     spread = _per_weight(np.broadcast_to(constant, x.shape).reshape(operand.shape), value)
     if spread is None:
@@ -148,6 +194,13 @@ def _absorb_operand(value: Value, readers: Readers, *, freely: bool) -> bool:
         )
     shift = (weights * spread).reshape(len(weights), -1).sum(1)
     return not any(value.op.window.pads) and _become(value, value, moved, weights, bias + shift)
+
+
+def _is_rounded(x: Value) -> bool:
+    """Whether x is a rounded value times constants, so that any reader may start from that."""
+    while isinstance(x.op, movement.Reshape) or _constant_operand(x, ops.Mul) is not None:
+        x = next(operand for operand in x.operands if operand.constant is None)
+    return isinstance(x.op, Round)
 
 
 def _per_weight(constant: Array, contraction: Value) -> Array | None:

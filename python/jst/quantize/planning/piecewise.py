@@ -16,6 +16,7 @@ from jst.tensors import Array, Ints, Reals
 _MAX_POINTS = 2**20
 _SHORT, _LONGEST = 12, 4095  # segments, counted in points of a curve
 _CACHED = 256
+_NEARLY = 0.9
 
 
 @dataclass(frozen=True)
@@ -187,6 +188,10 @@ def _longest_from(curve: Curve, slack: Reals, starts: Ints, limit: int) -> tuple
     least = np.maximum.accumulate((rise - slack[ahead]) / run)
     most = np.minimum.accumulate((rise + slack[ahead]) / run)
     reaches = np.sum((least <= most) & exists, axis=0)
-    last = np.maximum(reaches - 1, 0), np.arange(len(starts))
+    # The slight slope that lengthens a long flat stretch a little would need a very fine scale.
+    flat, each = np.sum((least <= 0) & (most >= 0) & exists, axis=0), np.arange(len(starts))
+    nearly = (flat > 0) & (run[flat - 1, each] >= _NEARLY * run[reaches - 1, each])
+    reaches = np.where(nearly, flat, reaches)
+    last = np.maximum(reaches - 1, 0), each
     low, high = least[last], most[last]
     return reaches, np.where((low <= 0) & (high >= 0), 0.0, (low + high) / 2)

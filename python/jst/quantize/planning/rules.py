@@ -8,8 +8,9 @@ from typing import Any
 from jst.int64 import movement, ops
 from jst.int64.graph import Op, Tensor, constant
 from jst.int64.interval import INT64, Interval
-from jst.quantize import real
+from jst.quantize import real, rows
 from jst.quantize.planning import fixed
+from jst.quantize.planning.rows import centre, mean_square, round_once, wide_product
 from jst.quantize.planning.scope import Scope
 from jst.quantize.planning.tables import tabulate
 from jst.quantize.real import Value
@@ -239,4 +240,8 @@ _RULES: dict[type, Rule] = {
     real.Require: _require,
     real.Quotient: _quotient,
     real.Function: tabulate,
+    rows.Round: round_once,
+    rows.Centre: centre,
+    rows.MeanSquare: mean_square,
+    rows.WideMul: wide_product,
 }

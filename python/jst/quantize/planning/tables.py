@@ -6,17 +6,20 @@ from dataclasses import replace
 from fractions import Fraction
 
 from jst.errors import ModelError
-from jst.int64.graph import NoRoomError, Tensor
+from jst.int64.graph import NoRoomError, Tensor, constant
 from jst.int64.interval import Interval
-from jst.int64.ops import RangeCheck
+from jst.int64.ops import Max, RangeCheck
 from jst.quantize.planning import fixed, piecewise
+from jst.quantize.planning.even import fit_directly, fit_evenly
 from jst.quantize.planning.piecewise import Curve, Target, rounded_up
 from jst.quantize.planning.scope import Scope
 from jst.quantize.real import Function
+from jst.quantize.rows import decay
 from jst.tensors import Reals
 
 _WIDEST = Interval(-(2**61), 2**61)
 _ENOUGH_BITS = 16
+_MANY_VALUES = 1024
 
 
 def tabulate(scope: Scope, op: Function) -> Tensor:
@@ -27,6 +30,8 @@ def tabulate(scope: Scope, op: Function) -> Tensor:
     (operand,) = scope.value.operands
     try:
         x, curve = _finest_curve(scope, op.f, scope.fetch(operand))
+        if even := _evenly(scope, x, curve):
+            return even
         table, scale = piecewise.fit(curve, scope.precision.base)
     except NoRoomError as error:
         raise NoRoomError(f"Node '{scope.value.layer}': {error}") from error
@@ -34,6 +39,40 @@ def tabulate(scope: Scope, op: Function) -> Tensor:
     if inside is not x and isinstance(inside.op, RangeCheck):
         inside.op = replace(inside.op, subject=f"{inside.op.subject} (into {scope.value.layer})")
     return scope.apply(table, inside, scale=scale)
+
+
+def _evenly(scope: Scope, x: Tensor, curve: Curve) -> Tensor | None:
+    """f(x) by even segments, if x has enough values to pay for their rows.
+
+    A function that saturates keeps all of x's interval. Any other gets x's checked range.
+    """
+    precision, (operand,) = scope.precision, scope.value.operands
+    if x.size < _MANY_VALUES or precision.rescales_products or precision.headroom is None:
+        return None
+    if curve.target.f is decay and (clamped := _clamped_decay(scope, x, curve)):
+        return clamped
+    saturates = x.interval in curve.domain
+    bounds = x.interval if saturates else precision.bounds(operand, x.scale)
+    assert bounds is not None
+    if (fitted := fit_evenly(curve, bounds & curve.domain & x.interval, x.size)) is None:
+        return None
+    table, scale = fitted
+    if not saturates:
+        domain = Interval(int(table.edges[0]), int(table.edges[-1]) - 1)
+        x = fixed.check(x, domain, precision.headroom, precision.peak(operand))
+    return scope.apply(table, x, scale=scale)
+
+
+def _clamped_decay(scope: Scope, x: Tensor, curve: Curve) -> Tensor | None:
+    """One lookup in the short stretch below 0 where the exponential does not round to 0."""
+    vanishes = math.log(curve.target.precision * curve.target.floor / 4)
+    low = math.floor(vanishes * x.scale)
+    domain = Interval(low, -low // 32)  # Where int64 is cramped, x and its maximum round apart.
+    if x.interval.low >= domain.low or not (fitted := fit_directly(curve, domain, x.size)):
+        return None
+    table, scale = fitted
+    clamped = scope.apply(Max(), x, constant(domain.low), scale=x.scale)
+    return scope.apply(table, fixed.check(clamped, domain), scale=scale)
 
 
 def _finest_curve(scope: Scope, f: Callable[[Reals], Reals], x: Tensor) -> tuple[Tensor, Curve]:

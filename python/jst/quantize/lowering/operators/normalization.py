@@ -2,16 +2,19 @@
 
 Each root is taken once for a whole row, after the reduction."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cache
 
 import numpy as np
 
+from jst.quantize import rows
 from jst.quantize.algebra import conv, function, reshape
 from jst.quantize.lowering.layout import along, axis_of
 from jst.quantize.lowering.norms import unit_length
 from jst.quantize.lowering.registry import lowers
 from jst.quantize.lowering.sums import mean
 from jst.quantize.real import Value
+from jst.tensors import Reals
 from jst_ops.window import Window
 
 
@@ -48,21 +51,24 @@ def _layer(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> tuple[Value, Value, Value]:
-    standard, centre, variance = _standardize(x, range(axis_of(axis, x.rank), x.rank), epsilon)
+    first = axis_of(axis, x.rank)
+    standard, inverse = _standard_rows(x, first, epsilon)
     y = standard * scale if bias is None else standard * scale + bias
-    return y, centre, _inverse_root(variance, epsilon)
+    centre = mean(x, range(first, x.rank))
+    return y, centre, reshape(inverse, centre.shape)
 
 
 @lowers("RMSNormalization")
 def _root_mean_square(
     x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
 ) -> Value:
-    return x * _inverse_root(mean(x * x, range(axis_of(axis, x.rank), x.rank)), epsilon) * scale
+    table = rows.rounded(_as_rows(x, axis_of(axis, x.rank)))
+    return _scaled_rows(table, _inverse_root(rows.mean_square(table), epsilon), x) * scale
 
 
 @lowers("InstanceNormalization")
 def _instance(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> Value:
-    return _per_channel(_standardize(x, range(2, x.rank), epsilon)[0], scale, bias)
+    return _per_channel(_standard_rows(x, 2, epsilon)[0], scale, bias)
 
 
 @lowers("GroupNormalization")
@@ -75,10 +81,10 @@ def _group(
     epsilon: float = 1e-5,
     stash_type: int = 1,
 ) -> Value:
-    standard, _, _ = _standardize(reshape(x, (x.shape[0], num_groups, -1)), [2], epsilon)
+    standard, _ = _standard_rows(reshape(x, (x.shape[0], num_groups, -1)), 2, epsilon)
     # Before opset 21 the scale and bias are per group, and from then on per channel.
-    rows = reshape(standard, (x.shape[0], scale.size, -1))
-    return reshape(_per_channel(rows, scale, bias), x.shape)
+    channels = reshape(standard, (x.shape[0], scale.size, -1))
+    return reshape(_per_channel(channels, scale, bias), x.shape)
 
 
 @lowers("LpNormalization")
@@ -96,6 +102,22 @@ def _local_response(
     return x * reshape(function(lambda s: (bias + alpha / size * s) ** -beta, sums), x.shape)
 
 
+def _standard_rows(x: Value, first: int, epsilon: float) -> tuple[Value, Value]:
+    """x with mean 0 and variance 1 over the axes from `first` on, and each row's factor."""
+    table = rows.centred(_as_rows(x, first))
+    inverse = _inverse_root(rows.mean_square(table), epsilon)
+    return _scaled_rows(table, inverse, x), inverse
+
+
+def _as_rows(x: Value, first: int) -> Value:
+    return reshape(x, (*x.shape[:first], -1))
+
+
+def _scaled_rows(table: Value, factors: Value, like: Value) -> Value:
+    """Rounded before the gain, which then costs nothing: it folds into weights, or joins a sum."""
+    return reshape(rows.rounded(table * factors), like.shape)
+
+
 def _standardize(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:
     """x with mean 0 and variance 1 over `axes`, and the mean and variance that it had."""
     centre = mean(x, axes)
@@ -105,7 +127,13 @@ def _standardize(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, 
 
 
 def _inverse_root(variance: Value, epsilon: float) -> Value:
-    return function(lambda v: 1 / np.sqrt(np.maximum(v, 0) + epsilon), variance)
+    return function(_inverse_root_of(epsilon), variance)
+
+
+@cache
+def _inverse_root_of(epsilon: float) -> Callable[[Reals], Reals]:
+    """One function for each epsilon, so that layers can share a table."""
+    return lambda v: 1 / np.sqrt(np.maximum(v, 0) + epsilon)
 
 
 def _per_channel(x: Value, gain: Value, offset: Value) -> Value:

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import special
 
 from jst.int64 import ops
-from jst.quantize.lowering.probability import decay
 from jst.quantize.real import Function, Quotient, Value, apply
+from jst.quantize.rows import WideMul, decay
 
 _RISING = (decay, np.exp, np.log, np.sqrt, special.expit)
 
@@ -24,9 +24,11 @@ def before_squashing(x: Value, axis: int) -> tuple[Value, Callable[[Value], Valu
 def _keeps_order(x: Value, axis: int) -> bool:
     if isinstance(x.op, Function):
         return x.op.f in _RISING
-    if not isinstance(x.op, Quotient):
+    if not isinstance(x.op, Quotient | WideMul):
         return False
     dividend, divisor = x.operands
+    if isinstance(x.op, WideMul) and isinstance(divisor.op, Quotient):
+        _, divisor = divisor.operands  # A Softmax multiplies by 1 / sum.
     shared = dividend.shape == x.shape and divisor.rank == x.rank and divisor.shape[axis] == 1
     floors = divisor.operands if isinstance(divisor.op, ops.Max) else ()
     return shared and any(y.constant is not None and (y.constant > 0).all() for y in floors)

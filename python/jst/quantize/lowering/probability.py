@@ -21,7 +21,8 @@ def softmax(x: Value, axis: int) -> Value:
     many = x.constant is None and count >= _MANY and x.size >= _MANY * count
     if many:
         x = attention.with_rounded_scores(x)
-        if axis % x.rank == x.rank - 1 and not (is_open := attention.open_positions(x)).all():
+        is_open = attention.open_positions(x)
+        if axis % x.rank == x.rank - 1 >= 2 and not is_open.all():
             return _masked_softmax(x, is_open)
     powers = function(decay, x - largest(x, [axis]))
     summed = maximum(total(powers, [axis]), 1)

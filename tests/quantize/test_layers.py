@@ -1,0 +1,146 @@
+"""Normalizations, attention and large tables: right on unseen samples, and rounded seldom."""
+
+from fractions import Fraction
+
+import numpy as np
+import pytest
+from scipy import special
+
+from jst.backends.transparent.poseidon2 import GOLDILOCKS
+from jst.circuit.check import check
+from jst.circuit.solve import solve
+from jst.errors import OutOfRangeError
+from jst.int64 import ops
+from jst.int64.evaluate import evaluate
+from jst.int64.interval import Interval
+from jst.quantize.lowering.attention import largest_by_row
+from jst.quantize.planning import piecewise
+from jst.quantize.planning.even import fit_evenly
+from jst.quantize.real import lift
+from jst.quantize.rows import decay
+from tests.circuit.helpers import compile_graph, privates_of
+from tests.quantize.lowering.helpers import agrees, agrees_without_data, normal
+
+LOWEST = np.finfo(np.float32).min
+SCORES = "t = Transpose<perm = [0, 2, 1]>(x) s = MatMul(x, t) "
+CAUSAL = np.tril(np.ones((9, 9), bool))
+
+
+def others(*shape, count=16, size=1.0):
+    return [{"x": normal(*shape, seed=seed) * np.float32(size)} for seed in range(1, count + 1)]
+
+
+def sizes(graph, op):
+    return [tensor.size for tensor in graph.tensors if isinstance(tensor.op, op)]
+
+
+def holds_in_the_narrow_field(graph, sample):
+    circuit = compile_graph(graph, field=GOLDILOCKS)
+    check(circuit.program, solve(circuit.program, privates_of(circuit, graph, sample)))
+
+
+@pytest.mark.parametrize("norm", ["LayerNormalization(a, g, b)", "RMSNormalization(a, g)"])
+def test_a_norm_rounds_its_operand_and_its_result_for_all_readers(norm):
+    body = f"a = MatMul(x, w) n = {norm} p = MatMul(n, v) y = Add(p, n)"
+    constants = {"w": normal(24, 24), "v": normal(24, 24, seed=1), "g": normal(24), "b": normal(24)}
+    sample = {"x": normal(1, 5, 24)}
+    graph = agrees(body, sample, others(1, 5, 24), opset=23, **constants)
+    assert sizes(graph, ops.Rescale).count(5 * 24) == 2
+    assert sizes(graph, ops.Piecewise) == [5]
+    holds_in_the_narrow_field(graph, sample)
+
+
+@pytest.mark.parametrize(("size", "offset"), [(1e-2, 0), (1, 300), (1e4, 0)])
+def test_a_norm_of_faint_shifted_or_large_rows(size, offset):
+    rows = [{"x": x["x"] + np.float32(offset)} for x in others(4, 48, count=17, size=size)]
+    agrees("y = LayerNormalization(x, g)", rows[0], rows[1:], g=normal(48))
+
+
+def test_a_long_row_is_normalized_without_data():
+    sample = {"x": normal(2, 768) * np.float32(20)}
+    agrees_without_data("y = LayerNormalization(x, g)", sample, g=normal(768))
+
+
+@pytest.mark.parametrize(
+    ("masking", "kept"),
+    [
+        ("m = Identity(s)", 81),
+        ("m = Add(s, bias)", 45),
+        ("m = Where(open, s, lowest)", 45),
+        ("m = Add(s, hole)", 45 - 1 + 9),
+    ],
+)
+def test_attention_divides_once_a_row_and_skips_hidden_positions(masking, kept):
+    bias = np.where(CAUSAL, 0, LOWEST).astype(np.float32)
+    hole = np.where(np.arange(9)[:, None] == 0, LOWEST, bias)
+    constants = {"bias": bias, "hole": hole, "open": CAUSAL, "lowest": LOWEST}
+    body, sample = f"{SCORES} {masking} p = Softmax(m) y = MatMul(p, x)", {"x": normal(2, 9, 4)}
+    graph = agrees(body, sample, others(2, 9, 4), **constants)
+    assert sizes(graph, ops.Divide) == [2 * 9]
+    assert sizes(graph, ops.Piecewise) == [2 * kept]
+    holds_in_the_narrow_field(graph, sample)
+
+
+def test_the_ranking_of_many_rows_comes_before_their_softmax():
+    sample = {"x": normal(8, 8) * np.float32(8)}
+    body = "p = Softmax(x) v, y = TopK(p, k)"
+    agrees(body, sample, others(8, 8, size=8), k=np.array([5]))
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_maximum_of_runs_of_any_lengths(seed):
+    rng = np.random.default_rng(seed)
+    row_of = np.repeat(np.arange(6), rng.integers(1, 12, 6))
+    x = rng.normal(size=len(row_of))
+    expected = [x[row_of == row].max() for row in range(6)]
+    assert largest_by_row(lift(x), row_of).constant.tolist() == expected
+
+
+def test_a_large_gelu_has_even_segments_and_names_a_value_beyond_them():
+    sample = {"x": normal(32, 64)}
+    graph = agrees("y = Gelu(x)", sample, others(32, 64))
+    (table,) = (tensor.op for tensor in graph.tensors if isinstance(tensor.op, ops.Piecewise))
+    assert len(set(np.diff(table.edges))) == 1
+    holds_in_the_narrow_field(graph, sample)
+    with pytest.raises(OutOfRangeError):
+        evaluate(graph, {"x": sample["x"] * 100})
+
+
+def test_a_large_exponential_is_one_lookup():
+    sample = {"x": normal(8, 32, 4)}
+    graph = agrees(f"{SCORES} y = Softmax(s)", sample, others(8, 32, 4))
+    (table,) = (tensor.op for tensor in graph.tensors if isinstance(tensor.op, ops.Piecewise))
+    assert set(np.diff(table.edges)) == {1}
+    holds_in_the_narrow_field(graph, sample)
+
+
+@pytest.mark.parametrize("count", [4000, 100_000])
+@pytest.mark.parametrize("f", [lambda x: x * special.ndtr(x), np.tanh, decay, np.abs, np.sin])
+def test_an_even_table_is_true_at_every_integer(f, count):
+    target = piecewise.Target(f, Fraction(2048), 2.0**-11, 1.0, 64.0)
+    domain = Interval(-30_000, 30_000)
+    table, scale = fit_evenly(piecewise.survey(target, domain, None), domain, count)
+    xs = np.arange(domain.low, domain.high + 1)
+    true = f(xs / 2048)
+    assert (np.abs(table.evaluate(xs) / float(scale) - true) <= 1.1 * target.slack(true)).all()
+
+
+def test_a_jump_gets_no_even_table():
+    target = piecewise.Target(lambda x: 1.0 * (x > 0.3), Fraction(2048), 2.0**-11, 1.0, 64.0)
+    domain = Interval(-30_000, 30_000)
+    assert fit_evenly(piecewise.survey(target, domain, None), domain, 4000) is None
+
+
+@pytest.mark.parametrize("factor", [8**-0.5, 0.3])
+def test_the_factors_of_queries_and_keys_cause_no_rounding(factor):
+    source = "p = MatMul(x, w) q, k = Split<axis = 2, num_outputs = 2>(p)"
+    if factor == 0.3:
+        source = "p = MatMul(x, w) q = Reshape(p, shape) r = MatMul(x, v) k = Reshape(r, shape)"
+    body = (
+        f"{source} t = Transpose<perm = [0, 2, 1]>(k) a = Mul(q, c) b = Mul(t, c) y = MatMul(a, b)"
+    )
+    constants = {"w": normal(6, 8), "v": normal(6, 8, seed=1), "shape": np.array([2, 24, 4])}
+    sample = {"x": normal(1, 24, 6)}
+    graph = agrees(body, sample, others(1, 24, 6), c=factor, **constants)
+    assert len(sizes(graph, ops.Rescale)) == 2
+    assert all(x.operands[1].interval.peak == 1 for x in graph.tensors if x.op == ops.Mul())

@@ -9,6 +9,7 @@ import pytest
 import typer.main
 
 import jst
+from jst.backends.transparent import driver
 from jst.cli import app
 from tests.commands import samples, tiny_model
 from tests.docs.test_proving import blocks, run
@@ -25,6 +26,7 @@ def files(tmp_path, monkeypatch):
     np.save("input.npy", samples()[:1])
 
 
+@pytest.mark.skipif(not driver.EXECUTABLE.is_file(), reason="jst was installed without cargo")
 def test_the_readme():
     assert run(blocks("../README.md", "sh"))[-1]["valid"]
 

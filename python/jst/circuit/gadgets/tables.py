@@ -32,7 +32,8 @@ def table_domain(tensor: Tensor) -> Interval | None:
 def lookup(op: ops.Lookup, call: Call) -> Bounded:
     """The row that x numbers, of a fixed table or of a hidden one."""
     x, table = call.wires
-    rows = table.reshape(table.shape[0], math.prod(table.shape[1:]))
+    shape = table.shape[0], math.prod(table.shape[1:])
+    rows = table if table.shape == shape else table.reshape(*shape)
     if rows.constant is None:
         found = _hidden_row(x, rows)
     else:

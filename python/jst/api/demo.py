@@ -10,7 +10,7 @@ from jst import backends, demo
 from jst.api.compile import compile_model
 from jst.api.prove import prove
 from jst.api.quantize import QuantizeResult, quantize_model
-from jst.api.verify import verify
+from jst.api.verify import Verifier
 from jst.errors import JstError, ProverError
 from jst.files import StrPath, write_bytes
 from jst.quantize.options import QuantizeOptions
@@ -65,7 +65,8 @@ def run_demo(folder: StrPath) -> DemoResult:
     def proved(backend: str, circuit: Path, proof: Path) -> DemoProof:
         compiled = compile_model(quantized.path, circuit, backend=backend)
         seconds = prove(circuit, secret, proof, output).seconds
-        logits = verify(circuit, proof, output=output).rescaled_outputs[demo.OUTPUT]
+        with Verifier(circuit) as verifier:
+            logits = verifier.verify(proof, output=output).rescaled_outputs[demo.OUTPUT]
         bits = compiled.security_bits
         return DemoProof(circuit, proof, compiled.constraints, seconds, bits, logits)
 

@@ -2,7 +2,7 @@
 
 import jst
 from jst.cli.options import CircuitPath
-from jst.cli.output import Report, Table
+from jst.cli.output import Report
 
 
 def confirm(circuit: CircuitPath) -> Report:
@@ -14,9 +14,8 @@ def confirm(circuit: CircuitPath) -> Report:
         "weights": result.weights,
         "statement": result.sentence,
     }
-    rows = [(name, " ".join(dict.fromkeys(each))) for name, each in result.layers.items()]
-    lines: list[str | Table] = [
-        Table(["Layer", "Operators"], rows),
+    lines = [
+        *(f"{name}: {' '.join(each)}" for name, each in result.layers.items()),
         f"This model, with {result.weights:,} hidden weights, compiles to circuit {result.digest}.",
         f"Each proof states: {result.sentence}",
     ]

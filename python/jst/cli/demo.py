@@ -40,8 +40,8 @@ def demo(
         *describe(result.quantized),
         _transparent(result.transparent),
         f"{_DEFAULT}, after a setup: {result.constraints:,} constraints, proved in "
-        f"{result.prover_seconds:.2f} s. {result.proof} is valid, and a contract could verify it.",
-        f"The model read a {result.digit}, and no proof shows a pixel.",
+        f"{result.prover_seconds:.2f} s. A contract could verify {result.proof}.",
+        f"The proof is valid: the model read a {result.digit} in some image, and no pixel is shown.",
     ]
     return Report(fields, lines, ["quantize", "YOUR_MODEL.onnx", "-d", "DATA"])
 
@@ -54,5 +54,5 @@ def _transparent(made: "DemoProof | None") -> str:
         )
     return (
         f"Transparent, with no setup and nobody to trust: proved in {made.prover_seconds:.2f} s. "
-        f"{made.proof} is valid, at {made.security_bits} bits of security."
+        f"{made.proof} has {made.security_bits} bits of security."
     )

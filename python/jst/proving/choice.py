@@ -31,5 +31,6 @@ def estimates(subject: Subject, chosen: Backend, own: Estimate) -> dict[str, Est
 def advice(costs: Mapping[str, Estimate]) -> str:
     """One line on which backend to choose."""
     first, *others = sorted(costs, key=lambda name: costs[name].prove_seconds)
-    fastest = f"Choose --backend {first} for the fastest proofs, and {by_name(first).merit}."
-    return " ".join([fastest, *(f"Choose {name} for {by_name(name).merit}." for name in others)])
+    speed = "; it also proves fastest" if others else ""
+    choice = f"Choose --backend {first} for {by_name(first).merit}{speed}."
+    return " ".join([choice, *(f"Choose {x} for {by_name(x).merit}." for x in others)])

@@ -24,7 +24,7 @@ class Groth16(Backend):
     """Small proofs that the EVM can verify, after a setup for each circuit."""
 
     name, id, aliases = "groth16", "gnark-groth16-bn254", ("gnark",)
-    merit = "tiny proofs, which a contract can verify, after a trusted setup"
+    merit = "tiny proofs that a contract can verify, at the price of a trusted setup"
     field = BN254
     most_proof_bytes = 384
     setup = GnarkSetup()

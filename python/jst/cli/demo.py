@@ -41,7 +41,7 @@ def demo(
         _transparent(result.transparent),
         f"{_DEFAULT}, after a setup: {result.constraints:,} constraints, proved in "
         f"{result.prover_seconds:.2f} s. A contract could verify {result.proof}.",
-        f"The proof is valid: the model read a {result.digit} in some image, and no pixel is shown.",
+        f"The proof is valid: the model read a {result.digit} in some image, and no pixel shows.",
     ]
     return Report(fields, lines, ["quantize", "YOUR_MODEL.onnx", "-d", "DATA"])
 

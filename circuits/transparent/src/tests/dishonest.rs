@@ -18,7 +18,8 @@ use crate::{Refusal, Statement, System, prove, security_bits, verify};
 
 /// Where the sample's cells lie.
 const X: usize = RESERVED;
-const COUNTS: usize = RESERVED + 63;
+const A: usize = RESERVED + 20;
+const B: usize = RESERVED + 40;
 
 fn fails_only(prover: Prover, check: Check) {
     let attempt = prover.prove();
@@ -102,12 +103,36 @@ fn a_public_value_that_is_not_the_witness() {
 }
 
 #[test]
-fn sumchecks_on_other_values_than_the_cells() {
-    for cell in [X, X + 20, X + 40, COUNTS] {
+fn each_claim_on_other_values_than_the_cells() {
+    let mut cell = RESERVED;
+    for x in (0..SYSTEM.index.tensors.len()).filter(|&x| SYSTEM.has_cells(x)) {
         let mut prover = Prover::new(honest(), 0);
         prover.cells[cell] += F::ONE;
         fails_only(prover, Check::Claims);
+        cell += SYSTEM.len(x);
     }
+}
+
+#[test]
+fn errors_that_would_cancel_under_equal_weights() {
+    let opposed = |(up, i): (&str, usize), (down, j): (&str, usize)| {
+        let mut privates = honest();
+        privates.get_mut(up).unwrap()[i] += 1;
+        privates.get_mut(down).unwrap()[j] -= 1;
+        Prover::new(privates, 0)
+    };
+    fails_only(opposed(("products", 0), ("products", 1)), Check::Multiplications);
+    fails_only(opposed(("dots", 0), ("total", 0)), Check::Claims);
+
+    let mut publics = Prover::new(honest(), 0);
+    publics.publics = vec![publics.publics[0] + 1, publics.publics[1] - 1];
+    fails_only(publics, Check::Claims);
+
+    // The claims on a and b are at one point.
+    let mut factors = Prover::new(honest(), 0);
+    factors.cells[A] += F::ONE;
+    factors.cells[B] -= F::ONE;
+    fails_only(factors, Check::Claims);
 }
 
 #[test]
@@ -145,6 +170,14 @@ fn a_commitment_to_other_cells() {
     assert_eq!(attempt.proof.opening.evals[1], expected[1]);
     attempt.proof.opening.evals = expected.to_vec();
     assert_eq!(attempt.verdict(), Err(Refusal::Opening));
+}
+
+#[test]
+fn a_commitment_with_a_root_that_is_never_opened() {
+    let mut prover = Prover::new(honest(), 0);
+    prover.roots = 2;
+    let attempt = prover.prove();
+    assert_eq!((attempt.verdict(), attempt.broken), (Err(Refusal::Encoding), vec![]));
 }
 
 #[test]

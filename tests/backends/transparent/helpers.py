@@ -33,11 +33,15 @@ class Sides:
         return self.verify(*self.prove(privates))
 
 
-@contextmanager
 def sides(program, circuit="test"):
+    return sides_of_system(lower(program), circuit)
+
+
+@contextmanager
+def sides_of_system(system, circuit="test"):
     with tempfile.TemporaryDirectory() as folder:
         files = SliceFiles(circuit, Path(folder, "system.bin"), Path(folder))
-        files.system.write_bytes(b"".join(encode_system(lower(program))))
+        files.system.write_bytes(b"".join(encode_system(system)))
         with driver.RustProver() as prover, Transparent().verifier([files]) as verifier:
             prover.load(files)
             yield Sides(prover, verifier)

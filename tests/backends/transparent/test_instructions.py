@@ -1,11 +1,12 @@
 """Every instruction, against the solver and the checker on Python's integers."""
 
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
 import numpy as np
 import pytest
 
 from jst.backends.transparent.estimate import Size, Survey
+from jst.backends.transparent.lower import lower
 from jst.backends.transparent.poseidon2 import GOLDILOCKS, PRIME
 from jst.circuit import integers
 from jst.circuit import program as p
@@ -15,7 +16,7 @@ from jst.circuit.gadgets.digest import hash_message
 from jst.circuit.hints import HINTS
 from jst.circuit.solve import public_values, solve
 from jst_ops.window import Window
-from tests.backends.transparent.helpers import sides, with_advice, with_free_advice
+from tests.backends.transparent.helpers import sides, sides_of_system, with_advice, with_free_advice
 
 
 class Sample(Builder):
@@ -49,14 +50,23 @@ class Sample(Builder):
             assert both.verify(proof, publics)
 
     def rejects_each_forged_advice(self):
-        program = self.finish()
-        honest = with_advice(program, self.privates)
-        with sides(with_free_advice(program)) as both:
-            assert both.accepts(honest)
-            for name in honest.keys() - self.privates.keys():
-                forged = np.array(honest[name], object)
-                forged.flat[-1] += 1
-                assert not both.accepts(honest | {name: forged}), name
+        """The lowering's own advice too. All that follows a forged cell is solved from it."""
+        system = lower(self.finish())
+        tensors = system.tensors
+        advice = [
+            x for ref in system.used() if isinstance(x := tensors.instructions[ref], p.Advice)
+        ]
+        assert advice
+        with sides_of_system(replace(system, tensors=with_free_advice(tensors))) as both:
+            assert both.accepts(with_advice(tensors, self.privates))
+            for target in advice:
+
+                def forge(each, honest, target=target):
+                    forged = np.array(honest, object)
+                    forged.flat[-1] += each is target
+                    return forged
+
+                assert not both.accepts(with_advice(tensors, self.privates, forge))
 
     def size(self, size):
         return Survey(self.finish()).total[size]
@@ -81,6 +91,8 @@ def test_every_form_with_a_constant_on_either_side_or_on_none(bits):
         fixed_x, fixed_y = (sample.lift(sample.numbers(*shape, bits=bits)) for shape in (a, b))
         sample.show(*(sample.product(form, *pair) for pair in [(x, y), (x, fixed_y), (fixed_x, y)]))
     sample.agrees()
+    if bits == 12:
+        sample.rejects_each_forged_advice()
 
 
 @pytest.mark.parametrize(("a", "b", "form"), FORMS[:-1])
@@ -178,6 +190,27 @@ def test_a_range_is_exact(low, high):
         assert both.accepts(sample.privates)
         for outside in (low - 1, high + 1, pow(2, -1, PRIME)):
             assert not both.accepts({"x0": integers.array([low, outside, high])})
+
+
+@pytest.mark.parametrize(("low", "high"), [(-65280, 65280), (-(2**40), 3**27)])
+def test_no_choice_of_limbs_leaves_a_range(low, high):
+    """Each limb in turn takes the excess, so that only its own lookup can object."""
+    sample = Sample()
+    sample.assert_range(sample.secret(values=[low]), low, high)
+    system = lower(sample.finish())
+    tensors = system.tensors
+    limbs = [each for each in tensors.instructions if isinstance(each, p.Advice)]
+    assert len(limbs) > 1
+    with sides_of_system(replace(system, tensors=with_free_advice(tensors))) as both:
+        for value, step in ((low, -1), (high, 1)):
+            assert both.accepts(with_advice(tensors, {"x0": np.array([value])}))
+            for count in range(len(limbs) + 1):
+
+                def forge(each, honest, moved=limbs[:count], step=step):
+                    return honest + step * (each in moved)
+
+                privates = {"x0": np.array([value + step])}
+                assert not both.accepts(with_advice(tensors, privates, forge))
 
 
 def test_a_table_holds_whole_rows_and_is_not_mistaken_for_another():

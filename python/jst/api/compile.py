@@ -107,7 +107,7 @@ def compile_model(
         show_element(read_salt(path / SALT_FILE, "weights").digest) if hashed else None,
         quantized,
         chosen.name,
-        chosen.security_bits([each.security_bits for each in built]),
+        int(min(each.security_bits for each in built)),
         sentence(subject.layout, {}, {}, None),
         tuple(weaknesses(subject.layout)),
         costs,

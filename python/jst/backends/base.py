@@ -202,13 +202,6 @@ class Backend(ABC):
     def verifier(self, slices: Sequence[SliceFiles]) -> Verifier:
         """A verifier for these slices."""
 
-    def security_bits(self, slices: Sequence[float]) -> int:
-        """The soundness of a proof from that of its slices: by default, the weakest one's.
-
-        Raises ModelError if it is too low.
-        """
-        return int(min(slices))
-
     def costs(self) -> "Costs | None":
         """The prices by which circuits are cut. Without them, each stays in one piece."""
         return None

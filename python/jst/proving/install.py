@@ -53,7 +53,6 @@ def install(
         try:
             staging.mkdir(mode=0o700)
             built = build_slices(staging, backend, subject, budget)
-            backend.security_bits([each.security_bits for each in built])  # Refuses too few.
             folder = files.Folder(path, _write_manifest(staging, backend, graph, subject, built))
             _write_private(staging, path, graph, subject)
             if folder.manifest.has_structure:

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import math
 import shutil
 from pathlib import Path
 
@@ -63,7 +62,7 @@ def root(text):
     return base64.b64decode(text)[:33]
 
 
-def test_slices_fit_prove_the_output_and_add_up_their_errors(compiled):
+def test_slices_fit_prove_the_output_and_are_as_secure_as_the_weakest(compiled):
     count = len(compiled["slices"])
     assert count > 1 and compiled["estimate"]["prove_memory"] <= BUDGET
     ok("prove", "-c", "c", "-i", "x.npy", "-p", "p.json")
@@ -74,8 +73,7 @@ def test_slices_fit_prove_the_output_and_add_up_their_errors(compiled):
 
     folder = read_folder(Path("v"))
     each = [driver.security_bits(folder.slice_files(k).system) for k in range(count)]
-    bits = math.floor(-math.log2(math.fsum(0.5**x for x in each)))
-    assert verified["security_bits"] == compiled["security_bits"] == bits < int(min(each))
+    assert verified["security_bits"] == compiled["security_bits"] == int(min(each)) >= 100
 
     ok("prove", "-c", "c", "-i", "x.npy", "-p", "q.json")
     theirs = json.loads(Path("q.json").read_text())["slices"][0]
@@ -83,11 +81,16 @@ def test_slices_fit_prove_the_output_and_add_up_their_errors(compiled):
     assert "does not go on" in refused("verify", "-c", "v", "-p", mixed)
 
 
-def test_slices_that_are_too_weak_together_are_refused(compiled, monkeypatch):
-    ok("prove", "-c", "c", "-i", "x.npy", "-p", "p.json")
+def test_many_slices_are_no_weaker_than_few(compiled):
+    folder = read_folder(Path("c"))
+    slices = [folder.slice_files(k) for k in range(len(compiled["slices"]))]
+    with Transparent().verifier(slices * 16) as verifier:
+        assert verifier.security_bits == compiled["security_bits"]
+
+
+def test_a_slice_that_is_too_weak_is_refused(compiled, monkeypatch):
     monkeypatch.setattr(driver, "LEAST_BITS", compiled["security_bits"] + 1)
-    assert "fewer slices" in refused("verify", "-c", "c", "-p", "p.json")
-    assert "fewer slices" in refused("compile", "m.onnx", "-c", "d", *FLAGS, "--max-memory", BUDGET)
+    assert "too large" in refused("compile", "m.onnx", "-c", "d", *FLAGS, "--max-memory", BUDGET)
     assert not Path("d").exists()
 
 

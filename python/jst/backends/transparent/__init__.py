@@ -46,9 +46,6 @@ class Transparent(Backend):
     def verifier(self, slices: Sequence[SliceFiles]) -> driver.RustVerifier:
         return driver.RustVerifier(slices)
 
-    def security_bits(self, slices: Sequence[float]) -> int:
-        return driver.joint_security_bits(slices)
-
     def costs(self) -> "Costs":
         from jst.backends.transparent.estimate import TransparentCosts
 

@@ -1,8 +1,7 @@
 """Proving and verifying, as requests to the Rust executable. Verifying needs no numpy."""
 
-import math
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -54,18 +53,6 @@ def security_bits(system: Path) -> float:
     return bits
 
 
-def joint_security_bits(slices: Iterable[float]) -> int:
-    """One false slice makes a proof false, so the slices' errors add up."""
-    errors = [2.0**-bits for bits in slices]
-    if (bits := math.floor(-math.log2(sum(errors)))) < LEAST_BITS:
-        raise ModelError(
-            f"A proof of these {len(errors)} slices would have {bits} bits of security, and the "
-            f"transparent backend needs {LEAST_BITS}.",
-            "Compile into fewer slices, with a larger --max-memory.",
-        )
-    return bits
-
-
 class RustProver(_Rust):
     """A process that holds one slice's system. It solves the witness itself."""
 
@@ -94,9 +81,8 @@ class RustVerifier(_Rust):
         super().__init__()
         self._lock = threading.Lock()
         try:
-            self.security_bits = joint_security_bits(
-                self.open_system(each.system, each.circuit) for each in slices
-            )
+            # A forger's hash call is a try at one slice only, so the errors do not add up.
+            self.security_bits = int(min(self.open_system(x.system, x.circuit) for x in slices))
         except BaseException:
             self.close()
             raise

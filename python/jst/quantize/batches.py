@@ -100,10 +100,14 @@ def _evaluate(node: Node, arrays: list[Array]) -> Array:
     pairs, evaluate = list(zip(arrays, varies, strict=True)), op.evaluate
     if isinstance(op, ops.Elementwise | ops.MatMul):
         return np.asarray(evaluate(*(_widened(y, shape) if own else y for y, own in pairs)))
-    stacked = [y if own else np.broadcast_to(y, (count, *y.shape)) for y, own in pairs]
+    stacked = [y if own else _repeated(y, count) for y, own in pairs]
     if isinstance(op, movement.Movement):
         return np.asarray(_shifted(op, shape).evaluate(*stacked))
     return np.stack([op.evaluate(*each) for each in zip(*stacked, strict=True)])
+
+
+def _repeated(array: Array, count: int) -> Array:
+    return np.broadcast_to(array, (count, *array.shape))
 
 
 def _takes_more_rows(op: object, arrays: Sequence[Array]) -> bool:

@@ -1,32 +1,19 @@
 """`jst autocast`."""
 
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import Annotated, Any, Literal
 
-import typer
 from typer import Option
 
 import jst
 from jst.autocast.options import DATA_MAX, FP16_MAX, AutocastOptions
-from jst.cli.options import (
-    CalibrationData,
-    ModelArgument,
-    ModelOption,
-    ModelOutputPath,
-    model_path,
-)
+from jst.cli.options import CalibrationData, Model, ModelOutputPath
 from jst.cli.output import Report, Table
-
-if TYPE_CHECKING:
-    from jst import Accuracy
 
 _SHOWN_NODES = 100
 
 
-def _names(short: str, long: str, metavar: str, text: str) -> typer.models.OptionInfo:
-    option: typer.models.OptionInfo = Option(
-        short, long, metavar=metavar, help=f"{text} Repeatable."
-    )
-    return option
+def _names(short: str, long: str, metavar: str, text: str) -> Any:
+    return Option(short, long, metavar=metavar, help=f"{text} Repeatable.")
 
 
 _Names = list[str] | None
@@ -48,8 +35,7 @@ _Tolerance = Annotated[float | None, Option(help="Return nodes to FP32 until the
 
 
 def autocast(
-    model: ModelArgument = None,
-    model_option: ModelOption = None,
+    model: Model,
     output: ModelOutputPath = None,
     low_precision_type: _Type = "fp16",
     data: CalibrationData = None,
@@ -82,7 +68,7 @@ def autocast(
         providers=_split(providers) or ("cpu",),
         tolerance=tolerance,
     )
-    result = jst.autocast_model(model_path(model, model_option), output, data=data, options=options)
+    result = jst.autocast_model(model, output, data=data, options=options)
     return _report(result, low_precision_type, "random" if data is None else "calibration")
 
 
@@ -109,7 +95,7 @@ def _report(result: "jst.AutocastResult", low_type: str, kind: str) -> Report:
     return Report(fields, [*lines, *_measured(accuracy, kind)], ["inspect", result.path])
 
 
-def _measured(accuracy: "Accuracy | None", kind: str) -> list[str]:
+def _measured(accuracy: "jst.Accuracy | None", kind: str) -> list[str]:
     if accuracy is None:
         return ["The error was not measured."]
     changed = [

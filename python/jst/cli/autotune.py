@@ -3,86 +3,48 @@
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
 import jst
-from jst.backends import DEFAULT_COUNTER
-from jst.cli import autotune_options as flags
-from jst.cli import quantize_options as quantizing
-from jst.cli.options import CalibrationData, ModelArgument, ModelOption, compile_command, model_path
+from jst.autotune.options import AutotuneOptions
+from jst.cli.autotune_options import autotune_options
+from jst.cli.flags import Flags
+from jst.cli.options import (
+    CalibrationData,
+    Model,
+    compile_command,
+)
 from jst.cli.output import Report, Table
-
-if TYPE_CHECKING:
-    from jst import AutotuneOptions, AutotuneResult
+from jst.cli.quantize_options import quantize_options
+from jst.quantize.options import QuantizeOptions
 
 _FOLDER = typer.Option("-o", "--output-path", help="The folder for models, trials and state.")
+_QUANTIZING = Flags(quantize_options, without=("scale_base", "scale_exponent"))
 _MOST_ROWS = 12
 
 
 def autotune(
-    model: ModelArgument = None,
-    model_option: ModelOption = None,
+    model: Model,
     output: Annotated[Path, _FOLDER] = Path("autotuner_output"),
     data: CalibrationData = None,
-    objective: flags.Objective = "constraints",
-    min_agreement: flags.MinAgreement = None,
-    backend: flags.BackendOption = DEFAULT_COUNTER,
-    mode: flags.Mode = "default",
-    schemes_per_region: flags.Schemes = None,
-    pattern_cache: flags.PatternCache = None,
-    state_file: flags.StateFile = None,
-    node_filter_list: flags.NodeFilter = None,
-    seed: flags.Seed = 0,
-    warmup_runs: flags.Warmups = None,
-    timing_runs: flags.Runs = None,
-    quant_type: flags.QuantType = "int8",
-    default_dq_dtype: flags.DefaultType = "float32",
-    qdq_baseline: flags.QdqBaseline = None,
-    providers: flags.Providers = None,
-    tolerance: quantizing.Tolerance = quantizing.DEFAULTS.tolerance,
-    headroom: quantizing.Headroom = quantizing.DEFAULT_HEADROOM,
-    input_range: quantizing.InputRange = None,
-    input_shape: quantizing.InputShape = None,
-    cut_at: quantizing.CutAt = None,
-    no_rescale: quantizing.NoRescale = None,
-    fix_input: quantizing.FixInput = None,
+    *,
+    options: Annotated[AutotuneOptions, Flags(autotune_options).option],
+    quantize: Annotated[QuantizeOptions, _QUANTIZING.option],
 ) -> Report:
     """Search for the cheapest proof, or the fastest Q/DQ placement, within an accuracy bound."""
-    options = flags.autotune_options(
-        objective=objective,
-        min_agreement=min_agreement,
-        backend=backend,
-        mode=mode,
-        schemes_per_region=schemes_per_region,
-        pattern_cache=pattern_cache,
-        state_file=state_file,
-        node_filter=flags.read_wildcards(node_filter_list),
-        seed=seed,
-        warmup_runs=warmup_runs,
-        timing_runs=timing_runs,
-        quant_type=quant_type,
-        default_dq_dtype=default_dq_dtype,
-        qdq_baseline=qdq_baseline,
-        providers=",".join(providers or ["cpu"]).split(","),
-    )
-    base = quantizing.DEFAULTS.scale_base
-    quantize = quantizing.quantize_options(
-        tolerance, headroom, base, None, input_range, input_shape, cut_at, no_rescale, fix_input
-    )
-    path = model_path(model, model_option)
-    result = jst.autotune_model(path, output, data=data, options=options, quantize=quantize)
-    proving = compile_command(result.path, backend)
-    following = proving if objective == "constraints" else ["inspect", result.path]
+    result = jst.autotune_model(model, output, data=data, options=options, quantize=quantize)
+    proving = compile_command(result.path, options.backend)
+    following = proving if options.objective == "constraints" else ["inspect", result.path]
     return Report(_fields(result, options), list(_lines(result, options)), following)
 
 
-def _unit(options: "AutotuneOptions") -> str:
+def _unit(options: AutotuneOptions) -> str:
     return "ms" if options.objective == "latency" else f"{options.backend} constraints"
 
 
-def _fields(result: "AutotuneResult", options: "AutotuneOptions") -> dict[str, Any]:
+def _fields(result: "jst.AutotuneResult", options: AutotuneOptions) -> dict[str, Any]:
     accuracy = result.accuracy
     return {
         "objective": options.objective,
@@ -100,7 +62,7 @@ def _fields(result: "AutotuneResult", options: "AutotuneOptions") -> dict[str, A
     }
 
 
-def _lines(result: "AutotuneResult", options: "AutotuneOptions") -> Iterator[str | Table]:
+def _lines(result: "jst.AutotuneResult", options: AutotuneOptions) -> Iterator[str | Table]:
     unit, accuracy = _unit(options), result.accuracy
     if accuracy is not None:
         yield _trade_off(result, options)
@@ -123,7 +85,7 @@ def _lines(result: "AutotuneResult", options: "AutotuneOptions") -> Iterator[str
     yield f"Wrote {result.path}."
 
 
-def _trade_off(result: "AutotuneResult", options: "AutotuneOptions") -> Table:
+def _trade_off(result: "jst.AutotuneResult", options: AutotuneOptions) -> Table:
     """Evenly spaced rows of the frontier, as measured on the searched samples."""
     front = result.trade_off
     last = len(front) - 1

@@ -5,54 +5,72 @@ from typing import Annotated, Any
 
 import typer
 
-from jst.autotune import options
+from jst.autotune.options import AutotuneOptions, Backend, FloatType, Mode, ObjectiveName, QuantType
+from jst.backends import DEFAULT_COUNTER
 from jst.errors import JstError
 
 
-def _flag(name: str, text: str, panel: str = "Autotune") -> Any:
-    return typer.Option(name, help=text, rich_help_panel=panel)
+def _flag(text: str, *names: str) -> Any:
+    return typer.Option(*names, help=text, rich_help_panel="Autotune")
 
 
-def _latency(name: str, text: str) -> Any:
-    return _flag(name, text, "Latency only")
+def _latency(text: str) -> Any:
+    return typer.Option(help=text, rich_help_panel="Latency only")
 
 
-Autotune = Annotated[bool, _flag("--autotune", "Search for the cheapest widths, layer by layer.")]
-Objective = Annotated[options.ObjectiveName, _flag("--objective", "What to minimise.")]
-MinAgreement = Annotated[
-    float | None, _flag("--min-agreement", "Bound top-1 agreement, such as 0.99, not the error.")
-]
-BackendOption = Annotated[options.Backend, _flag("--backend", "Whose constraints to count.")]
-Mode = Annotated[options.Mode, _flag("--mode", "How long to search.")]
-Schemes = Annotated[int | None, _flag("--schemes-per-region", "The most trials for a pattern.")]
-PatternCache = Annotated[Path | None, _flag("--pattern-cache", "Start from an earlier search.")]
-StateFile = Annotated[Path | None, _flag("--state-file", "Where to save, and resume from.")]
-NodeFilter = Annotated[
-    Path | None, _flag("--node-filter-list", "A file of wildcards: tune only regions that match.")
-]
-Seed = Annotated[int, _flag("--seed", "Seeds the search and the choice of held-back samples.")]
-
-Warmups = Annotated[int | None, _latency("--warmup-runs", "Runs before each timing.")]
-Runs = Annotated[int | None, _latency("--timing-runs", "Runs in each timing.")]
-QuantType = Annotated[options.QuantType, _latency("--quant-type", "The quantized type.")]
-DefaultType = Annotated[
-    options.FloatType, _latency("--default-dq-dtype", "The type of tensors that declare none.")
-]
-QdqBaseline = Annotated[Path | None, _latency("--qdq-baseline", "Start from this model's Q/DQ.")]
-Providers = Annotated[
-    list[str] | None, _latency("--providers", "Execution providers, such as cuda,cpu (cpu).")
-]
+Autotune = Annotated[bool, _flag("Search for the cheapest widths, layer by layer.", "--autotune")]
+BackendOption = Annotated[Backend, _flag("Whose constraints to count.")]
 
 
-def autotune_options(**values: Any) -> options.AutotuneOptions:
+def autotune_options(
+    objective: Annotated[ObjectiveName, _flag("What to minimise.")] = "constraints",
+    min_agreement: Annotated[
+        float | None, _flag("Bound top-1 agreement, such as 0.99, not the error.")
+    ] = None,
+    backend: BackendOption = DEFAULT_COUNTER,
+    mode: Annotated[Mode, _flag("How long to search.")] = "default",
+    schemes_per_region: Annotated[int | None, _flag("The most trials for a pattern.")] = None,
+    pattern_cache: Annotated[Path | None, _flag("Start from an earlier search.")] = None,
+    state_file: Annotated[Path | None, _flag("Where to save, and resume from.")] = None,
+    node_filter_list: Annotated[
+        Path | None, _flag("A file of wildcards: tune only regions that match.")
+    ] = None,
+    seed: Annotated[int, _flag("Seeds the search and the choice of held-back samples.")] = 0,
+    warmup_runs: Annotated[int | None, _latency("Runs before each timing.")] = None,
+    timing_runs: Annotated[int | None, _latency("Runs in each timing.")] = None,
+    quant_type: Annotated[QuantType, _latency("The quantized type.")] = "int8",
+    default_dq_dtype: Annotated[
+        FloatType, _latency("The type of tensors that declare none.")
+    ] = "float32",
+    qdq_baseline: Annotated[Path | None, _latency("Start from this model's Q/DQ.")] = None,
+    providers: Annotated[
+        list[str] | None, _latency("Execution providers, such as cuda,cpu (cpu).")
+    ] = None,
+) -> AutotuneOptions:
     """The flags' values as options. Anything wrong with them is a usage error."""
     try:
-        return options.AutotuneOptions(**values)
+        return AutotuneOptions(
+            objective=objective,
+            min_agreement=min_agreement,
+            backend=backend,
+            mode=mode,
+            schemes_per_region=schemes_per_region,
+            pattern_cache=pattern_cache,
+            state_file=state_file,
+            node_filter=_read_wildcards(node_filter_list),
+            seed=seed,
+            warmup_runs=warmup_runs,
+            timing_runs=timing_runs,
+            quant_type=quant_type,
+            default_dq_dtype=default_dq_dtype,
+            qdq_baseline=qdq_baseline,
+            providers=",".join(providers or ["cpu"]).split(","),
+        )
     except JstError as error:
         raise typer.BadParameter(error.message) from error
 
 
-def read_wildcards(path: Path | None) -> list[str] | None:
+def _read_wildcards(path: Path | None) -> list[str] | None:
     """The lines of a filter file, without blank ones and # comments."""
     if path is None:
         return None

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -11,9 +11,6 @@ import jst
 from jst.cli.frame import Command, Group
 from jst.cli.options import CircuitPath
 from jst.cli.output import Report, Table
-
-if TYPE_CHECKING:
-    from jst import CeremonyState
 
 _Transcript = Annotated[Path, typer.Argument(metavar="TRANSCRIPT", help="The latest transcript.")]
 _Output = Annotated[Path, typer.Option("-o", "--output-path", help="The new transcript.")]
@@ -83,7 +80,7 @@ def finish(
     return _report(state, f"Wrote the keys of {circuit}. Publish the transcript.", following)
 
 
-def _report(state: "CeremonyState", done: str, following: Sequence[object]) -> Report:
+def _report(state: "jst.CeremonyState", done: str, following: Sequence[object]) -> Report:
     scope = f"circuit {state.circuit}" if state.circuit else f"up to {state.size:,} constraints"
     rows = [(each.phase, _short(each.name), each.receipt) for each in state.contributions]
     lines: list[str | Table] = [

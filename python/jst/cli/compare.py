@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -10,9 +10,6 @@ import jst
 from jst.backends import COUNTERS, DEFAULT_COUNTER
 from jst.cli.options import ModelOption, compile_command
 from jst.cli.output import Report, Table
-
-if TYPE_CHECKING:
-    from jst import Comparison
 
 _SHOWN_FLIPS = 20
 
@@ -46,7 +43,7 @@ def compare(
     )
 
 
-def _layers(result: "Comparison") -> Table:
+def _layers(result: "jst.Comparison") -> Table:
     rows = [
         (x.short_name, x.error, x.scale_text, x.bits, _percent(x.range_used), x.constraints)
         for x in result.layers
@@ -54,7 +51,7 @@ def _layers(result: "Comparison") -> Table:
     return Table(("Layer", "Error", "Scale", "Bits", "Range used", "Constraints"), rows)
 
 
-def _summary(result: "Comparison") -> list[str]:
+def _summary(result: "jst.Comparison") -> list[str]:
     accuracy = result.accuracy
     lines = [f"Error of '{name}': {error:.2g}" for name, error in accuracy.per_output.items()]
     lines += accuracy.worst_cases()

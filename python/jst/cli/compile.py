@@ -2,7 +2,7 @@
 
 import logging
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -10,44 +10,27 @@ import jst
 from jst import backends
 from jst.backends.base import Estimate
 from jst.circuit.visibility import MODES, OTHERS, Visibility, WeightMode
-from jst.cli import quantize_options as flags
-from jst.cli.options import CalibrationData, CircuitPath, ModelArgument, ModelOption, model_path
+from jst.cli.options import (
+    CalibrationData,
+    CircuitPath,
+    Model,
+)
 from jst.cli.output import Report, Table
 from jst.cli.proving_options import by_name
 from jst.cli.quantize import accuracy_fields, describe
+from jst.cli.quantize_options import Quantizing
 from jst.progress import show_bytes, show_seconds
 
-if TYPE_CHECKING:
-    from jst import CompileResult
 
-_PANEL = "What a proof shows"
+def _shown(text: str, *names: str, metavar: str | None = None) -> Any:
+    return typer.Option(*names, metavar=metavar, help=text, rich_help_panel="What a proof shows")
+
+
 _MODES = "private, public or hashed. With NAME=, of that one alone. Repeatable."
-_Inputs = Annotated[
-    list[str], typer.Option(metavar="[NAME=]MODE", help=f"Inputs: {_MODES}", rich_help_panel=_PANEL)
-]
-_Outputs = Annotated[
-    list[str],
-    typer.Option(metavar="[NAME=]MODE", help=f"Outputs: {_MODES}", rich_help_panel=_PANEL),
-]
-_Weights = Annotated[
-    WeightMode, typer.Option(help="Fixed weights are not secret.", rich_help_panel=_PANEL)
-]
-_Reveal = Annotated[
-    list[str] | None,
-    typer.Option(
-        metavar="EXPR",
-        help="State a fact in place of the outputs, such as 'argmax(y)' or 'y >= 0.5'. Repeatable.",
-        rich_help_panel=_PANEL,
-    ),
-]
-_BindContext = Annotated[
-    bool,
-    typer.Option(
-        "--bind-context",
-        help="Tie each proof to a --context, so that it cannot be replayed.",
-        rich_help_panel=_PANEL,
-    ),
-]
+_FACT = "State a fact in place of the outputs, such as 'argmax(y)' or 'y >= 0.5'. Repeatable."
+_BOUND = "Tie each proof to a --context, so that it cannot be replayed."
+_Inputs = Annotated[list[str], _shown(f"Inputs: {_MODES}", metavar="[NAME=]MODE")]
+_Outputs = Annotated[list[str], _shown(f"Outputs: {_MODES}", metavar="[NAME=]MODE")]
 _MaxMemory = Annotated[
     str | None,
     typer.Option(
@@ -66,38 +49,19 @@ _Backend = Annotated[
 
 def compile_(
     circuit: CircuitPath,
-    model: ModelArgument = None,
-    model_option: ModelOption = None,
+    model: Model,
     input_visibility: _Inputs = ["private"],  # noqa: B006
     output_visibility: _Outputs = ["public"],  # noqa: B006
-    weight_visibility: _Weights = "fixed",
-    reveal: _Reveal = None,
-    bind_context: _BindContext = False,
+    weight_visibility: Annotated[WeightMode, _shown("Fixed weights are not secret.")] = "fixed",
+    reveal: Annotated[list[str] | None, _shown(_FACT, metavar="EXPR")] = None,
+    bind_context: Annotated[bool, _shown(_BOUND, "--bind-context")] = False,
     backend: _Backend = backends.DEFAULT.name,
     max_memory: _MaxMemory = None,
     data: CalibrationData = None,
-    tolerance: flags.Tolerance = flags.DEFAULTS.tolerance,
-    headroom: flags.Headroom = flags.DEFAULT_HEADROOM,
-    scale_base: flags.ScaleBase = flags.DEFAULTS.scale_base,
-    scale_exponent: flags.ScaleExponent = None,
-    input_range: flags.InputRange = None,
-    input_shape: flags.InputShape = None,
-    cut_at: flags.CutAt = None,
-    no_rescale: flags.NoRescale = None,
-    fix_input: flags.FixInput = None,
+    *,
+    options: Quantizing,
 ) -> Report:
     """Write the circuit folder, and say what proving will cost. Quantizes a float model first."""
-    options = flags.quantize_options(
-        tolerance,
-        headroom,
-        scale_base,
-        scale_exponent,
-        input_range,
-        input_shape,
-        cut_at,
-        no_rescale,
-        fix_input,
-    )
     visibility = Visibility(
         _modes(input_visibility, "--input-visibility"),
         _modes(output_visibility, "--output-visibility"),
@@ -106,7 +70,7 @@ def compile_(
         bind_context=bind_context,
     )
     result = jst.compile_model(
-        model_path(model, model_option),
+        model,
         circuit,
         visibility=visibility,
         data=data,
@@ -140,7 +104,7 @@ def _other(backend: str, cost: Estimate) -> str:
     )
 
 
-def _report(result: "CompileResult", context: list[str]) -> Report:
+def _report(result: "jst.CompileResult", context: list[str]) -> Report:
     cost, quantized, backend = result.estimate, result.quantized, backends.by_name(result.backend)
     fields = {
         "circuit": result.path,

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -10,9 +10,6 @@ import jst
 from jst.backends import DEFAULT
 from jst.cli.output import Report
 from jst.cli.quantize import accuracy_fields, describe
-
-if TYPE_CHECKING:
-    from jst import DemoProof
 
 _DEFAULT = DEFAULT.name.capitalize()
 
@@ -46,7 +43,7 @@ def demo(
     return Report(fields, lines, ["quantize", "YOUR_MODEL.onnx", "-d", "DATA"])
 
 
-def _transparent(made: "DemoProof | None") -> str:
+def _transparent(made: "jst.DemoProof | None") -> str:
     if made is None:
         return (
             f"jst was installed without Rust, so the demo falls back to {_DEFAULT}. For proofs "

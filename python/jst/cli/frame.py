@@ -4,7 +4,7 @@ import logging
 import signal
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Annotated, Any
@@ -14,25 +14,20 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from jst import progress
 from jst.cli import image_options
+from jst.cli.flags import Flags
 from jst.cli.output import Report, show
 from jst.errors import JstError
 from jst.files import descriptor_of
 
 
-def _options_of(function: Callable[..., None]) -> list[Any]:
-    app = typer.Typer(add_completion=False)
-    app.command()(function)
-    return typer.main.get_command(app).params
-
-
 def _common_flags(
     as_json: Annotated[bool, typer.Option("--json", help="Print one JSON object.")] = False,
     debug: Annotated[bool, typer.Option("--debug", help="Show a traceback on failure.")] = False,
-) -> None:
-    """Declares the flags of every command."""
+) -> tuple[bool, bool]:
+    return as_json, debug
 
 
-_COMMON, _IMAGES = _options_of(_common_flags), _options_of(image_options.flags)
+_COMMON, _IMAGES = Flags(_common_flags), Flags(image_options.flags)
 
 
 class Group(TyperGroup):
@@ -48,8 +43,12 @@ class Command(TyperCommand):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self._images = _IMAGES if any(each.name == "data" for each in self.params) else []
-        self.params += [*self._images, *_COMMON]
+        own, self.params = self.params, []
+        self._groups = {x.name: x.default for x in own if isinstance(x.default, Flags)}
+        self._has_images = any(each.name == "data" for each in own)
+        for each in own:
+            self.params += each.default.parameters if isinstance(each.default, Flags) else [each]
+        self.params += _IMAGES.parameters * self._has_images + _COMMON.parameters
 
     def get_params(self, ctx: Any) -> list[Any]:
         """The parameters, as the help shows them."""
@@ -57,12 +56,14 @@ class Command(TyperCommand):
 
     def invoke(self, ctx: Any) -> None:
         """Run the function, and show its report or its failure."""
-        as_json, debug = ctx.params.pop("as_json"), ctx.params.pop("debug")
-        images = {each.name: ctx.params.pop(each.name) for each in self._images}
+        as_json, debug = _COMMON(ctx.params)
         with _reporting():
             try:
-                if images:
+                if self._has_images:
+                    images = _IMAGES(ctx.params)
                     ctx.params["data"] = image_options.as_images(ctx.params["data"], images)
+                for name, group in self._groups.items():
+                    ctx.params[name] = group(ctx.params)
                 report = super().invoke(ctx)
             except KeyboardInterrupt:
                 print("Interrupted.", file=sys.stderr)

@@ -5,38 +5,32 @@ from typing import Annotated, Any, Literal
 import typer
 
 
-def _flag(name: str, text: str, metavar: str | None = None) -> Any:
-    return typer.Option(name, metavar=metavar, help=text, rich_help_panel="Images")
+def _flag(text: str, metavar: str | None = None) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Images")
 
 
-_Mean = Annotated[
-    str | None,
-    _flag("--mean", "Subtracted from each pixel: one value, or one a channel.", "R,G,B"),
-]
-_Std = Annotated[str | None, _flag("--std", "Each pixel is then divided by this.", "R,G,B")]
-_PixelMax = Annotated[
-    float | None, _flag("--pixel-max", "White, before --mean: 1 for a float input, else 255.")
-]
-_Layout = Annotated[
-    Literal["nchw", "nhwc"] | None,
-    _flag("--layout", "The input's order of axes, if its shape fits both."),
-]
-_Bgr = Annotated[bool | None, _flag("--bgr", "The model takes blue first.")]
+_Layout = Literal["nchw", "nhwc"] | None
+_BGR = typer.Option("--bgr", help="The model takes blue first.", rich_help_panel="Images")
 
 
 def flags(
-    mean: _Mean = None,
-    std: _Std = None,
-    pixel_max: _PixelMax = None,
-    layout: _Layout = None,
-    bgr: _Bgr = None,
-) -> None:
-    """Declares the flags. Each is named after its argument of `Images`."""
+    mean: Annotated[
+        str | None, _flag("Subtracted from each pixel: one value, or one a channel.", "R,G,B")
+    ] = None,
+    std: Annotated[str | None, _flag("Each pixel is then divided by this.", "R,G,B")] = None,
+    pixel_max: Annotated[
+        float | None, _flag("White, before --mean: 1 for a float input, else 255.")
+    ] = None,
+    layout: Annotated[_Layout, _flag("The input's order of axes, if its shape fits both.")] = None,
+    bgr: Annotated[bool | None, _BGR] = None,
+) -> dict[str, Any]:
+    """Those that were given, as arguments of `Images`."""
+    values = {"mean": mean, "std": std, "pixel_max": pixel_max, "layout": layout, "bgr": bgr}
+    return {name: value for name, value in values.items() if value is not None}
 
 
-def as_images(data: Any, values: dict[str, Any]) -> Any:
-    """`data`, to be read as the values of these flags say."""
-    given = {name: value for name, value in values.items() if value is not None}
+def as_images(data: Any, given: dict[str, Any]) -> Any:
+    """`data`, to be read as the `given` flags say."""
     if not given:
         return data
     if data is None:

@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from jst.backends import BACKENDS, DEFAULT
+from jst.cli.flags import Flags
 
 ModelArgument = Annotated[
     Path | None, typer.Argument(metavar="MODEL", help="An ONNX model.", show_default=False)
@@ -36,9 +37,12 @@ def compile_command(model: Path, counter: str) -> list[object]:
     return ["compile", model, "-c", "circuit", *["--backend", counter] * other]
 
 
-def model_path(argument: Path | None, option: Path | None) -> Path:
+def model_path(argument: ModelArgument = None, option: ModelOption = None) -> Path:
     """The model, given either way."""
     path = argument or option
     if path is None or (argument and option):
         raise typer.BadParameter("give the model once, as MODEL or with -m.")
     return path
+
+
+Model = Annotated[Path, Flags(model_path).option]

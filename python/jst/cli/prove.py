@@ -1,7 +1,7 @@
 """`jst prove`."""
 
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 import typer
 
@@ -17,9 +17,6 @@ from jst.cli.proving_options import (
     context_words,
     statement_lines,
 )
-
-if TYPE_CHECKING:
-    from jst import ProveResult
 
 
 def prove(
@@ -59,7 +56,7 @@ def prove(
     return Report(_fields(result), lines, _following(circuit, result))
 
 
-def _report_all(circuit: Path, folder: Path, results: "list[ProveResult]") -> Report:
+def _report_all(circuit: Path, folder: Path, results: "list[jst.ProveResult]") -> Report:
     seconds = sum(result.seconds for result in results)
     lines = [f"{folder} has {len(results)} proofs; proving the new ones took {seconds:.2f} s."]
     if results[0].salt:
@@ -71,11 +68,11 @@ def _report_all(circuit: Path, folder: Path, results: "list[ProveResult]") -> Re
     )
 
 
-def _following(circuit: Path, result: "ProveResult") -> list[object]:
+def _following(circuit: Path, result: "jst.ProveResult") -> list[object]:
     context = result.statement.context
     return ["verify", "-c", circuit, "-p", result.path, *context_words(context)]
 
 
-def _fields(result: "ProveResult") -> dict[str, Any]:
+def _fields(result: "jst.ProveResult") -> dict[str, Any]:
     fields = {"proof": result.path, "prover_seconds": result.seconds, "salt": result.salt}
     return fields | result.statement.to_json()

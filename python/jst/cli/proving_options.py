@@ -2,15 +2,13 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
+import jst
 from jst.artifacts.wording import visible
 from jst.cli.run import preview
-
-if TYPE_CHECKING:
-    from jst import Statement
 
 ProofPath = Annotated[Path, typer.Option("-p", "--proof-path", help="The proof.")]
 WITNESS = typer.Option("-w", "--witness-path", help="The witness. It holds the private input.")
@@ -45,7 +43,7 @@ def context_words(context: str | None) -> list[str]:
     return ["--context", context if visible(context) == context else "TEXT"]
 
 
-def statement_lines(statement: "Statement") -> list[str]:
+def statement_lines(statement: "jst.Statement") -> list[str]:
     """The statement in a sentence, then its outputs and its whole digests."""
     titles = {section.key: section.title for section in statement.layout.sections}
     outputs = statement.rescaled_outputs

@@ -1,71 +1,39 @@
 """`jst quantize`."""
 
 from dataclasses import asdict
-from typing import TYPE_CHECKING, Any
+from typing import Annotated, Any
 
 import jst
-from jst.backends import DEFAULT_COUNTER
-from jst.cli import autotune_options as tuning
-from jst.cli import quantize_options as flags
-from jst.cli.options import (
-    CalibrationData,
-    ModelArgument,
-    ModelOption,
-    ModelOutputPath,
-    compile_command,
-    model_path,
-)
+from jst.autotune.options import AutotuneOptions
+from jst.cli.autotune_options import Autotune, autotune_options
+from jst.cli.flags import Flags
+from jst.cli.options import CalibrationData, Model, ModelOutputPath, compile_command
 from jst.cli.output import Report
+from jst.cli.quantize_options import Quantizing
 
-if TYPE_CHECKING:
-    from jst import QuantizeResult
+_SEARCH = Flags(autotune_options, only=("pattern_cache", "min_agreement", "backend"))
 
 
 def quantize(
-    model: ModelArgument = None,
-    model_option: ModelOption = None,
+    model: Model,
     output: ModelOutputPath = None,
     data: CalibrationData = None,
-    tolerance: flags.Tolerance = flags.DEFAULTS.tolerance,
-    headroom: flags.Headroom = flags.DEFAULT_HEADROOM,
-    scale_base: flags.ScaleBase = flags.DEFAULTS.scale_base,
-    scale_exponent: flags.ScaleExponent = None,
-    input_range: flags.InputRange = None,
-    input_shape: flags.InputShape = None,
-    cut_at: flags.CutAt = None,
-    no_rescale: flags.NoRescale = None,
-    fix_input: flags.FixInput = None,
-    autotune: tuning.Autotune = False,
-    pattern_cache: tuning.PatternCache = None,
-    min_agreement: tuning.MinAgreement = None,
-    backend: tuning.BackendOption = DEFAULT_COUNTER,
+    *,
+    options: Quantizing,
+    autotune: Autotune = False,
+    search: Annotated[AutotuneOptions, _SEARCH.option],
 ) -> Report:
     """Rewrite a float model to exact int64 operators, and measure the error."""
-    options = flags.quantize_options(
-        tolerance,
-        headroom,
-        scale_base,
-        scale_exponent,
-        input_range,
-        input_shape,
-        cut_at,
-        no_rescale,
-        fix_input,
-    )
-    search = tuning.autotune_options(
-        pattern_cache=pattern_cache, min_agreement=min_agreement, backend=backend
-    )
-    tuned = search if autotune or pattern_cache or min_agreement else None
-    path = model_path(model, model_option)
-    result = jst.quantize_model(path, output, data=data, options=options, autotune=tuned)
+    tuned = search if autotune or search.pattern_cache or search.min_agreement else None
+    result = jst.quantize_model(model, output, data=data, options=options, autotune=tuned)
     return Report(
         {"output": result.path, **accuracy_fields(result)},
         [f"Wrote {result.path}.", *describe(result)],
-        compile_command(result.path, backend),
+        compile_command(result.path, search.backend),
     )
 
 
-def accuracy_fields(result: "QuantizeResult") -> dict[str, Any]:
+def accuracy_fields(result: "jst.QuantizeResult") -> dict[str, Any]:
     """The JSON keys that say how a model was quantized and how well."""
     accuracy = result.accuracy
     return {
@@ -77,7 +45,7 @@ def accuracy_fields(result: "QuantizeResult") -> dict[str, Any]:
     }
 
 
-def describe(result: "QuantizeResult") -> list[str]:
+def describe(result: "jst.QuantizeResult") -> list[str]:
     """The same in words, ending with the error."""
     from jst.quantize.bands import describe_bands
 

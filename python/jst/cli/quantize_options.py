@@ -1,59 +1,39 @@
 """The quantizer's flags, for every command that quantizes."""
 
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
+from jst.cli.flags import Flags
 from jst.errors import JstError
 from jst.quantize.options import GUARANTEED, QuantizeOptions
 
-_PANEL = "Quantizing"
+_DEFAULTS = QuantizeOptions()
+_Texts = list[str] | None
 
 
-def _flag(name: str, metavar: str, text: str) -> typer.models.OptionInfo:
-    info: typer.models.OptionInfo = typer.Option(
-        name, metavar=metavar, help=text, rich_help_panel=_PANEL
-    )
-    return info
-
-
-Tolerance = Annotated[
-    float, _flag("--tolerance", "E", "The error allowed, as a share of an output's peak.")
-]
-Headroom = Annotated[
-    str,
-    _flag("--headroom", "N|guaranteed", "How far past the observed range a value may go."),
-]
-ScaleBase = Annotated[int, _flag("--scale-base", "B", "The base of the single scale.")]
-ScaleExponent = Annotated[
-    int | None, _flag("--scale-exponent", "N", "Use the single scale B^N (18 without data).")
-]
-InputRange = Annotated[str | None, _flag("--input-range", "LO,HI", "The range of all inputs.")]
-InputShape = Annotated[
-    list[str] | None, _flag("--input-shape", "NAME=1,3,224,224", "An input's shape.")
-]
-CutAt = Annotated[list[str] | None, _flag("--cut-at", "TENSOR", "End the model at this tensor.")]
-FixInput = Annotated[
-    list[str] | None, _flag("--fix-input", "NAME=VALUE", "Make this input a constant.")
-]
-NoRescale = Annotated[
-    list[str] | None, _flag("--no-rescale", "NODE", "Leave this node's result at product scale.")
-]
-
-DEFAULTS = QuantizeOptions()
-DEFAULT_HEADROOM = f"{DEFAULTS.headroom:g}"
+def _flag(metavar: str, text: str) -> Any:
+    return typer.Option(metavar=metavar, help=text, rich_help_panel="Quantizing")
 
 
 def quantize_options(
-    tolerance: float,
-    headroom: str,
-    scale_base: int,
-    scale_exponent: int | None,
-    input_range: str | None,
-    input_shape: list[str] | None,
-    cut_at: list[str] | None,
-    no_rescale: list[str] | None,
-    fix_input: list[str] | None,
+    tolerance: Annotated[
+        float, _flag("E", "The error allowed, as a share of an output's peak.")
+    ] = _DEFAULTS.tolerance,
+    headroom: Annotated[
+        str, _flag("N|guaranteed", "How far past the observed range a value may go.")
+    ] = f"{_DEFAULTS.headroom:g}",
+    scale_base: Annotated[int, _flag("B", "The base of the single scale.")] = _DEFAULTS.scale_base,
+    scale_exponent: Annotated[
+        int | None, _flag("N", "Use the single scale B^N (18 without data).")
+    ] = None,
+    input_range: Annotated[str | None, _flag("LO,HI", "The range of all inputs.")] = None,
+    input_shape: Annotated[_Texts, _flag("NAME=1,3,224,224", "An input's shape.")] = None,
+    cut_at: Annotated[_Texts, _flag("TENSOR", "End the model at this tensor.")] = None,
+    no_rescale: Annotated[
+        _Texts, _flag("NODE", "Leave this node's result at product scale.")
+    ] = None,
+    fix_input: Annotated[_Texts, _flag("NAME=VALUE", "Make this input a constant.")] = None,
 ) -> QuantizeOptions:
     """The flags' values as options. Anything wrong with them is a usage error."""
     try:
@@ -66,10 +46,13 @@ def quantize_options(
             input_shapes=input_shapes(input_shape),
             cut_at=tuple(cut_at or ()),
             no_rescale=tuple(no_rescale or ()),
-            fix_inputs=fixed_inputs(fix_input),
+            fix_inputs=_fixed_inputs(fix_input),
         )
     except JstError as error:
         raise typer.BadParameter(error.message) from error
+
+
+Quantizing = Annotated[QuantizeOptions, Flags(quantize_options).option]
 
 
 def input_shapes(given: list[str] | None) -> dict[str, tuple[int, ...]]:
@@ -84,7 +67,7 @@ def input_shapes(given: list[str] | None) -> dict[str, tuple[int, ...]]:
     return shapes
 
 
-def fixed_inputs(given: list[str] | None) -> dict[str, str]:
+def _fixed_inputs(given: list[str] | None) -> dict[str, str]:
     """Parse each NAME=VALUE. What a value means depends on its input's type."""
     fixed: dict[str, str] = {}
     for text in given or ():

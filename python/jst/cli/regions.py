@@ -7,9 +7,11 @@ import typer
 import jst
 from jst.backends import DEFAULT_COUNTER
 from jst.cli.autotune_options import BackendOption
-from jst.cli.options import CalibrationData, ModelArgument, ModelOption, model_path
+from jst.cli.flags import Flags
+from jst.cli.options import CalibrationData, Model
 from jst.cli.output import Report
-from jst.cli.quantize_options import CutAt, InputShape, input_shapes
+from jst.cli.quantize_options import quantize_options
+from jst.quantize.options import QuantizeOptions
 
 if TYPE_CHECKING:
     from jst import RegionsResult
@@ -17,30 +19,25 @@ if TYPE_CHECKING:
 
 _SIZE = typer.Option("--max-sequence-size", min=1, help="The most nodes merged into one leaf.")
 _ALL = typer.Option("--include-all-regions", help="Also show leaves with nothing to quantize.")
+_PREPARING = Flags(quantize_options, only=("input_shape", "cut_at"))
 _VERBOSE = typer.Option("-v", "--verbose", help="Also list nodes, boundaries and signatures.")
 
 
 def regions(
-    model: ModelArgument = None,
-    model_option: ModelOption = None,
+    model: Model,
     data: CalibrationData = None,
     backend: BackendOption = DEFAULT_COUNTER,
     max_sequence_size: Annotated[int, _SIZE] = 10,
     include_all: Annotated[bool, _ALL] = False,
     verbose: Annotated[bool, _VERBOSE] = False,
-    input_shape: InputShape = None,
-    cut_at: CutAt = None,
+    *,
+    options: Annotated[QuantizeOptions, _PREPARING.option],
 ) -> Report:
     """Print the tree of regions, with each one's pattern and share of the constraints."""
     from jst.graph.regions import format_tree
 
-    path = model_path(model, model_option)
     result = jst.model_regions(
-        path,
-        data=data,
-        options=jst.QuantizeOptions(input_shapes=input_shapes(input_shape), cut_at=cut_at or ()),
-        backend=backend,
-        max_sequence_size=max_sequence_size,
+        model, data=data, options=options, backend=backend, max_sequence_size=max_sequence_size
     )
     root, total = result.root, result.constraints_of(result.root)
 
@@ -61,7 +58,7 @@ def regions(
         lines += ["", f"LEAF {row['id']}", f"  signature: {row['signature']}"]
         lines += (f"  {key}: {', '.join(row[key])}" for key in ("nodes", "inputs", "outputs"))
     fields = {"regions": rows, "patterns": patterns, "constraints": total}
-    return Report(fields, lines, ["autotune", path, "-d", data or "DATA"])
+    return Report(fields, lines, ["autotune", model, "-d", data or "DATA"])
 
 
 def _fields(region: "Region", result: "RegionsResult") -> dict[str, Any]:

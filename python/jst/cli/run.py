@@ -3,25 +3,19 @@
 from collections.abc import Sequence
 
 import jst
-from jst.cli.options import InputPath, ModelArgument, ModelOption, OutputsPath, model_path
+from jst.cli.options import InputPath, Model, OutputsPath
 from jst.cli.output import Report, show_value
 
 _SHOWN_SAMPLES, _SHOWN_VALUES = 10, 16
 
 
-def run(
-    data: InputPath,
-    model: ModelArgument = None,
-    model_option: ModelOption = None,
-    output: OutputsPath = None,
-) -> Report:
+def run(data: InputPath, model: Model, output: OutputsPath = None) -> Report:
     """Run an int64 model on every sample, in ONNX Runtime."""
     from jst.data.outputs import describe_outputs
 
-    path = model_path(model, model_option)
-    result = jst.run_model(path, data, output)
+    result = jst.run_model(model, data, output)
     count = len(result.samples)
-    following = ["compile", path, "-c", "circuit"]
+    following = ["compile", model, "-c", "circuit"]
     if output is not None:
         done = f"Wrote the outputs of {count} sample{'s' * (count > 1)} to {output}."
         return Report({"samples": count, "output_path": output}, [done], following)

@@ -2,7 +2,7 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import Annotated
 
 import typer
 
@@ -11,9 +11,6 @@ from jst.cli.options import ModelArgument, ModelOption, ModelOutputPath, model_p
 from jst.cli.output import Report, Table
 from jst.cli.quantize_options import input_shapes
 from jst.surgery.options import QdqClip, QdqType, SurgeryOptions, Target
-
-if TYPE_CHECKING:
-    from jst import SurgeryResult
 
 _DEFAULTS = SurgeryOptions()
 _MOST_ROWS = 50
@@ -89,7 +86,7 @@ def surgery(
     return _report(result, output, "random" if data is None else "given", target)
 
 
-def _report(result: "SurgeryResult", output: Path, kind: str, target: Target) -> Report:
+def _report(result: "jst.SurgeryResult", output: Path, kind: str, target: Target) -> Report:
     accuracy, nodes, violations = result.accuracy, len(result.model.graph), result.violations
     fields = {
         "output": output,

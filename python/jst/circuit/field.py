@@ -21,8 +21,8 @@ _DIGEST_BITS = 256
 class Sponge(ABC):
     """A hash that takes `rate` field elements at a time, and carries a capacity between blocks.
 
-    A capacity, a digest and a salt each have `size` elements. `hint` is the name under which
-    stored programs ask for `capacities`.
+    A capacity, a digest and a salt each have `size` elements: 1, 2, 4 or 8, and enough for the
+    248 bits of a context. `hint` is the name under which stored programs ask for `capacities`.
     """
 
     rate: int

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from hypothesis import Phase, example, given, settings
 from hypothesis import strategies as st
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 import jst
 from jst.circuit.layout import Visibility
@@ -101,3 +101,43 @@ def test_the_int64_file_tells_a_models_divisor_from_a_change_of_scale(tmp_path):
     assert 1024 in [values.item() for values in circuit.weights.values()]
     privates = privates_of(circuit, graph, {"x": np.array([[-2047, 2048]])})
     assert claim_of(circuit, privates).values["outputs"] == {"y": [-1, 2]}
+
+
+def stumps(thresholds):
+    """A tree for each threshold, all on the first feature."""
+    trees, model = range(len(thresholds)), parse("(float[1,8] x) => (float[1,1] y) { y = Abs(x) }")
+    node = helper.make_node(
+        "TreeEnsembleRegressor",
+        ["x"],
+        ["y"],
+        domain="ai.onnx.ml",
+        n_targets=1,
+        nodes_treeids=np.repeat(trees, 3),
+        nodes_nodeids=[0, 1, 2] * len(trees),
+        nodes_modes=["BRANCH_LEQ", "LEAF", "LEAF"] * len(trees),
+        nodes_featureids=[0, 0, 0] * len(trees),
+        nodes_values=np.repeat(thresholds, 3),
+        nodes_truenodeids=[1, 0, 0] * len(trees),
+        nodes_falsenodeids=[2, 0, 0] * len(trees),
+        target_treeids=np.repeat(trees, 2),
+        target_nodeids=[1, 2] * len(trees),
+        target_ids=[0, 0] * len(trees),
+        target_weights=[-0.75, 0.75] * len(trees),
+    )
+    model.graph.node[0].CopyFrom(node)
+    model.opset_import.append(helper.make_opsetid("ai.onnx.ml", 3))
+    return model
+
+
+def test_a_forest_does_not_show_the_order_of_its_thresholds():
+    first, second = (hidden(stumps(each)) for each in ([-0.5, 0.1, 0.7], [0.7, -0.5, 0.1]))
+    assert to_bytes(first.program) == to_bytes(second.program)
+
+
+def test_a_fixed_input_is_named_since_the_manifest_shows_its_values(caplog):
+    model = parse("(float[1,8] x, float[1,8] template) => (float[1,8] y) { y = Mul(x, template) }")
+    graph = quantized(model, XS, fix_inputs={"template": XS[0]}).graph
+    compile_graph(graph)
+    assert "'template'" not in caplog.text
+    compile_graph(graph, Visibility(weights="hashed"))
+    assert "'template'" in caplog.text and "not hidden" in caplog.text

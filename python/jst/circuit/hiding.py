@@ -52,6 +52,7 @@ def hide_weights(graph: Graph) -> Hidden:
             new[tensor] = _derived(tensor, [new[operand] for operand in tensor.operands])
     outputs = tuple(replace(port, tensor=new[port.tensor]) for port in graph.outputs)
     _warn_of_tables(graph)
+    _warn_of_fixed_inputs(graph)
     return Hidden(Graph(graph.inputs, outputs), weights)
 
 
@@ -81,6 +82,15 @@ def _warn_of_tables(graph: Graph) -> None:
             f"The function tables of {', '.join(names[:5])}{' and more' * (len(names) > 5)} are "
             "not hidden. A scalar factor or offset next to such a function is part of its table, "
             "so the circuit shows it."
+        )
+
+
+def _warn_of_fixed_inputs(graph: Graph) -> None:
+    if names := dict.fromkeys(name for port in graph.inputs for name in port.spec.fixed):
+        logging.getLogger(__name__).warning(
+            f"The values that --fix-input gave to {', '.join(map(repr, names))} are not hidden: "
+            "the verifier's folder lists them. To hide one, make it a weight of the model, or "
+            "leave it an input and hash it."
         )
 
 

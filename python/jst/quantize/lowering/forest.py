@@ -15,7 +15,7 @@ _CHEAP_LEVELS = 8
 """Subtracting saves a product but doubles the derived interval, so only the last levels do it."""
 
 
-@dataclass(frozen=True, order=True)
+@dataclass(frozen=True)
 class Test:
     """Whether a feature is GT, GTE or EQ a threshold, and the outcome if it is missing."""
 
@@ -55,7 +55,9 @@ def reach(
     """
     targets = list(roots)
     levels = _levels(targets, branches)
-    tests = sorted({branches[key].test for level in levels for key in level})
+    # In the order of their nodes: that of their thresholds would show, even with hashed weights.
+    asked = dict.fromkeys(branches[key].test for level in levels for key in level)
+    tests = sorted(asked, key=lambda test: test.mode)
     column = {test: index for index, test in enumerate(tests)}
     outcomes = _outcomes(x, tests) if tests else x.value
     edges = lift(np.ones((x.value.size // x.value.shape[-1], len(targets)), np.int64))
@@ -120,7 +122,7 @@ def _arrivals(edges: Value, targets: Sequence[Hashable], level: Sequence[Hashabl
 
 
 def _outcomes(x: Compared, tests: list[Test]) -> Value:
-    """A row for each of x's, with a column for each of the sorted tests."""
+    """A row for each of x's, with a column for each of the tests, which are sorted by mode."""
     width = x.value.shape[-1]
     starts, parts = np.arange(0, x.value.size, width), []
     if not all(0 <= test.feature < width for test in tests):

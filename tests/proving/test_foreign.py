@@ -14,7 +14,7 @@ from jst.artifacts.keys import KEYS
 from jst.artifacts.records import file_digest
 from jst.artifacts.salts import read_salts, write_salts
 from jst.artifacts.stored import StoredSlice
-from jst.circuit.program import Advice
+from jst.circuit.program import Advice, AssertRange
 from jst.circuit.store import save_program
 from jst.proving.foreign import same_compilation
 from tests.commands import ok, refused
@@ -107,6 +107,18 @@ def test_advice_that_no_constraint_shows_is_checked():
     instructions[ref] = replace(advice, data=tuple(np.asarray(x + 1) for x in advice.data))
     save_program(replace(program, instructions=tuple(instructions)), "c/program.bin")
     mend("c")
+    assert "program.bin does not fit" in refused(*VERIFY, "c")
+
+
+def test_no_assertion_stops_the_witness_of_chosen_inputs():
+    program = StoredSlice(read_folder(Path("c")), 0).lowered
+    instructions = list(program.instructions)
+    ref = next(i for i, x in enumerate(instructions) if isinstance(x, AssertRange))
+    instructions[ref] = replace(instructions[ref], high=instructions[ref].low)
+    save_program(replace(program, instructions=tuple(instructions)), "c/program.bin")
+    mend("c")
+    with pytest.raises(jst.JstError):
+        jst.make_witness("c", {"x": [[0.5]]}, "w")
     assert "program.bin does not fit" in refused(*VERIFY, "c")
 
 

@@ -8,10 +8,16 @@ import pytest
 from hypothesis import Phase, given, settings
 
 import jst
+from jst import backends
+from jst.circuit.compile import make_subject
 from jst.circuit.hiding import hide_weights
 from jst.circuit.structure import describe, rebuild
+from jst.int64 import ops
 from jst.int64.file import load_graph, save_graph
+from jst.int64.graph import apply
+from jst.proving.install import install
 from jst.proving.recompile import STRUCTURE
+from tests.circuit.helpers import graph_of
 from tests.commands import ok, refused, snapshot
 from tests.int64.helpers import graphs
 from tests.quantize.helpers import normal, parse
@@ -93,6 +99,16 @@ def test_another_model_beside_the_circuit_is_found_out(change, cause):
     exported()
     forge(change)
     assert cause in refused("confirm", "-c", "v")
+
+
+def test_no_input_hides_behind_another_of_its_name():
+    """The statement would show the second only, and leave the first to the prover."""
+    graph = graph_of(lambda free, shown: apply(ops.Add(), free, shown), (0, 9), (0, 9))
+    twins = tuple(replace(port, spec=graph.inputs[0].spec) for port in graph.inputs)
+    backend, graph = backends.by_name("transparent"), replace(graph, inputs=twins)
+    subject = make_subject(graph, backend.field, jst.Visibility("public", weights="hashed"))
+    with pytest.raises(jst.FormatError, match="two inputs"):
+        install(Path("twins"), backend, graph, subject, 1 << 32)
 
 
 def test_another_system_beside_the_model_is_found_out():

@@ -14,6 +14,7 @@ from jst.circuit import integers
 from jst.circuit.check import check, violations
 from jst.circuit.layout import Visibility
 from jst.circuit.solve import public_values, solve
+from jst.encoding import NAN_ORDINAL
 from jst.errors import FormatError, JstError
 from jst.int64 import ops
 from jst.int64.evaluate import scale_inputs
@@ -24,6 +25,7 @@ from tests.backends.r1cs.helpers import export, judge
 from tests.backends.transparent.helpers import sides, with_advice, with_free_advice
 from tests.circuit.cases import ALL_CASES, forgery, relu, rescale
 from tests.circuit.helpers import compile_graph, graph_of, privates_of
+from tests.quantize.helpers import parse, quantized
 
 
 @pytest.fixture(params=[BN254, GOLDILOCKS], ids=["groth16", "transparent"])
@@ -192,6 +194,27 @@ def test_a_wide_input_has_one_spelling_and_stays_in_its_range(rejected):
 
     for forged in (limbs(2**40, carry=1), limbs(2**62 + 1), limbs(-(2**62) - 1)):
         rejected(circuit.program, limbs(2**62), forged=forged)
+
+
+@pytest.mark.parametrize("reveal", [(), ("y > 0",)])
+def test_an_ordinal_is_that_of_a_float_in_range_or_of_a_nan_that_is_handled(field, reveal):
+    text = """(float[2] x) => (float[1] y) {
+        a, b = Split<num_outputs = 2>(x)
+        missing = IsNaN(a)
+        filled = Where(missing, b, a)
+        y = Add(filled, b)
+    }"""
+    graph, nan = quantized(parse(text), input_range=(-1, 1)).graph, NAN_ORDINAL[32]
+    program = compile_graph(graph, Visibility(reveal=reveal), field).program
+    one = int(np.float32(1).view(np.int32))
+
+    def holds(*ordinals):
+        return not list(violations(program, solve(program, {"x": np.array(ordinals)})))
+
+    assert holds(nan, one) and holds(-one, 0)
+    assert not holds(0, nan)
+    for stray in (one + 1, -one - 1, nan - 1, nan + 1, -nan):
+        assert not holds(stray, 0) and not holds(0, stray)
 
 
 def test_the_key_binds_the_constants():

@@ -1,6 +1,8 @@
 """The wrap check: its bounds hold for every witness, and it refuses what could wrap."""
 
+import random
 from dataclasses import replace
+from itertools import product
 
 import numpy as np
 import pytest
@@ -8,6 +10,7 @@ import pytest
 import jst
 from jst.backends.transparent.poseidon2 import GOLDILOCKS, PRIME
 from jst.circuit import compile as compiler
+from jst.circuit import program as p
 from jst.circuit.builder import Builder
 from jst.circuit.wrap.bounds import Bounds
 from jst.circuit.wrap.check import require_no_wrap
@@ -58,6 +61,74 @@ def test_an_equation_passes_only_if_its_sides_differ_by_less_than_the_prime(writ
     require_no_wrap(program_of(write))
     with pytest.raises(ModelError, match=r"'dense_7'.*could wrap"):
         require_no_wrap(program_of(write, 101))
+
+
+def random_program(rng, prime):
+    """Assertions of every kind on sums and products of three values. Not all are bounded."""
+    builder = Builder(replace(GOLDILOCKS, prime=prime))
+    wires = [builder.private(name, (1,)) for name in "abc"]
+    for _ in range(rng.randint(3, 6)):
+        x, y, z = (rng.choice(wires) for _ in range(3))
+        low, other = rng.randint(-3, 3), rng.choice([x + y, x - y, x - 2 * y, x + 1, x, x])
+        match rng.randrange(8):
+            case 0:
+                wires.append(x * y)
+            case 1:
+                builder.assert_zero(other)
+            case 2:
+                builder.assert_product(x, y, z)
+            case 3:
+                builder.assert_product(x - y, x - z, 0)
+                builder.assert_range(2 * x - y - z, 0, 3)
+            case 4:
+                builder.assert_table(builder.concatenate([x, y]), np.array([[0, low], [2, 1]]))
+            case _:
+                builder.assert_range(other, low, low + rng.randint(0, 4))
+    return builder.finish()
+
+
+def holds(program, privates, modulus):
+    """For each row of `privates`, whether all assertions hold. A huge modulus gives the integers."""
+    values, good = dict(enumerate(privates.T[:, :, None])), np.ones(len(privates), bool)
+    for ref, each in list(enumerate(program.instructions))[len(values) :]:
+        read = [values[x] for x in p.reads(each)]
+        match each:
+            case p.Constant():
+                values[ref] = np.zeros((len(privates), 1), int) + each.values
+            case p.Combine():
+                values[ref] = sum(map(np.multiply, read, each.coefficients)) + each.offset
+            case p.Product():
+                values[ref] = read[0] * read[1]
+            case p.Select():
+                values[ref] = np.hstack(read)[:, each.indices]
+            case p.AssertZero():
+                good &= (read[0] % modulus == 0).all(1)
+            case p.AssertBilinear():
+                good &= ((read[0] * read[1] - read[2]) % modulus == 0).all(1)
+            case p.AssertRange():
+                good &= ((read[0] - each.low) % modulus <= each.high - each.low).all(1)
+            case p.AssertTable():
+                good &= ((read[0][:, None] - each.table) % modulus == 0).all(2).any(1)
+    return good
+
+
+def test_every_witness_of_a_random_program_that_passes_is_one_in_the_integers():
+    prime, rng, passed = 11, random.Random(0), 0
+    residues = np.array(list(product(range(prime), repeat=3)))
+    for _ in range(400):
+        program, bounds = random_program(rng, prime), Bounds(prime)
+        try:
+            require_no_wrap(program)
+        except ModelError:
+            continue
+        bounds.follow(program.instructions)
+        found = residues[holds(program, residues, prime)]
+        ranges = (range(x.low, x.high + 1) if (x := bounds[i]) else range(prime) for i in range(3))
+        lifts = np.array(list(product(*ranges)))
+        exact = lifts[holds(program, lifts, 2**62)] % prime
+        assert set(map(tuple, found)) == set(map(tuple, exact))
+        passed += bool(len(found))
+    assert passed > 15
 
 
 def test_advice_that_no_range_bounds_is_refused():

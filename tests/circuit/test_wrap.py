@@ -88,7 +88,7 @@ def random_program(rng, prime):
 
 
 def holds(program, privates, modulus):
-    """For each row of `privates`, whether all assertions hold. A huge modulus gives the integers."""
+    """For each row of `privates`, whether all assertions hold. A huge modulus is no modulus."""
     values, good = dict(enumerate(privates.T[:, :, None])), np.ones(len(privates), bool)
     for ref, each in list(enumerate(program.instructions))[len(values) :]:
         read = [values[x] for x in p.reads(each)]

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from jst.backends.transparent.poseidon2 import GOLDILOCKS
 from jst.circuit.check import violations
 from jst.circuit.layout import Visibility
 from jst.circuit.program import Advice, Private
@@ -79,3 +80,23 @@ def test_each_received_value_is_in_its_digest_and_range_checked(solved):
                 assert LINKS in broken or not x.shape
                 tried += 1
     assert tried
+
+
+@pytest.mark.parametrize(
+    ("op", "peaks"), [(ops.Add(), (2**60 - 1, 2**58)), (ops.Mul(), (2**30,) * 2)]
+)
+def test_no_received_value_can_carry_into_its_neighbour(op, peaks):
+    """Limbs are joined in sums that are wider than any tensor which stays in one piece."""
+    bounds = [(-peak, peak) for peak in peaks]
+    graph = graph_of(lambda *xs: checked(apply(op, *xs), -(2**59), 2**59), *bounds, shape=(2,))
+    cut = Cut(graph, Visibility(), tiles=1, ends=lambda x: range(1, len(x)), field=GOLDILOCKS)
+    assert max(x.signed_bits for x in cut.plan.elements.intervals) > GOLDILOCKS.most_bits
+    privates = {"x0": np.array([5, -7]), "x1": np.array([11, 13])}
+    assert cut.publics(privates)
+    for each, known, values in cut.solved(privates):
+        program = each.program
+        named = {x.name: ref for ref, x in enumerate(program.instructions) if hasattr(x, "name")}
+        for name in (x for x in named if x.startswith("jst.link.") and known[x].size == 2):
+            forged = solve(program, known | {name: known[name] + [1 << GOLDILOCKS.limb_bits, -1]})
+            digest = named[f"link {name.split('.')[2]}"]
+            assert (forged[digest] != values[digest]).any() or list(violations(program, forged))

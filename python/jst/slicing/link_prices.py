@@ -6,7 +6,7 @@ import numpy as np
 
 from jst.backends.costs import Sizes
 from jst.slicing.elements import Elements, is_supplied
-from jst.slicing.links import link_packing
+from jst.slicing.links import slot_bits
 from jst.slicing.order import NOBODY, Order
 from jst.slicing.prices import Prices
 from jst.tensors import Array, Ints
@@ -33,7 +33,7 @@ class LinkPrices:
 
     def __init__(self, order: Order, elements: Elements, prices: Prices) -> None:
         self._steps, self._prices = len(order.steps), prices
-        slots = [link_packing(interval, 1, prices.field).slots for interval in elements.intervals]
+        slots = [prices.field.element_bits // slot_bits(x) for x in elements.intervals]
         parts = elements.spread([_PARTS // count for count in slots])
         lookups = elements.spread([prices.checks(interval) for interval in elements.intervals])
         self._handovers = _handovers(order, parts, lookups)

@@ -7,11 +7,8 @@ from itertools import pairwise
 import numpy as np
 
 from jst.circuit import integers
-from jst.circuit.field import Field
-from jst.circuit.gadgets.digest import hash_message, pack
-from jst.circuit.packing import Packing
+from jst.circuit.gadgets.digest import hash_message, pack_naturals
 from jst.circuit.wire import Wire
-from jst.encoding import Encoding
 from jst.int64.interval import Interval
 from jst.slicing.chunks import Chunk
 from jst.slicing.order import Order, distinct
@@ -44,11 +41,9 @@ def find_links(order: Order, ends: Sequence[int]) -> list[Link]:
     return links + [Link(number - 1, (number,), _NOTHING) for number in sorted(alone)]
 
 
-def link_packing(interval: Interval, count: int, field: Field) -> Packing:
-    """The narrowest slots for `count` values of `interval`."""
-    return Packing(
-        "", (count,), Encoding(), max((interval.high - interval.low).bit_length(), 1), field
-    )
+def slot_bits(interval: Interval) -> int:
+    """The narrowest slot for a value of `interval`. It is never cut into limbs."""
+    return max((interval.high - interval.low).bit_length(), 1)
 
 
 def link_digest(salt: Wire, members: Sequence[tuple[Wire, Interval | None]]) -> Wire:
@@ -62,8 +57,7 @@ def link_digest(salt: Wire, members: Sequence[tuple[Wire, Interval | None]]) -> 
         if interval is None:
             message.append(x)
         else:
-            packing = link_packing(interval, x.size, x.builder.field)
-            message.append(pack(x + integers.array(-interval.low - packing.offset), packing))
+            message.append(pack_naturals(x - integers.array(interval.low), slot_bits(interval)))
     return hash_message(salt.builder.concatenate(message))
 
 

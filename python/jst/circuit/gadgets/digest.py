@@ -17,9 +17,13 @@ def pack(x: Wire, packing: Packing) -> Wire:
     If the packing is wide, x holds the limbs.
     """
     packing = packing.in_limbs
-    slots = min(packing.slots, max(packing.size, 1))
-    groups = _in_rows((x + packing.offset).reshape(x.size), slots)
-    return groups.dot(integers.array([1 << i * packing.bits for i in range(slots)]))
+    return pack_naturals((x + packing.offset).reshape(packing.size), packing.bits)
+
+
+def pack_naturals(flat: Wire, bits: int) -> Wire:
+    """Values from 0 to 2^bits − 1, as many to a field element as fit."""
+    slots = min(flat.builder.field.element_bits // bits, max(flat.size, 1))
+    return _in_rows(flat, slots).dot(integers.array([1 << i * bits for i in range(slots)]))
 
 
 def salt(builder: Builder, name: str) -> Wire:

@@ -6,10 +6,15 @@ import numpy as np
 import pytest
 
 from jst.circuit import program as p
+from jst.circuit.check import violations
 from jst.circuit.facts import fact_ports
+from jst.circuit.layout import Visibility
+from jst.circuit.solve import solve
 from jst.errors import ModelError
+from jst.int64 import ops
+from jst.int64.graph import apply, constant
 from tests.circuit.facts.helpers import FIELDS, echo, stated, with_facts
-from tests.circuit.helpers import compile_graph
+from tests.circuit.helpers import checked, compile_graph, graph_of
 
 LARGEST = 2**63 - 1
 
@@ -48,6 +53,14 @@ def test_each_column_has_its_own_scale():
 def test_a_threshold_outside_the_range_is_warned_of(text, truth, caplog):
     assert stated(echo((2,)), text, [-100, 100]) == [truth] * 2
     assert f"{'true' if truth else 'false'} for every input" in caplog.text
+
+
+@pytest.mark.parametrize("field", FIELDS.values(), ids=FIELDS)
+def test_a_fact_that_a_range_check_settles_keeps_that_check(field):
+    graph = graph_of(lambda x: checked(apply(ops.Mul(), x, constant(2)), 0, 10), (-99, 99))
+    program = compile_graph(graph, Visibility("public", reveal="y0 >= 0"), field).program
+    for x in (3, -50):
+        assert bool(list(violations(program, solve(program, {"x0": np.array([x])})))) == (x < 0)
 
 
 def test_a_threshold_beyond_int64_in_one_column():

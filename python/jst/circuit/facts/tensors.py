@@ -66,13 +66,12 @@ def _compare(fact: Comparison) -> Tensor:
     while sign.interval not in Interval(-1, 0):
         sign = _apply(ops.Rescale(_WORD), sign)
     holds = _add(sign, 1) if fact.relation.startswith(">") else _multiply(sign, -1)
-    if holds.interval.low < holds.interval.high:
-        return holds
-    logging.getLogger(__name__).warning(
-        f"{fact.text!r} is {'true' if holds.interval.low else 'false'} for every input, since the "
-        "threshold lies outside the output's range. It says nothing about a run."
-    )
-    return constant(np.full(x.shape, holds.interval.low))
+    if holds.interval.low == holds.interval.high:
+        logging.getLogger(__name__).warning(
+            f"{fact.text!r} is {'true' if holds.interval.low else 'false'} for every input that "
+            "passes the range checks, since the threshold lies outside the output's range."
+        )
+    return holds  # Never a constant: its interval rests on the checks behind x, which must stay.
 
 
 def _on_one_scale(part: Part) -> Tensor:

@@ -9,6 +9,7 @@ from typing import TypeVar
 T = TypeVar("T")
 
 _QUIET_SECONDS = 2.0
+_LONGEST_NAME = 48
 _shown = False
 
 
@@ -58,3 +59,8 @@ def show_seconds(seconds: float) -> str:
 def show_bytes(count: float) -> str:
     """A size, roughly."""
     return f"{max(count / 1e6, 1):.0f} MB" if count < 1e9 else f"{count / 1e9:,.1f} GB"
+
+
+def show_name(name: str) -> str:
+    """A layer's name, without its middle if it is long. Exporters join many names into one."""
+    return name if len(name) <= _LONGEST_NAME else f"{name[:14]}…{name[15 - _LONGEST_NAME :]}"

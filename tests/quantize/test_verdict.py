@@ -85,7 +85,7 @@ def test_the_sample_that_compare_names_mends_the_calibration(tmp_path):
 def test_both_commands_give_the_worst_column_and_sample(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     model = network([1e3, 1e-6, 1e3])
-    model.graph.node[1].name = "dense/" + "a very long name;" * 20 + "/Relu"
+    model.graph.node[0].name = "dense/" + "a very long name;" * 20 + "/MatMul"
     onnx.save(model, "m.onnx")
     np.save("x.npy", XS)
     quantize = ["quantize", "m.onnx", "-d", "x.npy", "--scale-exponent", "16"]
@@ -96,4 +96,5 @@ def test_both_commands_give_the_worst_column_and_sample(tmp_path, monkeypatch):
         assert fields["worst_column"]["column"] == fields["worst_sample"]["column"] == 1
         text = CliRunner().invoke(app, words).stdout
         assert "Worst column: column 1 of 'y'" in text
-    assert re.search(r"dense/\S* .{,20}….{,40}/Relu ", text)
+    compiled = CliRunner().invoke(app, ["compile", "m.int64.onnx", "-c", "circuit"]).stdout
+    assert all(re.search(r"dense/\S* .{,20}….{,40}/MatMul ", x) for x in (text, compiled))

@@ -19,7 +19,7 @@ from jst.cli.output import Report, Table
 from jst.cli.proving_options import by_name
 from jst.cli.quantize import accuracy_fields, describe
 from jst.cli.quantize_options import Quantizing
-from jst.progress import show_bytes, show_seconds
+from jst.progress import show_bytes, show_name, show_seconds
 
 
 def _shown(text: str, *names: str, metavar: str | None = None) -> Any:
@@ -122,7 +122,7 @@ def _report(result: "jst.CompileResult", context: list[str]) -> Report:
         "warnings": result.warnings,
         **(accuracy_fields(quantized) if quantized else {}),
     }
-    rows = [(name, n, f"{n / result.constraints:6.1%}") for name, n in result.layers.items()]
+    rows = [(show_name(x), n, f"{n / result.constraints:6.1%}") for x, n in result.layers.items()]
     lines: list[str | Table] = [
         *(describe(quantized) if quantized else ()),
         Table(

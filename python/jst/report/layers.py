@@ -14,10 +14,10 @@ from jst.int64.evaluate import trace
 from jst.int64.graph import Graph, Tensor
 from jst.int64.interval import INT64
 from jst.int64.ops import RangeCheck
+from jst.progress import show_name
 from jst.quantize.planning.fixed import peak_of
 from jst.tensors import Array, Ints, Sample
 
-_LONGEST_NAME = 48
 _MASKED = 1e8  # an attention mask this large is held clamped, which is no error
 
 
@@ -41,9 +41,8 @@ class Layer:
 
     @property
     def short_name(self) -> str:
-        """The name, without its middle if it is long. Exporters join many names into one."""
-        name = self.name
-        return name if len(name) <= _LONGEST_NAME else f"{name[:14]}…{name[15 - _LONGEST_NAME :]}"
+        """The name, without its middle if it is long."""
+        return show_name(self.name)
 
     @property
     def scale_text(self) -> str:

@@ -2,11 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PROVER_SOURCES := $(shell find circuits/groth16 -type f -name '*.go') circuits/groth16/go.mod circuits/groth16/go.sum \
-	$(shell find circuits/transparent/src -type f) circuits/transparent/Cargo.toml
+	$(shell find circuits/transparent/src -type f) circuits/transparent/Cargo.toml \
+	$(shell find circuits/web/src circuits/web/wasm/src -type f) circuits/web/wasm/Cargo.toml \
+	circuits/web/build.mjs circuits/web/package.json
 # The checks use the machine's Go, or else the one that the dev extra installs.
 GO_PATH := PATH="$$PATH:$(abspath $(BIN))"
 # Without cargo there is no transparent backend, and its checks are skipped.
 CARGO := cd circuits/transparent && $(if $(shell command -v cargo),cargo,echo "Skipped without Rust: cargo")
+WASM_CRATE := --manifest-path ../web/wasm/Cargo.toml
+TOOLS := tests/tools/node_modules/.bin
+SCRIPTS := circuits/web/src circuits/web/*.mjs benchmarks/*.mjs tests/tools/*.mjs tests/web/*.mjs
 
 .PHONY: wheel demo test test-slow test-oldest lint bench
 
@@ -14,11 +19,13 @@ demo: $(VENV)/installed
 	$(BIN)/jst demo -o jst-demo
 
 test: $(VENV)/installed-dev tests/tools/node_modules
+	tests/tools/get-chromium
 	cd circuits/groth16 && $(GO_PATH) CGO_ENABLED=0 go test -trimpath ./...
 	$(CARGO) test --release --quiet
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -q -n auto --dist loadfile
 
 test-slow: $(VENV)/installed-dev $(VENV)/installed-bench tests/tools/node_modules
+	tests/tools/get-chromium
 	$(BIN)/pytest -m slow
 
 # Pins every dependency to the floor that pyproject.toml gives it.
@@ -27,7 +34,7 @@ test-oldest:
 	sed -nE '/^dependencies = /,/^]/s/^ *"([a-z-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml >.cache/oldest.txt
 	$(MAKE) test VENV=.venv-oldest PIP_FLAGS='-c .cache/oldest.txt'
 
-lint: $(VENV)/installed-dev
+lint: $(VENV)/installed-dev tests/tools/node_modules
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
@@ -37,12 +44,18 @@ lint: $(VENV)/installed-dev
 	$(CARGO) fmt --check
 	$(CARGO) clippy --release --quiet --all-targets -- -D warnings
 	$(CARGO) clippy --release --quiet --no-default-features -- -D warnings
+	$(CARGO) fmt --check $(WASM_CRATE)
+	$(CARGO) clippy --release --quiet $(WASM_CRATE) --target-dir target -- -D warnings
+	$(TOOLS)/tsc -p circuits/web
+	$(TOOLS)/eslint -c tests/tools/eslint.config.mjs $(SCRIPTS)
+	$(TOOLS)/prettier --print-width 100 --check $(SCRIPTS)
 
 bench: $(VENV)/installed-bench
 	$(BIN)/python benchmarks/proving.py $(ARGS)
 
 # A wheel for other machines. `pip install .` builds for this CPU alone.
 wheel: | $(BIN)/python
+	tests/tools/get-wasm-target
 	JST_ANY_CPU=1 $(BIN)/python -m pip wheel --no-deps -w dist .
 
 $(BIN)/python:
@@ -54,6 +67,7 @@ $(VENV)/installed: pyproject.toml $(PROVER_SOURCES) | $(BIN)/python
 	touch $@
 
 $(VENV)/installed-%: pyproject.toml $(PROVER_SOURCES) | $(BIN)/python
+	tests/tools/get-wasm-target
 	$(BIN)/python -m pip install -q $(PIP_FLAGS) -e '.[$*]'
 	touch $@ $(VENV)/installed
 

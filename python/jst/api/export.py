@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import closing
 from pathlib import Path
 from typing import Literal
@@ -24,9 +24,10 @@ from jst.artifacts.proof_file import ProofSource
 from jst.backends.base import Contract
 from jst.errors import JstError
 from jst.files import StrPath, atomic_folder, write_bytes
+from jst.proving import web
 from jst.proving.verifier import CircuitVerifier
 
-ExportFormat = Literal["r1cs", "verifier", "solidity"]
+ExportFormat = Literal["r1cs", "verifier", "solidity", "web"]
 
 _SLICE = rf"{SLICES_FOLDER}(/\d+)?"
 _VERIFIER_PATH = re.compile(
@@ -36,7 +37,7 @@ _VERIFIER_PATH = re.compile(
 
 
 def export_circuit(circuit: StrPath, format: ExportFormat, output: StrPath) -> Path:
-    """Write an iden3 circuit, a folder that is all `verify` needs, or a Solidity contract.
+    """Write an iden3 circuit, a folder that is all `verify` needs, a contract, or a web page.
 
     None of them holds hashed weights.
     """
@@ -73,7 +74,7 @@ def _write_r1cs(folder: Folder, output: Path) -> None:
     write_r1cs(StoredSlice(folder, 0).program, output)
 
 
-def _write_verifier(folder: Folder, output: Path) -> None:
+def _write_verifier(folder: Folder, output: Path, more: Mapping[str, bytes] = {}) -> None:
     read_keys(folder)
     names, numbers = [Path(MANIFEST_FILE)], range(len(folder.manifest.slices))
     if folder.manifest.backend.setup is None:
@@ -83,9 +84,10 @@ def _write_verifier(folder: Folder, output: Path) -> None:
         names.append(Path(KEYS_FOLDER, KEYS_FILE))
     if folder.manifest.has_structure:
         names.append(Path(STRUCTURE_FILE))
-    if output.is_file() or not all(
-        _VERIFIER_PATH.fullmatch(x.relative_to(output).as_posix()) for x in output.rglob("*")
-    ):
+    found = {x.relative_to(output).as_posix() for x in output.rglob("*")}
+    if {MANIFEST_FILE, web.MODULE} <= found and more:
+        found -= {*web.PAGE, *(name for backend in backends.BACKENDS for name in backend.web)}
+    if output.is_file() or not all(map(_VERIFIER_PATH.fullmatch, found)):
         raise JstError(
             f"{output} exists and is not a verifier folder.", "Choose a new or empty folder."
         )
@@ -93,6 +95,12 @@ def _write_verifier(folder: Folder, output: Path) -> None:
         for name in names:
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(folder.path / name, target / name)
+        for file, content in more.items():
+            (target / file).write_bytes(content)
+
+
+def _write_web(folder: Folder, output: Path) -> None:
+    _write_verifier(folder, output, web.web_files(folder))
 
 
 def _write_solidity(folder: Folder, output: Path) -> None:
@@ -108,4 +116,5 @@ _WRITERS: dict[str, Callable[[Folder, Path], None]] = {
     "r1cs": _write_r1cs,
     "verifier": _write_verifier,
     "solidity": _write_solidity,
+    "web": _write_web,
 }

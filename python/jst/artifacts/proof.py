@@ -92,9 +92,9 @@ class CircuitProof:
         if isinstance(source, Proof):
             reading = PROOF.check(source.record, place)
         elif isinstance(source, bytes):
-            reading = PROOF.parse(source, place, _most_bytes(manifest))
+            reading = PROOF.parse(source, place, most_bytes(manifest))
         else:
-            reading = PROOF.read(source, _most_bytes(manifest))
+            reading = PROOF.read(source, most_bytes(manifest))
         with reading as record:
             check_circuit(place, record["circuit"], manifest.digest)
             slices = [SliceProof.from_json(each, manifest.backend) for each in record["slices"]]
@@ -140,7 +140,8 @@ def join_publics(manifest: Manifest, publics: Sequence[Sequence[int]]) -> list[i
     return [shown[place] for place in range(manifest.layout.count)]
 
 
-def _most_bytes(manifest: Manifest) -> int:
+def most_bytes(manifest: Manifest) -> int:
+    """A bound on the size of a PROOF file."""
     shown = [t for s in manifest.layout.sections if s.visibility == "public" for t in s.tensors]
     values = sum(t.size + len(t.name) for t in shown)
     values += sum(len(entry.links) + _VALUES_PER_PROOF for entry in manifest.slices)

@@ -185,6 +185,8 @@ class Backend(ABC):
     ceremony: Ceremony | None = None
     contract: Contract | None = None
     exports_r1cs = False
+    web: tuple[str, ...] = ()
+    """The files, built from `circuits/web/`, that verify its proofs in a browser."""
 
     @abstractmethod
     def count(self, program: "Program") -> dict[str, int]:

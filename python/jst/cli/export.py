@@ -1,5 +1,6 @@
 """`jst export` and `jst calldata`."""
 
+import shlex
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -13,17 +14,23 @@ from jst.cli.proving_options import ProofPath
 
 def export(
     circuit: CircuitPath,
-    format: Annotated[Literal["r1cs", "verifier", "solidity"], typer.Option(help="What to write.")],
+    format: Annotated[
+        Literal["r1cs", "verifier", "solidity", "web"], typer.Option(help="What to write.")
+    ],
     output: Annotated[Path, typer.Option("-o", "--output-path", help="Where to write it.")],
 ) -> Report:
-    """Write an iden3 circuit, a small folder that is all `verify` needs, or a contract."""
+    """Write an iden3 circuit, a small folder that is all `verify` needs, a contract or a page."""
     jst.export_circuit(circuit, format, output)
     following: dict[str, list[object]] = {
         "r1cs": ["witness", "-c", circuit, "-i", "INPUT", "-w", "witness.wtns"],
         "verifier": ["verify", "-c", output, "-p", "proof.json"],
         "solidity": ["calldata", "-c", circuit, "-p", "proof.json"],
     }
-    return Report({"output": output, "format": format}, [f"Wrote {output}."], following[format])
+    lines = [f"Wrote {output}."]
+    if format == "web":
+        serve = ["python3", "-m", "http.server", "--bind", "127.0.0.1", "--directory", str(output)]
+        lines += ["Put it on any web host, or try its page here:", f"  {shlex.join(serve)}"]
+    return Report({"output": output, "format": format}, lines, following.get(format, []))
 
 
 def calldata(circuit: CircuitPath, proof: ProofPath) -> Report:

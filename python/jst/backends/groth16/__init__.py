@@ -31,6 +31,7 @@ class Groth16(Backend):
     ceremony = staticmethod(driver.ask)
     contract = Solidity()
     exports_r1cs = True
+    web = ("verify.mjs",)
 
     def count(self, program: "Program") -> dict[str, int]:
         return count(program)

@@ -24,6 +24,7 @@ class Transparent(Backend):
     merit = "no setup and nobody to trust"
     field = GOLDILOCKS
     most_proof_bytes = 1 << 21
+    web = ("verify.mjs", "verifier.wasm")
 
     def count(self, program: "Program") -> dict[str, int]:
         from jst.backends.transparent.estimate import Survey

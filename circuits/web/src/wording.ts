@@ -1,0 +1,60 @@
+/** A statement in plain words, letter for letter as `jst/artifacts/wording.py` puts it. */
+
+import type { Circuit, Role, Section, Tensor } from "./circuit.ts";
+import type { Shown, Statement } from "./statement.ts";
+import type { Plain } from "./tensor.ts";
+import { listed, quoted, shortNumber, visible } from "./text.ts";
+
+const [SHOWN_VALUES, DIGEST_CHARACTERS] = [8, 10];
+const OPPOSITES: Record<string, string> = { ">=": "<", ">": "<=", "<=": ">", "<": ">=" };
+const COMPARISON = /^(.*)(>=|<=|>|<)([^<>]*)$/s;
+
+/** What a proof states. */
+export function sentence(circuit: Circuit, statement: Statement): string {
+  const sections = (role: Role) => circuit.sections.filter((section) => section.role === role);
+  const phrasesOf = (role: Role) => sections(role).flatMap((each) => phrases(each, statement));
+  const given = phrasesOf("inputs");
+  const results = [...phrasesOf("outputs"), ...phrasesOf("revealed")];
+  let text =
+    given.length === 1 ? given[0] : `${given.slice(0, -1).join(", ")}, and ${given.at(-1)},`;
+  for (const weights of sections("weights").filter((each) => each.visibility === "hashed")) {
+    text = `${text.replace(/,$/, "")}, under the weights ${withDigest(weights, statement)},`;
+  }
+  text += sections("inputs").flatMap((each) => each.names).length === 1 ? " gives " : " give ";
+  text += `${results.length ? listed(results) : "a result that stays private"}.`;
+  if (statement.context === null) return text[0].toUpperCase() + text.slice(1);
+  return `For context ${quoted(statement.context, "'")}: ${text}`;
+}
+
+function phrases(section: Section, statement: Statement): string[] {
+  const names = listed(section.names.map((name) => quoted(name)));
+  if (section.visibility === "public") {
+    return statement.shown.filter((each) => each.section === section).map(stated);
+  }
+  if (section.visibility === "hashed") return [`the ${names} ${withDigest(section, statement)}`];
+  return section.role === "inputs" ? [`some ${names}`] : [];
+}
+
+function stated({ section, tensor, values }: Shown): string {
+  const name = section.role === "revealed" ? visible(tensor.name) : quoted(tensor.name);
+  const comparison = tensor.kind === "truth" ? COMPARISON.exec(name) : null;
+  if (comparison && new Set(values).size === 1) {
+    const [, left, sign, right] = comparison;
+    const throughout = values.length > 1 ? " throughout" : "";
+    return `${left}${values[0] ? sign : OPPOSITES[sign]}${right}${throughout}`;
+  }
+  const words = values.slice(0, SHOWN_VALUES).map((value) => word(value, tensor.kind));
+  if (values.length > SHOWN_VALUES) words.push(`… (${values.length} values)`);
+  const all = values.length === 1 ? words[0] : `[${words.join(", ")}]`;
+  return comparison ? `(${name}) = ${all}` : `${name} = ${all}`;
+}
+
+function word(value: Plain, kind: Tensor["kind"]): string {
+  if (value === null) return "none";
+  if (typeof value === "string") return quoted(value, '"');
+  return kind === "truth" ? String(Boolean(value)) : shortNumber(value);
+}
+
+function withDigest(section: Section, statement: Statement): string {
+  return `with digest ${statement.digests[section.key].slice(0, DIGEST_CHARACTERS)}…`;
+}

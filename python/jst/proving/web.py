@@ -1,0 +1,106 @@
+"""What a verifier's folder needs besides for a browser: the page, and `verify.mjs` for its circuit.
+
+`circuits/web/` is their source, and `src/circuit.ts` there describes the record that is made here.
+"""
+
+import json
+import math
+from pathlib import Path
+
+from jst import backends
+from jst.artifacts import wording
+from jst.artifacts.folder import KEYS_FOLDER, SYSTEM_FILE, Folder, slice_path
+from jst.artifacts.keys import VERIFYING_FILE, read_keys
+from jst.artifacts.proof import most_bytes
+from jst.artifacts.records import Record
+from jst.circuit.layout import Layout, Section
+from jst.circuit.packing import Packing
+from jst.errors import ProverError
+
+BUILT = Path(__file__).parents[1] / "bin" / "web"
+MODULE = "verify.mjs"
+PAGE = ("index.html", "page.css", "page.js", "worker.js")
+
+_SCRIPTS_REMEDY = "Install Node.js 20 or later with npm, and then jst again."
+_WASM_REMEDY = (
+    "Run `rustup target add wasm32-unknown-unknown`, or put conda-forge's rust and "
+    "rust-std-wasm32-unknown-unknown on the PATH. Then install jst again."
+)
+
+
+def web_files(folder: Folder) -> dict[str, bytes]:
+    """The content of each file, by name."""
+    own = backends.require(folder.manifest.backend, "web verifier", lambda backend: backend.web)
+    files = {name: _built(name) for name in (*PAGE, *own)}
+    circuit = json.dumps(_circuit(folder), separators=(",", ":"))
+    return files | {MODULE: f"const CIRCUIT = {circuit};\n".encode() + files[MODULE]}
+
+
+def _built(name: str) -> bytes:
+    if not (BUILT / name).is_file():
+        raise ProverError(
+            f"This installation cannot export for the web: it was built without {name}.",
+            _WASM_REMEDY if name.endswith(".wasm") else _SCRIPTS_REMEDY,
+        )
+    return (BUILT / name).read_bytes()
+
+
+def _circuit(folder: Folder) -> Record:
+    manifest, layout = folder.manifest, folder.manifest.layout
+    base, name = (KEYS_FOLDER, VERIFYING_FILE) if manifest.backend.setup else ("", SYSTEM_FILE)
+    slices = [
+        {
+            "file": (slice_path(Path(base), number) / name).as_posix(),
+            "key": key,
+            "shows": manifest.slices[number].shows,
+            "links": manifest.slices[number].links,
+        }
+        for number, key in enumerate(read_keys(folder).ids)
+    ]
+    return {
+        "digest": manifest.digest,
+        "backend": manifest.backend.name,
+        "prime": str(layout.field.prime),
+        "digestSize": layout.field.sponge.size,
+        "sections": [_section(layout, section) for section in layout.sections],
+        "bindsContext": layout.binds_context,
+        "slices": slices,
+        "mostProofBytes": most_bytes(manifest),
+        "statement": wording.sentence(layout, {}, {}, None),
+        "warnings": wording.weaknesses(layout),
+    }
+
+
+def _section(layout: Layout, section: Section) -> Record:
+    others = [each.key for each in layout.sections if each.key != section.key]
+    always = wording.weaknesses(layout)
+    return {
+        "role": section.role,
+        "key": section.key,
+        "name": section.name,
+        "title": section.title,
+        "visibility": section.visibility,
+        "count": section.count,
+        "names": section.names,
+        "tensors": [_tensor(each) for each in section.tensors if section.visibility == "public"],
+        "unchecked": [text for text in wording.weaknesses(layout, others) if text not in always],
+    }
+
+
+def _tensor(tensor: Packing) -> Record:
+    limbs, encoding = tensor.in_limbs, tensor.encoding
+    scales = encoding.scale if isinstance(encoding.scale, tuple) else (encoding.scale,)
+    return {
+        "name": tensor.name,
+        "size": tensor.size,
+        "bits": tensor.bits,
+        "limbs": limbs.shape[-1] if tensor.is_wide else 1,
+        "limbBits": limbs.bits,
+        "slots": limbs.slots,
+        "count": tensor.count,
+        "kind": tensor.kind,
+        "scales": [float(scale) for scale in scales],
+        "run": math.prod(tensor.shape[len(tensor.shape) + encoding.axis + 1 :]),
+        "ordinal": encoding.ordinal,
+        "words": encoding.words,
+    }

@@ -1,7 +1,8 @@
 import numpy as np
 import pytest
 
-from jst.graph.prepare import prepare, why_left
+from jst.graph.passes.base import why_left
+from jst.graph.prepare import prepare
 from tests.graph.helpers import normal, ops, parse, prepared
 
 BRANCHES = """

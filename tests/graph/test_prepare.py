@@ -5,11 +5,12 @@ import pytest
 
 from jst.errors import ModelError
 from jst.graph.constants import constant_of
-from jst.graph.io import input_specs, load_model, output_specs, to_proto
+from jst.graph.io import input_specs, load_model, to_proto
+from jst.graph.passes.base import why_left
 from jst.graph.passes.casts import is_lossless
 from jst.graph.passes.reshapes import CollapseReshapes
 from jst.graph.passes.shapes import InferShapes
-from jst.graph.prepare import prepare, why_left
+from jst.graph.prepare import prepare
 from jst.graph.runtime import Session
 from tests.graph.helpers import normal, ops, parse, prepared
 
@@ -20,7 +21,7 @@ def test_shape_subgraph_folds_and_unknown_batch_is_one():
         u = Unsqueeze<axes = [0]>(n)  rest = Constant<value = int64[1] {-1}>()
         to = Concat<axis = 0>(u, rest)  y = Reshape(x, to) }"""
     model = prepared(parse(text, 10))
-    assert ops(model) == ["Reshape"] and output_specs(model)[0].shape == (1, 6)
+    assert ops(model) == ["Reshape"] and model.graph.outputs[0].shape == (1, 6)
 
 
 TWO_INPUTS = "g (float[N,L] x, float[N,L] m) => (float[N,L] y) { y = Mul(x, m) }"
@@ -101,7 +102,7 @@ def test_names_become_unique_and_good_ones_stay():
 def test_cut_at():
     proto = parse("g (float[3] x) => (float[3] y) { hidden = Relu(x)  y = local.Mystery(hidden) }")
     model = prepare(proto, cut_at=["hidden"])
-    assert ops(model) == ["Relu"] and [spec.name for spec in output_specs(model)] == ["hidden"]
+    assert ops(model) == ["Relu"] and [value.name for value in model.graph.outputs] == ["hidden"]
     with pytest.raises(ModelError, match="Did you mean 'hidden'"):
         prepare(proto, cut_at=["hiden"])
 
@@ -184,7 +185,7 @@ def test_zipmap_gives_way_to_its_tensor():
         p = ai.onnx.ml.Scaler<scale = [2.0], offset = [1.0]>(x)
         scores = ai.onnx.ml.ZipMap<classlabels_int64s = [0, 1]>(p) }"""
     model, x = prepare(parse(text)), np.float32([[3, 4]])
-    assert [(spec.name, spec.shape) for spec in output_specs(model)] == [("scores", (1, 2))]
+    assert [(value.name, value.shape) for value in model.graph.outputs] == [("scores", (1, 2))]
     for each in (model, parse(text)):
         assert Session(each).run({"x": x})["scores"].tolist() == [[4, 6]]
 

@@ -7,8 +7,9 @@ from onnx import helper
 
 from jst.errors import ModelError
 from jst.graph.io import load_model, to_proto
+from jst.graph.passes.base import why_left
 from jst.graph.passes.recurrent import UnrollRecurrent
-from jst.graph.prepare import prepare, why_left
+from jst.graph.prepare import prepare
 from tests.graph.helpers import assert_same, normal, ops, prepared, run_plain, sample_for
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}

@@ -54,7 +54,7 @@ class _Classifier:
 
     def visit(self, graph: ir.Graph, parent: ir.Node | None) -> None:
         for node in graph:
-            bodies, name = list(subgraphs(node)), node.name or ""
+            bodies, name = subgraphs(node), node.name or ""
             on_floats = next(float_values([*node.inputs, *node.outputs]), None) is not None
             if (on_floats or bodies) and not is_op(node, "Constant"):
                 if reason := self._reason(node, parent):

@@ -15,7 +15,7 @@ from jst.graph.normalize import normalize
 from jst.graph.passes.base import NodePass, run_passes
 from jst.graph.passes.dead_code import RemoveDeadCode
 from jst.graph.passes.domains import StandardDomain
-from jst.graph.passes.doubles import DoubleToFloat
+from jst.graph.passes.float32 import DoubleToFloat
 from jst.graph.passes.layernorm import FuseLayerNorm
 from jst.graph.passes.opset import UpgradeOpset
 from jst.graph.passes.shapes import InferShapes

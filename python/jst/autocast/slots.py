@@ -26,9 +26,8 @@ def is_opaque(node: ir.Node, model: ir.Model) -> bool:
     """Whether a node's inputs must keep their types, because the effect of a change is unknown."""
     values = [value for value in (*node.inputs, *node.outputs) if value is not None and value.name]
     plain = all(isinstance(value.type, ir.TensorType) for value in values)
-    if node.op_type in _TYPE_BOUND:
-        return True
-    return not plain or schema_of(node, model) is None or any(True for _ in subgraphs(node))
+    known = plain and schema_of(node, model) is not None and not subgraphs(node)
+    return not known or node.op_type in _TYPE_BOUND
 
 
 def why_never_low(node: ir.Node, model: ir.Model, low_name: str) -> str | None:
@@ -38,7 +37,7 @@ def why_never_low(node: ir.Node, model: ir.Model, low_name: str) -> str | None:
         return "it is a custom operator"
     if node.op_type in _ALWAYS_FP32 + _TYPE_BOUND:
         return f"{node.op_type} always runs in FP32"
-    if any(True for _ in subgraphs(node)):
+    if subgraphs(node):
         return None
     if is_opaque(node, model):
         return "it handles a sequence, or a value of unknown type"

@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from jst.autocast.weights import WeightRounder
 from jst.graph.constants import add_constant, tensor_of
-from jst.graph.nodes import is_op, static_shape, use_count
+from jst.graph.nodes import made_by, static_shape, use_count
 
 
 class Supplier:
@@ -44,7 +44,7 @@ class Supplier:
                 copy.name = original.name
 
     def _is_convertible(self, value: ir.Value) -> bool:
-        if 0 in (static_shape(value) or ()) or is_op(value.producer(), "Constant"):
+        if 0 in (static_shape(value) or ()) or made_by(value, "Constant"):
             return True
         tensor = None if value.is_graph_input() else value.const_value
         return tensor is not None and (self._max_bytes is None or tensor.nbytes <= self._max_bytes)
@@ -54,9 +54,9 @@ class Supplier:
         if original is None:
             original = ir.tensor(np.zeros(static_shape(value) or 0, np.float32))
         tensor = self._rounder.convert(original, dtype, value.name or "")
-        graph, producer = value.graph, value.producer()
+        graph, producer = value.graph, made_by(value, "Constant")
         assert graph is not None
-        if producer is None or not is_op(producer, "Constant"):
+        if producer is None:
             return add_constant(graph, _name(value, dtype), tensor)
         constant = _node("Constant", [], {"value": tensor}, value, dtype)
         graph.insert_before(producer, constant)

@@ -2,8 +2,9 @@
 
 import copy
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -111,14 +112,12 @@ def weight_files(model: ir.Model) -> set[str]:
     return mapped.union(model.graph.meta.get(DATA_FILES, ()))
 
 
-def input_specs(model: ir.Model) -> list[TensorSpec]:
-    """The inputs that a sample must hold; weights listed as inputs are not among them."""
-    return [_spec(value) for value in model.graph.inputs if value.const_value is None]
-
-
-def output_specs(model: ir.Model) -> list[TensorSpec]:
-    """The model's outputs, in order."""
-    return [_spec(value) for value in model.graph.outputs]
+def input_specs(
+    model: ir.Model, shapes: Mapping[str, Sequence[int]] | None = None
+) -> list[TensorSpec]:
+    """The inputs that a sample must hold, in `shapes` where those are given. Weights are none."""
+    specs = (_spec(value) for value in model.graph.inputs if value.const_value is None)
+    return [replace(x, shape=tuple((shapes or {}).get(x.name, x.shape))) for x in specs]
 
 
 def _spec(value: ir.Value) -> TensorSpec:

@@ -21,6 +21,12 @@ def is_op(node: ir.Node | None, *op_types: str) -> bool:
     return node is not None and node.domain == "" and node.op_type in op_types
 
 
+def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
+    """The node that computes a value, if it is one of these operators."""
+    node = None if value is None else value.producer()
+    return node if is_op(node, *op_types) else None
+
+
 def is_random(node: ir.Node) -> bool:
     """Whether a node may draw random numbers, as Dropout does in training mode."""
     if is_op(node, "Dropout") and input_at(node, 2) is not None:
@@ -59,15 +65,15 @@ def use_count(value: ir.Value) -> int:
     return len(value.uses()) + value.is_graph_output()
 
 
-def subgraphs(node: ir.Node) -> Iterator[ir.Graph]:
+def subgraphs(node: ir.Node) -> list[ir.Graph]:
     """The graphs in a node's attributes."""
+    found = []
     for attribute in node.attributes.values():
-        if attribute.is_ref():
-            continue
-        if attribute.type == ir.AttributeType.GRAPH:
-            yield attribute.as_graph()
-        elif attribute.type == ir.AttributeType.GRAPHS:
-            yield from attribute.as_graphs()
+        if attribute.type == ir.AttributeType.GRAPH and not attribute.is_ref():
+            found.append(attribute.as_graph())
+        elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
+            found += attribute.as_graphs()
+    return found
 
 
 def all_values(graph: ir.Graph) -> Iterator[ir.Value]:
@@ -81,11 +87,12 @@ def all_values(graph: ir.Graph) -> Iterator[ir.Value]:
 def schema_of(node: ir.Node, model: ir.Model) -> onnx.defs.OpSchema | None:
     """ONNX's definition of a node's operator at the model's opset; None for a custom one."""
     version = model.opset_imports.get(node.domain)
-    return None if version is None else _schema(node.op_type, version, node.domain)
+    return None if version is None else schema_at(node.op_type, version, node.domain)
 
 
 @cache
-def _schema(op_type: str, version: int, domain: str) -> onnx.defs.OpSchema | None:
+def schema_at(op_type: str, version: int, domain: str = "") -> onnx.defs.OpSchema | None:
+    """ONNX's definition of an operator at an opset, if it has one."""
     try:
         return onnx.defs.get_schema(op_type, version, domain)
     except onnx.defs.SchemaError:

@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from jst.graph.io import ModelSource, load_model
 from jst.graph.normalize import normalize
-from jst.graph.passes.base import Sweep, run_passes, why_left
+from jst.graph.passes.base import Sweep, run_passes
 from jst.graph.passes.batchnorm import FoldBatchNorm
 from jst.graph.passes.casts import CleanCasts
 from jst.graph.passes.computed_slices import SettleSlices
@@ -16,9 +16,9 @@ from jst.graph.passes.dead_code import RemoveDeadCode
 from jst.graph.passes.discarded import GuardDiscarded
 from jst.graph.passes.distances import BatchRowScans
 from jst.graph.passes.domains import StandardDomain
+from jst.graph.passes.float32 import HalfToFloat
 from jst.graph.passes.fold import FoldConstants
 from jst.graph.passes.functions import ExpandOperators
-from jst.graph.passes.half import HalfToFloat
 from jst.graph.passes.identities import RemoveIdentities
 from jst.graph.passes.infinity import EqualToIsInf
 from jst.graph.passes.initializers import ConstantsToInitializers
@@ -29,8 +29,6 @@ from jst.graph.passes.recurrent import UnrollRecurrent
 from jst.graph.passes.reshapes import CollapseReshapes
 from jst.graph.passes.runtime_shapes import SettleCeilMode, SettleResize
 from jst.graph.passes.sequences import ResolveSequences
-
-__all__ = ["prepare", "why_left"]
 
 OPSET = 18
 _OPSET_FOR_CONTRIB = 21  # Has the Gelu and the 16-bit Q/DQ that `com.microsoft` had first.

@@ -30,7 +30,7 @@ from jst.quantize.options import QuantizeOptions
 from jst.quantize.planning.search import with_column_scales
 from jst.quantize.planning.study import Study
 from jst.quantize.prepared import prepare_for_lowering, with_constants
-from jst.tensors import Array, FixedInputs, Sample, Shape, TensorSpec
+from jst.tensors import Array, Sample, Shape, TensorSpec
 
 _log = logging.getLogger(__name__)
 _BAND_SAMPLES = 8
@@ -96,16 +96,10 @@ def start_job(source: ModelSource, data: DataSource | None, options: QuantizeOpt
     model = load_model(source)
     samples: Sequence[Sample] = ()
     shapes = dict(options.input_shapes)
-    fixed: FixedInputs = (
-        fixed_values(options.fix_inputs, input_specs(model)) if options.fix_inputs else {}
-    )
+    fixed = fixed_values(options.fix_inputs, input_specs(model)) if options.fix_inputs else {}
     if data is not None:
         common: dict[str, Any] = {"fixed": fixed, "missing": may_handle_missing(model)}
-        specs = [
-            replace(spec, shape=tuple(shapes.get(spec.name, spec.shape)), **common)
-            for spec in input_specs(model)
-            if spec.name not in fixed
-        ]
+        specs = [replace(x, **common) for x in input_specs(model, shapes) if x.name not in fixed]
         samples = read_samples(data, specs)
         shapes = {**_common_shapes(samples), **shapes}
     model, fixed, shapes = with_constants(model, fixed, shapes)

@@ -9,7 +9,7 @@ from jst.encoding import Encoding
 from jst.graph.io import ModelSource, load_model
 from jst.graph.passes.base import run_passes
 from jst.graph.passes.cut import CutAt
-from jst.graph.passes.half import HalfToFloat
+from jst.graph.passes.float32 import HalfToFloat
 from jst.graph.passes.names import UniqueNames
 from jst.graph.runtime import Session
 from jst.int64.evaluate import evaluate

@@ -7,11 +7,10 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from jst.graph.constants import tensor_of
-from jst.graph.nodes import is_op, static_shape
+from jst.graph.nodes import is_op, made_by, static_shape
 from jst.graph.traits import VIEWS
-from jst.surgery.layout import RANK, stored_dequantize
+from jst.surgery.layout import RANK, is_stored
 from jst.surgery.options import Target
-from jst.surgery.rewrite import made_by
 
 _T = ir.DataType
 _TYPES = (_T.FLOAT, _T.FLOAT16, _T.INT8, _T.UINT8)  # The builder runs FP32 layers in fp16.
@@ -45,15 +44,11 @@ def find_violations(model: ir.Model, target: str = Target.ORIN) -> list[Violatio
     return found
 
 
-def _is_stored(value: ir.Value | None) -> bool:
-    return tensor_of(value) is not None or stored_dequantize(value) is not None
-
-
 def _tensors(node: ir.Node, target: str) -> Iterator[str]:
     """The limits on every tensor that is computed at run time."""
     most_batch = 1 if target == Target.WINDOWS else _MOST_BATCH
     for value in (*node.inputs, *node.outputs):
-        if value is None or not value.name or _is_stored(value):
+        if value is None or not value.name or is_stored(value):
             continue
         compared = made_by(value, *_COMPARISONS) is not None
         if value.dtype is not None and value.dtype not in _TYPES and not compared:
@@ -71,19 +66,15 @@ def _tensors(node: ir.Node, target: str) -> Iterator[str]:
             yield f"it has a dimension of {max(shape[1:])}, over {_MOST_LENGTH}"
 
 
-def _never(reason: str) -> Check:
-    return lambda node, target: iter([reason])
+def _breaks(*reasons: str) -> Check:
+    return lambda node, target: iter(reasons)
 
 
-def _supported(node: ir.Node, target: str) -> Iterator[str]:
-    yield from ()
-
-
-_undocumented = _never("the DLA has no such layer")
+_supported, _undocumented = _breaks(), _breaks("the DLA has no such layer")
 
 
 def _weights(node: ir.Node, target: str) -> Iterator[str]:
-    if not _is_stored(node.inputs[1]):
+    if not is_stored(node.inputs[1]):
         yield "its weights are not constant"
 
 
@@ -143,7 +134,7 @@ def _deconv(node: ir.Node, target: str) -> Iterator[str]:
 
 
 def _batch_norm(node: ir.Node, target: str) -> Iterator[str]:
-    if not all(map(_is_stored, node.inputs[1:])) or node.attributes.get_int("training_mode"):
+    if not all(map(is_stored, node.inputs[1:])) or node.attributes.get_int("training_mode"):
         yield "its statistics are not constant"
 
 
@@ -192,9 +183,9 @@ _FAMILIES: dict[Check, str] = {
     _lrn: "LRN",
     _orin_only: "Softmax ReduceMax",
     _at_boundary: "Squeeze Unsqueeze",
-    _never("it is supported with restrictions only"): "Div Pow",
-    _never("Max is the only supported reduction"): "ReduceSum ReduceMean ReduceMin ReduceProd",
-    _never("it needs rewriting"): """And DepthToSpace Gather GRU Neg Not Or ScatterElements
+    _breaks("it is supported with restrictions only"): "Div Pow",
+    _breaks("Max is the only supported reduction"): "ReduceSum ReduceMean ReduceMin ReduceProd",
+    _breaks("it needs rewriting"): """And DepthToSpace Gather GRU Neg Not Or ScatterElements
         SpaceToDepth Where Xor""",
 }
 _CHECKS = {op_type: check for check, op_types in _FAMILIES.items() for op_type in op_types.split()}

@@ -8,9 +8,9 @@ import numpy as np
 import onnx_ir as ir
 
 from jst.graph.constants import constant_of, tensor_of
-from jst.graph.nodes import input_at, required_input, static_shape
+from jst.graph.nodes import input_at, made_by, required_input, static_shape
 from jst.graph.passes.base import LeftAlone
-from jst.surgery.rewrite import Writer, dims_of, made_by, rank_of
+from jst.surgery.rewrite import Writer, dims_of, rank_of
 
 RANK = 4
 
@@ -49,6 +49,11 @@ def stored_dequantize(value: ir.Value | None) -> ir.Node | None:
     """The DequantizeLinear that makes this value from a constant, if there is one."""
     node = made_by(value, "DequantizeLinear")
     return node if node is not None and tensor_of(node.inputs[0]) is not None else None
+
+
+def is_stored(value: ir.Value | None) -> bool:
+    """Whether this is a weight, quantized or not."""
+    return tensor_of(value) is not None or stored_dequantize(value) is not None
 
 
 def quantized_axis(node: ir.Node) -> int | None:

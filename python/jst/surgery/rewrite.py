@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from jst.graph.constants import constant_of
 from jst.graph.edit import Builder, Operand
-from jst.graph.nodes import input_at, is_op, required_input
+from jst.graph.nodes import input_at, is_op, made_by, required_input
 from jst.graph.passes.base import LeftAlone, NodePass
 from jst.graph.passes.dead_code import RemoveDeadCode
 from jst.graph.passes.shapes import InferShapes
@@ -130,8 +130,7 @@ class Writer(Builder):
     def _unit_axes(self, op_type: str, inverse: str, value: ir.Value, axes: list[int]) -> ir.Value:
         if not axes:
             return value
-        last = value.producer()
-        if last is not None and is_op(last, inverse) and integers(input_at(last, 1)) == axes:
+        if (last := made_by(value, inverse)) and integers(input_at(last, 1)) == axes:
             return required_input(last, 0)
         return self.once((value, op_type, *axes), lambda: self.op(op_type, value, axes))
 
@@ -168,9 +167,3 @@ def dtype_of(value: ir.Value) -> ir.DataType:
     if value.dtype is None:
         raise LeftAlone(f"the type of '{value.name}' is unknown")
     return value.dtype
-
-
-def made_by(value: ir.Value | None, *op_types: str) -> ir.Node | None:
-    """The node that computes a value, if it is one of these operators."""
-    node = None if value is None else value.producer()
-    return node if is_op(node, *op_types) else None

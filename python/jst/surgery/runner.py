@@ -45,8 +45,9 @@ def operate(
     surgery: Surgery, original: ir.Model, data: DataSource | None, options: SurgeryOptions
 ) -> SurgeryResult:
     """Apply a surgery to a copy of a model. A result that is invalid or differs is an error."""
-    samples = None if data is None else _read(data, original, options)
     shapes = dict(options.input_shapes)
+    samples: Sequence[Sample] | None
+    samples = None if data is None else read_samples(data, input_specs(original, shapes))
     if samples is not None and surgery.name == PIPELINE:
         shapes = {name: array.shape for name, array in samples[0].items()} | shapes
     model = surgery(load_model(original), replace(options, input_shapes=shapes))
@@ -61,12 +62,6 @@ def operate(
     skipped = [f"{describe(node)}: {why}" for node in model.graph if (why := why_left(node))]
     violations = find_violations(model, options.target) if surgery.name == PIPELINE else None
     return SurgeryResult(model, accuracy, tolerance, len(original.graph), skipped, violations)
-
-
-def _read(data: DataSource, model: ir.Model, options: SurgeryOptions) -> Sequence[Sample]:
-    given = options.input_shapes
-    specs = [replace(s, shape=tuple(given.get(s.name, s.shape))) for s in input_specs(model)]
-    return read_samples(data, specs)
 
 
 def _keep_declared_outputs(original: ir.Model, model: ir.Model) -> None:

@@ -4,7 +4,7 @@ import numpy as np
 import onnx_ir as ir
 
 from jst.graph.constants import constant_of
-from jst.graph.nodes import is_op, required_input, static_shape
+from jst.graph.nodes import is_op, made_by, required_input, static_shape
 from jst.graph.passes.casts import is_lossless
 from jst.graph.traits import MOVES
 
@@ -62,8 +62,7 @@ def is_float(dtype: ir.DataType | None) -> bool:
 def _origin(value: ir.Value) -> ir.Value:
     """An earlier tensor that has all the elements of this one."""
     for _ in range(_LOOK_BACK):
-        node = value.producer()
-        if node is None or not is_op(node, "Cast", *MOVES):
+        if (node := made_by(value, "Cast", *MOVES)) is None:
             break
         source = required_input(node, 0)
         if not is_lossless(source.dtype, value.dtype):

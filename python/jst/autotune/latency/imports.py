@@ -6,7 +6,7 @@ import onnx_ir as ir
 
 from jst.graph.constants import tensor_of
 from jst.graph.io import ModelSource, load_model
-from jst.graph.nodes import all_values, input_at, is_op
+from jst.graph.nodes import all_values, input_at, made_by
 
 _log = logging.getLogger(__name__)
 _NAMED = 8
@@ -22,8 +22,8 @@ def imported_tensors(quantized: ModelSource, graph: ir.Graph) -> set[str]:
     known = {value.name for value in all_values(graph)}
     found, unmatched = set[str](), list[str]()
     for value in _dequantized(load_model(quantized)):
-        producer = value.producer()
-        source = input_at(producer, 0) if producer and is_op(producer, "QuantizeLinear") else value
+        producer = made_by(value, "QuantizeLinear")
+        source = input_at(producer, 0) if producer else value
         if source is None or tensor_of(source) is not None:
             continue  # A weight follows its product's input.
         # Where the tensor was an output of the graph, its name has moved behind the pair.

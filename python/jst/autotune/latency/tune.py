@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import onnx_ir as ir
@@ -85,7 +85,7 @@ def _samples(
     shapes = quantize.input_shapes
     if shapes:
         FixInputShapes(shapes)(load_model(model))  # On a copy, for its refusals.
-    specs = [replace(s, shape=tuple(shapes.get(s.name, s.shape))) for s in input_specs(model)]
+    specs = input_specs(model, shapes)
     if data is not None:
         return read_samples(data, specs)
     _log.warning("Without data (-d) the scales are guesses: the result is good for timing only.")

@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from jst.graph.constants import constant_of
 from jst.graph.edit import Builder, remove
-from jst.graph.nodes import input_at, is_op, required_input, use_count
+from jst.graph.nodes import input_at, is_op, made_by, required_input, use_count
 from jst.graph.passes.base import NodePass
 from jst.tensors import Array
 
@@ -45,8 +45,8 @@ class FoldBatchNorm(NodePass):
         if not is_op(node, "BatchNormalization") or not _is_inference(node):
             return False
         source = required_input(node, 0)
-        layer = source.producer()
-        if layer is None or not is_op(layer, *_SCALE_WEIGHT) or use_count(source) != 1:
+        layer = made_by(source, *_SCALE_WEIGHT)
+        if layer is None or use_count(source) != 1:
             return False
         folded = _folded(layer, node)
         if folded is None:

@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from jst.graph.edit import Builder, remove
-from jst.graph.nodes import is_op, required_input, use_count
+from jst.graph.nodes import is_op, made_by, required_input, use_count
 from jst.graph.passes.base import NodePass
 
 _T = ir.DataType
@@ -63,8 +63,7 @@ def _spell_as_cast(node: ir.Node) -> bool:
 
 def _skip_lossless(node: ir.Node, target: ir.DataType) -> bool:
     middle = required_input(node, 0)
-    first = middle.producer()
-    if first is None or not is_op(first, "Cast"):
+    if (first := made_by(middle, "Cast")) is None:
         return False
     source, through = required_input(first, 0), ir.DataType(first.attributes["to"].as_int())
     if not is_lossless(source.dtype, through) or not (target in _FLOATS or target in _INTEGERS):

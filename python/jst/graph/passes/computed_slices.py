@@ -6,7 +6,7 @@ import onnx_ir as ir
 from jst.graph.constants import constant_of
 from jst.graph.edit import Builder
 from jst.graph.evaluate import IN_NUMPY
-from jst.graph.nodes import input_at, is_op, required_input, static_shape
+from jst.graph.nodes import input_at, is_op, made_by, required_input, static_shape
 from jst.graph.passes.base import LeftAlone, NodePass
 from jst.tensors import Array
 
@@ -55,8 +55,7 @@ def _parameter(node: ir.Node, index: int, default: list[int]) -> list[int]:
 
 def _element(builder: Builder, vector: ir.Value, index: int) -> ir.Value:
     """One entry as an int64 vector, from before any Concat: its neighbours may be enormous."""
-    producer = vector.producer()
-    if producer is not None and is_op(producer, "Concat"):
+    if producer := made_by(vector, "Concat"):
         for part in producer.inputs:
             (length,) = static_shape(part) or (0,)
             if part is not None and index < length:

@@ -59,11 +59,7 @@ def _hoist(loop: ir.Node, body: ir.Graph) -> bool:
             value.replace_all_uses_with(builder.constant(value.const_value, name))
             drop_if_unused(value)
     for node in body:
-        stays = (
-            is_random(node)
-            or list(subgraphs(node))
-            or any(v.is_graph_output() for v in node.outputs)
-        )
+        stays = is_random(node) or subgraphs(node) or any(v.is_graph_output() for v in node.outputs)
         if not stays and all(value is None or value.graph is not body for value in node.inputs):
             body.remove(node)
             builder.add(node)

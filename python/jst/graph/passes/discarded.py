@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from jst.graph.constants import constant_of
 from jst.graph.edit import Builder
-from jst.graph.nodes import is_op, required_input
+from jst.graph.nodes import is_op, made_by, required_input
 from jst.graph.passes.base import NodePass
 from jst.tensors import Array
 
@@ -128,12 +128,9 @@ def _other_sources(b: Builder, x: ir.Value, undefined: ir.Value) -> list[ir.Valu
 def _zeroed_logarithm(node: ir.Node) -> ir.Value | None:
     """The u of `±Log(u) × 0`, by which skl2onnx switches a term off. It is NaN for u ≤ 0."""
     factor = constant_of(node.inputs[1]) if is_op(node, "Mul") else None
-    term = required_input(node, 0).producer()
-    if term is not None and is_op(term, "Neg"):
-        term = required_input(term, 0).producer()
-    if factor is None or factor.any() or term is None or not is_op(term, "Log"):
-        return None
-    return term.inputs[0]
+    negation = made_by(node.inputs[0], "Neg")
+    term = made_by((negation or node).inputs[0], "Log")
+    return None if factor is None or factor.any() or term is None else term.inputs[0]
 
 
 def _either(b: Builder, *flags: ir.Value | None) -> ir.Value | None:

@@ -5,7 +5,7 @@ import onnx_ir as ir
 
 from jst.graph.constants import constant_of
 from jst.graph.edit import Builder
-from jst.graph.nodes import input_at, is_op, static_shape, use_count
+from jst.graph.nodes import input_at, is_op, made_by, static_shape, use_count
 from jst.graph.passes.base import NodePass
 from jst.graph.splice import splice
 
@@ -57,6 +57,5 @@ def _is_by_row(body: ir.Graph) -> bool:
         if not is_op(node, *_ELEMENTWISE) or any(static_shape(v) not in ((), (1,)) for v in others):
             return False
         ranks[node.outputs[0]] = found.pop()
-    carrier = kept.producer()
-    passes = carrier is not None and is_op(carrier, "Identity") and carrier.inputs[0] is state
-    return passes and ranks.get(result) == 1
+    carrier = made_by(kept, "Identity")
+    return carrier is not None and carrier.inputs[0] is state and ranks.get(result) == 1

@@ -1,8 +1,8 @@
 """Standard operators that an exporter put in ONNX Runtime's own domain."""
 
-import onnx
 import onnx_ir as ir
 
+from jst.graph.nodes import schema_at
 from jst.graph.passes.base import NodePass
 
 # ONNX Runtime defines these itself, with other inputs or results than ONNX does.
@@ -15,9 +15,7 @@ class StandardDomain(NodePass):
     def rewrite(self, node: ir.Node) -> bool:
         if node.domain != "com.microsoft" or node.op_type in _OTHER_MEANING:
             return False
-        try:
-            schema = onnx.defs.get_schema(node.op_type, self.model.opset_imports.get("", 1))
-        except onnx.defs.SchemaError:
+        if (schema := schema_at(node.op_type, self.model.opset_imports.get("", 1))) is None:
             return False
         fits = schema.min_input <= len(node.inputs) <= schema.max_input
         if not fits or not node.attributes.keys() <= schema.attributes.keys():

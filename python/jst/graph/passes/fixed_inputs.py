@@ -15,8 +15,7 @@ from jst.graph.passes.input_shapes import FixInputShapes, InputShapes
 
 def empty_inputs(model: ir.Model, shapes: InputShapes) -> dict[str, tuple[()]]:
     """The inputs without elements, such as a cache before the first token. They count as fixed."""
-    specs = input_specs(model)
-    if not any(0 in shapes.get(spec.name, spec.shape) for spec in specs):
+    if not any(0 in spec.shape for spec in input_specs(model, shapes)):
         return {}
     sized = input_specs(FixInputShapes(shapes)(load_model(model)).model)
     empty = [spec.name for spec in sized if 0 in spec.shape]

@@ -70,7 +70,7 @@ class FoldConstants(NodePass):
             all(value is None or _is_constant(value) for value in node.inputs)
             and all(isinstance(value.type, ir.TensorType) for value in node.outputs)
             and schema_of(node, self.model) is not None
-            and not (is_random(node) or list(subgraphs(node)))
+            and not (is_random(node) or subgraphs(node))
         )
 
 

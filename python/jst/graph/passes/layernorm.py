@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from jst.graph.constants import constant_of
 from jst.graph.edit import Builder, Operand
-from jst.graph.nodes import is_op, required_input, static_shape, use_count
+from jst.graph.nodes import is_op, made_by, required_input, static_shape, use_count
 from jst.graph.passes.base import NodePass
 from jst.graph.passes.dead_code import RemoveDeadCode
 from jst.graph.passes.opset import UpgradeOpset
@@ -83,9 +83,7 @@ def _match(div: ir.Node) -> _Match | None:
 
 def _before(node: ir.Node | None, index: int, op_type: str, readers: int = 1) -> ir.Node | None:
     value = None if node is None else node.inputs[index]
-    if node is None or value is None or use_count(value) != readers:
-        return None
-    return value.producer() if is_op(value.producer(), op_type) else None
+    return made_by(value, op_type) if value and use_count(value) == readers else None
 
 
 def _after(node: ir.Node, op_type: str) -> ir.Node | None:

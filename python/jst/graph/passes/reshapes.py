@@ -3,7 +3,7 @@
 import onnx_ir as ir
 
 from jst.graph.edit import Builder, remove
-from jst.graph.nodes import is_op, required_input, static_shape, use_count
+from jst.graph.nodes import is_op, made_by, required_input, static_shape, use_count
 from jst.graph.passes.base import NodePass
 from jst.graph.traits import RESHAPES
 
@@ -17,21 +17,20 @@ class CollapseReshapes(NodePass):
     def rewrite(self, node: ir.Node) -> bool:
         if not is_op(node, *RESHAPES):
             return False
-        source = middle = required_input(node, 0)
-        shape, first = static_shape(node.outputs[0]), middle.producer()
-        if first is not None and is_op(first, *RESHAPES):
-            source = required_input(first, 0)
+        middle = required_input(node, 0)
+        shape, first = static_shape(node.outputs[0]), made_by(middle, *RESHAPES)
+        source = required_input(first or node, 0)
         if shape is None or 0 in shape:
             return False
         builder = Builder(node)
         same = [value for value in (source, middle) if static_shape(value) == shape]
         if same and not node.outputs[0].is_graph_output():
             builder.replace(same[0])
-        elif source is not middle and static_shape(source) is not None:
+        elif first is not None and static_shape(source) is not None:
             merged = ir.node("Reshape", [source, builder.value(shape)], name=node.name)
             builder.replace(builder.add(merged).outputs[0])
         else:
             return False
-        if first is not None and source is not middle and not use_count(middle):
+        if first is not None and not use_count(middle):
             remove(first)
         return True

@@ -18,7 +18,7 @@ class RoundAfterEachNode(NodePass):
     def rewrite(self, node: ir.Node) -> bool:
         values = [value for value in (*node.inputs, *node.outputs) if value is not None]
         has_sequences = any(v.type and not isinstance(v.type, ir.TensorType) for v in values)
-        if is_op(node, "Cast", "BitCast") or has_sequences or any(True for _ in subgraphs(node)):
+        if is_op(node, "Cast", "BitCast") or has_sequences or subgraphs(node):
             return False
         halves = [(i, v) for i, v in enumerate(node.inputs) if v is not None and v.dtype in HALVES]
         for index, value in halves:

@@ -8,7 +8,7 @@ import onnx_ir as ir
 from jst.graph import limits
 from jst.graph.constants import constant_of
 from jst.graph.edit import Builder
-from jst.graph.nodes import describe, input_at, is_op, required_input, static_shape
+from jst.graph.nodes import describe, input_at, is_op, made_by, required_input, static_shape
 from jst.graph.passes.base import LeftAlone, NodePass
 
 _Items = list[ir.Value | None]
@@ -47,11 +47,10 @@ def _position(value: ir.Value | None) -> int:
 
 def _items(sequence: ir.Value | None) -> _Items:
     edits: list[ir.Node] = []
-    node = None if sequence is None else sequence.producer()
-    while node is not None and is_op(node, "SequenceInsert", "SequenceErase"):
-        edits.append(node)
-        node = required_input(node, 0).producer()
-    if node is None or not is_op(node, "SequenceConstruct", "SequenceEmpty"):
+    while edit := made_by(sequence, "SequenceInsert", "SequenceErase"):
+        edits.append(edit)
+        sequence = required_input(edit, 0)
+    if (node := made_by(sequence, "SequenceConstruct", "SequenceEmpty")) is None:
         raise LeftAlone("the items of its sequence are not known in advance")
     items = list(node.inputs)
     for edit in reversed(edits):

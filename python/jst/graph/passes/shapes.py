@@ -33,7 +33,7 @@ class InferShapes(NodePass):
         schema = schema_of(node, self.model)
         if schema is None or any(value is not None and value.type is None for value in node.inputs):
             return
-        if bodies := list(subgraphs(node)):  # ONNX's own rule would need the whole scope.
+        if bodies := subgraphs(node):  # ONNX's own rule would need the whole scope.
             for value, inner in zip(node.outputs[::-1], bodies[0].outputs[::-1], strict=False):
                 value.type = value.type or copy.deepcopy(inner.type)
             return

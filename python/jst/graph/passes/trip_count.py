@@ -62,7 +62,7 @@ def _deciders(body: ir.Graph, updates: dict[ir.Value, ir.Value]) -> set[ir.Value
         if value in updates:
             pending.append(updates[value])
         elif node is not None:
-            if is_random(node) or list(subgraphs(node)):
+            if is_random(node) or subgraphs(node):
                 raise LeftAlone(_VARIES)
             pending += (source for source in node.inputs if source is not None)
     return needed

@@ -9,7 +9,7 @@ import onnx_ir as ir
 
 from jst.errors import ModelError
 from jst.graph.nodes import static_shape
-from jst.graph.prepare import why_left
+from jst.graph.passes.base import why_left
 from jst.graph.traits import ELEMENTWISE
 from jst.int64.graph import walk
 from jst.int64.movement import Movement

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 import onnx_ir as ir
 
 from jst.errors import ModelError
-from jst.graph.nodes import describe, is_op, required_input, static_shape
+from jst.graph.nodes import describe, is_op, made_by, required_input, static_shape
 from jst.graph.traits import VIEWS
 from jst.surgery.layout import quantized_axis
 from jst.surgery.passes.reduce import REDUCTIONS, reduce_4d, reduced_axes
-from jst.surgery.rewrite import Results, Rewrite, Writer, made_by
+from jst.surgery.rewrite import Results, Rewrite, Writer
 from jst.tensors import Shape
 
 _BETWEEN = ("Clip", "QuantizeLinear", "DequantizeLinear")
@@ -65,8 +65,8 @@ class Reshape5dTo4d(Rewrite):
         return [write.reshape(joined, shape)]
 
 
-def _is_5d_reshape(node: ir.Node | None) -> bool:
-    return node is not None and is_op(node, "Reshape") and len(node.outputs[0].shape or ()) == 5
+def _is_5d_reshape(node: ir.Node) -> bool:
+    return is_op(node, "Reshape") and len(node.outputs[0].shape or ()) == 5
 
 
 def _chain_to(last: ir.Node) -> _Chain | None:
@@ -101,8 +101,7 @@ def _without_batch(write: Writer, node: ir.Node, item: ir.Value) -> ir.Value:
     if node.op_type in REDUCTIONS:
         return reduce_4d(write, node, item, [axis - 1 for axis in reduced_axes(node)])
     if node.op_type == "Transpose":
-        return write.like(node, item, perm=[a - 1 for a in node.attributes["perm"].as_ints()[1:]])[
-            0
-        ]
+        perm = [axis - 1 for axis in node.attributes["perm"].as_ints()[1:]]
+        return write.like(node, item, perm=perm)[0]
     axis = None if node.op_type == "Clip" else quantized_axis(node)
     return write.like(node, item, axis=None if axis is None else axis - 1)[0]

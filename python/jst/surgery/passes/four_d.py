@@ -13,6 +13,7 @@ from jst.surgery.passes.matmul import product_in_4d
 from jst.surgery.passes.reduce import REDUCTIONS, reduction_in_4d
 from jst.surgery.passes.spatial import channelwise_in_4d, window_in_4d
 from jst.surgery.rewrite import Results, Rewrite, Writer, known_integers, rank_of
+from jst.surgery.values import is_float
 
 Lift = Callable[[Writer, ir.Node], Results]
 
@@ -90,7 +91,8 @@ class OpsTo4d(Rewrite):
         self._folded: set[ir.Node | None] = set()
         for node in model.graph.all_nodes():
             inputs = [v for v in node.inputs if v is not None and tensor_of(v) is None]
-            foldable = is_op(node, "Squeeze", "Unsqueeze", *LIFTS) and not _is_float(node)
+            on_floats = any(is_float(value.dtype) for value in node.outputs)
+            foldable = is_op(node, "Squeeze", "Unsqueeze", *LIFTS) and not on_floats
             if is_op(node, "Shape", "Size") or (
                 foldable and all(value.producer() in self._folded for value in inputs)
             ):
@@ -100,10 +102,6 @@ class OpsTo4d(Rewrite):
         if node in self._folded or _is_4d(node):
             return None
         return LIFTS[node.op_type](write, node)
-
-
-def _is_float(node: ir.Node) -> bool:
-    return any(value.dtype and value.dtype.is_floating_point() for value in node.outputs)
 
 
 def _is_4d(node: ir.Node) -> bool:

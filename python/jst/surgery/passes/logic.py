@@ -3,10 +3,10 @@
 import onnx_ir as ir
 
 from jst.graph.constants import constant_of
-from jst.graph.nodes import is_op, required_input
+from jst.graph.nodes import is_op, made_by, required_input
 from jst.graph.passes.base import LeftAlone
 from jst.surgery.finite import finite_tensors
-from jst.surgery.rewrite import Results, Rewrite, Writer, dims_of, dtype_of, made_by
+from jst.surgery.rewrite import Results, Rewrite, Writer, dims_of, dtype_of
 from jst.surgery.values import holds, integer_range
 
 _T = ir.DataType

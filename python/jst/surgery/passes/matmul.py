@@ -3,10 +3,10 @@
 import numpy as np
 import onnx_ir as ir
 
-from jst.graph.constants import constant_of, tensor_of
+from jst.graph.constants import constant_of
 from jst.graph.nodes import input_at, is_op, required_input
 from jst.graph.passes.base import LeftAlone
-from jst.surgery.layout import RANK, Frame, arrange, stored_dequantize
+from jst.surgery.layout import RANK, Frame, arrange, is_stored
 from jst.surgery.rewrite import Results, Rewrite, Writer, dims_of, dtype_of, rank_of
 from jst.surgery.values import is_float
 
@@ -31,8 +31,7 @@ def becomes_conv(node: ir.Node) -> bool:
     if data.shape is None or weights.shape is None or data.dtype not in _CONVOLVABLE:
         return False
     fits = len(data.shape) in (2, 3) or (len(data.shape) == RANK and data.shape[0] == 1)
-    stored = tensor_of(weights) is not None or stored_dequantize(weights) is not None
-    return fits and stored and len(weights.shape) == 2
+    return fits and is_stored(weights) and len(weights.shape) == 2
 
 
 def _convolve(write: Writer, node: ir.Node) -> Results:

@@ -6,13 +6,13 @@ import numpy as np
 import onnx_ir as ir
 
 from jst.graph.constants import constant_of
-from jst.graph.nodes import input_at, is_op, required_input, use_count
+from jst.graph.nodes import input_at, is_op, made_by, required_input, use_count
 from jst.graph.passes.base import LeftAlone
 from jst.graph.passes.fold import FoldConstants
 from jst.surgery.layout import RANK, Frame, arrange_quantizer, quantized_axis, stored_dequantize
 from jst.surgery.options import QdqClip
 from jst.surgery.passes.matmul import becomes_conv
-from jst.surgery.rewrite import Results, Rewrite, Writer, dtype_of, made_by, rank_of
+from jst.surgery.rewrite import Results, Rewrite, Writer, dtype_of, rank_of
 from jst.tensors import Array
 
 

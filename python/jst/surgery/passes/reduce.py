@@ -2,10 +2,11 @@
 
 import onnx_ir as ir
 
-from jst.graph import traits
-from jst.graph.nodes import input_at, required_input
+from jst.graph import reductions, traits
+from jst.graph.nodes import required_input
+from jst.graph.passes.base import LeftAlone
 from jst.surgery.layout import RANK, Frame
-from jst.surgery.rewrite import Results, Writer, known_integers, rank_of
+from jst.surgery.rewrite import Results, Writer, rank_of
 
 _SEARCHES = ("ArgMax", "ArgMin")
 REDUCTIONS = (*traits.REDUCTIONS, *_SEARCHES)
@@ -16,10 +17,8 @@ def reduced_axes(node: ir.Node) -> list[int]:
     every = range(rank_of(required_input(node, 0)))
     if node.op_type in _SEARCHES:
         return [every[node.attributes.get_int("axis", 0)]]
-    given = input_at(node, 1)
-    axes = node.attributes.get_ints("axes", ()) if given is None else known_integers(given)
-    if not axes and not node.attributes.get_int("noop_with_empty_axes"):
-        return list(every)
+    if (axes := reductions.reduced_axes(node, len(every))) is None:
+        raise LeftAlone("its axes or sizes are computed at run time")
     return sorted({every[axis] for axis in axes})
 
 

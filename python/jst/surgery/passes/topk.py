@@ -2,9 +2,9 @@
 
 import onnx_ir as ir
 
-from jst.graph.nodes import required_input, static_shape
+from jst.graph.nodes import made_by, required_input, static_shape
 from jst.surgery.layout import Frame
-from jst.surgery.rewrite import Results, Rewrite, Writer, integers, made_by
+from jst.surgery.rewrite import Results, Rewrite, Writer, integers
 from jst.surgery.values import holds
 
 

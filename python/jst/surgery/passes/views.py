@@ -2,10 +2,10 @@
 
 import onnx_ir as ir
 
-from jst.graph.nodes import input_at, required_input
+from jst.graph.nodes import input_at, made_by, required_input
 from jst.graph.traits import RESHAPES, VIEWS
 from jst.surgery.layout import RANK, Frame
-from jst.surgery.rewrite import Results, Rewrite, Writer, dims_of, integers, made_by, rank_of
+from jst.surgery.rewrite import Results, Rewrite, Writer, dims_of, integers, rank_of
 
 
 class SqueezePairToReshape(Rewrite):

@@ -1,8 +1,9 @@
 import numpy as np
 import pytest
 from scipy.special import expit, softmax
+from scipy.stats import binomtest
 
-from jst.autotune.accuracy import Bound, Judge, agreement_interval, hold_back
+from jst.autotune.accuracy import Bound, Judge, hold_back, most_agreement
 from jst.errors import DataError, JstError
 
 
@@ -42,8 +43,10 @@ def test_agreement_needs_class_scores():
         Judge(Bound(0.01, 0.99), [{"y": np.ones((1, 1))}])
 
 
-def test_counting_299_agreements_just_shows_99_percent():
-    assert agreement_interval(1, 298)[0] < 0.99 < agreement_interval(1, 299)[0]
+@pytest.mark.parametrize("agreed", [0, 90, 99, 100])
+def test_a_counted_agreement_is_bounded_as_by_the_binomial_test(agreed):
+    wanted = binomtest(agreed, 100, alternative="less").proportion_ci(0.95).high
+    assert most_agreement(agreed / 100, 100) == pytest.approx(wanted)
 
 
 def test_a_seeded_quarter_is_held_back():

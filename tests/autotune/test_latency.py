@@ -45,7 +45,7 @@ def quantized(proto, choose=lambda _: True, **changes):
     samples = random_samples(input_specs(model), 4)
     subject = make_subject(model, samples, replace(OPTIONS, **changes))
     edges = filter(EligibleEdges(subject.ranges).eligible, all_edges(subject.model))
-    inserter = Inserter(subject.model, subject.ranges, subject.encodings, subject.default)
+    inserter = Inserter(subject.model, subject.ranges, subject.formats, subject.default)
     result = inserter.build(set(filter(choose, edges)))
     check_model(result)
     return result, samples[0]
@@ -72,10 +72,10 @@ def test_a_point_follows_a_swapped_operand():
     wiring, eligible = Wiring(model.graph), sites_of(model)
     first, second, other = (Region(wiring, nodes) for nodes in ([0, 1], [2, 3], [1, 2]))
     pattern = RegionPattern.of(first)
-    chosen = [named(eligible.points(pattern, r)[Point("input", 1, 1)]) for r in (first, second)]
+    chosen = [named(eligible.of(pattern.match(r))[Point("input", 1, 1)]) for r in (first, second)]
     assert chosen == [{"a>Add"}, {"c>Add"}]
     with pytest.raises(RegionError):
-        eligible.points(pattern, other)
+        pattern.match(other)
 
 
 def test_later_regions_and_parents_override():

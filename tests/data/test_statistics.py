@@ -77,4 +77,3 @@ def test_labels_count_by_agreement_unless_they_are_quantities():
     result = measure(pair)
     assert (result.error, result.top1_agreement, result.labels_match) == (0, 0.5, False)
     assert measure(pair, quantities=["label"]).error == 0.01
-    assert measure(pair, labels=["p"]).error == 0.5

@@ -16,7 +16,10 @@ def calibrate(
     model: ir.Model, samples: Sequence[Sample], providers: Sequence[str]
 ) -> dict[str, Range]:
     """The range of every input and every result in the main graph."""
-    names = [v.name for node in model.graph for v in node.outputs if _is_plain_tensor(v)]
+    results = (value for node in model.graph for value in node.outputs)
+    names = [
+        value.name for value in results if value.name and isinstance(value.type, ir.TensorType)
+    ]
     return collect_ranges(runner(_exposing(model, names), providers), samples)
 
 
@@ -29,10 +32,6 @@ def learn_types(model: ir.Model, sample: Sample, providers: Sequence[str]) -> No
         if isinstance(array, np.ndarray):
             untyped[name].dtype = ir.DataType.from_numpy(array.dtype)
     InferShapes()(model)
-
-
-def _is_plain_tensor(value: ir.Value) -> bool:
-    return bool(value.name) and isinstance(value.type, ir.TensorType)
 
 
 def _exposing(model: ir.Model, names: Sequence[str | None]) -> ir.Model:

@@ -1,7 +1,6 @@
 """Rewriting a sanitised model so that the chosen nodes compute in the low type."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
 
 import onnx_ir as ir
 
@@ -18,37 +17,24 @@ from jst.graph.passes.dead_code import RemoveDeadCode
 from jst.graph.passes.names import UniqueNames
 from jst.graph.passes.shapes import InferShapes
 
+_Ports = Mapping[str | None, ir.Value]
+
 # A Cast before these would only lose precision or time.
 _TAKE_ANY_TYPE = ("Cast", "Shape", "Size")
-
-
-@dataclass(frozen=True)
-class Declaration:
-    """The type and shape that a model's input or output was given."""
-
-    dtype: ir.DataType | None
-    shape: ir.Shape | None
-
-
-def interface_of(model: ir.Model) -> dict[str, Declaration]:
-    """The declarations of a model's inputs and outputs, by name."""
-    return {
-        value.name or "": Declaration(value.dtype, value.shape)
-        for value in (*model.graph.inputs, *model.graph.outputs)
-    }
 
 
 def convert(
     sanitised: ir.Model,
     low_nodes: Collection[str],
-    interface: Mapping[str, Declaration],
+    original: ir.Model,
     options: AutocastOptions,
     *,
     quiet: bool = False,
 ) -> ir.Model:
-    """A copy in which `low_nodes` are low and all other nodes FP32."""
+    """A copy with `low_nodes` low, the other nodes FP32, and the ports of the `original`."""
     model = load_model(sanitised)
-    _Converter(model, set(low_nodes), options, WeightRounder(quiet=quiet)).run(interface)
+    ports = {value.name: value for value in (*original.graph.inputs, *original.graph.outputs)}
+    _Converter(model, set(low_nodes), options, WeightRounder(quiet=quiet)).run(ports)
     return model
 
 
@@ -72,14 +58,14 @@ class _Converter:
         self._shapes = InferShapes()
         self._shapes.begin(model)
 
-    def run(self, interface: Mapping[str, Declaration]) -> None:
+    def run(self, declared: _Ports) -> None:
         graph = self._model.graph
-        self._results[graph] = [self._boundary(value, interface) for value in graph.outputs]
-        for value, dtype in [(value, self._boundary(value, interface)) for value in graph.inputs]:
+        self._results[graph] = [self._boundary(value, declared) for value in graph.outputs]
+        for value, dtype in [(value, self._boundary(value, declared)) for value in graph.inputs]:
             value.type = value.type if dtype is None else ir.TensorType(dtype)
         self._visit(graph)
         for value in graph.outputs:
-            if (shape := interface[value.name or ""].shape) is not None:
+            if (shape := declared[value.name].shape) is not None:
                 value.shape = shape
         run_passes(self._model, [RemoveDeadCode(), UniqueNames(), CleanCasts()])
         self._supplier.adopt_names()
@@ -92,13 +78,11 @@ class _Converter:
         blocked = self._options.fp32_inputs.get(node.op_type, ())
         return slots.input_types(node, self._model, target, blocked)
 
-    def _boundary(
-        self, value: ir.Value, interface: Mapping[str, Declaration]
-    ) -> ir.DataType | None:
+    def _boundary(self, value: ir.Value, declared: _Ports) -> ir.DataType | None:
         if not _is_float(value):
             return None
         if self._options.keep_io_types:
-            return interface[value.name or ""].dtype or value.dtype
+            return declared[value.name].dtype or value.dtype
         return self._low if value.dtype == FP32 else value.dtype
 
     def _visit(self, graph: ir.Graph) -> None:

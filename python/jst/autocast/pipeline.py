@@ -3,16 +3,17 @@
 import logging
 import math
 from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import onnx_ir as ir
 
 from jst import progress
 from jst.autocast.calibrate import calibrate, learn_types
-from jst.autocast.convert import Declaration, convert, interface_of
+from jst.autocast.convert import convert
 from jst.autocast.options import AutocastOptions
 from jst.autocast.rules import Verdict, classify
-from jst.autocast.sanitize import custom_operators, sanitize
+from jst.autocast.sanitize import sanitize
 from jst.autocast.tolerance import nodes_to_raise
 from jst.autocast.zipmaps import ZipMaps, find_zipmaps
 from jst.data.metrics import Accuracy
@@ -28,6 +29,7 @@ from jst.graph.io import (
     weight_bytes,
     weight_files,
 )
+from jst.graph.nodes import schema_of
 from jst.graph.passes.cut import DropDanglingOutputs
 from jst.graph.passes.rounding import RoundAfterEachNode
 from jst.graph.runtime import resolve_providers
@@ -65,7 +67,7 @@ def mix_precision(
     original = DropDanglingOutputs()(load_model(source)).model
     zipmaps = find_zipmaps(source, original)
     samples = None if data is None else read_samples(data, input_specs(original), exact_rank=True)
-    model, interface = load_model(original), interface_of(original)
+    model = load_model(original)
     with progress.stage("Sanitising"):
         sanitize(model, options, least_opset)
     baseline, ranges = _baseline(original, model, samples, options), {}
@@ -75,9 +77,9 @@ def mix_precision(
             ranges = calibrate(model, samples or baseline.samples[:1], options.providers)
     verdict = classify(model, options, ranges)
     if baseline is not None and options.tolerance is not None:
-        _fit_tolerance(verdict, model, interface, options, baseline)
+        _fit_tolerance(verdict, model, original, options, baseline)
     with progress.stage(f"Converting to {options.low_precision_type}"):
-        result = convert(model, verdict.low, interface, options)
+        result = convert(model, verdict.low, original, options)
         check_model(result)
     accuracy = None if baseline is None else _measure(baseline, result, options)
     if accuracy is not None and options.tolerance is None and accuracy.error > _LARGE_ERROR:
@@ -111,16 +113,15 @@ def _baseline(
     options: AutocastOptions,
 ) -> Baseline | None:
     """The original's outputs, or the sanitised model's if only that one runs."""
-    try:
+    with suppress(ModelError):
         return Baseline(original, samples, providers=options.providers)
-    except ModelError:
-        pass
     try:
         return Baseline(sanitised, samples, providers=options.providers)
     except ModelError as error:
         if samples is not None or options.tolerance is not None:
             raise
-        if options.data_max < math.inf and not custom_operators(sanitised):
+        is_standard = all(schema_of(node, sanitised) for node in sanitised.graph.all_nodes())
+        if options.data_max < math.inf and is_standard:
             raise ModelError(
                 f"The model fails on random input. {error.message}",
                 "Give calibration data with -d, or skip calibration with --data-max inf.",
@@ -132,7 +133,7 @@ def _baseline(
 def _fit_tolerance(
     verdict: Verdict,
     model: ir.Model,
-    interface: Mapping[str, Declaration],
+    original: ir.Model,
     options: AutocastOptions,
     baseline: Baseline,
 ) -> None:
@@ -141,12 +142,11 @@ def _fit_tolerance(
 
     def error_without(raised: Collection[str]) -> float:
         low = set(verdict.low).difference(raised)
-        return _measure(
-            baseline, convert(model, low, interface, options, quiet=True), options
-        ).error
+        mixed = convert(model, low, original, options, quiet=True)
+        return _measure(baseline, mixed, options).error
 
     def sensitivity(low: Collection[str]) -> float:
-        alone = convert(model, low, interface, replace(options, keep_io_types=True), quiet=True)
+        alone = convert(model, low, original, replace(options, keep_io_types=True), quiet=True)
         return baseline.compare(RoundAfterEachNode()(alone).model, limit=_RANKING_SAMPLES).error
 
     if error_without(()) <= tolerance:

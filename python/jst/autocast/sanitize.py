@@ -10,7 +10,7 @@ from jst.autocast.options import AutocastOptions
 from jst.errors import JstError
 from jst.graph.edit import Builder
 from jst.graph.io import check_model
-from jst.graph.nodes import all_values, is_op, required_input, schema_of
+from jst.graph.nodes import all_values, is_op, required_input
 from jst.graph.normalize import normalize
 from jst.graph.passes.base import NodePass, run_passes
 from jst.graph.passes.dead_code import RemoveDeadCode
@@ -45,12 +45,6 @@ def sanitize(model: ir.Model, options: AutocastOptions, least_opset: int = 0) ->
     )
     make_loadable(model)
     check_model(model)
-
-
-def custom_operators(model: ir.Model) -> list[str]:
-    """The operators that ONNX does not define."""
-    nodes = (node for node in model.graph.all_nodes() if schema_of(node, model) is None)
-    return sorted({f"{node.domain}.{node.op_type}" for node in nodes})
 
 
 def _target_opset(model: ir.Model, options: AutocastOptions) -> int:

@@ -82,7 +82,7 @@ class Judge:
         result, bound = meter.result(), self._bound
         if bound.min_agreement is None or math.isinf(result.error):
             return Measurement(cost, result.error, result.error / bound.tolerance)
-        counted = agreement_interval(result.top1_agreement or 0.0, result.samples)[1]
+        counted = most_agreement(result.top1_agreement or 0.0, result.samples)
         agreement = min(counted, *(1 - self._margins[n].flip_rate(x) for n, x in scores.items()))
         loads = [e / bound.tolerance for name, e in result.per_output.items() if name not in scores]
         load = max([(1 - agreement) / (1 - bound.min_agreement), *loads])
@@ -101,14 +101,12 @@ def hold_back(samples: Sequence[Sample], seed: int) -> tuple[list[Sample], list[
     return [samples[i] for i in sorted(order[:count])], [samples[i] for i in sorted(order[count:])]
 
 
-def agreement_interval(share: float, samples: int) -> tuple[float, float]:
-    """Clopper and Pearson's one-sided bounds on an agreement that was counted."""
+def most_agreement(share: float, samples: int) -> float:
+    """Clopper and Pearson's one-sided upper bound on an agreement that was counted."""
     from scipy.special import betaincinv
 
     agreed, flipped = share * samples, (1 - share) * samples
-    low = betaincinv(agreed, flipped + 1, 1 - CONFIDENCE) if agreed else 0
-    high = betaincinv(agreed + 1, flipped, CONFIDENCE) if flipped else 1
-    return float(low), float(high)
+    return float(betaincinv(agreed + 1, flipped, CONFIDENCE)) if flipped else 1.0
 
 
 class _Margins:

@@ -5,11 +5,14 @@ import io
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Generic, TypeVar
 
 from jst.autotune.scheme import Measurement, format_scheme
 from jst.autotune.search import Candidate, Search
 from jst.data.metrics import Accuracy
 from jst.files import write_bytes
+
+Model = TypeVar("Model")
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,16 @@ class Outcome:
     """The distinct models measured, beside the baseline, those before a resume included."""
     trade_off: tuple[Measurement, ...]
     """The models that no other beat on both cost and accuracy, cheapest first."""
+
+
+@dataclass(frozen=True)
+class Tuned(Generic[Model]):
+    """The model that the search began with, the best one found, and the search that led there."""
+
+    baseline: Model
+    best: Model
+    outcome: Outcome
+    search: Search
 
 
 def frontier(candidates: Iterable[Candidate]) -> list[Candidate]:

@@ -119,9 +119,8 @@ class Search:
         identity = self.objective.identify(plan)
         known = self.candidates.get(identity)
         measurement = known.measurement if known else self.objective.measure(plan, ceiling)
-        trial = Trial(
-            scheme, identity, measurement, datetime.now(UTC).isoformat(timespec="seconds")
-        )
+        now = datetime.now(UTC).isoformat(timespec="seconds")
+        trial = Trial(scheme, identity, measurement, now)
         record.trials.append(trial)
         self._remember(stage, trial)
         if not known:
@@ -132,9 +131,8 @@ class Search:
         """The best scheme, if it beats the model so far."""
         for scheme, score in self._ranked(stage, record)[:1]:
             challenger, incumbent = self._with(stage, scheme), self.winners[-1].plan
-            if score < self._incumbent_score(stage) and self.objective.confirm(
-                challenger, incumbent
-            ):
+            better = score < self._incumbent_score(stage)
+            if better and self.objective.confirm(challenger, incumbent):
                 return scheme
         return None
 

@@ -13,7 +13,7 @@ from jst.autotune.documents import read_document, write_document
 from jst.autotune.scheme import Measurement, Scheme, Trial, format_scheme, parse_scheme
 from jst.errors import FormatError
 from jst.graph.constants import array_of
-from jst.tensors import Array, Sample
+from jst.tensors import Sample
 
 _KIND = "autotune state"
 
@@ -94,8 +94,7 @@ def model_fingerprint(model: ir.Model) -> str:
 
 def data_fingerprint(samples: Sequence[Sample]) -> str:
     """A digest of samples."""
-    arrays: Iterable[Array] = (sample[name] for sample in samples for name in sorted(sample))
-    return fingerprint(arrays)
+    return fingerprint(sample[name] for sample in samples for name in sorted(sample))
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
@@ -64,19 +65,14 @@ class ErrorMeter:
     """Accumulates `Accuracy` without keeping any output.
 
     Outputs whose reference is not floating-point are labels, which count by agreement only,
-    unless they are named in `quantities`. Those named in `labels` are labels whatever their type.
+    unless they are named in `quantities`.
     Those in `sequences` hold class scores for each position, along their last axis.
     """
 
     def __init__(
-        self,
-        *,
-        quantities: Collection[str] = (),
-        labels: Collection[str] = (),
-        sequences: Collection[str] = (),
+        self, *, quantities: Collection[str] = (), sequences: Collection[str] = ()
     ) -> None:
-        self._quantities, self._labels = set(quantities), set(labels)
-        self._sequences = set(sequences)
+        self._quantities, self._sequences = set(quantities), set(sequences)
         self._columns: dict[str, ColumnMeter] = {}
         self._agreed: Counter[str] = Counter()
         self._compared: Counter[str] = Counter()
@@ -88,7 +84,7 @@ class ErrorMeter:
         flipped = False
         for name in reference:
             wanted, got = np.asarray(reference[name]), np.asarray(actual[name])
-            if name in self._labels or not (is_float(wanted.dtype) or name in self._quantities):
+            if not (is_float(wanted.dtype) or name in self._quantities):
                 same = wanted == got if wanted.shape == got.shape else np.zeros(1, bool)
             else:
                 wanted, got = wanted.astype(np.float64), got.astype(np.float64)
@@ -109,6 +105,7 @@ class ErrorMeter:
         worst = [meter.worst() for meter in self._columns.values()]
         shares = {name: self._agreed[name] / n for name, n in self._compared.items() if n}
         labels = {name: share for name, share in shares.items() if name not in errors}
+        by_error = attrgetter("error")
         return Accuracy(
             error=max(errors.values(), default=1.0 - min(labels.values(), default=1.0)),
             top1_agreement=min(shares.values(), default=None),
@@ -116,8 +113,8 @@ class ErrorMeter:
             label_agreement=labels,
             flipped=tuple(self._flipped),
             samples=self._samples,
-            worst_column=max((column for column, _ in worst), key=_error_of, default=None),
-            worst_sample=max((sample for _, sample in worst), key=_error_of, default=None),
+            worst_column=max((column for column, _ in worst), key=by_error, default=None),
+            worst_sample=max((sample for _, sample in worst), key=by_error, default=None),
         )
 
 
@@ -126,10 +123,6 @@ def class_scores(output: Array) -> Array | None:
     axes = output.shape[1:] if output.ndim > 1 else output.shape
     classes = [size for size in axes if size != 1]
     return output.reshape(-1, classes[0]) if len(classes) == 1 and output.size else None
-
-
-def _error_of(worst: WorstCase) -> float:
-    return worst.error
 
 
 def _same_classes(wanted: Array, got: Array) -> Array:

@@ -28,41 +28,21 @@ class Range:
         return max(abs(self.low), abs(self.high))
 
 
-class RangeCollector:
-    """Accumulates ranges without keeping any tensor."""
-
-    def __init__(self) -> None:
-        self._seen: dict[str, Range] = {}
-
-    def observe(self, tensors: Mapping[str, Array]) -> None:
-        """Take in one sample's tensors; strings and sequences are passed over."""
-        for name, tensor in tensors.items():
-            if not isinstance(tensor, np.ndarray | np.generic) or is_text(tensor.dtype):
-                continue
-            seen = self._seen.setdefault(name, Range(math.inf, -math.inf, tensor.shape))
-            if tensor.size == 0 or math.isnan(seen.low):
-                continue
-            with np.errstate(invalid="ignore"):
-                low, high = float(tensor.min()), float(tensor.max())
-            if math.isnan(low):
-                self._seen[name] = Range(math.nan, math.nan, seen.shape)
-            elif low < seen.low or high > seen.high:
-                self._seen[name] = Range(min(low, seen.low), max(high, seen.high), seen.shape)
-
-    @property
-    def ranges(self) -> dict[str, Range]:
-        """The ranges so far, by tensor name."""
-        return {
-            name: Range(0.0, 0.0, seen.shape) if seen.low > seen.high else seen
-            for name, seen in self._seen.items()
-        }
-
-
 def collect_ranges(
     run: Callable[[Sample], Mapping[str, Array]], samples: Collection[Sample]
 ) -> dict[str, Range]:
-    """The ranges of the inputs and of every tensor that `run` returns."""
-    collector = RangeCollector()
+    """The ranges of the inputs and of every tensor that `run` returns, but for text and lists."""
+    ranges: dict[str, Range] = {}
     for sample in progress.track(samples, "Calibrating"):
-        collector.observe({**sample, **run(sample)})
-    return collector.ranges
+        for name, tensor in {**sample, **run(sample)}.items():
+            if isinstance(tensor, np.ndarray | np.generic) and not is_text(tensor.dtype):
+                seen = ranges.get(name, Range(math.inf, -math.inf, tensor.shape))
+                ranges[name] = _widened(seen, tensor) if tensor.size else seen
+    return {name: Range(0.0, 0.0, x.shape) if x.low > x.high else x for name, x in ranges.items()}
+
+
+def _widened(seen: Range, tensor: Array) -> Range:
+    """Unlike Python's min and max, numpy's keep a NaN."""
+    with np.errstate(invalid="ignore"):
+        low, high = float(tensor.min()), float(tensor.max())
+    return Range(float(np.minimum(seen.low, low)), float(np.maximum(seen.high, high)), seen.shape)

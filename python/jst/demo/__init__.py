@@ -6,7 +6,7 @@ import numpy as np
 
 from jst.tensors import Array
 
-INPUT, OUTPUT = "image", "logits"
+OUTPUT = "logits"
 
 _INK = {".": 0.0, "+": 0.5, "#": 1.0}
 _DIGITS = """

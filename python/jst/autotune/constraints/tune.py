@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from pathlib import Path
 
 from jst.autotune.accuracy import Judge, hold_back
@@ -11,7 +11,7 @@ from jst.autotune.cache import PatternCache
 from jst.autotune.constraints.objective import Constraints
 from jst.autotune.objective import Plan
 from jst.autotune.options import AutotuneOptions
-from jst.autotune.result import Outcome, conclude, frontier
+from jst.autotune.result import Tuned, conclude, frontier
 from jst.autotune.scheme import Measurement
 from jst.autotune.search import Search
 from jst.autotune.state import State, data_fingerprint, model_fingerprint
@@ -32,23 +32,13 @@ from jst.tensors import Sample
 _log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
-class Tuned:
-    """The plain graph, the cheapest one found, and the search that led there."""
-
-    baseline: Graph
-    best: Graph
-    outcome: Outcome
-    search: Search
-
-
 def tune_constraints(
     model: ModelSource,
     data: DataSource | None,
     quantize: QuantizeOptions,
     options: AutotuneOptions,
     state_path: Path | None,
-) -> Tuned:
+) -> Tuned[Graph]:
     """Search for the cheapest int64 graph within the bound. It is never costlier than the plain."""
     if data is None or quantize.scale_exponent is not None:
         raise JstError(

@@ -11,7 +11,7 @@ import onnx_ir as ir
 from jst.autotune.latency.points import FLOATS, Edge, EligibleEdges, read
 from jst.data.ranges import Range
 from jst.graph.constants import add_constant, constant_of
-from jst.graph.edit import drop_if_unused
+from jst.graph.edit import drop_if_unused, graph_of
 from jst.graph.io import load_model
 from jst.graph.nodes import is_op, use_count
 from jst.graph.passes.names import UniqueNames
@@ -20,17 +20,17 @@ from jst.tensors import Array
 
 
 @dataclass(frozen=True)
-class Encoding:
+class NumberFormat:
     """A quantized type and its largest value. Only an unsigned one has a zero point."""
 
     dtype: type[np.generic]
     top: float
 
 
-UINT8, INT8 = Encoding(np.uint8, 255), Encoding(np.int8, 127)
-INT7 = Encoding(np.int8, 64)
+UINT8, INT8 = NumberFormat(np.uint8, 255), NumberFormat(np.int8, 127)
+INT7 = NumberFormat(np.int8, 64)
 """For weights on a CPU, where without VNNI two full products overflow a 16-bit lane."""
-FP8 = Encoding(ml_dtypes.float8_e4m3fn, 448)
+FP8 = NumberFormat(ml_dtypes.float8_e4m3fn, 448)
 
 _Stored = tuple[Array, Array, int | None]
 
@@ -42,11 +42,11 @@ class Inserter:
         self,
         model: ir.Model,
         ranges: Mapping[str, Range],
-        encodings: tuple[Encoding, Encoding],
+        formats: tuple[NumberFormat, NumberFormat],
         default: ir.DataType,
     ) -> None:
         self._model, self._ranges, self._default = model, ranges, default
-        self._activations, self._weights = encodings
+        self._activations, self._weights = formats
         self._eligible = EligibleEdges(ranges)
         self._stored: dict[tuple[str | None, int | None], _Stored] = {}
 
@@ -69,11 +69,11 @@ class Inserter:
         return model
 
     def _insert_pair(self, value: ir.Value, edges: list[Edge]) -> None:
-        seen, encoding = self._ranges[value.name or ""], self._activations
+        seen, kind = self._ranges[value.name or ""], self._activations
         dtype = (value.dtype or self._default).numpy()
-        low, high = (min(seen.low, 0), max(seen.high, 0)) if encoding is UINT8 else (0, seen.peak)
-        scale = _scale(np.asarray(high - low), encoding, dtype)
-        zero = np.asarray(min(round(-low / float(scale)), encoding.top)).astype(encoding.dtype)
+        low, high = (min(seen.low, 0), max(seen.high, 0)) if kind is UINT8 else (0, seen.peak)
+        scale = _scale(np.asarray(high - low), kind, dtype)
+        zero = np.asarray(min(round(-low / float(scale)), kind.top)).astype(kind.dtype)
         parameters = _parameters(edges[0].node, value, scale, zero)
         quantized = _before(edges[0].node, "QuantizeLinear", value, [value, *parameters])
         restored = _before(edges[0].node, "DequantizeLinear", value, [quantized, *parameters])
@@ -83,13 +83,13 @@ class Inserter:
     def _quantize_weight(self, node: ir.Node) -> None:
         """Store a constant weight quantized, with a scale for each output channel."""
         value, weights = node.inputs[1], constant_of(node.inputs[1])
-        if value is None or weights is None or value.dtype not in FLOATS or node.graph is None:
+        if value is None or weights is None or value.dtype not in FLOATS:
             return
         key = (value.name, _channel_axis(node, weights.ndim))
         if key not in self._stored:
             self._stored[key] = _quantized(weights, key[1], self._weights)
         stored, scale, axis = self._stored[key]
-        inputs = [add_constant(node.graph, f"{value.name}/quantized", stored)]
+        inputs = [add_constant(graph_of(node), f"{value.name}/quantized", stored)]
         inputs += _parameters(node, value, scale, np.zeros(scale.shape, stored.dtype))
         node.replace_input_with(1, _before(node, "DequantizeLinear", value, inputs, axis))
         drop_if_unused(value)
@@ -103,13 +103,13 @@ def _channel_axis(node: ir.Node, rank: int) -> int | None:
     return 1 if is_op(node, "ConvTranspose") else 0
 
 
-def _quantized(weights: Array, axis: int | None, encoding: Encoding) -> _Stored:
+def _quantized(weights: Array, axis: int | None, kind: NumberFormat) -> _Stored:
     reals = np.nan_to_num(weights.astype(np.float32))
     others = tuple(each for each in range(reals.ndim) if each != axis)
-    scale = _scale(np.abs(reals).max(others, keepdims=True, initial=0), encoding, weights.dtype)
-    units = np.clip(reals / scale.astype(np.float32), -encoding.top, encoding.top)
-    stored = units if encoding is FP8 else np.clip(_rounded(units), -encoding.top, encoding.top)
-    return stored.astype(encoding.dtype), scale.reshape(() if axis is None else -1), axis
+    scale = _scale(np.abs(reals).max(others, keepdims=True, initial=0), kind, weights.dtype)
+    units = np.clip(reals / scale.astype(np.float32), -kind.top, kind.top)
+    stored = units if kind is FP8 else np.clip(_rounded(units), -kind.top, kind.top)
+    return stored.astype(kind.dtype), scale.reshape(() if axis is None else -1), axis
 
 
 def _rounded(units: Array) -> Array:
@@ -127,16 +127,15 @@ def _rounded(units: Array) -> Array:
     return np.asarray(nearest - np.sign(excess) * (ranks < np.abs(excess))).reshape(units.shape)
 
 
-def _scale(span: Array, encoding: Encoding, dtype: np.dtype[np.generic]) -> Array:
-    scale = np.where(span > 0, span / encoding.top, 1 / encoding.top)
+def _scale(span: Array, kind: NumberFormat, dtype: np.dtype[np.generic]) -> Array:
+    scale = np.where(span > 0, span / kind.top, 1 / kind.top)
     least = np.finfo(np.float16 if dtype == np.float16 else np.float32).tiny
     return np.asarray(np.maximum(scale, float(least))).astype(dtype)
 
 
 def _parameters(reader: ir.Node, value: ir.Value, scale: Array, zero: Array) -> list[ir.Value]:
-    assert reader.graph is not None
     named = {f"{value.name}/scale": scale, f"{value.name}/zero_point": zero}
-    return [add_constant(reader.graph, name, array) for name, array in named.items()]
+    return [add_constant(graph_of(reader), name, array) for name, array in named.items()]
 
 
 def _before(
@@ -146,9 +145,8 @@ def _before(
     inputs: list[ir.Value],
     axis: int | None = None,
 ) -> ir.Value:
-    assert reader.graph is not None
     name = f"{subject.name}/{op_type}"
     node = ir.node(op_type, inputs, {} if axis is None else {"axis": axis}, name=name)
     node.outputs[0].name = name
-    reader.graph.insert_before(reader, node)
+    graph_of(reader).insert_before(reader, node)
     return node.outputs[0]

@@ -47,7 +47,7 @@ class Latency(Objective):
         self._subject, self._options, self._imported = subject, options, imported
         self._judge, self._samples = judge, samples
         self._eligible = EligibleEdges(subject.ranges)
-        self._inserter = Inserter(subject.model, subject.ranges, subject.encodings, subject.default)
+        self._inserter = Inserter(subject.model, subject.ranges, subject.formats, subject.default)
         self.context = f"{options.quant_type}, {device(options.providers)}"
         root = find_regions(subject.model.graph)
         patterns = pattern_stages(root, options.node_filter)

@@ -12,9 +12,8 @@ from jst.autotune.scheme import Point, Scheme
 from jst.data.ranges import Range
 from jst.graph.constants import tensor_of
 from jst.graph.nodes import is_op, use_count
-from jst.graph.regions import RegionPattern, RegionType
+from jst.graph.regions import RegionType
 from jst.graph.regions.pattern import Match
-from jst.graph.regions.region import Region
 from jst.graph.traits import NEVER_QUANTIZED, PRODUCTS
 
 NODE_INPUT, CHILD_INPUT, REGION_OUTPUT = "input", "child", "output"
@@ -41,15 +40,8 @@ class EligibleEdges:
 
     def __init__(self, ranges: Mapping[str, Range]) -> None:
         self._ranges = ranges
-        self._points = cache(self._find)
-
-    def points(self, pattern: RegionPattern, region: Region) -> Points:
-        """A region's points with their edges. Raises RegionError if it has another pattern."""
-        return self.of(pattern.match(region))
-
-    def of(self, match: Match) -> Points:
+        self.of = cache(self._find)
         """An instance's points, with the edges that each selects."""
-        return self._points(match)
 
     def touching(self, match: Match, names: Collection[str]) -> Scheme:
         """The points that quantize any of these tensors."""

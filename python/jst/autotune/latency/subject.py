@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import onnx_ir as ir
 
-from jst.autotune.latency.insert import FP8, INT7, INT8, UINT8, Encoding
+from jst.autotune.latency.insert import FP8, INT7, INT8, UINT8, NumberFormat
 from jst.autotune.latency.points import may_be_quantized
 from jst.autotune.options import AutotuneOptions
 from jst.data.ranges import Range, collect_ranges
@@ -38,7 +38,7 @@ class Subject:
     model: ir.Model
     ranges: dict[str, Range]
     timed: Sample
-    encodings: tuple[Encoding, Encoding]
+    formats: tuple[NumberFormat, NumberFormat]
     """Those of activations and of weights."""
     default: ir.DataType
 
@@ -56,7 +56,7 @@ def make_subject(
     model = run_passes(model, [UpgradeOpset(opset), InferShapes(), FoldBatchNorm()])
     make_loadable(model)
     ranges = _calibrate(model, samples, options.providers)
-    return Subject(original, model, ranges, samples[0], _encodings(options), default)
+    return Subject(original, model, ranges, samples[0], _formats(options), default)
 
 
 def _calibrate(
@@ -73,7 +73,7 @@ def _calibrate(
     return {name: ranges[name] for name in names if name in ranges}
 
 
-def _encodings(options: AutotuneOptions) -> tuple[Encoding, Encoding]:
+def _formats(options: AutotuneOptions) -> tuple[NumberFormat, NumberFormat]:
     """The CPU's fast kernels take unsigned activations; accelerators want no zero point."""
     if options.quant_type == "fp8":
         return FP8, FP8

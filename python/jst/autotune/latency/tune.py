@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import onnx_ir as ir
@@ -15,7 +14,7 @@ from jst.autotune.latency.subject import make_subject
 from jst.autotune.latency.timing import device
 from jst.autotune.objective import Plan
 from jst.autotune.options import AutotuneOptions
-from jst.autotune.result import Outcome, conclude
+from jst.autotune.result import Tuned, conclude
 from jst.autotune.search import Search
 from jst.autotune.state import State, data_fingerprint, model_fingerprint
 from jst.data.metrics import Accuracy, ErrorMeter
@@ -31,23 +30,13 @@ _log = logging.getLogger(__name__)
 _RANDOM_SAMPLES = 4
 
 
-@dataclass(frozen=True)
-class Placed:
-    """The float model, the fastest one found, and the search that led there."""
-
-    baseline: ir.Model
-    best: ir.Model
-    outcome: Outcome
-    search: Search
-
-
 def tune_latency(
     source: ModelSource,
     data: DataSource | None,
     quantize: QuantizeOptions,
     options: AutotuneOptions,
     state_path: Path | None,
-) -> Placed:
+) -> Tuned[ir.Model]:
     """Search for the fastest Q/DQ placement within the bound. It may be none at all."""
     if quantize.cut_at or quantize.no_rescale or quantize.fix_inputs:
         raise JstError(
@@ -76,7 +65,7 @@ def tune_latency(
     outputs = list(map(objective.session(plan).run, held))
     agreement = last_judge(0, outputs).agreement if last_judge else None
     outcome = conclude(search, costs, _accuracy(unseen, outputs), agreement)
-    return Placed(original, objective.model(plan), outcome, search)
+    return Tuned(original, objective.model(plan), outcome, search)
 
 
 def _samples(

@@ -12,7 +12,7 @@ import jst
 from jst.artifacts.folder import CONTENTS, read_folder
 from jst.artifacts.keys import KEYS
 from jst.artifacts.records import file_digest
-from jst.artifacts.salts import read_salts, write_salts
+from jst.artifacts.salts import Salt, read_salts
 from jst.artifacts.stored import StoredSlice
 from jst.circuit.program import Advice, AssertRange
 from jst.circuit.store import save_program
@@ -135,7 +135,7 @@ def test_hashed_weights_are_the_models():
     folder = read_folder(Path("h"))
     assert {"weights.npz", "weights.salt"} < set(same_compilation(folder))
     opening = read_salts("h/weights.salt")["weights"]
-    write_salts("h/weights.salt", {"weights": replace(opening, salt=opening.salt + 1)})
+    Salt({"weights": replace(opening, salt=opening.salt + 1)}).write("h/weights.salt")
     mend("h")
     with pytest.raises(jst.FormatError, match=r"weights\.salt does not fit"):
         same_compilation(folder)

@@ -65,7 +65,7 @@ def test_a_committed_input_opens_with_its_own_data_and_salt_only(hashed):
 
 
 def test_hashed_outputs_are_shown_to_the_holder_of_their_salt_only(hashed):
-    from jst.artifacts.salts import read_salts, write_salts
+    from jst.artifacts.salts import Salt, read_salts
 
     salt = ok("prove", "-c", "h", "-i", "x.npy", "-p", "p.json")["salt"]
     assert json.loads(Path("p.json").read_text()).keys() == {
@@ -83,7 +83,7 @@ def test_hashed_outputs_are_shown_to_the_holder_of_their_salt_only(hashed):
     for change in (1, 0.5, -0.5):
         openings = read_salts(salt)
         openings["outputs"].values["y"][0] += change
-        write_salts("lie", openings)
+        Salt(openings).write("lie")
         refused(*check, "--salt", "lie")
 
 

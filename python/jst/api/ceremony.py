@@ -151,7 +151,7 @@ def _ceremony(backend: Backend = backends.DEFAULT) -> Ceremony:
 def _verify_with_folder(made: Transcript, folder: Folder) -> CeremonyState:
     foreign.require_settled(folder)
     keys, checked = _keys_of(made, folder), [MANIFEST_FILE]
-    if foreign.can_prove(folder):
+    if folder.can_prove:
         with progress.stage("Compiling the folder's model"):
             checked += foreign.same_compilation(folder)
     own = made.path / KEYS_FOLDER

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from jst.artifacts.folder import CONTENTS_FILE, MANIFEST_FILE, open_folder
+from jst.artifacts.folder import MANIFEST_FILE, open_folder
 from jst.artifacts.keys import KEYS_FILE, has_keys, read_keys
 from jst.artifacts.wording import sentence, weaknesses
 from jst.backends import BACKENDS
@@ -50,7 +50,7 @@ def _circuit(path: Path) -> Facts:
     with open_folder(path) as folder:
         manifest, keys = folder.manifest, read_keys(folder) if has_keys(folder) else None
     facts: Facts = {
-        "kind": "circuit folder" if (path / CONTENTS_FILE).exists() else "verifier folder",
+        "kind": "circuit folder" if folder.can_prove else "verifier folder",
         "digest": manifest.digest,
         "backend": manifest.backend.name,
         "constraints": manifest.constraints,

@@ -7,14 +7,7 @@ from typing import TYPE_CHECKING, Self
 from jst.artifacts.salts import Salt, Salts, listed_salts, load_salts
 from jst.errors import DataError, FormatError, JstError
 from jst.files import StrPath, refuse_overwrite
-from jst.proving.jobs import (
-    ProofResult,
-    ProveResult,
-    prove_in_memory,
-    prove_many,
-    prove_one,
-    run_all,
-)
+from jst.proving.jobs import ProofResult, ProveResult, prove_many, run_all, write_proof
 from jst.proving.proof_files import check_paths
 from jst.proving.session import Session
 
@@ -63,7 +56,10 @@ class Prover:
         """
         witness = self._run(data, sample, load_salts(salt), context)
         with self._session.turn():
-            return prove_in_memory(self._session, witness)
+            _, proof, seconds = self._session.prove(witness, None, {})
+        statement = replace(proof.statement, outputs=witness.outputs)
+        opens = Salt(witness.openings) if witness.openings else None
+        return ProofResult(proof.pack(), statement, seconds, opens)
 
     def prove(
         self,
@@ -82,9 +78,8 @@ class Prover:
         witness = self._run(data, sample, salts, context)
         committed = {key: x for key, x in witness.openings.items() if x.digest in given}
         with self._session.turn():
-            result = prove_one(
-                self._session, witness, Path(proof), fixed=committed, on_file=committed
-            )
+            finished = self._session.prove(witness, Path(proof), fixed=committed)
+            result = write_proof(Path(proof), finished, on_file=committed)
         self._write_outputs(output, [witness])
         return result
 
@@ -113,9 +108,8 @@ class Prover:
             )
         stored = replace(stored, context=context)
         with self._session.turn():
-            result = prove_one(
-                self._session, stored, Path(proof), fixed=stored.openings, on_file={}
-            )
+            finished = self._session.prove(stored, Path(proof), fixed=stored.openings)
+            result = write_proof(Path(proof), finished, on_file={})
         self._write_outputs(output, [stored])
         return result
 

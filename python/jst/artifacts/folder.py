@@ -85,6 +85,11 @@ class Folder:
             check_circuit(path, record["circuit"], self.manifest.digest)
             return msgspec.convert(record, Contents)
 
+    @property
+    def can_prove(self) -> bool:
+        """Whether `prove` would take the folder, and not only `verify`."""
+        return (self.path / CONTENTS_FILE).exists()
+
     def slice_files(self, number: int = 0) -> SliceFiles:
         """Where a backend finds a slice. Nothing is checked."""
         system = slice_path(self.path, number) / SYSTEM_FILE

@@ -94,14 +94,9 @@ class Journal:
 
     def _resume(self) -> None:
         with JOURNAL.read(self._path) as record:
-            if record["subject"] == self._subject:
-                self.witness = replace(
-                    self.witness, openings=openings_from_json(record["openings"])
-                )
-                self.salts = {
-                    link: parse_element(record["salts"][str(link)]) for link in self.salts
-                }
-                self.done = {
-                    int(k): SliceProof.from_json(x, self._manifest.backend)
-                    for k, x in record["slices"].items()
-                }
+            if record["subject"] != self._subject:
+                return
+            self.witness = replace(self.witness, openings=openings_from_json(record["openings"]))
+            self.salts = {link: parse_element(record["salts"][str(link)]) for link in self.salts}
+            slices, backend = record["slices"].items(), self._manifest.backend
+            self.done = {int(number): SliceProof.from_json(x, backend) for number, x in slices}

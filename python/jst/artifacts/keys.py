@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import msgspec
+
 from jst import backends
 from jst.artifacts.folder import KEYS_FOLDER, SYSTEM_FILE, Folder, slice_path
 from jst.artifacts.manifest import MANIFEST, Manifest
@@ -78,10 +80,11 @@ def read_key_folder(path: Path, manifest: Manifest, slices: int) -> Keys:
     """Describe a folder that must hold keys for so many slices of the circuit."""
     with KEYS.read(path / KEYS_FILE) as record:
         check_circuit(path, record["circuit"], manifest.digest)
-        ids = [str(each["key"]) for each in record["slices"]]
+        ids = [msgspec.convert(each["key"], str) for each in record["slices"]]
         if len(ids) != slices:
             raise ValueError(f"it lists {len(ids)} slices, not {slices}")
-        keys = Keys(path, ids, record[setup_of(manifest).tool], record["beacon"])
+        version = msgspec.convert(record[setup_of(manifest).tool], str)
+        keys = Keys(path, ids, version, msgspec.convert(record["beacon"], str | None))
     return _checked(keys, VERIFYING_FILE, _REMEDY)
 
 

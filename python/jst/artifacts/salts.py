@@ -127,11 +127,6 @@ def openings_from_json(record: Record) -> dict[str, Opening]:
     }
 
 
-def write_salts(path: StrPath, openings: Mapping[str, Opening]) -> None:
-    """Write a salt file that only its owner can read."""
-    Salt(openings).write(path)
-
-
 def read_salts(path: StrPath) -> dict[str, Opening]:
     """The openings in a salt file, by section."""
     return dict(Salt.read(path).openings)

@@ -11,6 +11,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from jst.artifacts.folder import MANIFEST_FILE, SYSTEM_FILE
 from jst.artifacts.manifest import MANIFEST, Manifest
 from jst.artifacts.records import Format, file_digest
@@ -137,8 +139,8 @@ def _unpack(archive: zipfile.ZipFile, transcript: Transcript, place: str) -> Non
     if not stored or sum(member.file_size for member in members) > Path(place).stat().st_size:
         raise ValueError("it is compressed")
     with CEREMONY.parse(archive.read(_INDEX), place) as record:
-        first, second = ([str(name) for name in names] for names in record["names"])
-        transcript.names, transcript.size = [first, second], int(record["size"])
+        first, second = msgspec.convert(record["names"], tuple[list[str], list[str]])
+        transcript.names, transcript.size = [first, second], msgspec.convert(record["size"], int)
         transcript.beacon = beacon = record["beacon"]
         if beacon is not None and not is_beacon(beacon):
             raise ValueError(f"its beacon is not at least {BEACON_BYTES} bytes in hexadecimal")

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from jst.artifacts.manifest import Manifest
+from jst.artifacts.proof import DISTRUST
 from jst.artifacts.records import normal_digest, parse_element
 from jst.artifacts.salts import SALT, Opening, Salt
 from jst.artifacts.statement import Statement
@@ -135,8 +136,7 @@ def check_outputs(statement: Statement, output: StrPath, sample: int | None) -> 
         )
     if any(not -(2**63) <= x < 2**63 for values in statement.outputs.values() for x in values):
         raise InvalidProofError(
-            "The proof states an output beyond int64, which no int64 model gives.",
-            "Do not rely on what it states.",
+            "The proof states an output beyond int64, which no int64 model gives.", DISTRUST
         )
     from jst.artifacts.witness import encodings, shaped
     from jst.data import outputs

@@ -23,11 +23,6 @@ _IN_ONE_PIECE = 1 << 60
 """A budget of memory at which no circuit is cut."""
 
 
-def can_prove(folder: files.Folder) -> bool:
-    """Whether `prove` would take the folder, and not only `verify`."""
-    return (folder.path / files.CONTENTS_FILE).exists()
-
-
 def require_settled(folder: files.Folder) -> None:
     """Refuse what could put other files before the prover than those that are checked now."""
     keys = folder.path / files.KEYS_FOLDER
@@ -51,7 +46,7 @@ def same_keys(folder: files.Folder, own: Path) -> list[str]:
     for wanted in sorted(own.iterdir(), reverse=True):
         name = f"{files.KEYS_FOLDER}/{wanted.name}"
         found = folder.path / name
-        if not found.exists() and not can_prove(folder):
+        if not found.exists() and not folder.can_prove:
             continue
         if not found.is_file() or file_digest(found) != file_digest(wanted):
             cause = "differs" if found.exists() else "is missing"

@@ -8,7 +8,7 @@ from jst.artifacts import folder as files
 from jst.artifacts.keys import has_keys, read_keys
 from jst.artifacts.manifest import MANIFEST, Manifest, manifest_fields
 from jst.artifacts.records import file_digest
-from jst.artifacts.salts import Opening, read_salt, write_salts
+from jst.artifacts.salts import Opening, Salt, read_salt
 from jst.artifacts.witness import flat
 from jst.backends.base import Backend
 from jst.circuit.subject import Subject
@@ -96,7 +96,7 @@ def _write_private(staging: Path, path: Path, graph: Graph, subject: Subject) ->
         opening.check(section, weights, opening.digest)
     except JstError:
         opening = Opening.fresh(section, weights)
-    write_salts(staging / files.SALT_FILE, {"weights": opening})
+    Salt({"weights": opening}).write(staging / files.SALT_FILE)
 
 
 def _write_contents(staging: Path, manifest: Manifest, built: list[Built]) -> None:

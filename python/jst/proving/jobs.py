@@ -47,27 +47,8 @@ class ProofResult:
     salt: Salt | None
 
 
-def prove_in_memory(session: Session, witness: "Witness") -> ProofResult:
-    """Prove, and write nothing. Needs a turn."""
-    _, proof, seconds = session.prove(witness, None, {})
-    statement = replace(proof.statement, outputs=witness.outputs)
-    salt = Salt(witness.openings) if witness.openings else None
-    return ProofResult(proof.pack(), statement, seconds, salt)
-
-
-def prove_one(
-    session: Session,
-    witness: "Witness",
-    path: Path,
-    *,
-    fixed: Mapping[str, Opening],
-    on_file: Mapping[str, Opening],
-) -> ProveResult:
-    """Prove with the `fixed` salts, and write them all unless all are `on_file`. Needs a turn."""
-    return _written(path, session.prove(witness, path, fixed), on_file)
-
-
-def _written(path: Path, finished: Finished, on_file: Mapping[str, Opening]) -> ProveResult:
+def write_proof(path: Path, finished: Finished, on_file: Mapping[str, Opening]) -> ProveResult:
+    """Write the proof, and all its salts unless all are `on_file`."""
     journal, proof, seconds = finished
     openings = journal.witness.openings
     salt = None if openings == on_file else write_openings(path, openings)
@@ -102,7 +83,7 @@ def prove_many(session: Session, folder: Path, jobs: Mapping[Path, "Witness"]) -
     for _, (path, finished) in zip(
         progress.track(left, "Proving"), session.prove_each(left), strict=True
     ):
-        results[path] = _written(path, finished, {})
+        results[path] = write_proof(path, finished, {})
     return [results[path] for path in jobs]
 
 

@@ -10,7 +10,7 @@ from jst.artifacts.folder import Folder
 from jst.artifacts.journal import journal_path
 from jst.artifacts.manifest import Manifest
 from jst.artifacts.proof import CircuitProof
-from jst.artifacts.salts import Opening, Salt, write_salts
+from jst.artifacts.salts import Opening, Salt
 from jst.errors import JstError
 from jst.files import StrPath, is_device, set_aside, stored_format
 
@@ -49,10 +49,11 @@ def check_paths(
 
 def write_openings(proof: Path, openings: Mapping[str, Opening]) -> Path:
     """Write the salts beside the proof, and return the file that has them all."""
-    write_salts(salt_path(proof), openings)
-    if 0 < len(outputs := Salt(openings).of("outputs")) < len(openings):
+    salt = Salt(openings)
+    salt.write(salt_path(proof))
+    if 0 < len(outputs := salt.of("outputs")) < len(openings):
         # Whoever is to see the outputs must not get the salt that hides the input.
-        write_salts(salt_path(proof, ".outputs"), outputs)
+        Salt(outputs).write(salt_path(proof, ".outputs"))
     return salt_path(proof)
 
 

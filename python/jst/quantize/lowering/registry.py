@@ -83,6 +83,7 @@ class Lowering:
     rule: Callable[..., Value | Sequence[Value]]
     domain: str
     note: str
+    ignored: Sequence[str]
 
     @property
     def family(self) -> str:
@@ -113,7 +114,8 @@ class Lowering:
                     raise UnsupportedError(f"its input '{self.parameters[index]}' is not constant")
                 arguments[index] = operand.constant
         declared = self.signature.parameters.values()
-        keywords = {name: _plain(attribute) for name, attribute in node.onnx.attributes.items()}
+        given = node.onnx.attributes.items()
+        keywords = {name: _plain(each) for name, each in given if name not in self.ignored}
         for name in keywords:
             if not any(name == each.name or each.kind is each.VAR_KEYWORD for each in declared):
                 raise UnsupportedError(f"its attribute '{name}' is not supported")
@@ -126,11 +128,16 @@ class Lowering:
 LOWERINGS: dict[str, Lowering] = {}
 
 
-def lowers(*op_types: str, domain: str = "", note: str = "") -> Callable[[F], F]:
-    """Register the lowering of these operators. `note` tells users of its limits."""
+def lowers(
+    *op_types: str, domain: str = "", note: str = "", ignores: Sequence[str] = ()
+) -> Callable[[F], F]:
+    """Register the lowering of these operators. `note` tells users of its limits.
+
+    It `ignores` the attributes that cannot change its result, such as `stash_type`.
+    """
 
     def register(rule: F) -> F:
-        LOWERINGS.update(dict.fromkeys(op_types, Lowering(rule, domain, note)))
+        LOWERINGS.update(dict.fromkeys(op_types, Lowering(rule, domain, note, ignores)))
         return rule
 
     return register

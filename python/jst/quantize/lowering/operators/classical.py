@@ -37,19 +37,18 @@ def _array_feature_extractor(x: Value, indices: Value) -> Value:
     return gather(as_rows(x), reshape(indices, (-1,)), axis=-1)
 
 
-@lowers("LinearRegressor", domain=ML)
+@lowers("LinearRegressor", domain=ML, ignores=["targets"])
 def _linear_regressor(
     x: Value,
     *,
     coefficients: Sequence[float],
     intercepts: Sequence[float] = (),
     post_transform: str = "NONE",
-    targets: int = 1,
 ) -> Value:
     return transformed(_affine(x, coefficients, intercepts), post_transform)
 
 
-@lowers("LinearClassifier", domain=ML)
+@lowers("LinearClassifier", domain=ML, ignores=["multi_class"])
 def _linear_classifier(
     x: Value,
     *,
@@ -58,7 +57,6 @@ def _linear_classifier(
     classlabels_ints: Sequence[int] = (),
     classlabels_strings: Sequence[str] = (),
     intercepts: Sequence[float] = (),
-    multi_class: int = 0,
     post_transform: str = "NONE",
 ) -> tuple[Value, Value]:
     scores = _affine(x, coefficients, intercepts)

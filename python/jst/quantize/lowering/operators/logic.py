@@ -88,17 +88,19 @@ def _where(condition: Value, a: Value, b: Value, *, node: Node) -> Value:
     return compare.where(condition, a, b)
 
 
-@lowers("Cast", note="an integer that its new type cannot hold is an error")
-def _cast(x: Value, *, node: Node, to: int, saturate: int = 1, round_mode: str = "up") -> Value:
+@lowers(
+    "Cast",
+    note="an integer that its new type cannot hold is an error",
+    ignores=["saturate", "round_mode"],
+)
+def _cast(x: Value, *, node: Node, to: int) -> Value:
     if to == ir.DataType.BOOL and (zero := _exactly(node, x, lift(0), "EQ", "EQ")):
         return 1 - zero
     return _convert(x, node.input_type(), ir.DataType(to))
 
 
-@lowers("CastLike", note="as Cast")
-def _cast_like(
-    x: Value, like: Value, *, node: Node, saturate: int = 1, round_mode: str = "up"
-) -> Value:
+@lowers("CastLike", note="as Cast", ignores=["saturate", "round_mode"])
+def _cast_like(x: Value, like: Value, *, node: Node) -> Value:
     return _convert(x, node.input_type(), node.input_type(1))
 
 

@@ -41,15 +41,9 @@ def _batch(
     return [_per_channel(standard, scale, bias), *running]
 
 
-@lowers("LayerNormalization")
+@lowers("LayerNormalization", ignores=["stash_type"])
 def _layer(
-    x: Value,
-    scale: Value,
-    bias: Value | None = None,
-    *,
-    axis: int = -1,
-    epsilon: float = 1e-5,
-    stash_type: int = 1,
+    x: Value, scale: Value, bias: Value | None = None, *, axis: int = -1, epsilon: float = 1e-5
 ) -> tuple[Value, Value, Value]:
     first = axis_of(axis, x.rank)
     standard, inverse = _standard_rows(x, first, epsilon)
@@ -58,10 +52,8 @@ def _layer(
     return y, centre, reshape(inverse, centre.shape)
 
 
-@lowers("RMSNormalization")
-def _root_mean_square(
-    x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5, stash_type: int = 1
-) -> Value:
+@lowers("RMSNormalization", ignores=["stash_type"])
+def _root_mean_square(x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5) -> Value:
     table = rows.rounded(_as_rows(x, axis_of(axis, x.rank)))
     return _scaled_rows(table, _inverse_root(rows.mean_square(table), epsilon), x) * scale
 
@@ -71,16 +63,8 @@ def _instance(x: Value, scale: Value, bias: Value, *, epsilon: float = 1e-5) -> 
     return _per_channel(_standard_rows(x, 2, epsilon)[0], scale, bias)
 
 
-@lowers("GroupNormalization")
-def _group(
-    x: Value,
-    scale: Value,
-    bias: Value,
-    *,
-    num_groups: int,
-    epsilon: float = 1e-5,
-    stash_type: int = 1,
-) -> Value:
+@lowers("GroupNormalization", ignores=["stash_type"])
+def _group(x: Value, scale: Value, bias: Value, *, num_groups: int, epsilon: float = 1e-5) -> Value:
     standard, _ = _standard_rows(reshape(x, (x.shape[0], num_groups, -1)), 2, epsilon)
     # Before opset 21 the scale and bias are per group, and from then on per channel.
     channels = reshape(standard, (x.shape[0], scale.size, -1))

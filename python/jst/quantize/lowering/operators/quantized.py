@@ -24,7 +24,11 @@ _TIE_BITS = 12
 """A scale with a mantissa this short puts values exactly halfway between two levels."""
 
 
-@lowers("QuantizeLinear", note="to integer types; per tensor, axis or block")
+@lowers(
+    "QuantizeLinear",
+    note="to integer types; per tensor, axis or block",
+    ignores=["output_dtype", "precision", "saturate"],
+)
 def _quantize_linear(
     x: Value,
     scale: Value,
@@ -33,9 +37,6 @@ def _quantize_linear(
     node: Node,
     axis: int = 1,
     block_size: int = 0,
-    output_dtype: int = 0,
-    precision: int = 0,
-    saturate: int = 1,
 ) -> Value:
     scale, zero = (_spread(each, x, axis, block_size) for each in (scale, zero))
     return _quantize(x, scale, zero, node.output_type())
@@ -53,15 +54,9 @@ def _dynamic_quantize_linear(x: Value, *, node: Node) -> tuple[Value, Value, Val
     return _quantize(x, divisor, zero, node.output_type()), stated, zero
 
 
-@lowers("DequantizeLinear", note="per tensor, axis or block")
+@lowers("DequantizeLinear", note="per tensor, axis or block", ignores=["output_dtype"])
 def _dequantize_linear(
-    x: Value,
-    scale: Value,
-    zero: Value | None = None,
-    *,
-    axis: int = 1,
-    block_size: int = 0,
-    output_dtype: int = 0,
+    x: Value, scale: Value, zero: Value | None = None, *, axis: int = 1, block_size: int = 0
 ) -> Value:
     return (x - _spread(zero, x, axis, block_size)) * _spread(scale, x, axis, block_size)
 

@@ -62,10 +62,8 @@ def _arg_min(x: Value, *, axis: int = 0, keepdims: int = 1, select_last_index: i
     return _arg_max(-x, axis=axis, keepdims=keepdims, select_last_index=select_last_index)
 
 
-@lowers("TopK", note="always sorted; the cost grows with k")
-def _top_k(
-    x: Value, k: Array, *, axis: int = -1, largest: int = 1, sorted: int = 1
-) -> tuple[Value, Value]:
+@lowers("TopK", note="always sorted; the cost grows with k", ignores=["sorted"])
+def _top_k(x: Value, k: Array, *, axis: int = -1, largest: int = 1) -> tuple[Value, Value]:
     axis = axis_of(axis, x.rank)
     if not 0 < k.item() <= x.shape[axis]:
         raise UnsupportedError(f"it cannot take {k.item()} of {x.shape[axis]} elements")

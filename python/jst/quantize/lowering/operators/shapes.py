@@ -17,9 +17,9 @@ def _identity(x: Value) -> Value:
     return x
 
 
-@lowers("Dropout", note="not in training mode")
+@lowers("Dropout", note="not in training mode", ignores=["seed"])
 def _dropout(
-    x: Value, ratio: Array | None = None, training_mode: Array | None = None, *, seed: int = 0
+    x: Value, ratio: Array | None = None, training_mode: Array | None = None
 ) -> tuple[Value, Value]:
     if training_mode is not None and training_mode.any() and (ratio is None or ratio.any()):
         raise UnsupportedError("it is in training mode, where it is random")
@@ -92,6 +92,6 @@ def _constant_of_shape(shape: Array, *, value: Array | None = None) -> Value:
     return broadcast_to(lift(0.0 if value is None else value.reshape(())), shape.tolist())
 
 
-@lowers("Range")
-def _range(start: Array, limit: Array, delta: Array, *, stash_type: int = 1) -> Value:
+@lowers("Range", ignores=["stash_type"])
+def _range(start: Array, limit: Array, delta: Array) -> Value:
     return lift(np.arange(start.item(), limit.item(), delta.item()))

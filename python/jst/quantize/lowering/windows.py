@@ -12,12 +12,16 @@ from jst_ops.window import Window
 def window_of(
     spatial: Shape,
     kernel: Sequence[int],
-    strides: Sequence[int],
-    pads: Sequence[int],
-    dilations: Sequence[int],
+    *,
     auto_pad: str = "NOTSET",
+    dilations: Sequence[int] = (),
+    pads: Sequence[int] = (),
+    strides: Sequence[int] = (),
+    **others: object,
 ) -> Window:
-    """The window that these attributes describe. Empty ones take their defaults."""
+    """The window that a node's attributes describe. Empty ones take their defaults."""
+    if others:
+        raise UnsupportedError(f"its attribute '{next(iter(others))}' is not supported")
     plain = Window.plain(*kernel)
     window = Window(
         plain.kernel,

@@ -1,6 +1,7 @@
 """Convolutions."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -19,15 +20,12 @@ def convolve(
     w: Value,
     b: Value | None = None,
     *,
-    auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
     group: int = 1,
     kernel_shape: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    **sliding: Any,
 ) -> Value:
     """ONNX's Conv."""
-    window = window_of(x.shape[2:], kernel_shape or w.shape[2:], strides, pads, dilations, auto_pad)
+    window = window_of(x.shape[2:], kernel_shape or w.shape[2:], **sliding)
     return _biased_conv(x, w, b, window, group)
 
 
@@ -38,16 +36,14 @@ def _conv_transpose(
     b: Value | None = None,
     *,
     auto_pad: str = "NOTSET",
-    dilations: Sequence[int] = (),
     group: int = 1,
     kernel_shape: Sequence[int] = (),
     output_padding: Sequence[int] = (),
     output_shape: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    **sliding: Any,
 ) -> Value:
     spatial, rank = np.array(x.shape[2:]), x.rank - 2
-    window = window_of(x.shape[2:], kernel_shape or w.shape[2:], strides, pads, dilations)
+    window = window_of(x.shape[2:], kernel_shape or w.shape[2:], **sliding)
     full = (spatial - 1) * window.strides + window.spans + (output_padding or 0)
     crop = window.pads
     if output_shape or auto_pad.startswith("SAME"):

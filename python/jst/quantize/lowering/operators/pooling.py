@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -18,18 +19,9 @@ from jst_ops.window import Window
 
 @lowers("MaxPool")
 def _max_pool(
-    x: Value,
-    *,
-    node: Node,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    storage_order: int = 0,
-    strides: Sequence[int] = (),
+    x: Value, *, node: Node, ceil_mode: int = 0, storage_order: int = 0, **sliding: Any
 ) -> list[Value]:
-    window = _pool_window(x, kernel_shape, strides, pads, dilations, auto_pad)
+    window = _pool_window(x, **sliding)
     window = with_ceiling(window, x.shape[2:]) if ceil_mode else window
     y = max_pool(x, window)
     return [y, _winners(x, window, y.shape, storage_order)] if node.needs(1) else [y]
@@ -37,17 +29,9 @@ def _max_pool(
 
 @lowers("AveragePool")
 def _average_pool(
-    x: Value,
-    *,
-    kernel_shape: Sequence[int],
-    auto_pad: str = "NOTSET",
-    ceil_mode: int = 0,
-    count_include_pad: int = 0,
-    dilations: Sequence[int] = (),
-    pads: Sequence[int] = (),
-    strides: Sequence[int] = (),
+    x: Value, *, ceil_mode: int = 0, count_include_pad: int = 0, **sliding: Any
 ) -> Value:
-    stated = _pool_window(x, kernel_shape, strides, pads, dilations, auto_pad)
+    stated = _pool_window(x, **sliding)
     window = with_ceiling(stated, x.shape[2:]) if ceil_mode else stated
     overhangs = (np.array(window.pads) > stated.pads).any()
     if count_include_pad and overhangs and window.spans != window.kernel:
@@ -70,14 +54,9 @@ def _global_max_pool(x: Value) -> Value:
 
 
 def _pool_window(
-    x: Value,
-    kernel: Sequence[int],
-    strides: Sequence[int],
-    pads: Sequence[int],
-    dilations: Sequence[int],
-    auto_pad: str,
+    x: Value, kernel_shape: Sequence[int], auto_pad: str = "NOTSET", **sliding: Any
 ) -> Window:
-    window = window_of(x.shape[2:], kernel, strides, pads, dilations, auto_pad)
+    window = window_of(x.shape[2:], kernel_shape, auto_pad=auto_pad, **sliding)
     if auto_pad.startswith("SAME") and window.spans != window.kernel:
         raise UnsupportedError("runtimes disagree on auto_pad with dilations; state the pads")
     return window

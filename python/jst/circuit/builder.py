@@ -6,26 +6,9 @@ from itertools import accumulate
 import numpy as np
 
 from jst.circuit import integers
+from jst.circuit import program as p
 from jst.circuit.field import Field
-from jst.circuit.program import (
-    Advice,
-    AssertBilinear,
-    AssertRange,
-    AssertTable,
-    AssertZero,
-    BilinearForm,
-    Constant,
-    Definition,
-    Elementwise,
-    Instruction,
-    Private,
-    Product,
-    Program,
-    Public,
-    Ref,
-    Select,
-    renumbered,
-)
+from jst.circuit.program import Program, Ref
 from jst.circuit.solve import gather
 from jst.circuit.wire import ONE, Operand, Wire
 from jst.tensors import Array, Shape
@@ -37,7 +20,7 @@ class Builder:
     def __init__(self, field: Field) -> None:
         self.field = field
         self.layer = ""
-        self.instructions: list[Instruction] = []
+        self.instructions: list[p.Instruction] = []
         self._layers: list[str] = []
         self._tables: dict[object, Array] = {}
 
@@ -45,7 +28,7 @@ class Builder:
         """The program so far."""
         return Program(tuple(self.instructions), tuple(self._layers), self.field)
 
-    def emit(self, instruction: Instruction) -> Ref:
+    def emit(self, instruction: p.Instruction) -> Ref:
         """Append an instruction as it is."""
         self.instructions.append(instruction)
         self._layers.append(self.layer)
@@ -54,13 +37,13 @@ class Builder:
     def shape(self, ref: Ref) -> Shape:
         """The shape of the tensor `ref`."""
         instruction = self.instructions[ref]
-        assert isinstance(instruction, Definition)
+        assert isinstance(instruction, p.Definition)
         return instruction.shape
 
     def wire(self, ref: Ref) -> Wire:
         """The tensor `ref` as a wire."""
         instruction = self.instructions[ref]
-        if isinstance(instruction, Constant):
+        if isinstance(instruction, p.Constant):
             return self.lift(instruction.values).broadcast(instruction.shape)
         return Wire(self, self.shape(ref), {ref: ONE})
 
@@ -73,29 +56,29 @@ class Builder:
 
     def private(self, name: str, shape: Shape) -> Wire:
         """A value that the prover supplies, so far unconstrained."""
-        return self.wire(self.emit(Private(shape, name)))
+        return self.wire(self.emit(p.Private(shape, name)))
 
     def public(self, name: str, x: Wire) -> None:
         """Make x part of the statement."""
-        self.emit(Public(x.shape, name, x.ref))
+        self.emit(p.Public(x.shape, name, x.ref))
 
     def advice(
         self, hint: str, shape: Shape, operands: Sequence[Wire], *data: Array | Sequence[int] | int
     ) -> Wire:
         """A value of the prover's choice, so far unconstrained."""
         refs = tuple(operand.ref for operand in operands)
-        return self.wire(self.emit(Advice(shape, hint, refs, tuple(map(self._held, data)))))
+        return self.wire(self.emit(p.Advice(shape, hint, refs, tuple(map(self._held, data)))))
 
     def limbs(self, x: Wire, shifts: Sequence[int], widths: Sequence[int]) -> Wire:
         """Unconstrained advice [..., L]: the `widths[i]` bits of x from bit `shifts[i]` up."""
         return self.advice("limbs/1", (*x.shape, len(widths)), [x], shifts, widths)
 
-    def product(self, form: BilinearForm, a: Wire, b: Wire) -> Wire:
+    def product(self, form: p.BilinearForm, a: Wire, b: Wire) -> Wire:
         """form(a, b)."""
         if a.constant is not None and b.constant is not None:
             return self.lift(integers.bilinear(form, a.constant, b.constant))
         shape = integers.bilinear_shape(form, a.shape, b.shape)
-        return self.wire(self.emit(Product(shape, form, a.ref, b.ref)))
+        return self.wire(self.emit(p.Product(shape, form, a.ref, b.ref)))
 
     def move(self, route: Callable[..., Array], *sources: Wire) -> Wire:
         """The elements of `sources`, rearranged as `route` rearranges arrays."""
@@ -111,7 +94,7 @@ class Builder:
         if len(sources) == 1 and np.array_equal(indices, positions[0]):
             return sources[0]
         refs = tuple(source.ref for source in sources)
-        return self.wire(self.emit(Select(indices.shape, refs, indices)))
+        return self.wire(self.emit(p.Select(indices.shape, refs, indices)))
 
     def concatenate(self, parts: Sequence[Operand], axis: int = 0) -> Wire:
         """The parts joined along `axis`."""
@@ -119,15 +102,15 @@ class Builder:
 
     def assert_zero(self, x: Wire) -> None:
         """x = 0."""
-        self.emit(AssertZero(x.ref))
+        self.emit(p.AssertZero(x.ref))
 
     def assert_product(
-        self, a: Wire, b: Wire, c: Operand, form: BilinearForm | None = None
+        self, a: Wire, b: Wire, c: Operand, form: p.BilinearForm | None = None
     ) -> None:
         """form(a, b) = c, elementwise unless a form is given."""
-        form = form or Elementwise()
+        form = form or p.Elementwise()
         result = self.lift(c).broadcast(integers.bilinear_shape(form, a.shape, b.shape))
-        self.emit(AssertBilinear(form, a.ref, b.ref, result.ref))
+        self.emit(p.AssertBilinear(form, a.ref, b.ref, result.ref))
 
     def assert_range(self, x: Wire, low: int, high: int) -> None:
         """low ≤ x ≤ high. One or two values need no decomposition."""
@@ -138,12 +121,12 @@ class Builder:
         elif low + 1 == high:
             self.assert_product(x - low, x - high, 0)
         else:
-            self.emit(AssertRange(x.ref, low, high))
+            self.emit(p.AssertRange(x.ref, low, high))
 
     def assert_table(self, x: Wire, table: Array) -> None:
         """x [..., C] holds rows of `table` [R, C]. Equal tables become one array object."""
         table = self._held(table)
-        self.emit(AssertTable(x.ref, self._tables.setdefault(integers.content(table), table)))
+        self.emit(p.AssertTable(x.ref, self._tables.setdefault(integers.content(table), table)))
 
     def _held(self, values: Array | Sequence[int] | int) -> Array:
         """Only a narrow field's prover reaches models whose weights would not fit as int64."""
@@ -151,7 +134,7 @@ class Builder:
         return integers.held(np.asarray(values)) if keeps else integers.array(values)
 
 
-Rewriter = Callable[[Builder, Instruction], Wire | bool]
+Rewriter = Callable[[Builder, p.Instruction], Wire | bool]
 """Writes what replaces an instruction, whose refs are already the builder's. It returns the new
 wire for a definition, True for a replaced assertion, or False to keep the instruction."""
 
@@ -162,7 +145,7 @@ def rewrite(program: Program, rewriter: Rewriter) -> Program:
     moved: dict[Ref, Ref] = {}
     for ref, old in enumerate(program.instructions):
         builder.layer = program.layers[ref]
-        instruction = renumbered(old, moved.__getitem__)
+        instruction = p.renumbered(old, moved.__getitem__)
         result = rewriter(builder, instruction)
         if isinstance(result, Wire):
             moved[ref] = result.ref

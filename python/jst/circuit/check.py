@@ -5,15 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from jst.circuit import hints, integers
-from jst.circuit.program import (
-    AssertBilinear,
-    Assertion,
-    AssertRange,
-    AssertTable,
-    AssertZero,
-    Program,
-    Ref,
-)
+from jst.circuit import program as p
+from jst.circuit.program import Program, Ref
 from jst.circuit.solve import Values
 from jst.errors import JstError
 from jst.tensors import Array
@@ -36,21 +29,21 @@ def check(program: Program, values: Values) -> None:
 def violations(program: Program, values: Values) -> Iterator[Ref]:
     """The positions of the assertions that fail."""
     for ref, instruction in enumerate(program.instructions):
-        if isinstance(instruction, Assertion) and not np.all(
+        if isinstance(instruction, p.Assertion) and not np.all(
             _holds(instruction, values, program.field.prime)
         ):
             yield ref
 
 
-def _holds(instruction: Assertion, values: Values, prime: int) -> Array:
+def _holds(instruction: p.Assertion, values: Values, prime: int) -> Array:
     match instruction:
-        case AssertBilinear(form, a, b, c):
+        case p.AssertBilinear(form, a, b, c):
             product = integers.bilinear(form, values[a], values[b])
             return np.asarray(integers.reduced(product, prime) == values[c])
-        case AssertZero(x):
+        case p.AssertZero(x):
             return np.asarray(values[x] == 0)
-        case AssertRange(x, low, high):
+        case p.AssertRange(x, low, high):
             return np.asarray((values[x] >= low) & (values[x] <= high))
-        case AssertTable(x, table):
+        case p.AssertTable(x, table):
             rows = integers.array(table)
             return np.asarray(hints.row(values[x][..., 0], rows[:, 0], rows) == values[x])

@@ -5,27 +5,17 @@ from collections.abc import Callable, Mapping
 import numpy as np
 
 from jst.circuit import integers
+from jst.circuit import program as p
 from jst.circuit.field import Field
 from jst.circuit.hints import HINTS
-from jst.circuit.program import (
-    Advice,
-    Combine,
-    Constant,
-    Definition,
-    Private,
-    Product,
-    Program,
-    Public,
-    Ref,
-    Select,
-)
+from jst.circuit.program import Program, Ref
 from jst.errors import FormatError
 from jst.tensors import Array
 
 Values = dict[Ref, Array]
 """Field elements as the signed integers nearest to zero, in int64 where they fit."""
 
-Forge = Callable[[Advice, Array], Array]
+Forge = Callable[[p.Advice, Array], Array]
 """A dishonest prover, for tests: given advice and its honest value, the value to use."""
 
 
@@ -34,12 +24,12 @@ def solve(program: Program, privates: Mapping[str, Array], forge: Forge | None =
     values: Values = {}
     field = program.field
     for ref, instruction in enumerate(program.instructions):
-        if not isinstance(instruction, Definition):
+        if not isinstance(instruction, p.Definition):
             continue
         value = integers.reduced(_value(instruction, values, privates, field), field.prime)
         if value.shape != instruction.shape:
             value = np.broadcast_to(value, instruction.shape)
-        if forge and isinstance(instruction, Advice):
+        if forge and isinstance(instruction, p.Advice):
             forged = integers.reduced(integers.array(forge(instruction, value)), field.prime)
             value = np.broadcast_to(forged, instruction.shape)
         values[ref] = value
@@ -51,7 +41,7 @@ def public_values(program: Program, values: Values) -> list[int]:
     return [
         element
         for ref, instruction in enumerate(program.instructions)
-        if isinstance(instruction, Public)
+        if isinstance(instruction, p.Public)
         for element in integers.residues(values[ref], program.field.prime).ravel().tolist()
     ]
 
@@ -63,33 +53,33 @@ def gather(sources: list[Array], indices: Array) -> Array:
 
 
 def _value(
-    instruction: Definition, values: Values, privates: Mapping[str, Array], field: Field
+    instruction: p.Definition, values: Values, privates: Mapping[str, Array], field: Field
 ) -> Array:
     match instruction:
-        case Private():
+        case p.Private():
             return _private(instruction, privates)
-        case Advice(shape, field.sponge.hint, (blocks, start)):
+        case p.Advice(shape, field.sponge.hint, (blocks, start)):
             carried = field.sponge.capacities(
                 values[blocks].tolist(), values[start].ravel().tolist()
             )
             return integers.array(carried).reshape(shape)
-        case Advice(_, hint, operands, data):
+        case p.Advice(_, hint, operands, data):
             return HINTS[hint](*(values[operand] for operand in operands), *data)
-        case Public():
+        case p.Public():
             return values[instruction.x]
-        case Constant():
+        case p.Constant():
             return integers.held(instruction.values)
-        case Select(_, sources, indices):
+        case p.Select(_, sources, indices):
             return integers.array(gather([values[source] for source in sources], indices))
-        case Combine(_, terms, coefficients, offset):
+        case p.Combine(_, terms, coefficients, offset):
             for term, coefficient in zip(terms, coefficients, strict=True):
                 offset = integers.add(offset, integers.multiply(values[term], coefficient))
             return offset
-        case Product(_, form, a, b):
+        case p.Product(_, form, a, b):
             return integers.bilinear(form, values[a], values[b])
 
 
-def _private(instruction: Private, privates: Mapping[str, Array]) -> Array:
+def _private(instruction: p.Private, privates: Mapping[str, Array]) -> Array:
     value = np.asarray(privates.get(instruction.name, np.nan))
     if value.shape != instruction.shape or value.dtype.kind not in "iuO":
         raise FormatError(

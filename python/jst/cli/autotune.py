@@ -11,11 +11,7 @@ import jst
 from jst.autotune.options import AutotuneOptions
 from jst.cli.autotune_options import autotune_options
 from jst.cli.flags import Flags
-from jst.cli.options import (
-    CalibrationData,
-    Model,
-    compile_command,
-)
+from jst.cli.options import CalibrationData, Model, compile_command
 from jst.cli.output import Report, Table
 from jst.cli.quantize_options import quantize_options
 from jst.quantize.options import QuantizeOptions

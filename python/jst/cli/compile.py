@@ -10,11 +10,7 @@ import jst
 from jst import backends
 from jst.backends.base import Estimate
 from jst.circuit.visibility import MODES, OTHERS, Visibility, WeightMode
-from jst.cli.options import (
-    CalibrationData,
-    CircuitPath,
-    Model,
-)
+from jst.cli.options import CalibrationData, CircuitPath, Model
 from jst.cli.output import Report, Table
 from jst.cli.proving_options import by_name
 from jst.cli.quantize import accuracy_fields, describe

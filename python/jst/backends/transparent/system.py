@@ -7,15 +7,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jst.circuit.program import (
-    Constant,
-    Contraction,
-    Instruction,
-    Product,
-    Program,
-    Ref,
-    reads,
-)
+from jst.circuit import program as p
+from jst.circuit.program import Program, Ref
 from jst.tensors import Array
 
 _MOST_MIXED = 12
@@ -84,7 +77,7 @@ class System:
         used = set(self._constrained())
         for ref in reversed(range(len(self.tensors.instructions))):
             if ref in used:
-                used.update(reads(self.tensors.instructions[ref]))
+                used.update(p.reads(self.tensors.instructions[ref]))
         return sorted(used)
 
     def _constrained(self) -> Iterator[Ref]:
@@ -97,9 +90,9 @@ class System:
             yield from (lookup.x for lookup in table.lookups)
 
 
-def mixes(product: Product, b: Instruction) -> bool:
+def mixes(product: p.Product, b: p.Instruction) -> bool:
     """Whether `product` is x @ b for a constant so small that any constraint may read it."""
-    if not (isinstance(product.form, Contraction) and isinstance(b, Constant)):
+    if not (isinstance(product.form, p.Contraction) and isinstance(b, p.Constant)):
         return False
     return len(b.shape) == 2 and 0 < math.prod(b.shape) <= _MOST_MIXED * sum(b.shape)
 

@@ -2,6 +2,8 @@ import random
 
 import onnx_ir as ir
 import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
 
 from jst.graph.io import load_model
 from jst.graph.regions import (
@@ -89,9 +91,10 @@ def paths(wiring, node):
     return [[node, *path] for path in rest or [[]]]
 
 
-@pytest.mark.parametrize("seed", range(40))
-def test_joins_match_a_search_of_all_paths_and_each_node_has_one_leaf(seed):
-    root = find_regions(random_graph(random.Random(seed), 18))
+@settings(max_examples=40)
+@given(st.randoms(use_true_random=False))
+def test_joins_match_a_search_of_all_paths_and_each_node_has_one_leaf(rng):
+    root = find_regions(random_graph(rng, 18))
     assert sorted(index for nodes in members(root) for index in nodes) == list(range(18))
     for node in range(18):
         routes = paths(root.wiring, node)

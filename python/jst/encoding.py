@@ -95,7 +95,10 @@ class Encoding:
 
     @classmethod
     def from_json(cls, record: Mapping[str, Any], shape: Sequence[int]) -> "Encoding":
-        """The encoding that `to_json` wrote for that shape. Raises ValueError for anything else."""
+        """The encoding that `to_json` wrote for that shape. Raises ValueError for anything else.
+
+        msgspec has no type for scales that are nested to any depth.
+        """
         scales, axis = [record["scale"]], 0
         while scales and all(isinstance(entry, list) for entry in scales):
             scales, axis = [x for entry in scales for x in entry], axis - 1

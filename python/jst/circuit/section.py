@@ -123,6 +123,7 @@ class Section:
 
 
 def _packing(record: dict[str, Any], field: Field) -> Packing:
+    """Checked without msgspec, whose refusal would not name the tensor."""
     name, shape, bits = record["name"], tuple(record["shape"]), record["bits"]
     kind = record.get("kind", "")
     natural = all(type(n) is int and n >= 0 for n in (*shape, bits))

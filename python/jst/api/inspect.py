@@ -57,10 +57,10 @@ def _circuit(path: Path) -> Facts:
         "slices": len(manifest.slices),
     }
     layout = manifest.layout
-    for whole in (layout.inputs, layout.outputs):
-        facts[whole.role] = dict(zip(whole.names, whole.modes, strict=False)) or whole.visibility
-        facts[f"{whole.role[:-1]}_tensors"] = [
-            f"{each.name} {list(each.shape)}, {each.encoding}" for each in whole.tensors
+    for side in (layout.inputs, layout.outputs):
+        facts[side.role] = dict(zip(side.names, side.modes, strict=False)) or side.visibility
+        facts[f"{side.role[:-1]}_tensors"] = [
+            f"{each.name} {list(each.shape)}, {each.encoding}" for each in side.tensors
         ]
     facts |= {
         "weights": layout.weights.visibility,

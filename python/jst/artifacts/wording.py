@@ -24,9 +24,9 @@ def sentence(
     given = _phrases(layout.inputs, values, digests)
     results = [
         phrase
-        for whole in (layout.outputs, layout.revealed)
-        if whole is not None
-        for phrase in _phrases(whole, values, digests)
+        for side in (layout.outputs, layout.revealed)
+        if side is not None
+        for phrase in _phrases(side, values, digests)
     ]
     text = given[0] if len(given) == 1 else f"{', '.join(given[:-1])}, and {given[-1]},"
     if layout.weights.visibility == "hashed":
@@ -73,9 +73,9 @@ def visible(text: str) -> str:
     return "".join(f"\\u{{{ord(c):x}}}" if unicodedata.category(c) in _UNSEEN else c for c in text)
 
 
-def _phrases(whole: Section, values: Values, digests: Mapping[str, str]) -> list[str]:
-    found, shown = [], values.get(whole.role, {})
-    for part in whole.parts:
+def _phrases(side: Section, values: Values, digests: Mapping[str, str]) -> list[str]:
+    found, shown = [], values.get(side.role, {})
+    for part in side.parts:
         names = _listed([quoted(name) for name in part.names])
         if part.visibility == "public":
             found += [_stated(x, part.role, shown.get(x.name)) for x in part.tensors]

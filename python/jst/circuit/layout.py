@@ -40,14 +40,14 @@ class Layout:
 
     @property
     def roles(self) -> tuple[Section, ...]:
-        """The inputs, the outputs, any facts and the weights, each as a whole."""
+        """The sides of the statement: its inputs, its outputs, any facts, and its weights."""
         facts = () if self.revealed is None else (self.revealed,)
         return self.inputs, self.outputs, *facts, self.weights
 
     @cached_property
     def sections(self) -> tuple[Section, ...]:
         """The sections of one mode, in the order of the statement."""
-        return tuple(part for whole in self.roles for part in whole.parts)
+        return tuple(part for side in self.roles for part in side.parts)
 
     @property
     def field(self) -> Field:
@@ -69,8 +69,8 @@ class Layout:
     def visibility(self) -> Visibility:
         """What compiles to this layout."""
         modes: dict[str, Any] = {
-            whole.role: dict(zip(whole.names, whole.modes, strict=False)) or whole.visibility
-            for whole in (self.inputs, self.outputs, self.weights)
+            side.role: dict(zip(side.names, side.modes, strict=False)) or side.visibility
+            for side in (self.inputs, self.outputs, self.weights)
         }
         if self.revealed is not None and modes["outputs"] == "public":
             modes["outputs"] = dict.fromkeys(self.outputs.names, "public")
@@ -109,7 +109,7 @@ class Layout:
         )
         return (
             {"version": 1 if is_first_version else VERSION}
-            | {whole.role: whole.to_json() for whole in self.roles}
+            | {side.role: side.to_json() for side in self.roles}
             | ({"context": True} if self.binds_context else {})
         )
 
@@ -119,8 +119,8 @@ class Layout:
         try:
             check_version("The circuit's layout", data["version"], VERSION)
             roles = ["inputs", "outputs", "weights", *["revealed"] * ("revealed" in data)]
-            wholes = {role: Section.from_json(role, data[role], field) for role in roles}
-            return cls(**wholes, binds_context=data.get("context") is True)
+            sides = {role: Section.from_json(role, data[role], field) for role in roles}
+            return cls(**sides, binds_context=data.get("context") is True)
         except (KeyError, TypeError, ValueError) as error:
             raise FormatError(
                 f"The circuit's layout is damaged ({error}).", "Compile the model again."

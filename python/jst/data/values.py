@@ -57,11 +57,11 @@ def exact_numbers(numbers: Array, spec: TensorSpec) -> Array:
     reals = numbers.astype(np.float64)
     if is_float(spec.dtype) or not (np.isfinite(reals) & (reals == np.floor(reals))).all():
         return reals
-    whole = [int(number) for number in numbers.flat]
-    least, most = min(whole, default=0), max(whole, default=0)
+    integers = [int(number) for number in numbers.flat]
+    least, most = min(integers, default=0), max(integers, default=0)
     for dtype in (np.int64, np.uint64):
         if np.iinfo(dtype).min <= least and most <= np.iinfo(dtype).max:
-            return np.array(whole, dtype).reshape(numbers.shape)
+            return np.array(integers, dtype).reshape(numbers.shape)
     # Something does not fit; rounding must not hide that from `convert`.
     return np.where(reals == -(2.0**63), np.nextafter(reals, -np.inf), reals)
 

@@ -9,7 +9,7 @@ from jst.errors import DataError
 
 def hashed_section(layout: Layout, role: str, name: str | None = None) -> Section:
     """The section whose digest is that of the tensor `name` alone, or else the role's only one."""
-    (whole,) = (each for each in layout.roles if each.role == role)
+    (side,) = (each for each in layout.roles if each.role == role)
     hashed, word = layout.hashed(role), role[:-1]
     if name is None and len(hashed) == 1:
         return hashed[0]
@@ -23,12 +23,12 @@ def hashed_section(layout: Layout, role: str, name: str | None = None) -> Sectio
             f"This circuit does not hash its {role}, so they have no digest.",
             f"Do without, or compile it with --{word}-visibility hashed.",
         )
-    if name not in whole.names:
+    if name not in side.names:
         raise DataError(
             f"This circuit has no {word} {name!r}.",
-            f"Its {role} are {', '.join(map(repr, whole.names))}.",
+            f"Its {role} are {', '.join(map(repr, side.names))}.",
         )
-    (section,) = (part for part in whole.parts if name in part.names)
+    (section,) = (part for part in side.parts if name in part.names)
     remedy = f"compile with --{word}-visibility NAME=hashed."
     if section.visibility != "hashed":
         message = f"The {word} {name!r} is {section.visibility}, so it has no digest."

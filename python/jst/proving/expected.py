@@ -141,6 +141,6 @@ def check_outputs(statement: Statement, output: StrPath, sample: int | None) -> 
     from jst.artifacts.witness import encodings, shaped
     from jst.data import outputs
 
-    whole = statement.layout.outputs
-    shown = replace(whole, tensors=tuple(x for x in whole.tensors if x.name in statement.outputs))
+    side = statement.layout.outputs
+    shown = replace(side, tensors=tuple(x for x in side.tensors if x.name in statement.outputs))
     outputs.check_outputs(output, shaped(shown, statement.outputs), encodings(shown), sample)

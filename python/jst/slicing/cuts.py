@@ -33,7 +33,7 @@ def choose_cuts(order: Order, elements: Elements, prices: Prices, work: Sizes, b
     """The cuts of least effort. Few values cross at those, and slices fill their powers of two.
 
     `best[end]` is the least effort for the steps before `end`, and `before[end]` is where the last
-    of those slices starts. Of equal ways the one with the earliest start is kept.
+    of those slices starts. Of equally cheap cuts, the one with the earliest start is kept.
     """
     count, costs = len(order.steps), prices.costs
     links = LinkPrices(order, elements, prices)

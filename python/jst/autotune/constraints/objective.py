@@ -53,10 +53,10 @@ class Constraints(Objective):
         tuned = {node.name or "" for s in patterns for match in s.matches for node in match.nodes}
         self._units = Units(root.wiring, tuned - self.probe.heads)
         self._counts = count_constraints(self.graph({}), options.backend)
-        whole = stage_of(RegionPattern.of(root), [root])
-        self._spending = self._last_stages(whole, patterns)
+        root_stage = stage_of(RegionPattern.of(root), [root])
+        self._spending = self._last_stages(root_stage, patterns)
         patterns.sort(key=lambda stage: (stage.region.level, self._share(stage)))
-        self.stages = [whole, *filter(self._has_units, patterns), *self._spending]
+        self.stages = [root_stage, *filter(self._has_units, patterns), *self._spending]
 
     def graph(self, plan: Plan) -> Graph:
         """The int64 graph of a plan."""
@@ -108,9 +108,9 @@ class Constraints(Objective):
         chosen = [move for position in positions for move in moves_of(position)]
         yield from moves.descend(scores, chosen + moves.input_moves(inputs))
 
-    def _last_stages(self, whole: Stage, patterns: Sequence[Stage]) -> list[Stage]:
+    def _last_stages(self, root_stage: Stage, patterns: Sequence[Stage]) -> list[Stage]:
         """The whole model again, then each costly leaf by itself."""
-        model = RegionPattern.of(whole.region).digest
+        model = RegionPattern.of(root_stage.region).digest
         alone = [
             Stage(f"region {match.region.id} of {model}", f"region {match.region.id}", (match,))
             for stage in patterns
@@ -118,7 +118,7 @@ class Constraints(Objective):
             if not match.children
         ]
         worthy = (stage for stage in alone if self._share(stage) >= _WORTH_ALONE)
-        again = replace(whole, signature=f"all of {model}", title="whole model again")
+        again = replace(root_stage, signature=f"all of {model}", title="whole model again")
         return [again, *sorted(worthy, key=self._share, reverse=True)]
 
     def _has_units(self, stage: Stage) -> bool:

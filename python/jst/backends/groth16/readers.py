@@ -68,15 +68,15 @@ def members(layout: Layout, digest: str, *, named: bool) -> str:
     """Solidity for the circuit's digest and the readers: by role, and if `named` by name too."""
     count = layout.count
     blocks = [f"/// The circuit's digest.\nbytes32 public constant CIRCUIT = 0x{digest};"]
-    for whole in layout.roles:
-        placed = list(_placed(layout, whole))
-        if whole.visibility == "hashed":
-            comment = f"/// The digest of the {whole.role}. Compare it with the published one."
-            body = [f"return input[{layout.first(whole)}];"]
-            blocks.append(_function(comment, f"{whole.role}Digest", count, "uint256", body))
+    for side in layout.roles:
+        placed = list(_placed(layout, side))
+        if side.visibility == "hashed":
+            comment = f"/// The digest of the {side.role}. Compare it with the published one."
+            body = [f"return input[{layout.first(side)}];"]
+            blocks.append(_function(comment, f"{side.role}Digest", count, "uint256", body))
         elif shown := [each for each in placed if each.section.visibility == "public"]:
-            blocks.append(_role_reader(whole.role, shown, count))
-        blocks += _named_readers(whole, placed, count) if named else []
+            blocks.append(_role_reader(side.role, shown, count))
+        blocks += _named_readers(side, placed, count) if named else []
     if layout.binds_context:
         blocks.append(_CONTEXT.format(count=count, place=layout.context_run[0]))
     return indent("\n\n".join([*blocks, _UNPACK.format(count=count)]), "    ") + "\n"
@@ -89,8 +89,8 @@ def has_own_digest(section: Section) -> bool:
     )
 
 
-def _placed(layout: Layout, whole: Section) -> Iterator[_Placed]:
-    for section in whole.parts:
+def _placed(layout: Layout, side: Section) -> Iterator[_Placed]:
+    for section in side.parts:
         first = layout.first(section)
         for tensor in section.tensors:
             if section.visibility == "public" or has_own_digest(section):
@@ -112,9 +112,9 @@ def _role_reader(role: str, shown: Sequence[_Placed], count: int) -> str:
     return _function("\n".join(notes), role, count, "int256[] memory values", body)
 
 
-def _named_readers(whole: Section, placed: Sequence[_Placed], count: int) -> Iterator[str]:
+def _named_readers(side: Section, placed: Sequence[_Placed], count: int) -> Iterator[str]:
     """A single value is given as it is, and a single comparison as a bool."""
-    prefix, suffixes = whole.role.removesuffix("s"), _suffixes(whole)
+    prefix, suffixes = side.role.removesuffix("s"), _suffixes(side)
     for each in placed:
         tensor, name, values = each.tensor, prefix, f"unpacked({_arguments(each)})"
         if each.section.visibility == "hashed":
@@ -129,17 +129,17 @@ def _named_readers(whole: Section, placed: Sequence[_Placed], count: int) -> Ite
             yield _function(_comment(tensor), name + suffix, count, kind, [f"return {result};"])
 
 
-def _suffixes(whole: Section) -> dict[str, str]:
+def _suffixes(side: Section) -> dict[str, str]:
     """Each name's letters and digits. Where those do not tell it apart, `__` and its place too."""
     words = {}
-    for name in whole.names:
+    for name in side.names:
         spelled = name
-        if whole.role == "revealed":
+        if side.role == "revealed":
             spelled = re.sub("[<>]=?|-(?=[0-9.])", lambda sign: _SIGNS[sign[0]], name)
         words[name] = "".join(f"_{x}" for x in re.findall("[A-Za-z0-9]+", spelled[:_LONGEST_NAME]))
     uses = Counter(words.values())
     return {
-        name: each if each and uses[each] == 1 else f"{each}__{whole.names.index(name)}"
+        name: each if each and uses[each] == 1 else f"{each}__{side.names.index(name)}"
         for name, each in words.items()
     }
 

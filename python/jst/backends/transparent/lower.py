@@ -214,7 +214,7 @@ def _paths(instructions: list[p.Instruction]) -> Counter[Ref]:
     for ref, instruction in reversed(list(enumerate(instructions))):
         if isinstance(instruction, p.Advice):
             continue
-        ways = 1 if isinstance(instruction, p.Assertion | p.Public) else paths[ref]
+        count = 1 if isinstance(instruction, p.Assertion | p.Public) else paths[ref]
         for read in p.reads(instruction):
-            paths[read] += min(ways, 2 if isinstance(instruction, p.Combine) else 1)
+            paths[read] += min(count, 2 if isinstance(instruction, p.Combine) else 1)
     return paths

@@ -30,6 +30,8 @@ def commit(
     ] = None,
 ) -> Report:
     """Make an input's digest and salt ahead of a proof, or open a digest later."""
+    from jst.artifacts.folder import open_folder
+
     if weights and data is None and salt is None and name is None:
         found = jst.weights_digest(circuit, digest)
         following = ["export", "-c", circuit, "--format", "verifier", "-o", "verifier"]
@@ -39,11 +41,13 @@ def commit(
     if opening or digest is not None:
         found = jst.open_input(circuit, data, salt, digest, sample=sample, input=name)
         return Report({"digest": found, "valid": True}, [f"This input and salt open {found}."])
+    with open_folder(circuit) as folder:
+        context = ["--context", "TEXT"] * folder.manifest.layout.binds_context
     found = jst.commit_input(circuit, data, salt, sample=sample, input=name)
     chosen = [] if sample is None else ["--sample", sample]
     proved = [data, *chosen] if name is None else ["INPUT"]
     return Report(
         {"digest": found, "salt": salt},
         [f"Publish this digest: {found}", f"Keep {salt} secret, and do not lose it."],
-        ["prove", "-c", circuit, "-i", *proved, "--salt", salt, "-p", "proof.json"],
+        ["prove", "-c", circuit, "-i", *proved, "--salt", salt, "-p", "proof.json", *context],
     )

@@ -48,6 +48,11 @@ def test_calldata_is_given_for_valid_proofs_only(here):
     )
 
 
+def test_calldata_is_the_same_from_a_proof_its_bytes_and_its_file(here):
+    forms = (jst.Proof.read("proof.json"), Path("proof.json").read_bytes(), "proof.json")
+    assert len({jst.encode_calldata("c", proof) for proof in forms}) == 1
+
+
 def wide_circuit(inputs):
     model = parse(
         f"(float[1,{inputs}] x) => (float[1,1] y) {{ y = MatMul(x, w) }}", w=normal(inputs, 1)

@@ -12,7 +12,7 @@ from jst.artifacts.manifest import MANIFEST
 from jst.backends.groth16.poseidon import BN254
 from jst.backends.transparent.poseidon2 import GOLDILOCKS
 from jst.circuit.context import context_elements, normal_context
-from tests.commands import edit, ok, refused
+from tests.commands import call, edit, ok, refused
 from tests.proving.statements.helpers import lies
 
 CHECK = ["verify", "-c", "c", "-p"]
@@ -37,6 +37,11 @@ def test_a_context_is_248_bits_of_a_sha256():
 def test_what_is_no_context_is_refused(text):
     with pytest.raises(jst.DataError, match="context"):
         normal_context(text)
+
+
+def test_the_hint_after_a_commitment_asks_for_the_context(door):
+    words = ["commit", "-c", "c", "-i", "enrolled.npz", "--input", "enrolled", "--salt", "new"]
+    assert "-p proof.json --context TEXT" in call(*words).stdout
 
 
 def test_a_context_is_needed_if_and_only_if_the_circuit_binds_one(door, prepared):

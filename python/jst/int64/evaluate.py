@@ -26,7 +26,7 @@ def trace(graph: Graph, sample: Sample) -> Iterator[tuple[Tensor, Ints]]:
     given = [(take_input(port, sample), port) for port in graph.inputs]
     inputs = {port.tensor: encode_input(x, port.encoding) for x, port in given}
     for tensor, value in _unchecked(graph, inputs, np.int64):
-        if excess := find_excess(tensor, value, given):
+        if excess := find_excess(graph, tensor, value, given):
             raise out_of_range(excess, _all_excesses(graph, given), given)
         yield tensor, value
 
@@ -35,7 +35,7 @@ def evaluate(graph: Graph, sample: Sample) -> dict[str, Ints]:
     """The outputs by name. Raises OutOfRangeError."""
     wanted = {port.tensor for port in graph.outputs}
     values = {tensor: value for tensor, value in trace(graph, sample) if tensor in wanted}
-    return {port.spec.name: np.array(values[port.tensor], np.int64) for port in graph.outputs}
+    return {p.spec.name: np.array(values[p.tensor], np.int64, order="C") for p in graph.outputs}
 
 
 def _unchecked(
@@ -75,7 +75,7 @@ def _all_excesses(graph: Graph, given: Given) -> list[Excess]:
     with np.errstate(all="ignore"), suppress(IndexError):
         inputs = {port.tensor: _unbounded(x, port) for x, port in given}
         for tensor, value in _unchecked(graph, inputs, np.float64):
-            if excess := find_excess(tensor, value, given):
+            if excess := find_excess(graph, tensor, value, given):
                 found.append(excess)
     return found
 

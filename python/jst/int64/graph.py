@@ -134,6 +134,13 @@ class Graph:
         """Every tensor, inputs first, and operands before their results."""
         return walk(port.tensor for port in (*self.inputs, *self.outputs))
 
+    def factors(self, tensor: Tensor) -> Array:
+        """By how much a tensor's columns or channels are held larger than its source's."""
+        columns = self.notes.get("column_factors", {}).get(tensor.source, 1.0)
+        channels = self.notes.get("channel_factors", {}).get(tensor.source, 1.0)
+        by_channel = np.reshape(channels, np.shape(channels) + (1,) * (len(tensor.shape) - 2))
+        return np.asarray(columns * by_channel)
+
 
 class HasOperands(Protocol):
     """A node of an expression graph."""

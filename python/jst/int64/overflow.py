@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jst.errors import OutOfRangeError
-from jst.int64.graph import Port, Tensor
+from jst.int64.graph import Graph, Port, Tensor
 from jst.int64.interval import INT64
 from jst.int64.ops import RangeCheck
 from jst.tensors import Array
@@ -29,7 +29,7 @@ class Excess:
     low: float
     high: float
     place: str = ""
-    """Where in an input the value stands, if its columns have ranges of their own."""
+    """Where in the tensor the value stands, if its columns have ranges of their own."""
     peak: float | None = None
     """The observed peak of that column."""
 
@@ -42,8 +42,8 @@ class Excess:
         return needed if self.check.headroom < needed < _MOST_HEADROOM else None
 
 
-def find_excess(tensor: Tensor, value: Array, given: Given = ()) -> Excess | None:
-    """The excess, if `tensor` is a range check that `value` fails."""
+def find_excess(graph: Graph, tensor: Tensor, value: Array, given: Given = ()) -> Excess | None:
+    """The excess, if `tensor` is a range check that `value` fails, for one sample or a stack."""
     if not isinstance(tensor.op, RangeCheck) or not value.size:
         return None
     bounds = tensor.op.bounds & INT64
@@ -52,6 +52,11 @@ def find_excess(tensor: Tensor, value: Array, given: Given = ()) -> Excess | Non
         return None
     place = int(value.argmin() if below > above else value.argmax())
     scale, peak, where = float(tensor.scale), tensor.op.peak, ""
+    if not any(_checks_input(tensor, port) for _, port in given):
+        factors = graph.factors(tensor)
+        factor = float(np.broadcast_arrays(factors, value)[0].flat[place])
+        scale, peak = scale * factor, peak and peak / factor
+        where = _index(tensor, place % tensor.size) * (factors.size > 1)
     real = value.flat[place].item() / scale
     for x, port in given:
         if _checks_input(tensor, port):
@@ -81,8 +86,12 @@ def _checks_input(check: Tensor, port: Port) -> bool:
 def _place(port: Port, place: int) -> str:
     if place < len(port.spec.columns):
         return f" in column '{port.spec.columns[place]}'"
-    index = [int(i) for i in np.unravel_index(place, port.tensor.shape)]
-    return f" at {index}" * (port.tensor.size > 1)
+    return _index(port.tensor, place)
+
+
+def _index(tensor: Tensor, place: int) -> str:
+    index = [int(i) for i in np.unravel_index(place, tensor.shape)]
+    return f" at {index}" * (tensor.size > 1)
 
 
 def out_of_range(first: Excess, later: Iterable[Excess], given: Given = ()) -> OutOfRangeError:

@@ -71,7 +71,7 @@ def _outputs(graph: Graph, batch: Sequence[Sample]) -> dict[str, Ints] | None:
     arrays |= {p.tensor: np.stack([each[p.spec.name] for each in scaled]) for p in graph.inputs}
     wanted = {port.tensor for port in graph.outputs}
     for tensor, array in run_batch(graph.tensors, arrays):
-        if isinstance(tensor.op, ops.RangeCheck) and find_excess(tensor, array):
+        if isinstance(tensor.op, ops.RangeCheck) and find_excess(graph, tensor, array):
             return None
         if tensor in wanted:
             arrays[tensor] = array

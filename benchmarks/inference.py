@@ -1,8 +1,13 @@
-"""ResNet-18: int64 inference against float ONNX Runtime, and the memory that quantizing takes.
+"""Int64 inference against float ONNX Runtime, and the memory that quantizing takes.
 
-    python benchmarks/inference.py [--size 224] [--samples 16] [--rounds 5]
+    python benchmarks/inference.py [--size 224] [--samples 16] [--rounds 5] [--cache FOLDER]
+    python benchmarks/inference.py --folder .cache/transformers/gpt2
 
-Exits with 1 if a target is missed. Needs the `bench` extra.
+The model is ResNet-18, which needs the `bench` extra, or the one in a folder that
+`language_models.py` has filled. Exits with 1 if ResNet-18 misses a target.
+
+Int64 inference is timed twice: as `jst run` does it, which prepares each weight once, and in a
+plain ONNX Runtime session, which hands every kernel a copy of its weights in every call.
 """
 
 import argparse
@@ -13,20 +18,27 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import resnet18
 
-from jst.data.metrics import ErrorMeter
-from jst.int64.runtime import Int64Session
+import jst_ops
+from jst.data.samples import DataSource, read_samples
+from jst.int64.evaluate import evaluate
+from jst.int64.file import load_graph
+from jst.quantize.measure import float_session, measure
 from jst.tensors import Sample
 
-MOST_SLOWDOWN = 8.0
+MOST_SLOWDOWN = 3.0
 MOST_BYTES = 3e9
 
 _PAUSE_SECONDS = 0.5
+_UNSEEN = 6
+_CPU = ["CPUExecutionProvider"]
 
 
 def quantize(model: Path, data: Path, output: Path) -> tuple[float, int]:
@@ -54,31 +66,48 @@ def latencies(
     return [statistics.median(times) for times in seconds]
 
 
+def compare(model: Path, quantized: Path, data: DataSource, rounds: int) -> float:
+    """Print the error and the three times, and return the ratio of `jst run`'s to float's."""
+    graph = load_graph(quantized)
+    samples = list(islice(read_samples(data, [port.spec for port in graph.inputs]), _UNSEEN))
+    error = measure(graph, float_session(model).run, samples).error
+    floats = onnxruntime.InferenceSession(model, providers=_CPU)
+    plain = onnxruntime.InferenceSession(quantized, jst_ops.session_options(), _CPU)
+    for sample in samples:
+        np.testing.assert_equal(plain.run(None, sample), list(evaluate(graph, sample).values()))
+    runs = [partial(floats.run, None), partial(evaluate, graph), partial(plain.run, None)]
+    unit, ours, session = latencies(runs, samples, rounds)
+    print(f"error                  {error:.4f} on {len(samples)} unseen samples")
+    print(f"float, ONNX Runtime    {unit * 1e3:.1f} ms")
+    print(f"int64, jst run         {ours * 1e3:.1f} ms, {ours / unit:.1f}×")
+    print(f"int64, ONNX Runtime    {session * 1e3:.1f} ms, {session / unit:.1f}×, same integers")
+    return ours / unit
+
+
 def main() -> int:
     """Measure, print, and tell whether both targets are met."""
     parser = argparse.ArgumentParser(description=__doc__)
     for flag, default in {"--size": 224, "--samples": 16, "--rounds": 5}.items():
         parser.add_argument(flag, type=int, default=default)
+    parser.add_argument("--cache", type=Path, default=resnet18.CACHE, help="for ResNet-18")
+    parser.add_argument("--folder", type=Path, help="with model.onnx, model.int64.onnx, test.npz")
     given = parser.parse_args()
-    model = resnet18.model_path(given.size)
+    if folder := given.folder:
+        compare(
+            folder / "model.onnx", folder / "model.int64.onnx", folder / "test.npz", given.rounds
+        )
+        return 0
+    model = resnet18.model_path(given.size, given.cache)
     with tempfile.TemporaryDirectory() as folder:
         data, quantized = Path(folder, "calibration.npy"), Path(folder, "resnet18.int64.onnx")
         np.save(data, resnet18.photos(given.samples, given.size))
         seconds, peak = quantize(model, data, quantized)
-        exact = Int64Session(quantized)
-    floats = onnxruntime.InferenceSession(model, providers=["CPUExecutionProvider"])
-    samples = [{resnet18.INPUT: photo[None]} for photo in resnet18.photos(6, given.size, seed=1)]
-    meter, scale = ErrorMeter(), exact.graph.outputs[0].scale
-    for sample in samples:
-        actual = {name: value / scale for name, value in exact.run(sample).items()}
-        meter.add({resnet18.OUTPUT: floats.run(None, sample)[0]}, actual)
-    fast, slow = latencies([lambda x: floats.run(None, x), exact.run], samples, given.rounds)
-    print(f"ResNet-18 at {given.size}×{given.size}, calibrated on {given.samples} samples")
-    print(f"quantize        {seconds:.1f} s, {peak / 1e9:.2f} GB (target: {MOST_BYTES / 1e9:g} GB)")
-    print(f"error           {meter.result().error:.4f} on {len(samples)} other crops")
-    print(f"float inference {fast * 1e3:.1f} ms")
-    print(f"int64 inference {slow * 1e3:.1f} ms, {slow / fast:.1f}× (target: {MOST_SLOWDOWN:g}×)")
-    return int(slow / fast > MOST_SLOWDOWN or peak >= MOST_BYTES)
+        print(f"ResNet-18 at {given.size}×{given.size}, calibrated on {given.samples} samples")
+        print(f"quantize               {seconds:.1f} s, {peak / 1e9:.2f} GB")
+        unseen = resnet18.photos(_UNSEEN, given.size, seed=1)
+        slowdown = compare(model, quantized, unseen, given.rounds)
+    print(f"targets                {MOST_BYTES / 1e9:g} GB, and {MOST_SLOWDOWN:g}× for jst run")
+    return int(slowdown > MOST_SLOWDOWN or peak >= MOST_BYTES)
 
 
 if __name__ == "__main__":

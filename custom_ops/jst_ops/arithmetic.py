@@ -13,11 +13,14 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import DTypeLike
 
-from jst_ops.limbs import Array, exactly
-from jst_ops.weights import Weights
+from jst_ops.limbs import Array, exactly, peak
+from jst_ops.weights import Weights, times
 from jst_ops.window import Window
+from jst_ops.winograd import BY_FOUR, BY_TWO
 
-_BLOCK_ELEMENTS = 1 << 20
+_BLOCK_ELEMENTS = 1 << 18
+_MANY_WEIGHTS = 1 << 18
+"""More than these are converted a block at a time, if each is read once."""
 
 
 def matmul(a: Array, b: Array, *, wrap: bool = True) -> Array:
@@ -30,6 +33,10 @@ def matmul(a: Array, b: Array, *, wrap: bool = True) -> Array:
 def conv(x: Array, w: Array, window: Window, group: int, *, wrap: bool = True) -> Array:
     """The convolution of x [N, C, ...] with w [M, C / group, ...], padded with zeros."""
     if x.dtype == w.dtype == np.int64:
+        if group == 1 and BY_FOUR.suits(x.shape, len(w), window):
+            weights = Weights(w.reshape(len(w), -1), 1)
+            if (tiled := _winograd(x, weights, peak(x), window)) is not None:
+                return np.ascontiguousarray(tiled)
         product = partial(_conv, window=window, group=group, work=np.float64, result=np.int64)
         return exactly(product, x, w, math.prod(w.shape[1:]), wrap=wrap)
     dtype = np.result_type(x, w)
@@ -43,13 +50,15 @@ def weighted_matmul(x: Array, weights: Weights, most: int) -> Array:
     if (limbs := weights.limbs_of(rows, most)) is None:
         return matmul(x, weights.values.astype(np.int64))
     stacked = np.concatenate([limb for _, limb in limbs], dtype=np.float64)
-    parts = weights.times(stacked).astype(np.int64, order="C")
+    parts = times(stacked, weights.values).astype(np.int64, order="C")
     total = _joined([shift for shift, _ in limbs], np.split(parts, len(limbs)))
     return total.reshape(*x.shape[:-1], columns)
 
 
 def weighted_conv(x: Array, weights: Weights, most: int, window: Window, group: int) -> Array:
     """`conv` by constant filters [M, terms], for |x| ≤ `most` and a result that fits int64."""
+    if group == 1 and (tiled := _winograd(x, weights, most, window)) is not None:
+        return tiled
     shape = (len(weights.values), x.shape[1] // group, *window.kernel)
     if (limbs := weights.limbs_of(x, most)) is None:
         return conv(x, weights.values.reshape(shape).astype(np.int64), window, group)
@@ -63,7 +72,7 @@ def max_pool(x: Array, window: Window) -> Array:
     lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
     for axis, count in enumerate(window.output_shape(x.shape[2:])):
         size, stride, before = x.shape[2 + axis], window.strides[axis], (slice(None),) * (2 + axis)
-        pooled = np.full((*x.shape[: 2 + axis], count, *x.shape[3 + axis :]), lowest, x.dtype)
+        pooled = np.full_like(x, lowest, shape=(*x.shape[: 2 + axis], count, *x.shape[3 + axis :]))
         for tap in range(window.kernel[axis]):
             offset = tap * window.dilations[axis] - window.pads[axis]
             first, last = max(0, -(offset // stride)), min(count - 1, (size - 1 - offset) // stride)
@@ -102,7 +111,21 @@ def _joined(shifts: Sequence[int], parts: Sequence[Array]) -> Array:
     return total
 
 
+def _winograd(x: Array, weights: Weights, most: int, window: Window) -> Array | None:
+    """The convolution by the largest tiles that suit it and are exact, if any are."""
+    for tiling in (BY_FOUR, BY_TWO):
+        if tiling.suits(x.shape, len(weights.values), window) and (
+            weights.is_exact(max(most, 1) * tiling.growth)
+            or weights.is_exact(max(peak(x), 1) * tiling.growth)
+        ):
+            return tiling.conv(x, weights.transformed(tiling), window)
+    return None
+
+
 def _float_matmul(a: Array, b: Array) -> Array:
+    if b.ndim == 2 and b.size > _MANY_WEIGHTS:
+        rows = a.reshape(-1, len(b)).astype(np.float64)
+        return times(rows, b).astype(np.int64, order="C").reshape(*a.shape[:-1], b.shape[1])
     return np.asarray(a.astype(np.float64) @ b.astype(np.float64), np.int64)
 
 
@@ -112,9 +135,13 @@ def _conv(
     """One matrix product per group and per block of output rows that fits the cache."""
     rows, *others = positions = window.output_shape(x.shape[2:])
     terms, row_size = math.prod(w.shape[1:]), math.prod(others)
+    step = max(1, max(_BLOCK_ELEMENTS, w.size) // max(1, group * terms * row_size))
+    if w.dtype != work and w.size > _MANY_WEIGHTS and group == len(x) == 1 and step >= rows:
+        whole = _patches(x, window, work).reshape(terms, -1)
+        product = times(whole.T, w.reshape(len(w), terms).T).T
+        return product.astype(result).reshape(1, len(w), *positions)
     weights = w.astype(work, copy=False).reshape(group, len(w) // group, terms)
     out = np.empty((len(x), *weights.shape[:2], rows * row_size), result)
-    step = max(1, max(_BLOCK_ELEMENTS, w.size) // max(1, group * terms * row_size))
     for sample, patches in enumerate(_patches(x, window, work)):
         for row in range(0, rows, step):
             block = patches[..., row : row + step, *[slice(None)] * len(others)]

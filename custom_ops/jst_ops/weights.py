@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from jst_ops.limbs import EXACT_BITS, Array, peak, split
+from jst_ops.winograd import Tiling
 
 _BLOCK_ELEMENTS = 1 << 16
 """So many weights stay in the processor's cache while they are converted and multiplied."""
@@ -18,6 +19,7 @@ class Weights:
 
     def __init__(self, values: Array, axis: int) -> None:
         self.values, self.axis = values, axis
+        self._transformed: dict[Tiling, Array] = {}
 
     @cached_property
     def sums(self) -> tuple[Array, Array]:
@@ -38,26 +40,36 @@ class Weights:
         """A copy in float64, for weights that each meet many values."""
         return self.values.astype(np.float64)
 
+    def is_exact(self, most: int) -> bool:
+        """Whether float64 holds every partial sum over values of at most that magnitude."""
+        return max(most, 1) * self.gain <= 1 << EXACT_BITS
+
     def limbs_of(self, x: Array, most: int) -> list[tuple[int, Array]] | None:
         """x in limbs whose weighted sums are exact in float64, if |x| ≤ `most` allows a few."""
-        if most * self.gain > 1 << EXACT_BITS:
-            most = peak(x)
-        if max(most, 1) * self.gain <= 1 << EXACT_BITS:
+        if self.is_exact(most) or self.is_exact(most := peak(x)):
             return [(0, x)]
         width = EXACT_BITS - self.gain.bit_length()
         return split(x, max(most.bit_length(), 1), width) if width >= _LEAST_LIMB_BITS else None
 
-    def times(self, x: Array) -> Array:
-        """x [M, K] @ these weights [K, N] in float64, without a whole copy of them."""
-        if self.values.T.flags.c_contiguous:
-            return np.concatenate([block @ x.T for _, block in _blocks(self.values.T, len(x))]).T
-        total = np.zeros((len(x), self.values.shape[1]))
-        width = _BLOCK_ELEMENTS // _LEAST_ROWS
-        for start in range(0, total.shape[1], width):
-            columns = slice(start, start + width)
-            for rows, block in _blocks(self.values[:, columns], len(x)):
-                total[:, columns] += x[:, rows] @ block
-        return total
+    def transformed(self, tiling: Tiling) -> Array:
+        """Filters [M, C × 3 × 3] in Winograd's form."""
+        if tiling not in self._transformed:
+            filters = self.values.reshape(len(self.values), -1, 3, 3)
+            self._transformed[tiling] = tiling.transform(filters)
+        return self._transformed[tiling]
+
+
+def times(x: Array, matrix: Array) -> Array:
+    """x [M, K] @ integers [K, N] in float64, without a whole copy of those."""
+    if matrix.T.flags.c_contiguous:
+        return np.concatenate([block @ x.T for _, block in _blocks(matrix.T, len(x))]).T
+    total = np.zeros((len(x), matrix.shape[1]))
+    width = _BLOCK_ELEMENTS // _LEAST_ROWS
+    for start in range(0, total.shape[1], width):
+        columns = slice(start, start + width)
+        for rows, block in _blocks(matrix[:, columns], len(x)):
+            total[:, columns] += x[:, rows] @ block
+    return total
 
 
 def _blocks(matrix: Array, readers: int) -> Iterator[tuple[slice, Array]]:

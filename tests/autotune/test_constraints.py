@@ -12,10 +12,10 @@ from jst.autotune.constraints.tune import tune_constraints
 from jst.backends import count_constraints
 from jst.cli import app
 from jst.int64.file import load_graph
-from jst.int64.runtime import Int64Session
 from jst.quantize.job import start_job
 from tests.autotune.helpers import images, residual_net
 from tests.graph.helpers import normal, parse, run_plain
+from tests.int64.runtime import Int64Session
 
 OPTIONS = jst.AutotuneOptions(backend="r1cs", schemes_per_region=12)
 LOOSE = jst.QuantizeOptions(tolerance=0.02)

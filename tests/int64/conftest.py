@@ -4,7 +4,7 @@ import pytest
 import jst_ops
 from jst.int64.evaluate import evaluate
 from jst.int64.file import save_graph
-from jst.int64.runtime import Int64Session
+from tests.int64.runtime import Int64Session
 
 
 @pytest.fixture

@@ -15,10 +15,10 @@ from jst.int64 import container, ops, writer
 from jst.int64.evaluate import evaluate
 from jst.int64.file import is_int64_model, load_graph, save_graph, to_proto
 from jst.int64.graph import Graph, apply, constant
-from jst.int64.runtime import Int64Session
 from jst.int64.writer import write
 from tests.int64.helpers import checked_input, graphs, output, passing_sample, random_graph
 from tests.int64.reference import PRIMITIVES
+from tests.int64.runtime import Int64Session
 
 SAMPLE = {"x": np.array([[1.0, -2.0]])}
 

@@ -11,7 +11,8 @@ from jst.data.samples import DataSource, read_samples
 from jst.encoding import Encoding
 from jst.errors import OutOfRangeError
 from jst.files import StrPath, refuse_overwrite
-from jst.int64.runtime import Int64Session
+from jst.int64.evaluate import evaluate
+from jst.int64.file import load_graph
 from jst.tensors import Array, Ints
 
 
@@ -45,18 +46,18 @@ class RunResult:
 
 
 def run_model(model: StrPath, data: DataSource, output: StrPath | None = None) -> RunResult:
-    """Run every sample in ONNX Runtime, and write the outputs if a path is given."""
+    """Run every sample, and write the outputs if a path is given."""
     if output is not None:
         check_output_path(output)
         refuse_overwrite(output, model, data)
-    session = Int64Session(model)
-    samples = read_samples(data, [port.spec for port in session.graph.inputs])
-    ports = {port.spec.name: port for port in session.graph.outputs}
+    graph = load_graph(model)
+    samples = read_samples(data, [port.spec for port in graph.inputs])
+    ports = {port.spec.name: port for port in graph.outputs}
     words = {name: port.encoding.words for name, port in ports.items() if port.encoding.words}
     result = RunResult([], {name: port.scale for name, port in ports.items()}, words)
     for index, sample in enumerate(progress.track(samples, "Running")):
         try:
-            result.samples.append(session.run(sample))
+            result.samples.append(evaluate(graph, sample))
         except OutOfRangeError as error:
             place = f"Sample {index}: " if len(samples) > 1 else ""
             raise OutOfRangeError(place + error.message, error.remedy) from error

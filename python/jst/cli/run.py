@@ -10,7 +10,7 @@ _SHOWN_SAMPLES, _SHOWN_VALUES = 10, 16
 
 
 def run(data: InputPath, model: Model, output: OutputsPath = None) -> Report:
-    """Run an int64 model on every sample, in ONNX Runtime."""
+    """Run an int64 model on every sample."""
     from jst.data.outputs import describe_outputs
 
     result = jst.run_model(model, data, output)

@@ -119,7 +119,6 @@ class _Reader:
         primitive = PRIMITIVES[node.op_type]
         operands = node.input[: primitive.arity]
         parameters = [self.contents.arrays[name] for name in node.input[len(operands) :]]
-        _require_wide(parameters)
         attributes = {given.name: helper.get_attribute_value(given) for given in node.attribute}
         op: Any = primitive.read(attributes, *parameters)
         name = node.output[0]
@@ -154,6 +153,7 @@ class _Reader:
         self, node: onnx.NodeProto, spec: NodeSpec, inputs: Sequence[str], parameters: Sequence[str]
     ) -> None:
         arrays = [self.contents.arrays[name] for name in parameters]
+        _require_wide(arrays)
         same = len(arrays) == len(spec.parameters) and all(
             map(np.array_equal, arrays, spec.parameters)
         )

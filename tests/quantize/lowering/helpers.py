@@ -12,13 +12,13 @@ from jst.circuit.solve import public_values, solve
 from jst.graph.prepare import prepare
 from jst.int64.evaluate import evaluate, scale_inputs
 from jst.int64.file import save_graph
-from jst.int64.runtime import Int64Session
 from jst.quantize.calibration import trace_real
 from jst.quantize.lowering import find_problems, lower
 from jst.quantize.measure import real_outputs
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.pipeline import quantize_graph
 from tests.circuit.helpers import compile_graph
+from tests.int64.runtime import Int64Session
 
 TOLERANCE = 0.01
 

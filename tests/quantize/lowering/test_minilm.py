@@ -10,8 +10,8 @@ import onnx
 import pytest
 
 import jst
-from jst.int64.runtime import Int64Session
 from jst.quantize.measure import real_outputs
+from tests.int64.runtime import Int64Session
 from tests.quantize.lowering.helpers import float_outputs
 
 NAME = "Xenova/all-MiniLM-L6-v2"

@@ -1,4 +1,4 @@
-"""Running an int64 file in ONNX Runtime."""
+"""An int64 file in a plain ONNX Runtime session, as other tools run it."""
 
 import os
 from concurrent.futures import ThreadPoolExecutor

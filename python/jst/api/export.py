@@ -16,9 +16,8 @@ from jst.artifacts.folder import (
     SYSTEM_FILE,
     Folder,
     open_folder,
-    slice_path,
 )
-from jst.artifacts.keys import KEYS_FILE, VERIFYING_FILE, read_keys, reading_keys
+from jst.artifacts.keys import KEYS_FILE, VERIFYING_FILE, read_keys, reading_keys, verifying_files
 from jst.artifacts.proof import CircuitProof
 from jst.artifacts.proof_file import ProofSource
 from jst.backends.base import Contract
@@ -76,11 +75,8 @@ def _write_r1cs(folder: Folder, output: Path) -> None:
 
 def _write_verifier(folder: Folder, output: Path, more: Mapping[str, bytes] = {}) -> None:
     read_keys(folder)
-    names, numbers = [Path(MANIFEST_FILE)], range(len(folder.manifest.slices))
-    if folder.manifest.backend.setup is None:
-        names += [slice_path(Path(), n) / SYSTEM_FILE for n in numbers]
-    else:
-        names += [slice_path(Path(KEYS_FOLDER), n) / VERIFYING_FILE for n in numbers]
+    names = [Path(MANIFEST_FILE), *verifying_files(folder.manifest)]
+    if folder.manifest.backend.setup:
         names.append(Path(KEYS_FOLDER, KEYS_FILE))
     if folder.manifest.has_structure:
         names.append(Path(STRUCTURE_FILE))

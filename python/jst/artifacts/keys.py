@@ -52,6 +52,12 @@ def setup_of(manifest: Manifest) -> Setup:
     return backends.require(manifest.backend, "setup", lambda backend: backend.setup)
 
 
+def verifying_files(manifest: Manifest) -> list[Path]:
+    """What each slice is verified with, from the circuit folder: its key, or else its system."""
+    base, name = (KEYS_FOLDER, VERIFYING_FILE) if manifest.backend.setup else ("", SYSTEM_FILE)
+    return [slice_path(Path(base), number) / name for number in range(len(manifest.slices))]
+
+
 def has_keys(folder: Folder) -> bool:
     """Whether there is a folder of keys, in whatever state."""
     return (folder.path / KEYS_FOLDER).exists()
@@ -110,7 +116,7 @@ def write_keys(
 def load_keys(folder: Folder, prover: Prover, number: int = 0) -> Keys:
     """Make `prover` ready to prove a slice."""
     keys, setup = read_keys(folder), folder.manifest.backend.setup
-    if setup and not setup.reads(keys.version):
+    if setup and keys.version != setup.version():
         raise FormatError(
             f"The proving key in {keys.path} is for {setup.tool} {keys.version}; this jst has "
             f"{setup.version()}.",

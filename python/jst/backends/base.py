@@ -1,7 +1,7 @@
 """What a proof system gives jst. It imports nothing heavy, so that verifying is quick."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
@@ -135,20 +135,14 @@ class Setup(Protocol):
     tool: str
 
     def version(self) -> str:
-        """That of the tool in this installation."""
-
-    def reads(self, version: str) -> bool:
-        """Whether this installation can prove with keys of that version."""
+        """That of the tool in this installation. It can prove with keys of no other."""
 
     def make_keys(self, files: SliceFiles, memory: int) -> None:
         """Fill the folder `files.keys`. A verifier needs only `verifying.key` of it."""
 
 
-class Ceremony(Protocol):
-    """A setup by several people."""
-
-    def __call__(self, step: str, /, *_: Any, **arguments: Any) -> object:
-        """Run one step on the files of a transcript."""
+Ceremony = Callable[..., object]
+"""A setup by several people. It runs the step that is named on the files of a transcript."""
 
 
 class Contract(Protocol):

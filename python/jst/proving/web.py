@@ -9,8 +9,8 @@ from pathlib import Path
 
 from jst import backends
 from jst.artifacts import wording
-from jst.artifacts.folder import KEYS_FOLDER, SYSTEM_FILE, Folder, slice_path
-from jst.artifacts.keys import VERIFYING_FILE, read_keys
+from jst.artifacts.folder import Folder
+from jst.artifacts.keys import read_keys, verifying_files
 from jst.artifacts.proof import most_bytes
 from jst.artifacts.records import Record
 from jst.circuit.layout import Layout, Section
@@ -47,15 +47,10 @@ def _built(name: str) -> bytes:
 
 def _circuit(folder: Folder) -> Record:
     manifest, layout = folder.manifest, folder.manifest.layout
-    base, name = (KEYS_FOLDER, VERIFYING_FILE) if manifest.backend.setup else ("", SYSTEM_FILE)
+    parts = zip(verifying_files(manifest), read_keys(folder).ids, manifest.slices, strict=True)
     slices = [
-        {
-            "file": (slice_path(Path(base), number) / name).as_posix(),
-            "key": key,
-            "shows": manifest.slices[number].shows,
-            "links": manifest.slices[number].links,
-        }
-        for number, key in enumerate(read_keys(folder).ids)
+        {"file": path.as_posix(), "key": key, "shows": entry.shows, "links": entry.links}
+        for path, key, entry in parts
     ]
     return {
         "digest": manifest.digest,

@@ -28,9 +28,6 @@ class GnarkSetup:
     def version(self) -> str:
         return str(ask("version")["gnark"])
 
-    def reads(self, version: str) -> bool:
-        return version == self.version()
-
     def make_keys(self, files: SliceFiles, memory: int) -> None:
         with Gnark(memory) as gnark:
             gnark.ask("setup", keys=keys_argument(files), system=files.system)

@@ -33,13 +33,13 @@ class Transparent(Backend):
 
     def compile(self, program: "Program", system: Path) -> Compilation:
         from jst.backends.transparent.encode import encode_system
-        from jst.backends.transparent.estimate import Survey, estimate
+        from jst.backends.transparent.estimate import Survey
 
         survey = Survey(program)
         with system.open("wb") as stream:
             stream.writelines(encode_system(survey.system))
         bits = driver.security_bits(system)
-        return Compilation(program, survey.count(), estimate(survey.total), bits)
+        return Compilation(program, survey.count(), self.costs().estimate(survey.total), bits)
 
     def prover(self, memory: int) -> driver.RustProver:
         return driver.RustProver()

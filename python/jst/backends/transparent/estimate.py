@@ -90,21 +90,14 @@ class TransparentCosts:
         return np.asarray(np.multiply.outer(lookups, one))
 
     def estimate(self, sizes: Sizes) -> Estimate:
-        return estimate(sizes)
+        seconds = float(self.effort(sizes)) / 1e9 / speedup()
+        return Estimate(0.0, seconds, 0, int(self.memory(sizes)), 0)
 
     def effort(self, sizes: Sizes) -> Ints:
         return np.asarray(_columns(sizes) @ _NANOSECONDS)
 
     def memory(self, sizes: Sizes) -> Ints:
         return np.asarray(_columns(sizes) @ _BYTES)
-
-
-def estimate(sizes: Sizes) -> Estimate:
-    """The costs of a system of these sizes."""
-    columns = _columns(sizes)
-    return Estimate(
-        0.0, float(columns @ _NANOSECONDS) / 1e9 / speedup(), 0, int(columns @ _BYTES), 0
-    )
 
 
 def _columns(sizes: Sizes) -> Ints:

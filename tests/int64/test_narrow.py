@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
+import jst
 from jst.backends.transparent.poseidon2 import GOLDILOCKS
 from jst.circuit import store
 from jst.circuit.check import check
@@ -78,6 +79,34 @@ def test_circuits_are_the_same_and_keep_the_weights_narrow(bits, path):
     check(program, solve(program, privates))
     with sides(circuit.program) as both:
         assert both.accepts(privates)
+
+
+def test_a_model_with_a_data_file_is_compiled_and_proved(path, monkeypatch):
+    monkeypatch.setattr(container, "_PROTOBUF_BYTES", 50_000)
+    monkeypatch.chdir(path.parent)
+    save_graph(model(8), path)
+    jst.compile_model(path, "c", backend="transparent")
+    path.with_name(f"{path.name}.data").unlink()
+    assert (path.parent / "c/model.int64.onnx.data").stat().st_size > 50_000
+    jst.prove("c", SAMPLE, "p.json")
+    assert (
+        jst.verify("c", "p.json").outputs["y"] == evaluate(model(8), SAMPLE)["y"].ravel().tolist()
+    )
+
+
+@pytest.mark.slow
+def test_a_model_past_2_gib_opens_and_runs(path):
+    rows = 2**16
+    port, x = checked_input("x", (2,), (0, rows - 1), dtype=np.int64)
+    tables = (np.arange(rows * 1400).reshape(rows, -1) * step for step in (101, 103, 107))
+    lookups = (apply(ops.Lookup(), x, constant(table)) for table in tables)
+    save_graph(Graph((port,), tuple(map(output, "abc", lookups))), path)
+    data = path.with_name(f"{path.name}.data")
+    assert data.stat().st_size > 2**31
+    sample, last = {"x": np.array([0, rows - 1])}, (rows * 1400 - 1) * 107
+    assert evaluate(load_graph(path), sample)["c"][1, -1] == last
+    assert Int64Session(path).run(sample)["c"][1, -1] == last
+    data.unlink()
 
 
 def test_other_readers_get_int64():

@@ -1,25 +1,25 @@
 """The web verifier in Node.js beside the native one, both on one core. Linux only.
 
-Times are CPU seconds. "First" runs from the start of the verifier's process to its first verdict,
-and "later" is the median of further proofs. Native times are those of the Go or Rust process
-alone, while the web verifier's include reading the proof's JSON and its statement.
+Times are CPU seconds. "Whole" is a process from its start to its verdict: `jst verify`, or Node.js.
+"Check" is the proof system's own work with its keys loaded: Go or Rust, or their counterpart.
 """
 
 import argparse
 import json
 import os
 import statistics
+import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
 import psutil
 import resnet18
-from measured import measure
+from measured import measure, size_of
 
 import jst
 
-RUNS = 7
+RUNS, WHOLE_RUNS = 7, 3
 TIMING = Path(__file__).with_name("web_timing.mjs")
 
 
@@ -30,29 +30,37 @@ def children_seconds() -> float:
     return sum(int(file.read_text().split()[0]) for file in files) / 1e9
 
 
-def native_seconds(circuit: Path, proof: Path) -> tuple[float, float]:
-    """For the first proof, and for a later one."""
-    marks = [children_seconds()]
+def whole_seconds(*command: object) -> float:
+    """The median CPU time of a command and its children."""
+    marks = [os.times()]
+    for _ in range(WHOLE_RUNS):
+        measure(command)
+        marks.append(os.times())
+    return statistics.median(np.diff([x.children_user + x.children_system for x in marks]))
+
+
+def native_check_seconds(circuit: Path, proof: Path) -> float:
+    """The median CPU time of the backend's process for one proof."""
+    marks = []
     with jst.Verifier(circuit) as verifier:
         for _ in range(1 + RUNS):
             verifier.verify(proof)
             marks.append(children_seconds())
-    first, *later = np.diff(marks)
-    return first, statistics.median(later)
+    return statistics.median(np.diff(marks))
 
 
 def row(name: str, circuit: Path, proof: Path, web: Path) -> str:
     """Export the circuit, and time both verifiers on the proof."""
     jst.export_circuit(circuit, "web", web)
-    size = sum(file.stat().st_size for file in web.rglob("*") if file.is_file())
-    cores = os.sched_getaffinity(0)
+    cores, node = os.sched_getaffinity(0), ["node", TIMING, web, proof]
     os.sched_setaffinity(0, [min(cores)])
-    native = native_seconds(circuit, proof)
-    node = json.loads(measure(["node", TIMING, web, proof, RUNS]).output)
+    command = [sys.executable, "-m", "jst", "verify", "-c", web, "-p", proof]
+    whole = whole_seconds(*command), whole_seconds(*node, 1)
+    checks = json.loads(measure([*node, 1 + RUNS]).output)[1:]
+    check = native_check_seconds(web, proof), statistics.median(checks)
     os.sched_setaffinity(0, cores)
-    pairs = zip(native, (node["first"], statistics.median(node["later"])), strict=True)
-    cells = [f"{own:.3f} s | {other:.3f} s | {other / own:.1f}×" for own, other in pairs]
-    return f"| {name} | {size / 1e3:,.0f} kB | {' | '.join(cells)} |"
+    cells = [f"{own:.3f} s | {other:.3f} s | {other / own:.1f}×" for own, other in (whole, check)]
+    return f"| {name} | {size_of(web) / 1e3:,.0f} kB | {' | '.join(cells)} |"
 
 
 def quantized(name: str, folder: Path) -> tuple[Path, dict[str, np.ndarray] | Path]:
@@ -74,7 +82,7 @@ def main() -> None:
         "cases", nargs="*", default=usual, help="MODEL:BACKEND, or CIRCUIT:PROOF to time those"
     )
     cases = parser.parse_args().cases
-    print("| Case | Folder | First: native | Web | Ratio | Later: native | Web | Ratio |")
+    print("| Case | Folder | Whole: native | Web | Ratio | Check: native | Web | Ratio |")
     print("|---" * 8 + "|")
     for case in cases:
         first, second = case.split(":")

@@ -1,4 +1,4 @@
-// Usage: node web_timing.mjs FOLDER PROOF RUNS. Prints the CPU seconds of each step, as JSON.
+// Usage: node web_timing.mjs FOLDER PROOF RUNS. Prints the CPU seconds of each run's check, as JSON.
 
 import { readFileSync } from "node:fs";
 import { argv, cpuUsage, stdout } from "node:process";
@@ -7,10 +7,12 @@ import { pathToFileURL } from "node:url";
 const [folder, file, runs] = argv.slice(2);
 const { verify } = await import(pathToFileURL(`${folder}/verify.mjs`));
 const seconds = [];
-for (let run = 0; run <= Number(runs); run++) {
-  const before = cpuUsage();
-  await verify(readFileSync(file));
-  const { user, system } = cpuUsage(run ? before : undefined);
+for (let run = 0; run < Number(runs); run++) {
+  let before;
+  await verify(readFileSync(file), {}, (step) => {
+    if (step === "checking") before ??= cpuUsage();
+  });
+  const { user, system } = cpuUsage(before);
   seconds.push((user + system) / 1e6);
 }
-stdout.write(JSON.stringify({ first: seconds[0], later: seconds.slice(1) }));
+stdout.write(JSON.stringify(seconds));

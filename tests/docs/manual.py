@@ -37,6 +37,7 @@ ELSEWHERE = {
     "python hatch_build.py": "hatch_build.py",
     "python tests/quantize/lowering/test_docs.py": "tests/quantize/lowering/test_docs.py",
     "make wheel": "tests/road/test_install.py",
+    "python3 -m http.server *": "tests/web/helpers.py",
     # Excerpts, which the tests have in full.
     "m = builder.advice(*": "tests/circuit/test_soundness.py",
     "state = [[](tag << 64n)*": "tests/circuit/test_visibility.py",

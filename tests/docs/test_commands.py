@@ -17,6 +17,7 @@ from jst.quantize.lowering.registry import LOWERINGS
 from tests.commands import ok, tiny_model
 from tests.docs.manual import PAGES, Reader, blocks
 from tests.quantize.helpers import normal, parse, small_cnn
+from tests.web.helpers import need_export
 
 pytestmark = pytest.mark.skipif(
     not driver.EXECUTABLE.is_file(), reason="jst was installed without cargo"
@@ -122,6 +123,13 @@ def test_deploying(reader):
     *_, finished, checked, _, _, encoded = reader.results
     assert finished["key"] == checked["key"] is not None
     assert encoded["calldata"] and "verifyProof" in Path("Verifier.sol").read_text("utf-8")
+
+
+def test_web(reader):
+    need_export("transparent")
+    (printed,) = reader.follow("docs/web.md").printed
+    checked = ok("verify", "-c", "circuit", "-p", "proof.json", "--context", "request-7")
+    assert printed.startswith(checked["statement"])
 
 
 def test_large_models(reader):

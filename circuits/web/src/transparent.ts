@@ -23,7 +23,8 @@ export const transparent: Backend = { parseProof, open };
 function parseProof(text: string): Uint8Array | null {
   try {
     const binary = atob(text);
-    const bytes = new Uint8Array(binary.length).map((_, at) => binary.charCodeAt(at));
+    const bytes = new Uint8Array(binary.length);
+    for (let at = 0; at < bytes.length; at++) bytes[at] = binary.charCodeAt(at);
     return btoa(binary) === text ? bytes : null;
   } catch {
     return null;

@@ -82,12 +82,15 @@ export function aboutProof(circuit: Circuit, result: Verified, wishes: Wishes): 
 }
 
 function limitsOf(circuit: Circuit, result: Verified, { expected, unchecked }: Wishes): string[] {
+  const hidden = circuit.sections
+    .filter((each) => each.role === "inputs" && each.visibility === "private")
+    .flatMap((each) => each.names.map((name) => quoted(name, "'")));
   const hides = (role: string) =>
     circuit.sections.every((each) => each.role !== role || each.visibility === "private");
   return [
-    hides("inputs")
-      ? "Which input was used. It is private, so the prover was free to pick any that gives this result."
-      : "That the input is truthful, or whose it is.",
+    hidden.length > 0 &&
+      `Which input was used as ${listed(hidden)}. That is private, so the prover was free to pick any that gives this result.`,
+    !hides("inputs") && "That the input is truthful, or whose it is.",
     hides("outputs") && hides("revealed") && "What the result was.",
     ...unchecked
       .filter(isGiven)

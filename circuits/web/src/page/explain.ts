@@ -102,7 +102,8 @@ function limitsOf(circuit: Circuit, result: Verified, { expected, unchecked }: W
       !expected.context &&
       "That it answers your request: its context was not compared with yours.",
     "That the model is accurate or fair. It is about the model's integer form, which can differ slightly from the original.",
-    circuit.backend === "groth16" && "That the setup was honest. Whoever made the keys can forge proofs, unless they destroyed its secret.",
+    circuit.backend === "groth16" &&
+      "That the setup was honest. Whoever made the keys can forge proofs, unless they destroyed its secret.",
   ].filter((text) => text !== false);
 }
 

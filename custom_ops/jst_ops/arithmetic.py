@@ -87,7 +87,11 @@ def max_pool(x: Array, window: Window) -> Array:
 def piecewise(x: Array, edges: Array, values: Array, slopes: Array) -> Array:
     """values[i] + slopes[i] × (x − edges[i]) on the piece i of x. The outer pieces extend."""
     flat = x.reshape(-1)
-    piece = np.searchsorted(edges[1:-1], flat, side="right")
+    first, last = edges[0], edges[-1]
+    if _are_even(edges) and x.dtype == np.int64:
+        piece = (flat.clip(first, last - 1) - first) // (edges[1] - first)
+    else:
+        piece = np.searchsorted(edges[1:-1], flat, side="right")
     return np.asarray(values[piece] + slopes[piece] * (flat - edges[piece])).reshape(x.shape)
 
 
@@ -120,6 +124,13 @@ def _winograd(x: Array, weights: Weights, most: int, window: Window) -> Array | 
         ):
             return tiling.conv(x, weights.transformed(tiling), window)
     return None
+
+
+def _are_even(edges: Array) -> bool:
+    """Whether the pieces have one width, and int64 holds that of them all."""
+    widths = np.diff(edges)
+    fits = edges.dtype == np.int64 and 0 < int(edges[-1]) - int(edges[0]) < 2**63
+    return fits and bool((widths == widths[0]).all())
 
 
 def _float_matmul(a: Array, b: Array) -> Array:

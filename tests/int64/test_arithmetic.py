@@ -87,6 +87,13 @@ def test_piecewise_takes_the_piece_that_starts_at_an_edge():
     assert arithmetic.piecewise(np.array(-0.5), *table).tolist() == 17
 
 
+@pytest.mark.parametrize("width", [1, 3, 2**61, 2**62])
+def test_even_pieces_are_found_and_the_outer_ones_extend(width):
+    table = np.array([-width, 0, width]), np.array([10, 20]), np.array([0, 0])
+    xs = np.array([1 - 2**63, -width, -1, 0, width - 1, width, 2**63 - 1])
+    assert arithmetic.piecewise(xs, *table).tolist() == [10] * 3 + [20] * 4
+
+
 @pytest.mark.parametrize(
     ("module", "heavy"),
     [

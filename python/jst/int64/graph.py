@@ -78,6 +78,12 @@ def constant(value: Array | int) -> Tensor:
     return Tensor(array.shape, Interval.of(array), value=array)
 
 
+def transposed(matrix: Tensor) -> Tensor:
+    """A constant's transpose, as a constant in the same memory."""
+    assert matrix.value is not None
+    return replace(matrix, shape=matrix.shape[::-1], value=matrix.value.T)
+
+
 def takes_narrow(op: Op | None, position: int) -> bool:
     """Whether the operand at `position` may be a constant of a narrow type."""
     return getattr(op, "weights_at", None) == position

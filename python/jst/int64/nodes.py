@@ -24,6 +24,9 @@ _INPUT_TYPES = {
 GUARD = NodeSpec("Gather", (ints(0),), {"axis": 0})
 """Follows Int64RangeCheck, whose result is the index: gives 0, or fails the run."""
 
+TIED = NodeSpec("Transpose", (), {"perm": (1, 0)})
+"""Of a large table that a lookup has read, it gives constant weights."""
+
 PRODUCTS = ("Int64Conv", "Int64Gemm", "Int64MatMul")
 """The operators that can rescale their own result."""
 

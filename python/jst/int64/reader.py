@@ -22,11 +22,12 @@ from jst.errors import ModelError
 from jst.graph import limits
 from jst.int64 import movement, ops  # noqa: F401  (both fill PRIMITIVES)
 from jst.int64.container import Contents
-from jst.int64.graph import Graph, Op, Port, Tensor, apply, takes_narrow
+from jst.int64.graph import Graph, Op, Port, Tensor, apply, takes_narrow, transposed
 from jst.int64.interval import INT64, Interval
 from jst.int64.narrow import is_narrow
-from jst.int64.nodes import GUARD, PRODUCTS, input_nodes, make_node, node_of
+from jst.int64.nodes import GUARD, PRODUCTS, TIED, input_nodes, make_node, node_of
 from jst.int64.primitive import PRIMITIVES, NodeSpec
+from jst.int64.tied import can_be_tied
 from jst.tensors import Array, Shape, TensorSpec
 
 Record = Mapping[str, Any]
@@ -65,6 +66,7 @@ class _Reader:
         self.nodes = deque(contents.graph.node)
         self.tensors: dict[str, Tensor] = {}
         self.records: Mapping[str, Record] = {}
+        self.tables: set[str] = set()
         self.place = "the metadata"
 
     def graph(self) -> Graph:
@@ -114,6 +116,10 @@ class _Reader:
             name = self._match(node, NodeSpec("Identity"), node.input[:1])
             self.tensors[name] = self._tensor(node.input[0])
             return
+        if node.op_type == TIED.op_type and node.input[0] in self.tables:
+            name = self._match(node, TIED, node.input[:1])
+            self.tensors[name] = _labelled(transposed(self._tensor(node.input[0])), self.records[name])
+            return
         if node.op_type not in PRIMITIVES:
             raise ValueError(f"the operator {node.op_type} is unknown")
         primitive = PRIMITIVES[node.op_type]
@@ -133,6 +139,8 @@ class _Reader:
         own = record if divisor is None else record["product"]
         tensor = _apply(op, [self._tensor(operand) for operand in operands], own)
         self._match(node, node_of(tensor, divisor), operands)
+        if isinstance(op, ops.Lookup) and can_be_tied(tensor.operands[1].shape):
+            self.tables.add(operands[1])
         if divisor is not None:
             tensor = _apply(ops.Rescale(divisor), [tensor], record)
         self.tensors[name] = tensor

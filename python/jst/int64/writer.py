@@ -15,8 +15,9 @@ from jst.int64.container import Contents
 from jst.int64.graph import Graph, Port, Tensor, takes_narrow
 from jst.int64.interval import INT64
 from jst.int64.narrow import is_narrow, type_for
-from jst.int64.nodes import GUARD, PRODUCTS, input_nodes, make_node, node_of
+from jst.int64.nodes import GUARD, PRODUCTS, TIED, input_nodes, make_node, node_of
 from jst.int64.primitive import NodeSpec
+from jst.int64.tied import are_tied
 from jst.tensors import Ints
 
 _NAMED_AS_LAYER = (*PRODUCTS, "Int64Relu", "Int64MaxPool")
@@ -52,6 +53,7 @@ class _Writer:
         self.arrays: dict[str, Ints] = {}
         self.records: dict[str, dict[str, Any]] = {}
         self.names: dict[Tensor, str] = {}
+        self.tables: list[str] = []
         self.node_names = _Names()
         self.value_names = _Names(port.spec.name for port in graph.inputs)
         self.outputs = [(self.value_names.fresh(port.spec.name), port) for port in graph.outputs]
@@ -63,8 +65,7 @@ class _Writer:
         fused, types = _fused_products(self.graph), _narrow_types(self.graph)
         for tensor in self.graph.tensors:
             if tensor.value is not None:
-                stored = tensor.value.astype(types.get(tensor, np.int64), copy=False)
-                self.arrays[self._name(tensor, "constant")] = stored
+                self._constant(tensor, tensor.value.astype(types.get(tensor, np.int64), copy=False))
             elif tensor.op is not None and tensor not in fused:
                 self._result(tensor, tensor.operands[0] in fused)
         for name, port in self.outputs:
@@ -95,12 +96,23 @@ class _Writer:
             wide = self._node(cast, [wide], self.value_names.fresh(f"{name}/wide"), name)
         self._node(encode, [wide], self._name(port.tensor, f"{name}/scaled"), name)
 
+    def _constant(self, tensor: Tensor, stored: Ints) -> None:
+        """Weights that are tied to an earlier table are its Transpose."""
+        name = self._name(tensor, "constant")
+        for table in filter(self.arrays.__contains__, self.tables):
+            if self.arrays[table].dtype == stored.dtype and are_tied(self.arrays[table], stored):
+                self._node(TIED, [table], name, tensor.layer)
+                return
+        self.arrays[name] = stored
+
     def _result(self, tensor: Tensor, fused: bool) -> None:
         op = tensor.op
         main = tensor.operands[0] if fused else tensor
         spec = node_of(main, op.divisor if fused and isinstance(op, ops.Rescale) else None)
         name = self._name(tensor, tensor.source or f"{tensor.layer}/{spec.op_type}".lstrip("/"))
         operands = [self.names[operand] for operand in main.operands]
+        if isinstance(op, ops.Lookup):
+            self.tables.append(operands[1])
         if fused:
             self.records[name]["product"] = _tensor_record(main)
         if isinstance(op, ops.RangeCheck):

@@ -120,6 +120,8 @@ class Value:
     """Powers of two, by column or channel, by which this is larger than the model's own value."""
     extra_bits: int = 0
     """For an input, the bits that a large mean or a far larger column takes up."""
+    tied: "Value | None" = None
+    """For an embedding table and for weights that are its transpose, that table."""
 
     @property
     def size(self) -> int:

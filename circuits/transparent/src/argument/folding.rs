@@ -25,7 +25,7 @@ pub fn foldings(form: &Form, a: &[usize], b: &[usize], weights: &[Vec<E>]) -> [F
     let (mut of_a, mut of_b) = (vec![], vec![]);
     match form {
         Form::Elementwise => panic!("an equation holds no elementwise product"),
-        Form::Contraction => {
+        Form::Contraction | Form::Transposed => {
             for axis in 0..rank - 2 {
                 match (a[axis], b[axis]) {
                     (_, 1) => of_a.push(sum(axis)),
@@ -34,7 +34,8 @@ pub fn foldings(form: &Form, a: &[usize], b: &[usize], weights: &[Vec<E>]) -> [F
                 }
             }
             of_a.push(sum(rank - 2));
-            of_b.push(sum(rank - 1));
+            let columns = if matches!(form, Form::Transposed) { rank - 2 } else { rank - 1 };
+            of_b.push((columns, AxisMap::sums(&weights[rank - 1], 1)));
         }
         Form::Convolution { group, axes } => {
             of_a.push(sum(0));

@@ -56,6 +56,8 @@ pub enum Form {
     Elementwise,
     /// a @ b over the last two axes, batches broadcast.
     Contraction,
+    /// The same with b's last two axes swapped, so that a table can serve as weights.
+    Transposed,
     /// a [N, C, ...] convolved with b [M, C / group, ...].
     Convolution { group: usize, axes: Vec<Slide> },
 }

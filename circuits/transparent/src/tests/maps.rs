@@ -40,6 +40,8 @@ fn contractions() {
     agrees(&Form::Contraction, &[130, 3], &[3, 140], &[130, 140]);
     agrees(&Form::Contraction, &[2, 1, 3, 4, 5], &[6, 3, 5, 2], &[2, 6, 3, 4, 2]);
     agrees(&Form::Contraction, &[3, 0], &[0, 2], &[3, 2]);
+    agrees(&Form::Transposed, &[2, 130, 3], &[140, 3], &[2, 130, 140]);
+    agrees(&Form::Transposed, &[2, 1, 4, 5], &[3, 2, 5], &[2, 3, 4, 2]);
 }
 
 #[test]

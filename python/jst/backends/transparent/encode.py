@@ -16,6 +16,7 @@ from jst.backends.transparent.runs import find_runs
 from jst.backends.transparent.system import System, Table, compact, mixes
 from jst.circuit import integers
 from jst.circuit import program as p
+from jst.int64.tied import are_tied
 from jst.tensors import Array, Shape
 
 VERSION = 1
@@ -83,11 +84,22 @@ class _Encoder:
                 return self._sum(zip(terms, coefficients, strict=True), offset)
             case p.Product(_, _, a, b) if mixes(instruction, self.instructions[b]):
                 return {"Mix": {"x": self._number(a), "matrix": self._operand(b)}}
+            case p.Product(_, p.Contraction(), a, b) if (table := self._tied(b)) is not None:
+                return {"Product": {"form": "Transposed", "a": self._operand(a), "b": table}}
             case p.Product(_, form, a, b):
                 return {
                     "Product": {"form": _form(form), "a": self._operand(a), "b": self._operand(b)}
                 }
         raise AssertionError(f"a system holds no {type(instruction).__name__}")
+
+    def _tied(self, ref: p.Ref) -> int | None:
+        """The constant of an embedding table, if the tensor is its transpose."""
+        if isinstance(weights := self.instructions[ref], p.Constant):
+            values = np.broadcast_to(weights.values, weights.shape)
+            for table in self.system.tables:
+                if table.rows is not None and are_tied(table.rows[:, 1:], values):
+                    return self._constant(values.T)
+        return None
 
     def _sum(self, terms: Iterable[tuple[p.Ref, Array]], offset: Array) -> Json:
         return {

@@ -118,7 +118,7 @@ class _Balancer:
         self.needed |= any(
             _is_wide(x.factors) for x, y in zip(held, value.operands, strict=True) if y in self._raw
         )
-        if isinstance(op, ops.MatMul | ops.Conv) and rules.has_weights(value):
+        if isinstance(op, ops.MatMul | ops.Conv) and rules.has_free_weights(value):
             raw = next((x for x in value.operands[:1] if x in self._raw), None)
             return rules.weighted(value, held, seen, None if raw is None else self._seen[raw])
         if isinstance(op, ops.Mul | Quotient):

@@ -51,9 +51,11 @@ def centred(x: Held, seen: Columns) -> Held:
     return Held(x.at(factors), factors, sizes)
 
 
-def has_weights(value: Value) -> bool:
-    """Whether a contraction is of a computed value with constant weights."""
+def has_free_weights(value: Value) -> bool:
+    """Whether a contraction is of a computed value with constant weights that may take factors."""
     a, b, _ = value.operands
+    if b.tied:
+        return False
     return b.constant is not None or (a.constant is not None and isinstance(value.op, ops.MatMul))
 
 
@@ -155,10 +157,10 @@ def tabulated(value: Value, x: Held, seen: Columns) -> Held:
 
 
 def looked_up(value: Value, operands: Sequence[Held]) -> Held:
-    """Rows of a constant table, whose columns take factors as weights do."""
+    """Rows of a constant table, whose columns take factors as weights do, unless it is tied."""
     index, table = operands
     sizes = np.maximum(_constant(table).max(axis=0), -_constant(table).min(axis=0))
-    factors = factors_for(sizes)
+    factors = ONE if table.value.tied else factors_for(sizes)
     return Held(_like(value, index.value, table.at(factors)), factors, sizes)
 
 

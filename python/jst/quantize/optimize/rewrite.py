@@ -6,10 +6,12 @@ Each changes a value in place, so that what reads it is unaffected.
 import math
 from collections import defaultdict
 from collections.abc import Callable
+from dataclasses import replace
 
 import numpy as np
 
 from jst.int64 import movement, ops
+from jst.int64.tied import are_tied
 from jst.quantize.algebra import reshape
 from jst.quantize.real import RealGraph, Value, apply, lift
 from jst.quantize.rows import Round
@@ -31,6 +33,8 @@ def readers_of(graph: RealGraph) -> Readers:
 
 def simplify(graph: RealGraph, *, calibrated: bool = False) -> None:
     """Merge each value with an operand that only it reads, wherever a rule allows."""
+    if calibrated:
+        _tie_weights(graph)
     readers = readers_of(graph)
     for value in graph.values():
         while _absorb_operand(value, readers, freely=calibrated):
@@ -42,6 +46,24 @@ def simplify(graph: RealGraph, *, calibrated: bool = False) -> None:
             any(rule(value, computed[0]) for rule in _RULES)
 
 
+def _tie_weights(graph: RealGraph) -> None:
+    """Mark weights that are an embedding table's transpose. Nothing is folded into either."""
+    values, readers = graph.values(), readers_of(graph)
+    tables = [
+        (x, x.constant)
+        for x in values
+        if x.constant is not None and not x.integer
+        if all(reader and isinstance(reader.op, ops.Lookup) for reader in readers[x])
+    ]
+    for value in values:
+        weights = _real_weights(value) if isinstance(value.op, ops.MatMul) else None
+        for table, rows in tables:
+            if weights is not None and are_tied(rows, weights):
+                x, old, bias = value.operands
+                table.tied = table
+                value.operands = x, replace(old, constant=rows.T, tied=table), bias
+
+
 def _constant_operand(value: Value, op: type) -> Array | None:
     if not isinstance(value.op, op):
         return None
@@ -49,8 +71,10 @@ def _constant_operand(value: Value, op: type) -> Array | None:
 
 
 def _real_weights(value: Value) -> Array | None:
-    """A contraction's constant weights, unless they are an exact integer sum or selection."""
-    weights = value.operands[1].constant if isinstance(value.op, ops.Conv | ops.MatMul) else None
+    """A contraction's constant weights, unless they are tied, or an exact sum or selection."""
+    if not isinstance(value.op, ops.Conv | ops.MatMul) or value.operands[1].tied:
+        return None
+    weights = value.operands[1].constant
     return weights if weights is not None and weights.dtype.kind == "f" else None
 
 

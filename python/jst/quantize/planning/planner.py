@@ -6,7 +6,7 @@ from fractions import Fraction
 from typing import Any
 
 from jst.int64 import ops
-from jst.int64.graph import Graph, NoRoomError, Port, Tensor, widened
+from jst.int64.graph import Graph, NoRoomError, Port, Tensor, transposed, widened
 from jst.quantize.optimize.rewrite import readers_of
 from jst.quantize.planning import fixed
 from jst.quantize.planning.inputs import plan_input, plan_words
@@ -40,6 +40,8 @@ class Planner:
         for value in self._graph.values():
             if value.op is not None:
                 self._build(value)
+            elif value.tied:
+                self._tie(value, value.tied)
         outputs = [self._output(*pair) for pair in self._graph.outputs.items()]
         return Graph(tuple(inputs), tuple(outputs))
 
@@ -75,6 +77,15 @@ class Planner:
         if not self._readers[value]:
             return port, ordinals
         return reals_of(port, ordinals, *plan_input(spec, value, self._readers, self._precision))
+
+    def _tie(self, value: Value, table: Value) -> None:
+        """The table is rounded once, and the weights that are tied to it are a view of it."""
+        assert table.constant is not None
+        if table not in self._held:
+            scale = self._precision.tied_scale(table)
+            self._held[table] = fixed.scaled(table.constant, scale, table.layer)
+        x = self._held[table] if value is table else transposed(self._held[table])
+        self._held[value] = self._rounded[value] = self._checked[value] = x
 
     def _round(self, value: Value, *, alone: bool) -> None:
         x, scale = self._held[value], self._precision.scale(value)

@@ -110,6 +110,10 @@ class Precision(ABC):
     def table_bits(self, value: Value) -> int:
         """The relative precision of the table that computes the value."""
 
+    def tied_scale(self, table: Value) -> Fraction:
+        """The scale of an embedding table that also serves as weights."""
+        return self.scale(table)
+
     def rounds_operand(self, product: Value, x: Value, held: Tensor) -> bool:
         """Whether to round x before `product` multiplies it by constants."""
         return False
@@ -205,6 +209,11 @@ class Calibrated(Precision):
         # Weights that vanish beside their bias need no digits, and would leave it no room.
         scale = min(scale, power_of_two(_CRAMPED / 8 / (self.peak(product) or 1)) / x_scale)
         return exact_scale(weights, scale if weights.dtype.kind == "f" else max(scale, Fraction(1)))
+
+    def tied_scale(self, table: Value) -> Fraction:
+        assert table.constant is not None
+        unit = power_of_two(1 / peak_of(table.constant))
+        return exact_scale(table.constant, unit * 2 ** self.widths(table).weights)
 
     def table_bits(self, value: Value) -> int:
         bits = min(self.widths(value).tables + self._bonus(value) // 2, _SHARP_BITS)

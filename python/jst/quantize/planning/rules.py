@@ -87,6 +87,8 @@ def _with_weights(scope: Scope, x: Value, weights: Value) -> tuple[Tensor, Tenso
         return held, scope.at(weights, _ONE)
     if weights.constant.dtype.kind == "f" and precision.rounds_operand(value, x, held):
         held = scope.narrow(x)
+    if weights.tied:
+        return held, scope.fetch(weights)
     return held, scope.at(weights, precision.weight_scale(value, weights.constant, x, held))
 
 
@@ -140,8 +142,8 @@ def _lookup(scope: Scope, op: ops.Lookup) -> Tensor:
     assert table.constant is not None
     precision = scope.precision
     scale = fixed.exact_scale(table.constant, precision.scale(scope.value), precision.base)
-    scale = _ONE if table.integer else scale
-    return scope.apply(op, scope.at(index, _ONE), scope.at(table, scale), scale=scale)
+    rows = scope.fetch(table) if table.tied else scope.at(table, _ONE if table.integer else scale)
+    return scope.apply(op, scope.at(index, _ONE), rows, scale=rows.scale)
 
 
 def _positive(scope: Scope, x: Tensor, least: int = 1) -> Tensor:

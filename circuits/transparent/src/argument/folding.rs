@@ -5,8 +5,6 @@
 //! multiplications. For a matrix product, A sums the rows of a and B the columns of b. For a
 //! convolution, A sums what each tap reads and B the filters of each group.
 
-use p3_field::PrimeCharacteristicRing;
-
 use crate::field::E;
 use crate::system::{AxisMap, Form, Slide, View};
 
@@ -72,17 +70,18 @@ impl Folding {
     pub fn fold(&self, x: View) -> Vec<E> {
         let ((axis, first), others) = self.maps.split_first().expect("each operand is summed");
         let mut shape = self.shape.clone();
-        let folded = along(&mut shape, *axis, first, |weight, i| weight * x.element(i));
-        others.iter().fold(folded, |x, (axis, map)| along(&mut shape, *axis, map, |w, i| w * x[i]))
+        let (outer, inner) = around(&shape, *axis);
+        shape[*axis] = first.rows.len();
+        let folded = first.weigh(outer, inner, x);
+        others.iter().fold(folded, |x, (axis, map)| along(&mut shape, *axis, map, &x))
     }
 
     /// The weights v on the operand with ⟨v, x⟩ = ⟨weights, fold(x)⟩.
     pub fn unfold(&self, weights: Vec<E>) -> Vec<E> {
         assert_eq!(weights.len(), self.len());
         let mut shape = self.folded_shape();
-        self.maps.iter().rev().fold(weights, |x, (axis, map)| {
-            along(&mut shape, *axis, &map.transposed(), |weight, i| weight * x[i])
-        })
+        let maps = self.maps.iter().rev();
+        maps.fold(weights, |x, (axis, map)| along(&mut shape, *axis, &map.transposed(), &x))
     }
 
     fn folded_shape(&self) -> Vec<usize> {
@@ -93,12 +92,13 @@ impl Folding {
 }
 
 /// Maps one axis of a tensor, and updates its `shape`.
-fn along<T: PrimeCharacteristicRing + Send>(
-    shape: &mut [usize],
-    axis: usize,
-    map: &AxisMap<E>,
-    term: impl Fn(E, usize) -> T + Sync,
-) -> Vec<T> {
+fn along(shape: &mut [usize], axis: usize, map: &AxisMap<E>, x: &[E]) -> Vec<E> {
+    let (outer, inner) = around(shape, axis);
     shape[axis] = map.rows.len();
-    map.apply(shape[..axis].iter().product(), shape[axis + 1..].iter().product(), term)
+    map.apply(outer, inner, |weight, i| weight * x[i])
+}
+
+/// The sizes of all the axes before one, and of all those after it.
+fn around(shape: &[usize], axis: usize) -> (usize, usize) {
+    (shape[..axis].iter().product(), shape[axis + 1..].iter().product())
 }

@@ -13,7 +13,7 @@ use super::eq::{self, Eq};
 use super::fractions::{self, Summed, Tree};
 use super::hidden::Hidden;
 use crate::field::{CHUNK, E, F};
-use crate::system::{AxisMap, System, Table, Values, View};
+use crate::system::{AxisMap, System, Table, Values};
 
 /// The bits of work before the shifts are drawn.
 pub const GRINDING: usize = 10;
@@ -68,16 +68,13 @@ impl Drawn<'_> {
             None => (0..rows).map(|row| self.shift - F::from_usize(row)).collect(),
             Some((first, others)) => {
                 let (first, others) = (system.constant(first), system.constant(others));
-                let sums = weighted_rows(others, rows, &self.columns).into_iter().enumerate();
+                let sums = AxisMap::sums(&self.columns, 1).weigh(rows, 1, others);
+                let sums = sums.into_iter().enumerate();
                 sums.map(|(row, sum)| self.shift - sum - first.element(row)).collect()
             }
         };
         batch_multiplicative_inverse(&poles)
     }
-}
-
-fn weighted_rows(x: View, rows: usize, weights: &[E]) -> Vec<E> {
-    AxisMap::sums(weights, 1).apply(rows, 1, |weight, i| weight * x.element(i))
 }
 
 /// shift − value, for every lookup.

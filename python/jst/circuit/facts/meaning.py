@@ -61,10 +61,15 @@ class ArgMax:
     part: Part
 
     def values(self, output: Array) -> list[int]:
-        """The fact's flat integers."""
-        reals, count = self.part.reals(output), self.part.positions.shape[-1]
-        rows = (reals[start : start + count] for start in range(0, len(reals), count))
-        return [row.index(max(row)) for row in rows]
+        """The fact's flat integers. Floats pick the few of a vocabulary that need a close look."""
+        count = self.part.positions.shape[-1]
+        xs, scales = (each.reshape(-1, count) for each in (self.part.of(output), self.part.scales))
+        rough = xs.astype(float) / scales.astype(float)
+        close = np.isclose(rough, rough.max(1, keepdims=True), rtol=1e-9, atol=1e-300)
+        return [
+            max(np.flatnonzero(near).tolist(), key=lambda i: int(x[i]) / Fraction(scale[i]))
+            for x, scale, near in zip(xs, scales, close, strict=True)
+        ]
 
 
 @dataclass(frozen=True)

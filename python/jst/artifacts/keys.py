@@ -1,7 +1,7 @@
 """A circuit folder's keys: making them, describing them, and loading them into a prover."""
 
 import hashlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -68,12 +68,15 @@ def needs_setup(folder: Folder) -> bool:
     return folder.manifest.backend.setup is not None and not has_keys(folder)
 
 
-def read_keys(folder: Folder) -> Keys:
-    """Describe the keys, once they are seen to belong to the folder's circuit."""
+def read_keys(folder: Folder, *, systems: Container[int] | None = None) -> Keys:
+    """Describe the keys, once they are seen to belong to the folder's circuit.
+
+    A system file may take seconds to hash, so `systems` can name the slices that will be loaded.
+    """
     manifest = folder.manifest
     if manifest.backend.setup is None:
         keys = Keys(folder.path, [entry.system for entry in manifest.slices])
-        return _checked(keys, SYSTEM_FILE, MANIFEST.remedy)
+        return _checked(keys, SYSTEM_FILE, MANIFEST.remedy, systems)
     if not has_keys(folder):
         raise FormatError(
             f"{folder.path} has no keys.",
@@ -94,8 +97,10 @@ def read_key_folder(path: Path, manifest: Manifest, slices: int) -> Keys:
     return _checked(keys, VERIFYING_FILE, _REMEDY)
 
 
-def _checked(keys: Keys, name: str, remedy: str) -> Keys:
+def _checked(keys: Keys, name: str, remedy: str, slices: Container[int] | None = None) -> Keys:
     for number, wanted in enumerate(keys.ids):
+        if slices is not None and number not in slices:
+            continue
         file = slice_path(keys.path, number) / name
         if not file.is_file() or file_digest(file) != wanted:
             raise FormatError(f"{file} is missing, damaged or replaced.", remedy)
@@ -115,7 +120,7 @@ def write_keys(
 
 def load_keys(folder: Folder, prover: Prover, number: int = 0) -> Keys:
     """Make `prover` ready to prove a slice."""
-    keys, setup = read_keys(folder), folder.manifest.backend.setup
+    keys, setup = read_keys(folder, systems=[number]), folder.manifest.backend.setup
     if setup and keys.version != setup.version():
         raise FormatError(
             f"The proving key in {keys.path} is for {setup.tool} {keys.version}; this jst has "

@@ -118,7 +118,9 @@ class _Reader:
             return
         if node.op_type == TIED.op_type and node.input[0] in self.tables:
             name = self._match(node, TIED, node.input[:1])
-            self.tensors[name] = _labelled(transposed(self._tensor(node.input[0])), self.records[name])
+            self.tensors[name] = _labelled(
+                transposed(self._tensor(node.input[0])), self.records[name]
+            )
             return
         if node.op_type not in PRIMITIVES:
             raise ValueError(f"the operator {node.op_type} is unknown")

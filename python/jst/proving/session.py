@@ -84,7 +84,8 @@ class Session:
         An earlier journal may replace the witness's salts, but not the `fixed`. Needs a `turn`.
         """
         fixed = {**self.compiled.openings, **fixed}
-        journal = Journal(path, self.folder.manifest, read_keys(self.folder), witness, fixed)
+        keys = read_keys(self.folder, systems=())
+        journal = Journal(path, self.folder.manifest, keys, witness, fixed)
         seconds = 0.0
         results = reported(self._slice_proofs(journal), self.folder, journal.done, "Proved")
         for number, (done, took) in results:
@@ -97,7 +98,8 @@ class Session:
         if self._scheduler is None:
             yield from ((path, self.prove(each, path, {})) for path, each in jobs.items())
             return
-        manifest, keys, fixed = self.folder.manifest, read_keys(self.folder), self.compiled.openings
+        manifest, fixed = self.folder.manifest, self.compiled.openings
+        keys = read_keys(self.folder, systems=())
         journals = {path: Journal(path, manifest, keys, each, fixed) for path, each in jobs.items()}
         seconds = dict.fromkeys(jobs, 0.0)
 

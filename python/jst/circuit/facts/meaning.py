@@ -67,7 +67,7 @@ class ArgMax:
         rough = xs.astype(float) / scales.astype(float)
         close = np.isclose(rough, rough.max(1, keepdims=True), rtol=1e-9, atol=1e-300)
         return [
-            max(np.flatnonzero(near).tolist(), key=lambda i: int(x[i]) / Fraction(scale[i]))
+            max(np.flatnonzero(near).tolist(), key=lambda i: x.item(i) / Fraction(scale.item(i)))
             for x, scale, near in zip(xs, scales, close, strict=True)
         ]
 

@@ -31,7 +31,7 @@ test-slow: $(VENV)/installed-dev $(VENV)/installed-bench tests/tools/node_module
 # Pins every dependency to the floor that pyproject.toml gives it.
 test-oldest:
 	mkdir -p .cache
-	sed -nE '/^dependencies = /,/^]/s/^ *"([a-z-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml >.cache/oldest.txt
+	sed -nE '/^dependencies = /,/^]/s/^ *"([a-z0-9-]+)>=([0-9.]+).*/\1==\2/p' pyproject.toml >.cache/oldest.txt
 	$(MAKE) test VENV=.venv-oldest PIP_FLAGS='-c .cache/oldest.txt'
 
 lint: $(VENV)/installed-dev tests/tools/node_modules

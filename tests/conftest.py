@@ -1,6 +1,7 @@
 import os
 import shutil
 import signal
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -18,6 +19,20 @@ settings.register_profile(
     suppress_health_check=[HealthCheck.too_slow, HealthCheck.function_scoped_fixture],
 )
 settings.load_profile("jst")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_call():
+    """Skip if ONNX Runtime is too old to be a test's reference. jst itself must cope with it."""
+    try:
+        return (yield)
+    except Exception as error:
+        frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+        packages = [frame.f_globals.get("__name__", "").partition(".")[0] for frame in frames]
+        in_reference = packages[-1] == "onnxruntime" and "jst" not in packages
+        if in_reference and "ValidateOpsetForDomain" in str(error):
+            pytest.skip("this ONNX Runtime is older than the test's opset")
+        raise
 
 
 @pytest.fixture(scope="session", autouse=True)

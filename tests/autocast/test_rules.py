@@ -1,6 +1,7 @@
 import math
 
 import numpy as np
+import onnx
 import pytest
 
 from jst import AutocastOptions, JstError, convert_to_f16
@@ -223,6 +224,7 @@ def test_a_choice_that_selects_nothing_warns(caplog):
     assert "pattern '1'" in caplog.text and "no relu node" in caplog.text
 
 
+@pytest.mark.skipif(onnx.defs.onnx_opset_version() < 26, reason="this onnx has no BitCast")
 def test_a_bit_cast_reads_the_type_it_was_written_for():
     model = build("(float[2] x) => (int32[2] y) { y = BitCast<to=6>(x) }", 26)
     assert input_types(converted(model, {"x": [0.5, -3]}), "y") == [FP32]

@@ -18,6 +18,7 @@ from tests.autocast.helpers import (
     tensor_types,
     uniform,
 )
+from tests.versions import wrong_in_old_runtimes
 
 RELU = "(float[4] x) => (float[4] y) { y = Relu(x) }"
 QDQ = "(float[4] x) => (float[4] y) { q = QuantizeLinear(x, s, z) y = DequantizeLinear(q, s, z) }"
@@ -50,6 +51,7 @@ def test_opsets(own, options, expected, warns, caplog):
     assert bool(caplog.text) == warns
 
 
+@wrong_in_old_runtimes("truncates in a QuantizeLinear of fp16")
 @pytest.mark.parametrize("domain", ["", "com.microsoft."])
 def test_qdq_needs_opset_19(domain):
     model = build(QDQ.replace("= ", f"= {domain}"), 13, MICROSOFT, s=0.125, z=np.int8(0))

@@ -20,6 +20,7 @@ from jst.quantize.real import lift
 from jst.quantize.rows import decay
 from tests.circuit.helpers import compile_graph, privates_of
 from tests.quantize.lowering.helpers import agrees, agrees_without_data, normal
+from tests.versions import wrong_in_old_runtimes
 
 LOWEST = np.finfo(np.float32).min
 SCORES = "t = Transpose<perm = [0, 2, 1]>(x) s = MatMul(x, t) "
@@ -50,7 +51,10 @@ def test_a_norm_rounds_its_operand_and_its_result_for_all_readers(norm):
     holds_in_the_narrow_field(graph, sample)
 
 
-@pytest.mark.parametrize(("size", "offset"), [(1e-2, 0), (1, 300), (1e4, 0)])
+SHIFTED = pytest.param(1, 300, marks=wrong_in_old_runtimes("loses the variance of shifted rows"))
+
+
+@pytest.mark.parametrize(("size", "offset"), [(1e-2, 0), SHIFTED, (1e4, 0)])
 def test_a_norm_of_faint_shifted_or_large_rows(size, offset):
     rows = [{"x": x["x"] + np.float32(offset)} for x in others(4, 48, count=17, size=size)]
     agrees("y = LayerNormalization(x, g)", rows[0], rows[1:], g=normal(48))

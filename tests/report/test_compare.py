@@ -70,14 +70,17 @@ def test_labels_must_fit_the_samples(tmp_path):
 def test_the_page_is_self_contained_and_shows_names_as_text(tmp_path):
     model, name = small_cnn(), "<script>alert('$x_$')</script>[bold]"
     model.graph.node[1].name = name
-    compared(model, tmp_path, html=tmp_path / "page.html")
+    layers = compared(model, tmp_path, html=tmp_path / "page.html").layers
     tags, texts, parser = [], [], HTMLParser()
     parser.handle_starttag = lambda tag, attributes: tags.append((tag, dict(attributes)))
     parser.handle_data = texts.append
-    parser.feed((tmp_path / "page.html").read_text())
+    parser.feed((tmp_path / "page.html").read_text("utf-8"))
     assert name in texts
-    assert not {"script", "link"} & {tag for tag, _ in tags}
-    assert [a["src"][:10] for tag, a in tags if tag == "img"] == ["data:image"] * 3
+    assert not {"script", "link", "img"} & {tag for tag, _ in tags}
+    heights = np.reshape([float(a["height"]) for tag, a in tags if tag == "rect"], (3, -1))
+    wanted = np.array([[x.error or 0, x.range_used or 0, x.constraints] for x in layers]).T
+    tops = [[wanted[0].max()], [1], [wanted[2].max()]]
+    assert heights == pytest.approx(wanted / tops, abs=1e-4)
 
 
 def test_the_command(tmp_path, monkeypatch):

@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import subprocess
+import sys
 import tempfile
 import weakref
 from collections.abc import Mapping
@@ -17,10 +18,21 @@ from jst.errors import ProverError
 
 Reply = dict[str, Any]
 
+_ILLEGAL_INSTRUCTION = (-signal.SIGILL, 0xC000001D)
+"""The exit status on Unix, and on Windows."""
+_WINDOWS_AVX2 = 40
+
 
 def packaged(name: str) -> Path:
     """Where the package holds the executable `name`, if it was built with it."""
-    return Path(__file__).parents[1] / "bin" / f"{name}{'.exe' * (os.name == 'nt')}"
+    path = Path(__file__).parents[1] / "bin" / name
+    if sys.platform == "win32":  # It has no exec, by which a build hands over to a faster one.
+        import ctypes
+
+        faster = path.with_name(f"{name}-x86-64-v3.exe")
+        has_avx2 = ctypes.windll.kernel32.IsProcessorFeaturePresent(_WINDOWS_AVX2)
+        path = faster if has_avx2 and faster.is_file() else path.with_suffix(".exe")
+    return path
 
 
 def speedup() -> float:
@@ -44,12 +56,13 @@ class Process:
                 stdin=pipe,
                 stdout=pipe,
                 stderr=self._log,
-                start_new_session=True,
+                start_new_session=True,  # This and the next keep Ctrl-C for Python.
+                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
                 env=env,
             )
         except OSError as error:
             raise ProverError(
-                f"Cannot start {executable}: {error.strerror}.", "Install jst-zk again."
+                f"Cannot start {executable}: {error.strerror}.", "Install jst again."
             ) from error
         self.close = weakref.finalize(self, _stop, self._process, self._log)
 
@@ -66,7 +79,7 @@ class Process:
         request = {"command": command, "bytes": len(values), **arguments}
         stream = self._process.stdin
         assert stream is not None
-        with contextlib.suppress(BrokenPipeError):  # `receive` says why it ended
+        with contextlib.suppress(OSError):  # The pipe is broken, and `receive` says why.
             stream.writelines([json.dumps(request, default=_plain).encode(), b"\n", values])
             stream.flush()
 
@@ -94,10 +107,10 @@ class Process:
 
     def _ended(self) -> ProverError:
         status = self._process.wait()
-        if status == -signal.SIGILL:
+        if status in _ILLEGAL_INSTRUCTION:
             return ProverError(
                 "The prover was built for another kind of CPU.",
-                "Install jst-zk again on this machine, or from a wheel that `make wheel` built.",
+                "Install jst again on this machine, or from a wheel that `make wheel` built.",
             )
         self._log.seek(0)
         reason = self._log.readline(300).decode(errors="replace").strip()

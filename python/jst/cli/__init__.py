@@ -1,6 +1,8 @@
 """The `jst` command. Command modules import the API only when they run, so help is instant."""
 
 import gc
+import io
+import sys
 from typing import Annotated
 
 import typer
@@ -84,6 +86,8 @@ def main() -> None:
     # Looking for cycles among freshly imported modules, and again at exit, takes a tenth of a
     # small proof's time.
     gc.set_threshold(50_000)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows may have no Unicode.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="jst")
     finally:

@@ -47,7 +47,7 @@ def _transparent(made: "jst.DemoProof | None") -> str:
     if made is None:
         return (
             f"jst was installed without Rust, so the demo falls back to {_DEFAULT}. For proofs "
-            "with no setup, install Rust 1.95 or later (https://rustup.rs) and then jst-zk again."
+            "with no setup, install Rust 1.95 or later (https://rustup.rs) and then jst again."
         )
     return (
         f"Transparent, with no setup and nobody to trust: proved in {made.prover_seconds:.2f} s. "

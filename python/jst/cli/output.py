@@ -5,6 +5,7 @@ import math
 import os
 import re
 import shlex
+import subprocess
 import sys
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -39,7 +40,8 @@ def show(report: Report, *, as_json: bool) -> None:
         for line in report.lines:
             print_line(line)
         if report.next and not report.failure:
-            print_line(f"Next: jst {shlex.join(map(str, report.next))}")
+            join = subprocess.list2cmdline if os.name == "nt" else shlex.join
+            print_line(f"Next: jst {join(map(str, report.next))}")
     if report.failure:
         print(f"Error: {printable(report.failure)}", file=sys.stderr)
 

@@ -69,7 +69,7 @@ def _connected(address: str) -> Iterator[Any]:
         distributed = importlib.import_module("distributed")
     except ImportError as error:
         raise JstError(
-            "--scheduler needs Dask.", "Install it with `pip install 'jst-zk[cluster]'`."
+            "--scheduler needs Dask.", 'In a clone of jst, run `pip install ".[cluster]"`.'
         ) from error
     try:
         distributed.comm.get_address_host_port(address)
@@ -91,7 +91,7 @@ def _connected(address: str) -> Iterator[Any]:
         raise ProverError(f"The cluster at {address} was lost: {error}.", _AGAIN) from error
     except ImportError as error:
         raise ProverError(
-            f"A worker lacks a package: {error}.", "Install the same jst-zk on every machine."
+            f"A worker lacks a package: {error}.", "Install the same jst on every machine."
         ) from error
 
 

@@ -38,7 +38,7 @@ def require_prover() -> None:
     if not EXECUTABLE.is_file():
         raise ProverError(
             f"This installation has no prover: {EXECUTABLE} is missing.",
-            "Install jst-zk again, without JST_WITHOUT_PROVER=1.",
+            "Install jst again, without JST_WITHOUT_PROVER=1.",
         )
 
 

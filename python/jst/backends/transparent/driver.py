@@ -27,7 +27,7 @@ def require_prover() -> None:
     if not EXECUTABLE.is_file():
         raise ProverError(
             "This installation has no transparent backend: it was built without Rust.",
-            "Install Rust 1.95 or later (https://rustup.rs) and then jst-zk again, "
+            "Install Rust 1.95 or later (https://rustup.rs) and then jst again, "
             "or use --backend groth16.",
         )
 

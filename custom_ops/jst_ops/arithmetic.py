@@ -147,7 +147,8 @@ def _conv(
     rows, *others = positions = window.output_shape(x.shape[2:])
     terms, row_size = math.prod(w.shape[1:]), math.prod(others)
     step = max(1, max(_BLOCK_ELEMENTS, w.size) // max(1, group * terms * row_size))
-    if w.dtype != work and w.size > _MANY_WEIGHTS and group == len(x) == 1 and step >= rows:
+    is_read_once = group == len(x) == 1 and step >= rows
+    if is_read_once and w.size > _MANY_WEIGHTS and w.dtype == np.int64 and work is np.float64:
         whole = _patches(x, window, work).reshape(terms, -1)
         product = times(whole.T, w.reshape(len(w), terms).T).T
         return product.astype(result).reshape(1, len(w), *positions)

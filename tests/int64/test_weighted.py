@@ -60,6 +60,7 @@ def test_matmul(bits, weight_bits, order):
 def test_conv(shape, window, group, bits, weight_bits):
     x, w = near_the_ends(shape, bits), near_the_ends((6, 4 // group, *window.kernel), weight_bits)
     expected = reference.conv(x, w, window, group)
+    assert np.array_equal(arithmetic.conv(big(x), w, window, group), expected)
     for actual in both_convs(x, w, window, group):
         assert np.array_equal(actual, expected)
 

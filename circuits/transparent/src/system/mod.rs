@@ -135,7 +135,9 @@ impl<'a> System<'a> {
             return Err(format!("it has version {version}, and this release reads {VERSION}"));
         }
         let index = serde_json::from_slice(index).map_err(|e| format!("it is malformed ({e})"))?;
-        Ok(Self { index, digest: Sha256::digest(bytes).into(), constants })
+        // In pieces, since WebAssembly's engines switch to optimized code only between calls.
+        let hash = bytes.chunks(1 << 16).fold(Sha256::new(), Sha256::chain_update);
+        Ok(Self { index, digest: hash.finalize().into(), constants })
     }
 
     /// The number of field elements in a statement.

@@ -19,7 +19,7 @@ from measured import measure, size_of
 
 import jst
 
-RUNS, WHOLE_RUNS = 7, 3
+RUNS, WHOLE_RUNS = 21, 3
 TIMING = Path(__file__).with_name("web_timing.mjs")
 
 

@@ -16,7 +16,9 @@ from jst.graph.passes.base import run_passes
 from jst.quantize.lowering.registry import LOWERINGS
 from tests.commands import ok, tiny_model
 from tests.docs.manual import PAGES, Reader, blocks
+from tests.quantize import tiny_transformers as tiny
 from tests.quantize.helpers import normal, parse, small_cnn
+from tests.quantize.lowering.helpers import float_outputs
 from tests.web.helpers import need_export
 
 pytestmark = pytest.mark.skipif(
@@ -76,6 +78,16 @@ def test_from_ezkl(reader):
     Path("input.json").write_text(json.dumps(record | {"output_data": [[0, 0]]}))
     (last,) = verified(reader.follow("docs/from-ezkl.md"))
     assert last["rescaled_output"] == y_of("network.int64.onnx")
+
+
+def test_transformers(reader):
+    model, (text, *texts) = tiny.decoder(), tiny.tokens(17)
+    onnx.save(model, "model.onnx")
+    np.savez("calibration.npz", **{name: np.vstack([x[name] for x in texts]) for name in text})
+    np.savez("input.npz", **text)
+    assert verified(reader.follow("docs/transformers.md"))
+    wanted = float_outputs(model, text)["logits"].argmax(-1).ravel().tolist()
+    assert jst.verify("circuit", "proof.json").revealed == [wanted]
 
 
 def test_api(reader):

@@ -24,6 +24,7 @@ from tests.versions import wrong_in_old_runtimes
 
 LOWEST = np.finfo(np.float32).min
 SCORES = "t = Transpose<perm = [0, 2, 1]>(x) s = MatMul(x, t) "
+ROOT = "q = Pow(a, two) m = ReduceMean(q, axes) e = Add(m, epsilon) root = Sqrt(e)"
 CAUSAL = np.tril(np.ones((9, 9), bool))
 
 
@@ -40,15 +41,32 @@ def holds_in_the_narrow_field(graph, sample):
     check(circuit.program, solve(circuit.program, privates_of(circuit, graph, sample)))
 
 
-@pytest.mark.parametrize("norm", ["LayerNormalization(a, g, b)", "RMSNormalization(a, g)"])
+@pytest.mark.parametrize(
+    "norm",
+    [
+        "n = LayerNormalization(a, g, b)",
+        "n = RMSNormalization(a, g)",
+        f"{ROOT} i = Reciprocal(root) u = Mul(a, i) n = Mul(g, u)",
+        f"{ROOT} i = Reciprocal(root) u = Mul(i, a) n = Mul(g, u)",
+        f"{ROOT} u = Div(a, root) n = Mul(u, g)",
+    ],
+)
 def test_a_norm_rounds_its_operand_and_its_result_for_all_readers(norm):
-    body = f"a = MatMul(x, w) n = {norm} p = MatMul(n, v) y = Add(p, n)"
+    body = f"a = MatMul(x, w) {norm} p = MatMul(n, v) y = Add(p, n)"
     constants = {"w": normal(24, 24), "v": normal(24, 24, seed=1), "g": normal(24), "b": normal(24)}
+    constants |= {"two": 2.0, "axes": [-1], "epsilon": 1e-5}
     sample = {"x": normal(1, 5, 24)}
     graph = agrees(body, sample, others(1, 5, 24), opset=23, **constants)
     assert sizes(graph, ops.Rescale).count(5 * 24) == 2
     assert sizes(graph, ops.Piecewise) == [5]
     holds_in_the_narrow_field(graph, sample)
+
+
+@pytest.mark.parametrize(("scaled", "axis"), [("a", 0), ("x", -1)])
+def test_what_only_resembles_a_norm_keeps_its_meaning(scaled, axis):
+    body = f"a = MatMul(x, w) {ROOT} y = Div({scaled}, root)"
+    constants = {"w": normal(24, 24), "two": 2.0, "axes": [axis], "epsilon": 1e-5}
+    agrees(body, {"x": normal(24, 24, seed=99)}, others(24, 24), **constants)
 
 
 SHIFTED = pytest.param(1, 300, marks=wrong_in_old_runtimes("loses the variance of shifted rows"))

@@ -13,6 +13,7 @@ import numpy as np
 from jst.int64 import movement, ops
 from jst.int64.tied import are_tied
 from jst.quantize.algebra import reshape
+from jst.quantize.optimize.norms import gather_norms
 from jst.quantize.real import RealGraph, Value, apply, lift
 from jst.quantize.rows import Round
 from jst.tensors import Array, Shape
@@ -35,6 +36,7 @@ def simplify(graph: RealGraph, *, calibrated: bool = False) -> None:
     """Merge each value with an operand that only it reads, wherever a rule allows."""
     if calibrated:
         _tie_weights(graph)
+        gather_norms(graph)
     readers = readers_of(graph)
     for value in graph.values():
         while _absorb_operand(value, readers, freely=calibrated):

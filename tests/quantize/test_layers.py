@@ -13,13 +13,24 @@ from jst.errors import OutOfRangeError
 from jst.int64 import ops
 from jst.int64.evaluate import evaluate
 from jst.int64.interval import Interval
+from jst.quantize.job import start_job
 from jst.quantize.lowering.attention import largest_by_row
+from jst.quantize.options import QuantizeOptions
 from jst.quantize.planning import piecewise
 from jst.quantize.planning.even import fit_evenly
+from jst.quantize.planning.precision import Widths
 from jst.quantize.real import lift
 from jst.quantize.rows import decay
 from tests.circuit.helpers import compile_graph, privates_of
-from tests.quantize.lowering.helpers import agrees, agrees_without_data, normal
+from tests.quantize.lowering.helpers import (
+    agrees,
+    agrees_without_data,
+    assert_close,
+    build,
+    circuit_outputs,
+    float_outputs,
+    normal,
+)
 from tests.versions import wrong_in_old_runtimes
 
 LOWEST = np.finfo(np.float32).min
@@ -60,6 +71,17 @@ def test_a_norm_rounds_its_operand_and_its_result_for_all_readers(norm):
     assert sizes(graph, ops.Rescale).count(5 * 24) == 2
     assert sizes(graph, ops.Piecewise) == [5]
     holds_in_the_narrow_field(graph, sample)
+
+
+@pytest.mark.parametrize("norm", ["y = LayerNormalization(a, g)", f"{ROOT} y = Div(a, root)"])
+def test_a_first_token_that_dwarfs_the_others_leaves_room_for_many_bits(norm):
+    sizes = np.float32([[500], [1], [1], [1]])
+    first, *rows = [{"x": x["x"] * sizes} for x in others(4, 48, count=17)]
+    constants = {"g": normal(48), "two": 2.0, "axes": [-1], "epsilon": 1e-5}
+    model = build(f"a = Identity(x) {norm}", first, **constants)
+    graph = start_job(model, rows, QuantizeOptions()).study.plan(Widths.of(18))
+    assert_close(circuit_outputs(graph, first), float_outputs(model, first), 1e-3)
+    holds_in_the_narrow_field(graph, first)
 
 
 @pytest.mark.parametrize(("scaled", "axis"), [("a", 0), ("x", -1)])

@@ -10,9 +10,11 @@ from jst.int64.graph import walk
 from jst.quantize.calibration import Ranges
 from jst.quantize.optimize.rewrite import readers_of
 from jst.quantize.real import Function, Quotient, RealGraph, RealOp, Value
+from jst.quantize.rows import MeanSquare
 from jst.tensors import Reals
 
 _FUSABLE = (ops.Add, ops.Mul, ops.Max, ops.Relu, Quotient, Function)
+_ALIKE = 32
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,8 @@ def _exported_tables(
             holds_table = isinstance(value.op, Function) or any(x in tabled for x in inner)
             if isinstance(value.op, Quotient) and not (holds_table and _has_no_pole(value, ranges)):
                 continue
+            if isinstance(value.op, Quotient) and _has_unlike_rows(value, found, ranges):
+                continue
             roots[value] = found.pop()
             if holds_table:
                 tabled[value] = None
@@ -73,6 +77,16 @@ def _is_pointwise(value: Value) -> bool:
 def _has_no_pole(quotient: Value, ranges: Ranges) -> bool:
     divisor = ranges.get(quotient.operands[1])
     return divisor is None or divisor.low > 0 or divisor.high < 0
+
+
+def _has_unlike_rows(quotient: Value, roots: set[Value], ranges: Ranges) -> bool:
+    """Whether a norm's rows differ so much that the slopes of 1/√x would not fit in int64.
+
+    Those of √x do, and each row then gets a division.
+    """
+    divisor = ranges.get(quotient.operands[1])
+    is_norm = any(isinstance(root.op, MeanSquare) for root in roots)
+    return is_norm and divisor is not None and divisor.high > _ALIKE * divisor.low
 
 
 def _chain(value: Value, root: Value) -> Chain:

@@ -54,7 +54,8 @@ def row_factors(values: list[Value], ranges: Ranges) -> set[Value]:
     """The positive values that scale whole rows, as in a normalization, and their variances."""
     found = {factor for _, factor, _ in _scalings(values, ranges)}
     for value in reversed(values):
-        if value in found and isinstance(value.op, Movement | Function):
+        inverts = isinstance(value.op, Quotient) and isinstance(value.operands[1].op, Function)
+        if value in found and (inverts or isinstance(value.op, Movement | Function)):
             found.update(x for x in value.operands if x in ranges and ranges[x].low > 0)
     return found
 

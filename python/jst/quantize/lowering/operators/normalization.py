@@ -111,13 +111,14 @@ def _standardize(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, 
 
 
 def _inverse_root(variance: Value, epsilon: float) -> Value:
-    return function(_inverse_root_of(epsilon), variance)
+    """The two steps become one table, unless rows differ too much in size for that."""
+    return 1 / function(_root_of(epsilon), variance)
 
 
 @cache
-def _inverse_root_of(epsilon: float) -> Callable[[Reals], Reals]:
+def _root_of(epsilon: float) -> Callable[[Reals], Reals]:
     """One function for each epsilon, so that layers can share a table."""
-    return lambda v: 1 / np.sqrt(np.maximum(v, 0) + epsilon)
+    return lambda v: np.sqrt(np.maximum(v, 0) + epsilon)
 
 
 def _per_channel(x: Value, gain: Value, offset: Value) -> Value:

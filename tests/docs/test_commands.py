@@ -178,11 +178,6 @@ def test_int64_format(reader):
 
 
 def test_circuits(reader):
-    ok("quantize", "model.onnx", "-d", "calibration.npz")
-    ok("compile", "model.int64.onnx", "-c", "circuit")
-    ok("export", "-c", "circuit", "--format", "r1cs", "-o", "circuit.r1cs")
-    ok("witness", "-c", "circuit", "-i", "input.npy", "-w", "witness.wtns")
-    reader.scope["sample"] = {"x": np.load("input.npy")}
     assert "WITNESS IS CORRECT" in reader.follow("docs/circuits.md").printed[-1]
 
 

@@ -36,6 +36,8 @@ ELSEWHERE = {
     "pip install *skl2onnx*": "pyproject.toml",
     "python hatch_build.py": "hatch_build.py",
     "python tests/quantize/lowering/test_docs.py": "tests/quantize/lowering/test_docs.py",
+    "pip install git+*": "tests/road/test_install.py",
+    "pip install *.whl": "tests/road/test_install.py",
     "make wheel": "tests/road/test_install.py",
     "python3 -m http.server *": "tests/web/helpers.py",
     # Excerpts, which the tests have in full.

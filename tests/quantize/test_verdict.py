@@ -6,11 +6,13 @@ import re
 import numpy as np
 import onnx
 import pytest
+from onnxruntime.quantization import quantize_dynamic
 from typer.testing import CliRunner
 
 import jst
 from jst.cli import app
-from tests.quantize.helpers import assert_right, faults, normal, parse, quantized
+from jst.errors import OutOfRangeError
+from tests.quantize.helpers import assert_right, error_on, faults, normal, parse, quantized, run
 
 XS, NEW = normal(24, 1, 8), normal(200, 1, 8, seed=1)
 
@@ -75,7 +77,7 @@ def test_the_tolerance_that_compare_names_lowers_the_error(tmp_path):
 
 def test_the_sample_that_compare_names_mends_the_calibration(tmp_path):
     model = parse("(float[1,8] x) => (float[1,8] y) { y = LpNormalization(x) }")
-    xs = np.concatenate([NEW[:1] * 100, NEW[:9], NEW[9:10] / 15])
+    xs = np.concatenate([NEW[:1] * 100, NEW[:9], NEW[9:10] / 300])
     before = compared(model, tmp_path, XS, xs)
     assert list(before.out_of_range) == [0] and "like sample 10" in before.advice[0]
     after = compared(model, tmp_path, np.concatenate([XS, xs[10:]]), xs)
@@ -98,3 +100,33 @@ def test_both_commands_give_the_worst_column_and_sample(tmp_path, monkeypatch):
         assert "Worst column: column 1 of 'y'" in text
     compiled = CliRunner().invoke(app, ["compile", "m.int64.onnx", "-c", "circuit"]).stdout
     assert all(re.search(r"dense/\S* .{,20}….{,40}/MatMul ", x) for x in (text, compiled))
+
+
+@pytest.mark.parametrize("norm", ["LayerNormalization", "RMSNormalization"])
+def test_calibrating_on_a_row_of_zeros_mends_every_faint_row(norm):
+    text = f"(float[4,16] x) => (float[4,8] y) {{ n = {norm}(x, g) y = MatMul(n, w) }}"
+    model = parse(text, g=np.ones(16), w=normal(16, 8))
+    model.opset_import[0].version = 23
+    xs, new = normal(32, 4, 16), normal(8, 4, 16, seed=1)
+    faint = {size: new * np.float32([[1], [1], [1], [size]]) for size in (0.1, 0.02, 0.003, 0)}
+    with pytest.raises(OutOfRangeError, match=r"data \(-d\) that includes such inputs"):
+        run(quantized(model, xs).graph, faint[0][0])
+    xs[0, 3] = 0
+    graph = quantized(model, xs).graph
+    assert max(error_on(model, graph, rows) for rows in faint.values()) < 0.01
+
+
+def test_a_model_that_rounds_warns_of_the_error_that_new_samples_can_have(tmp_path, caplog):
+    body = "h = MatMul(x, a) t = Tanh(h) g = MatMul(t, c) u = Tanh(g) y = MatMul(u, b)"
+    model = parse(
+        f"(float[1,8] x) => (float[1,3] y) {{ {body} }}",
+        a=normal(8, 64, seed=1, spread=0.3),
+        b=normal(64, 3, seed=2),
+        c=normal(64, 64, seed=3, spread=1 / 8),
+    )
+    onnx.save(model, tmp_path / "float.onnx")
+    quantize_dynamic(tmp_path / "float.onnx", tmp_path / "int8.onnx")
+    model = onnx.load(tmp_path / "int8.onnx")
+    result = quantized(model, XS)
+    warned = float(re.search(r"error of up to about ([\d.]+)", caplog.text)[1])
+    assert result.accuracy.error < error_on(model, result.graph, NEW) < warned

@@ -24,11 +24,13 @@ from jst.graph.passes.infinity import EqualToIsInf
 from jst.graph.passes.initializers import ConstantsToInitializers
 from jst.graph.passes.input_shapes import FixInputShapes, InputShapes
 from jst.graph.passes.layernorm import FuseLayerNorm
+from jst.graph.passes.neighbours import FixKnnImputer
 from jst.graph.passes.opset import UpgradeOpset
 from jst.graph.passes.recurrent import UnrollRecurrent
 from jst.graph.passes.reshapes import CollapseReshapes
 from jst.graph.passes.runtime_shapes import SettleCeilMode, SettleResize
 from jst.graph.passes.sequences import ResolveSequences
+from jst.graph.passes.sigmoid_shares import SigmoidSharesToSoftmax
 
 OPSET = 18
 _OPSET_FOR_CONTRIB = 21  # Has the Gelu and the 16-bit Q/DQ that `com.microsoft` had first.
@@ -48,7 +50,7 @@ def prepare(
     stays, perhaps with no shapes after it; `why_left` gives the reason. Nodes for which
     `expand` holds give way to the function that defines their operator, if ONNX has one.
     """
-    loaded = load_model(model)
+    loaded = FixKnnImputer()(load_model(model)).model
     domains = {node.domain for node in loaded.graph.all_nodes()}
     plain = [
         ConstantsToInitializers(),
@@ -73,6 +75,7 @@ def _make_static(expand: Callable[[ir.Node], bool]) -> Sweep:
         GuardDiscarded(),
         FoldConstants(),
         EqualToIsInf(),
+        SigmoidSharesToSoftmax(),
         CollapseReshapes(),
         InlineBranches(),
         BatchRowScans(),

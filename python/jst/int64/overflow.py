@@ -125,7 +125,10 @@ def _remedy(first: Excess, later: Iterable[Excess]) -> str:
     if not math.isfinite(first.value):
         return "Check the input: it must be finite."
     if first.check.headroom is None or first.check.peak is None:
-        return "Check the input, or quantize again with data (-d) or a wider --input-range."
+        return (
+            "Check the input, or quantize again with calibration data (-d) that includes such "
+            "inputs, and a wider --input-range if you gave one."
+        )
     if first.headroom is None:
         return "Check the input, or quantize again with calibration data (-d) that includes it."
     needed = max(excess.headroom or 0 for excess in (first, *later))

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Mapping, Sequence
 
+import numpy as np
 from onnx_ir.passes.common import InlinePass
 
 from jst.data.metrics import Accuracy, ErrorMeter
@@ -20,12 +21,18 @@ from jst.tensors import Array, Ints, Sample
 
 Reference = Callable[[Sample], Mapping[str, Array]]
 
+NUDGE = 2.0**-11
+_NUDGED_SAMPLES = 64
+
 
 def float_session(model: ModelSource, outputs: Sequence[str] = ()) -> Session:
     """The model as its author wrote it, but in float32 if it has half precision."""
     # With the library's inliner, so that a fault in ours would show as an error.
-    passes = [InlinePass(), UniqueNames(), CutAt(outputs), HalfToFloat()]
-    return Session(run_passes(load_model(model), passes))
+    # It refuses a function of another opset, which ONNX Runtime then calls itself.
+    loaded = load_model(model)
+    opsets = loaded.opset_imports
+    inline = InlinePass(lambda f: all(opsets.get(d, v) == v for d, v in f.opset_imports.items()))
+    return Session(run_passes(loaded, [inline, UniqueNames(), CutAt(outputs), HalfToFloat()]))
 
 
 def real_outputs(graph: Graph, outputs: Mapping[str, Ints]) -> dict[str, Array]:
@@ -52,3 +59,17 @@ def measure(graph: Graph, reference: Reference, samples: Collection[Sample]) -> 
     for sample, outputs in evaluate_all(graph, samples, "Measuring the error"):
         meter.add(reference(sample), real_outputs(graph, outputs or evaluate(graph, sample)))
     return meter.result()
+
+
+def jumpiness(graph: Graph, reference: Reference, samples: Sequence[Sample]) -> float:
+    """The float model's error against itself, when each real input moves by up to `NUDGE` of it."""
+    meter, random = meter_for(graph), np.random.default_rng(0)
+    for index in range(min(len(samples), _NUDGED_SAMPLES)):
+        sample = samples[index]
+        nudged = {
+            name: np.asarray(x * (1 + random.uniform(-NUDGE, NUDGE, x.shape)), x.dtype)
+            for name, x in sample.items()
+            if x.dtype.kind == "f"
+        }
+        meter.add(reference(sample), reference({**sample, **nudged}))
+    return meter.result().error

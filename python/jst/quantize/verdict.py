@@ -7,6 +7,7 @@ from jst.data.metrics import Accuracy
 from jst.errors import ModelError
 from jst.int64.graph import Graph
 from jst.quantize.job import Job
+from jst.quantize.measure import NUDGE, jumpiness
 from jst.quantize.outliers import worst_outlier
 from jst.quantize.planning.search import FIRST_BITS, RISKY
 
@@ -43,6 +44,21 @@ def judge(job: Job, graph: Graph, accuracy: Accuracy, *, calibrated: bool) -> No
         )
     if outlier:
         _log.warning("%s", outlier)
+    if job.study.graph.quantized and job.samples:
+        _warn_of_jumps(job, graph, max(accuracy.error, tolerance))
+
+
+def _warn_of_jumps(job: Job, graph: Graph, promised: float) -> None:
+    """Roundings flip on few samples, so the calibration samples seldom show the worst of it."""
+    jump = jumpiness(graph, job.reference, job.samples)
+    if jump > promised:
+        _log.warning(
+            "The model is already quantized. Where one of its roundings falls the other way, a new "
+            "sample may have an error of up to about %.2g: its own outputs jump that far when its "
+            "inputs change by %.2f%%. If you have the float model, quantize that instead.",
+            jump,
+            100 * NUDGE,
+        )
 
 
 def _remedy(accuracy: Accuracy) -> str:

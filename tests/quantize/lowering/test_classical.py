@@ -114,3 +114,33 @@ def test_trees_with_a_cycle_are_refused():
     trees["nodes_truenodeids"][1] = 0
     (problem,) = problems(node("y", "TreeEnsembleRegressor", n_targets=1, **trees), ROWS)
     assert "trees" in problem.reason
+
+
+@pytest.mark.parametrize("targets", [1, 3])
+def test_probit(targets):
+    more = {"n_targets": targets, "post_transform": "PROBIT"}
+    trees = forest("target", range(targets), signed=False)
+    agrees(node("y", "TreeEnsembleRegressor", **more, **trees), ROWS)
+    line = {"coefficients": (normal(3 * targets) / 40).tolist(), "post_transform": "PROBIT"}
+    agrees(node("y", "LinearRegressor", targets=targets, intercepts=[0.3] * targets, **line), ROWS)
+
+
+def test_probit_of_a_support_vector_regressor_is_refused():
+    line = {"coefficients": (normal(3) / 20).tolist(), "post_transform": "PROBIT"}
+    (problem,) = problems(
+        node("y", "SVMRegressor", rho=[0.5], kernel_params=[0.0] * 3, **line), ROWS
+    )
+    assert "disagree" in problem.reason
+
+
+@pytest.mark.parametrize("shift", [0, -30])
+def test_softmax_zero_leaves_out_the_scores_of_zero(shift):
+    trees = forest("class", range(3))
+    votes = zip(trees["class_ids"], trees["class_weights"], strict=True)
+    trees["class_weights"] = [0.0 if target == 1 else weight + shift for target, weight in votes]
+    more = {"classlabels_int64s": [5, 3, 8], "post_transform": "SOFTMAX_ZERO"}
+    agrees(node("y, z", "TreeEnsembleClassifier", **more, **trees), ROWS, outputs="y z")
+    line = {"coefficients": [*normal(6).tolist(), 0.0, 0.0, 0.0], "post_transform": "SOFTMAX_ZERO"}
+    line["intercepts"] = [shift + 0.5, shift + 0.1, 0.0]
+    body = node("y, z", "LinearClassifier", classlabels_ints=[5, 3, 8], **line)
+    agrees(body, ROWS, outputs="y z")

@@ -9,6 +9,7 @@ from sklearn import (
     decomposition,
     discriminant_analysis,
     ensemble,
+    impute,
     linear_model,
     mixture,
     multiclass,
@@ -18,8 +19,15 @@ from sklearn import (
     svm,
 )
 
+from jst.int64.evaluate import evaluate
 from jst.quantize.pipeline import quantize_graph
-from tests.quantize.lowering.helpers import assert_close, circuit_outputs, float_outputs, normal
+from tests.quantize.lowering.helpers import (
+    agrees_on_all,
+    assert_close,
+    circuit_outputs,
+    float_outputs,
+    normal,
+)
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -136,3 +144,36 @@ def test_transformers_and_clusters(estimator):
 
 def test_generalized_linear_model():
     check(linear_model.PoissonRegressor(), np.exp(SCORE / 3))
+
+
+def samples(rows):
+    return [{"X": row} for row in rows[:, None]]
+
+
+@pytest.mark.parametrize("size", [1, 5, 1000])
+def test_gradient_descent_with_scores_that_saturate_floats(size):
+    rows = normal(160, 3) * np.float32(size)
+    estimator = linear_model.SGDClassifier(loss="log_loss", random_state=0)
+    model = to_onnx(estimator.fit(rows[:108], normal(108, seed=1).round().clip(-1, 1)), rows[:1])
+    agrees_on_all(model, samples(rows[40:]), rows[:40])
+
+
+def test_imputing_from_neighbours():
+    rows = np.where(np.random.default_rng(1).random(REALS.shape) < 0.3, np.nan, REALS)
+    rows = rows[~np.isnan(rows).all(1)]
+    imputer = impute.KNNImputer(n_neighbors=3).fit(rows[:16])
+    model = to_onnx(imputer, rows[:1], target_opset=18)
+    graph = agrees_on_all(model, samples(rows[60:]), rows[16:60])
+    empty = np.full((1, 3), np.nan, np.float32)  # The export itself fails on such a row.
+    assert_close(circuit_outputs(graph, {"X": empty}), {"variable": imputer.transform(empty)})
+
+
+def test_a_small_linear_model_gives_the_right_label_near_its_boundary():
+    estimator = discriminant_analysis.LinearDiscriminantAnalysis().fit(REALS, TWO)
+    model = to_onnx(estimator, REALS[:1], options={"zipmap": False})
+    graph = quantize_graph(model, REALS[:64]).graph
+    (weights,), scores = estimator.coef_, estimator.decision_function(REALS)
+    margins = np.resize([1e-4, -1e-4], len(REALS)) * np.abs(scores).max()
+    near = np.float32(REALS - np.outer(scores - margins, weights / (weights @ weights)))
+    labels = [evaluate(graph, sample)["label"].item() for sample in samples(near)]
+    assert labels == estimator.predict(near).tolist()

@@ -6,14 +6,40 @@ import numpy as np
 from scipy import special
 
 from jst.quantize.algebra import concat, function, lookup, reshape
+from jst.quantize.lowering.compare import absolute, greater, where
 from jst.quantize.lowering.probability import softmax
 from jst.quantize.lowering.registry import Node
+from jst.quantize.lowering.sums import largest, total
+from jst.quantize.lowering.thresholds import banded
 from jst.quantize.real import UnsupportedError, Value
+from jst.quantize.rows import decay
+from jst.tensors import Reals
+
+_ZERO = 1e-7
+"""SOFTMAX_ZERO leaves out the scores that are no larger than this."""
+
+
+def _probit(p: Reals) -> Reals:
+    """The normal quantile by Winitzki's approximation of erf⁻¹, which ONNX's runtimes use."""
+    a, log = 0.147, np.log(4 * p * (1 - p))
+    middle = 2 / (np.pi * a) + log / 2
+    return np.asarray(np.sign(p - 0.5) * np.sqrt(2 * (np.sqrt(middle**2 - log / a) - middle)))
+
+
+def _softmax_zero(scores: Value) -> Value:
+    """Softmax over the scores that are not zero. A row without any is a division by zero."""
+    counts = banded(greater(absolute(scores), _ZERO))
+    scores = where(counts, scores, -largest(-scores, [-1]))
+    powers = function(decay, scores - largest(scores, [-1])) * counts
+    return powers / total(powers, [-1])
+
 
 _TRANSFORMS: dict[str, Callable[[Value], Value]] = {
     "NONE": lambda scores: scores,
     "LOGISTIC": lambda scores: function(special.expit, scores),
     "SOFTMAX": lambda scores: softmax(scores, -1),
+    "SOFTMAX_ZERO": _softmax_zero,
+    "PROBIT": lambda scores: function(_probit, scores),
 }
 
 
@@ -26,7 +52,7 @@ def transformed(scores: Value, post_transform: str) -> Value:
     """The scores after their `post_transform`."""
     if post_transform not in _TRANSFORMS:
         raise UnsupportedError(f"the post_transform {post_transform} is not supported")
-    if scores.shape[-1] == 1 and post_transform != "NONE":
+    if scores.shape[-1] == 1 and post_transform not in ("NONE", "PROBIT"):
         raise UnsupportedError(f"runtimes disagree on the {post_transform} of a single score")
     return _TRANSFORMS[post_transform](scores)
 
@@ -35,8 +61,8 @@ def both_classes(score: Value, post_transform: str, *, centred: bool) -> Value:
     """Two columns from the second class's score, which is a margin if `centred`."""
     if post_transform == "LOGISTIC":
         score, centred = function(special.expit, score), False
-    else:
-        score = transformed(score, post_transform)
+    elif post_transform != "NONE":
+        raise UnsupportedError(f"runtimes disagree on the {post_transform} of a single score")
     return concat([-score if centred else 1 - score, score], 1)
 
 

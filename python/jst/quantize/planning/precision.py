@@ -249,7 +249,8 @@ class Calibrated(Precision):
         """The bits by which a value's least row falls short of its largest."""
         if value not in self._row_factors:
             return min(int(math.log2(max(self._faint.get(value, 1), 1))), _MOST_FAINT)
-        return min(int(math.log2(self.ranges[value].peak / self.ranges[value].low)), _MOST_SPREAD)
+        seen = self.ranges[value]
+        return int(math.log2(seen.peak / max(seen.low, seen.peak / 2**_MOST_SPREAD)))
 
     def _scale(self, value: Value, bits: int) -> Fraction:
         peak = self.peak(value) or 1.0

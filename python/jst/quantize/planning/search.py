@@ -25,6 +25,7 @@ _SEARCH_SAMPLES, _BALANCE_SAMPLES = 64, 8
 _SEARCH_WEIGHTS = 2**28  # a larger model is tried on fewer samples, and at fewer widths
 _BALANCE_BITS = 14
 _MOST_FLIP_BITS = 4
+_TINY_MODEL, _TINY_FLIP_BITS = 32, 5  # tensors this narrow can afford more bits for a label
 _LAST_RESORTS = (20, 22, 24, 26, 28)
 
 
@@ -47,8 +48,9 @@ def fewest_bits(study: Study, samples: Sequence[Sample]) -> tuple[int, Outcome]:
     last_resorts = () if study.graph.quantized else _LAST_RESORTS
     bits = _descend(error_at, goal, last_resorts, thorough=count == _SEARCH_SAMPLES)
     risk = outcome_at(bits).flip_risk
-    if risk > goal and not study.graph.quantized:
-        more = min(math.ceil(math.log2(risk / goal)), _MOST_FLIP_BITS)
+    spare = _TINY_FLIP_BITS if _is_tiny(study) else 0
+    if risk > goal / 2**spare and not study.graph.quantized:
+        more = min(math.ceil(math.log2(risk / goal)), _MOST_FLIP_BITS) + spare
         for finer in (min(bits + more, MOST_BITS), *_LAST_RESORTS[-2:]):
             helps = outcome_at(finer).flip_risk < 0.8 * outcome_at(bits).flip_risk
             if helps and error_at(finer) <= max(goal, error_at(bits)):
@@ -56,6 +58,11 @@ def fewest_bits(study: Study, samples: Sequence[Sample]) -> tuple[int, Outcome]:
             if outcome_at(bits).flip_risk <= RISKY * study.options.tolerance:
                 break
     return bits, outcome_at(bits)
+
+
+def _is_tiny(study: Study) -> bool:
+    reals = (x for x in study.graph.values() if x.constant is None and not x.integer)
+    return max((x.size for x in reals), default=0) <= _TINY_MODEL
 
 
 def with_column_scales(

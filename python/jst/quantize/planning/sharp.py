@@ -6,6 +6,7 @@ from jst.int64 import ops
 from jst.int64.movement import Movement
 from jst.quantize.calibration import Ranges
 from jst.quantize.real import Floor, Function, Quotient, Step, Value
+from jst.quantize.rows import Centre, Round
 
 _TINY_MODEL, _SMALL_MODEL = 2**12, 2**18  # elements
 _FEW_SUMS = 256
@@ -57,6 +58,8 @@ def row_factors(values: list[Value], ranges: Ranges) -> set[Value]:
         inverts = isinstance(value.op, Quotient) and isinstance(value.operands[1].op, Function)
         if value in found and (inverts or isinstance(value.op, Movement | Function)):
             found.update(x for x in value.operands if x in ranges and ranges[x].low > 0)
+        if value in found and isinstance(value.op, Function):  # A row of zeros has no variance.
+            found.update(x for x in value.operands if ranges[x].low == 0 < ranges[x].high)
     return found
 
 
@@ -65,11 +68,19 @@ def faint_rows(values: list[Value], ranges: Ranges) -> dict[Value, float]:
 
     GPT-2's first token is 50 times as large as the others, until LayerNorm makes them alike.
     """
-    return {
+    gains = {
         x: ranges[x].peak * ranges[factor].peak / ranges[product].peak
         for x, factor, product in _scalings(values, ranges)
         if x in ranges and ranges[product].peak
     }
+    return gains | {x: gain for rows, gain in gains.items() if (x := _input_behind(rows))}
+
+
+def _input_behind(rows: Value) -> Value | None:
+    """The input that these rows are, if they are only moved, rounded and centred."""
+    while isinstance(rows.op, Movement | Round | Centre):
+        rows = rows.operands[0]
+    return rows if rows.op is None and rows.constant is None else None
 
 
 def _scalings(values: list[Value], ranges: Ranges) -> Iterator[tuple[Value, Value, Value]]:

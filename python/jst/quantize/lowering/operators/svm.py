@@ -31,12 +31,14 @@ def _svm_regressor(
     post_transform: str = "NONE",
     support_vectors: Sequence[float] = (),
 ) -> Value:
+    if post_transform != "NONE":
+        raise UnsupportedError(f"runtimes disagree on the {post_transform} of a single score")
     weights = np.reshape(coefficients, (-1, 1))
     if n_supports:
         score = _kernel_sums(as_rows(x), support_vectors, weights, kernel_type, kernel_params)
     else:
         score = matmul(as_rows(x), weights)
-    score = transformed(score + rho[0], post_transform)
+    score = score + rho[0]
     return 2 * greater(score, 0) - 1 if one_class else score
 
 

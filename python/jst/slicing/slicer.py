@@ -46,25 +46,34 @@ class Slicer:
             return None
         elements, best, least, misses = Elements(self._subject), None, NO_WAY, 0
         for grain in _GRAINS:
-            order, cuts = self._try(elements, budget, Fraction(room) / grain)
+            tile = Fraction(room) / grain
+            cuts = self._cut(elements, budget, tile)
             misses = misses + 1 if best and cuts.effort >= least else 0
             if cuts.effort < least:
-                best, least = (order, cuts.ends), cuts.effort
+                best, least = (tile, cuts.ends), cuts.effort
             if misses == _PATIENCE:
                 break
-        return best and Plan(self._subject, elements, *best, find_links(*best))
+        if best is None:
+            return None
+        tile, ends = best
+        _, order = self._order(elements, tile)  # Made again, since an order can take gigabytes.
+        return Plan(self._subject, elements, order, ends, find_links(order, ends))
 
-    def _try(self, elements: Elements, budget: int, tile: Fraction) -> tuple[Order, Cuts]:
-        """Cut with tiles and chunks that take at most about `tile` bytes."""
+    def _order(self, elements: Elements, tile: Fraction) -> tuple[Tiling, Order]:
+        """Tiles and chunks that take at most about `tile` bytes, and their order."""
         tiling = Tiling(elements, {x: math.ceil(weight / tile) for x, weight in self._weights()})
         run = math.ceil(
             tile / 2 / self._growth(self._prices.block) * self._prices.field.sponge.rate
         )
-        order = Order(self._subject, elements, tiling, run)
+        return tiling, Order(self._subject, elements, tiling, run)
+
+    def _cut(self, elements: Elements, budget: int, tile: Fraction) -> Cuts:
+        """The cheapest cuts with tiles of that size."""
+        tiling, order = self._order(elements, tile)
         share = Fraction(budget - self.least_memory, max(self.memory, budget) - self.least_memory)
         prices = Prices(self._costs, self._subject.layout.field, tiling.pieces, share)
         work = step_sizes(order, tiling.pieces, prices)
-        return order, choose_cuts(order, elements, prices, work, budget)
+        return choose_cuts(order, elements, prices, work, budget)
 
     def _weights(self) -> Iterator[tuple[Tensor, Fraction]]:
         """The memory of each layer, if all that it reads and makes were linked."""

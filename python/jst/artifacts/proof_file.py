@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 from jst.artifacts.records import Format, Record
 from jst.files import StrPath
 
-PROOF = Format("proof", 1, "Give a file that `jst prove` wrote, whole and unchanged.", seal=None)
+PROOF = Format(
+    "proof", 1, "Give a file that `jst prove` wrote, whole and unchanged.", seal=None, bulk="slices"
+)
 
 
 @dataclass(frozen=True)

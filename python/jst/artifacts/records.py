@@ -9,6 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from jst.errors import DataError, FormatError, check_version
 from jst.files import StrPath, write_bytes
 
@@ -24,6 +26,8 @@ class Format:
     remedy: str
     seal: str | None = "checksum"
     private: bool = False
+    bulk: str | None = None
+    """The key, if any, that holds megabytes of ASCII text. msgspec writes those much faster."""
 
     def record(self, fields: Mapping[str, Any]) -> Record:
         """The fields, with format, version and seal."""
@@ -36,8 +40,8 @@ class Format:
 
     def dump(self, fields: Mapping[str, Any]) -> bytes:
         """A file's content, a key to a line."""
-        lines = (f" {json.dumps(k)}: {json.dumps(v)}" for k, v in self.record(fields).items())
-        return ("{\n" + ",\n".join(lines) + "\n}\n").encode()
+        lines = (self._line(key, value) for key, value in self.record(fields).items())
+        return b"{\n%b\n}\n" % b",\n".join(lines)
 
     @contextmanager
     def read(self, path: StrPath, most_bytes: int = 1 << 28) -> Iterator[Record]:
@@ -76,6 +80,10 @@ class Format:
         except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
             cause = f"it lacks {error}" if isinstance(error, KeyError) else str(error)
             raise self._error(f"{place} is damaged: {cause[:200]}.") from error
+
+    def _line(self, key: str, value: Any) -> bytes:
+        text = msgspec.json.encode(value) if key == self.bulk else json.dumps(value).encode()
+        return b" %b: %b" % (json.dumps(key).encode(), text)
 
     def _content(self, path: Path, most_bytes: int) -> bytes:
         try:

@@ -1,4 +1,4 @@
-"""Running a backend's executable. Only the standard library is used, so that verifying is quick."""
+"""Running a backend's executable. It needs no numpy, so that verifying is quick."""
 
 import base64
 import contextlib
@@ -12,6 +12,8 @@ import weakref
 from collections.abc import Mapping
 from pathlib import Path
 from typing import IO, Any, Self
+
+import msgspec
 
 from jst.backends.base import RefusalError
 from jst.errors import ProverError
@@ -89,7 +91,7 @@ class Process:
         line = self._process.stdout.readline()
         if not line.endswith(b"\n"):
             raise self._ended()
-        reply: Reply = json.loads(line)
+        reply: Reply = msgspec.json.decode(line)
         if "error" in reply:
             raise RefusalError(f"{reply['error']}.")
         return reply

@@ -85,7 +85,8 @@ def factors_for(sizes: Reals) -> Reals:
         top = columns.max(initial=0)
         if top > 0:
             least = top * DEAD if sizes.ndim >= 3 and columns.size > _FEW_FEATURES else 0
-            room = top / (_SLACK * np.where(columns > least, columns, top))
+            with np.errstate(over="ignore"):  # Infinite room is clipped below.
+                room = top / (_SLACK * np.where(columns > least, columns, top))
             factors = np.exp2(np.floor(np.log2(room)).clip(0, 200))
             if factors.max() >= _WORTHWHILE and factors.max() > best.max():
                 best = factors

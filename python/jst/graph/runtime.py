@@ -16,6 +16,7 @@ from jst.graph.nodes import schema_of
 from jst.graph.passes.cut import find_values
 from jst.graph.passes.initializers import WeightsOutOfInputs
 from jst.graph.passes.names import UniqueNames
+from jst.graph.passes.unsigned import UnsignedProducts
 from jst.tensors import Array, Sample
 
 _FATAL_ONLY = 4
@@ -24,7 +25,7 @@ _AS_FLOAT = ("BFLOAT16", "FLOAT8", "FLOAT4", "INT4", "UINT4", "INT2", "UINT2")
 
 
 class Session:
-    """A model loaded in ONNX Runtime, by default with its optimizations off.
+    """A model loaded in ONNX Runtime, by default with its optimizations off and exact 8-bit sums.
 
     `outputs` may name any tensors of the main graph. `providers` are ONNX Runtime's names, or
     short ones such as "cpu" and "cuda". `threads=0` uses every core.
@@ -42,6 +43,8 @@ class Session:
         model = load_model(model)
         graph = model.graph
         WeightsOutOfInputs()(model)
+        if not optimize:
+            UnsignedProducts()(model)
         wanted = list(dict.fromkeys(graph.outputs))
         wanted = wanted if outputs is None else find_values(graph, outputs)
         self.input_names = [value.name or "" for value in graph.inputs]

@@ -5,6 +5,7 @@ import onnx
 import pytest
 from onnxruntime.quantization import QuantFormat, QuantType, quantize_dynamic, quantize_static
 
+from jst.graph.runtime import Session
 from jst.quantize.pipeline import quantize_graph
 from tests.quantize.lowering.helpers import (
     agrees,
@@ -54,7 +55,10 @@ def check(quantize, model, samples, written, folder):
     assert written <= {node.op_type for node in model.graph.node}
     graph = quantize_graph(model, samples[2:]).graph
     for sample in samples[:2]:
-        assert_close(circuit_outputs(graph, sample), float_outputs(model, sample))
+        wanted = float_outputs(model, sample)
+        assert_close(circuit_outputs(graph, sample), wanted)
+        for name, shifted in Session(model, threads=1).run(sample).items():
+            np.testing.assert_allclose(shifted, wanted[name], rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.parametrize(

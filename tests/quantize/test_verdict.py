@@ -13,7 +13,9 @@ import jst
 from jst.cli import app
 from jst.errors import OutOfRangeError
 from jst.quantize.measure import float_session, measure
+from jst.quantize.pipeline import quantize_graph
 from tests.quantize.helpers import assert_right, error_on, faults, normal, parse, quantized, run
+from tests.quantize.lowering.helpers import build, float_outputs
 
 XS, NEW = normal(24, 1, 8), normal(200, 1, 8, seed=1)
 
@@ -132,3 +134,13 @@ def test_a_model_that_rounds_warns_of_the_error_that_new_samples_can_have(tmp_pa
     warned = float(re.search(r"error of up to about ([\d.]+)", caplog.text)[1])
     unseen = measure(result.graph, float_session(model).run, [{"x": np.float32(x)} for x in NEW])
     assert result.accuracy.error < unseen.error < warned
+
+
+@pytest.mark.parametrize("weight", [127, 63])
+def test_a_warning_comes_just_if_onnx_runtime_saturates(weight, caplog):
+    body = "y = com.microsoft.DynamicQuantizeMatMul(x, w, s)"
+    samples = [{"x": np.full((1, 16), size, np.float32)} for size in range(1, 9)]
+    model = build(body, samples[0], w=np.full((16, 2), weight, np.int8), s=1.0)
+    saturates = float_outputs(model, samples[0])["y"].max() < 0.9 * 16 * weight
+    assert quantize_graph(model, samples).accuracy.error < 0.005
+    assert ("int8 weights saturate" in caplog.text) == saturates

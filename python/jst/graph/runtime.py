@@ -28,7 +28,8 @@ class Session:
     """A model loaded in ONNX Runtime, by default with its optimizations off and exact 8-bit sums.
 
     `outputs` may name any tensors of the main graph. `providers` are ONNX Runtime's names, or
-    short ones such as "cpu" and "cuda". `threads=0` uses every core.
+    short ones such as "cpu" and "cuda". `threads=0` uses every core. With `optimize` or
+    `saturate`, sums over int8 operands saturate if they do so on this processor.
     """
 
     def __init__(
@@ -38,12 +39,13 @@ class Session:
         outputs: Sequence[str] | None = None,
         providers: Sequence[str] = ("cpu",),
         optimize: bool = False,
+        saturate: bool = False,
         threads: int = 0,
     ) -> None:
         model = load_model(model)
         graph = model.graph
         WeightsOutOfInputs()(model)
-        if not optimize:
+        if not (optimize or saturate):
             UnsignedProducts()(model)
         wanted = list(dict.fromkeys(graph.outputs))
         wanted = wanted if outputs is None else find_values(graph, outputs)

@@ -25,14 +25,17 @@ NUDGE = 2.0**-11
 _NUDGED_SAMPLES = 64
 
 
-def float_session(model: ModelSource, outputs: Sequence[str] = ()) -> Session:
+def float_session(
+    model: ModelSource, outputs: Sequence[str] = (), *, saturate: bool = False
+) -> Session:
     """The model as its author wrote it, but in float32 if it has half precision."""
     # With the library's inliner, so that a fault in ours would show as an error.
     # It refuses a function of another opset, which ONNX Runtime then calls itself.
     loaded = load_model(model)
     opsets = loaded.opset_imports
     inline = InlinePass(lambda f: all(opsets.get(d, v) == v for d, v in f.opset_imports.items()))
-    return Session(run_passes(loaded, [inline, UniqueNames(), CutAt(outputs), HalfToFloat()]))
+    passes = [inline, UniqueNames(), CutAt(outputs), HalfToFloat()]
+    return Session(run_passes(loaded, passes), saturate=saturate)
 
 
 def real_outputs(graph: Graph, outputs: Mapping[str, Ints]) -> dict[str, Array]:

@@ -2,12 +2,13 @@
 
 import logging
 import math
+from contextlib import suppress
 
 from jst.data.metrics import Accuracy
 from jst.errors import ModelError
 from jst.int64.graph import Graph
 from jst.quantize.job import Job
-from jst.quantize.measure import NUDGE, jumpiness
+from jst.quantize.measure import NUDGE, float_session, jumpiness, meter_for
 from jst.quantize.outliers import worst_outlier
 from jst.quantize.planning.search import FIRST_BITS, RISKY
 
@@ -46,6 +47,7 @@ def judge(job: Job, graph: Graph, accuracy: Accuracy, *, calibrated: bool) -> No
         _log.warning("%s", outlier)
     if job.study.graph.quantized and job.samples:
         _warn_of_jumps(job, graph, max(accuracy.error, tolerance))
+        _warn_of_saturation(job, graph)
 
 
 def _warn_of_jumps(job: Job, graph: Graph, promised: float) -> None:
@@ -59,6 +61,22 @@ def _warn_of_jumps(job: Job, graph: Graph, promised: float) -> None:
             jump,
             100 * NUDGE,
         )
+
+
+def _warn_of_saturation(job: Job, graph: Graph) -> None:
+    """The error is against exact sums, but the user will compare with ONNX Runtime as it is."""
+    meter = meter_for(graph)
+    with suppress(ModelError):  # `job.reference` has warned if ONNX Runtime cannot load the model.
+        plain = float_session(job.model, job.study.options.cut_at, saturate=True)
+        for sample in job.samples:
+            meter.add(job.reference(sample), plain.run(sample))
+        if (error := meter.result().error) > job.study.options.tolerance:
+            _log.warning(
+                "On this processor ONNX Runtime's sums over int8 weights saturate, which gives its "
+                "outputs an error of %.2g. jst computes them exactly. To compare the two, set "
+                "ONNX Runtime's session option session.x64quantprecision to 1.",
+                error,
+            )
 
 
 def _remedy(accuracy: Accuracy) -> str:

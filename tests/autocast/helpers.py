@@ -53,7 +53,8 @@ def run(model, feed):
         options.log_severity_level, options.intra_op_num_threads = 3, 1
         options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
         results = ort.InferenceSession(model.SerializeToString(), options).run(None, feed)
-    return {output.name: value for output, value in zip(model.graph.output, results, strict=True)}
+    # Copies, since an old ONNX Runtime's results can point into the feed.
+    return {y.name: np.array(value) for y, value in zip(model.graph.output, results, strict=True)}
 
 
 def assert_close(original, result, feed, tolerance=None):

@@ -11,6 +11,7 @@ from jst.graph.passes.base import why_left
 from jst.graph.passes.recurrent import UnrollRecurrent
 from jst.graph.prepare import prepare
 from tests.graph.helpers import assert_same, normal, ops, prepared, run_plain, sample_for
+from tests.versions import wrong_in_old_runtimes
 
 GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}
 DIRECTIONS = ["forward", "reverse", "bidirectional"]
@@ -60,7 +61,16 @@ def test_optional_inputs(op, direction, given):
 
 @pytest.mark.parametrize("op", GATES)
 @pytest.mark.parametrize("given", ["BL", "BLHCP"])
-@pytest.mark.parametrize("lengths", [[4, 1, 3], [2, 2, 2], [0, 4, 2]])
+@pytest.mark.parametrize(
+    "lengths",
+    [
+        [4, 1, 3],
+        [2, 2, 2],
+        pytest.param(
+            [0, 4, 2], marks=wrong_in_old_runtimes("leaves the state of an empty sequence unset")
+        ),
+    ],
+)
 def test_sequence_lengths(op, given, lengths):
     assert_unrolls(recurrent(op, given, lengths=lengths, direction="bidirectional"))
 

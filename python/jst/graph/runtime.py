@@ -70,6 +70,10 @@ class Session:
             results = self._session.run(self._fetched, feed) if self._fetched else []
         except Exception as error:  # ONNX Runtime's errors share no other base class.
             raise ModelError(f"ONNX Runtime cannot run the model: {_cause(error)}") from error
+        # For an output that is an input, ONNX Runtime 1.22 points into the feed, but lets it go.
+        results = [
+            feed[x].copy() if x in feed else y for x, y in zip(self._fetched, results, strict=True)
+        ]
         return {
             name: result.astype(self._narrow[name]) if name in self._narrow else result
             for name, result in zip(self.output_names, results, strict=True)

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from tests.quantize.lowering.helpers import agrees, floats, normal, problems
+from tests.versions import wrong_in_old_runtimes
 
 ROWS = {"x": normal(12, 3)}
 MODES = ["BRANCH_LEQ", "BRANCH_LT", "BRANCH_GTE", "BRANCH_GT"]
@@ -63,8 +64,18 @@ def test_linear_regressor(targets):
     agrees(node("y", "LinearRegressor", targets=targets, **weights), ROWS)
 
 
+ONE_SCORE = wrong_in_old_runtimes("leaves out the LOGISTIC of a single score")
+
+
 @pytest.mark.parametrize(
-    ("rows", "post"), [(1, "NONE"), (1, "LOGISTIC"), (2, "LOGISTIC"), (4, "NONE"), (4, "SOFTMAX")]
+    ("rows", "post"),
+    [
+        (1, "NONE"),
+        pytest.param(1, "LOGISTIC", marks=ONE_SCORE),
+        (2, "LOGISTIC"),
+        (4, "NONE"),
+        (4, "SOFTMAX"),
+    ],
 )
 def test_linear_classifier(rows, post):
     weights = {"coefficients": normal(3 * rows).tolist(), "intercepts": normal(rows).tolist()}
@@ -91,7 +102,12 @@ def test_tree_regressor(targets, aggregate):
 @pytest.mark.parametrize("based", [False, True])
 @pytest.mark.parametrize(
     ("classes", "voted", "post"),
-    [(2, 1, "NONE"), (2, 1, "LOGISTIC"), (3, 3, "NONE"), (3, 3, "SOFTMAX")],
+    [
+        (2, 1, "NONE"),
+        pytest.param(2, 1, "LOGISTIC", marks=ONE_SCORE),
+        (3, 3, "NONE"),
+        (3, 3, "SOFTMAX"),
+    ],
 )
 def test_tree_classifier(classes, voted, post, based, signed):
     more = {"classlabels_int64s": [5, 3, 8][:classes], "post_transform": post}

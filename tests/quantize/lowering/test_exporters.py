@@ -11,6 +11,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
 from tests.quantize.lowering.helpers import agrees_on_all
+from tests.versions import wrong_in_old_onnx
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -60,7 +61,11 @@ def test_a_table_of_mixed_columns(encoder, last):
     ("estimator", "x"),
     [
         (ensemble.RandomForestClassifier(4, random_state=0), HOLES),
-        (ensemble.HistGradientBoostingClassifier(max_iter=3), HOLES),
+        pytest.param(
+            ensemble.HistGradientBoostingClassifier(max_iter=3),
+            HOLES,
+            marks=wrong_in_old_onnx("refuses the booleans that skl2onnx gives for integers"),
+        ),
         (ensemble.IsolationForest(n_estimators=2, max_samples=16, random_state=0), X),
         (make_pipeline(preprocessing.StandardScaler(), linear_model.LogisticRegression()), X),
     ],

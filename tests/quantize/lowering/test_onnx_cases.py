@@ -15,6 +15,7 @@ from jst.quantize.lowering.registry import LOWERINGS
 from jst.quantize.pipeline import quantize_graph
 from tests.quantize.lowering.helpers import assert_close, circuit_outputs
 from tests.quantize.lowering.refused_cases import ALWAYS, WITH_COMPUTED_OPERANDS
+from tests.versions import wrong_in_old_onnx
 
 # Parameters that a lowering's signature does not show.
 CONTROL = {"CastLike": {1}, "If": {0}, "Loop": {0, 1}, "Slice": {1, 2}}
@@ -112,6 +113,7 @@ def assert_only_the_listed_are_refused(chosen, constants_of):
     assert not surprises
 
 
+@wrong_in_old_onnx("has other cases, and expects NaN of some")
 def test_the_first_case_of_each_operator():
     first = {case.model.graph.node[0].op_type: case for case in reversed(cases())}
     assert_only_the_listed_are_refused(first.values(), parameters)

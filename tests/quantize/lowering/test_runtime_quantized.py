@@ -15,6 +15,7 @@ from tests.quantize.lowering.helpers import (
     float_outputs,
     normal,
 )
+from tests.versions import wrong_in_old_runtimes
 
 INT8, UINT8 = QuantType.QInt8, QuantType.QUInt8
 IMAGES = [{"x": normal(1, 2, 4, 4, seed=n), "c": normal(4, 4, seed=n) > 0} for n in range(14)]
@@ -69,7 +70,14 @@ def check(quantize, model, samples, written, folder):
         (QuantFormat.QOperator, INT8, INT8, True, 21),
         (QuantFormat.QDQ, INT8, INT8, True, 17),
         (QuantFormat.QDQ, QuantType.QUInt16, QuantType.QInt16, False, 17),
-        (QuantFormat.QDQ, QuantType.QInt16, QuantType.QInt4, True, 21),
+        pytest.param(
+            QuantFormat.QDQ,
+            QuantType.QInt16,
+            QuantType.QInt4,
+            True,
+            21,
+            marks=wrong_in_old_runtimes("cannot write these 4-bit weights"),
+        ),
     ],
 )
 def test_static(form, activations, weights, per_channel, opset, tmp_path):
@@ -90,7 +98,13 @@ def dynamic(**options):
     return lambda source, target: quantize_dynamic(source, target, reduce_range=True, **options)
 
 
-@pytest.mark.parametrize(("weights", "per_channel"), [(UINT8, False), (INT8, True)])
+@pytest.mark.parametrize(
+    ("weights", "per_channel"),
+    [
+        (UINT8, False),
+        pytest.param(INT8, True, marks=wrong_in_old_runtimes("has no ConvInteger for int8")),
+    ],
+)
 def test_dynamic(weights, per_channel, tmp_path):
     model = build(NETWORK, IMAGES[0], outputs="y q", **WEIGHTS)
     quantize = dynamic(weight_type=weights, per_channel=per_channel)

@@ -105,7 +105,9 @@ def _infer(node: ir.Node, schema: onnx.defs.OpSchema, model: ir.Model) -> dict[s
     for name, value in zip(proto.input, node.inputs, strict=True):
         tensor = None if value is None or value.is_graph_input() else tensor_of(value)
         if tensor is not None and len(tensor.shape) <= 1 and tensor.size <= _LONGEST_PARAMETER:
-            data[name] = onnx.numpy_helper.from_array(array_of(tensor), name)
+            array = array_of(tensor)
+            array = array.astype(object) if array.dtype.kind == "S" else array  # For onnx 1.19.
+            data[name] = onnx.numpy_helper.from_array(array, name)
     _relax(node, types, data)
     opsets = [onnx.helper.make_opsetid(*pair) for pair in model.opset_imports.items()]
     return onnx.shape_inference.infer_node_outputs(schema, proto, types, data, None, opsets)

@@ -19,7 +19,7 @@ ALWAYS = {
     "is empty": """
         constantofshape_int_shape_zero gemm_linear_empty_batch_no_bias
         gemm_linear_empty_batch_bias gemm_linear_empty_features_no_bias
-        gemm_linear_empty_features_bias logsoftmax_empty_input constant_pad_to_empty
+        logsoftmax_empty_input constant_pad_to_empty
         reduce_l1_empty_set reduce_l2_empty_set reduce_max_empty_set_bool reduce_prod_empty_set
         reduce_sum_empty_set reduce_sum_empty_set_non_reduced_axis_zero
         reduce_sum_square_empty_set reshape_allowzero_reordered shape_clip_end_negative
@@ -40,6 +40,8 @@ ALWAYS = {
         scan_sum
     """,
 }
+
+WITH_CONSTANT_OPERANDS = {"is empty": "gemm_linear_empty_features_bias"}
 
 WITH_COMPUTED_OPERANDS = {
     "gives NaN or infinity": """

@@ -14,7 +14,11 @@ from jst.quantize.lowering import supported_operators
 from jst.quantize.lowering.registry import LOWERINGS
 from jst.quantize.pipeline import quantize_graph
 from tests.quantize.lowering.helpers import assert_close, circuit_outputs
-from tests.quantize.lowering.refused_cases import ALWAYS, WITH_COMPUTED_OPERANDS
+from tests.quantize.lowering.refused_cases import (
+    ALWAYS,
+    WITH_COMPUTED_OPERANDS,
+    WITH_CONSTANT_OPERANDS,
+)
 from tests.versions import wrong_in_old_onnx
 
 # Parameters that a lowering's signature does not show.
@@ -103,8 +107,9 @@ def is_fair(case):
 
 
 def assert_only_the_listed_are_refused(chosen, constants_of):
-    groups = ALWAYS | (WITH_COMPUTED_OPERANDS if constants_of is parameters else {})
-    listed = {f"test_{name}": reason for reason, names in groups.items() for name in names.split()}
+    others = WITH_COMPUTED_OPERANDS if constants_of is parameters else WITH_CONSTANT_OPERANDS
+    groups = [*ALWAYS.items(), *others.items()]
+    listed = {f"test_{name}": reason for reason, names in groups for name in names.split()}
     surprises = {}
     for case in chosen:
         found, reason = refusal(case, constants_of), listed.get(case.name)

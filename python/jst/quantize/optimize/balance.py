@@ -34,7 +34,7 @@ class Balanced:
 def balance(graph: RealGraph, seen: Mapping[Value, Columns], *, ports: bool) -> Balanced | None:
     """A copy of the graph with even columns, or None if they are even already.
 
-    Without `ports`, each input keeps one scale, since one range was asked of all its columns.
+    Without `ports`, each input keeps one scale, and so one range for all its columns.
     """
     balancer = _Balancer(seen)
     readers = readers_of(graph)

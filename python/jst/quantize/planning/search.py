@@ -79,6 +79,11 @@ def with_column_scales(
         plain_error = _first_error(study, samples)
         if plain_error <= study.options.tolerance * MARGIN * 2.0 ** (FIRST_BITS - _BALANCE_BITS):
             return study
+        if any(x.factors is not None for x in balanced.graph.inputs.values()):
+            # Saving bits is no reason to refuse an input that one range for all would hold.
+            balanced = balance(study.graph, columns, ports=False)
+            if balanced is None:
+                return study
     other = replace(study, graph=balanced.graph, ranges=calibrate(balanced.graph, samples))
     if balanced.needed:
         return other

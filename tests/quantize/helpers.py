@@ -48,7 +48,9 @@ def run(graph, x):
 
 def error_on(model, graph, xs):
     """The error of the first output against float ONNX Runtime, computed apart from jst's meter."""
-    session = onnxruntime.InferenceSession(model.SerializeToString())
+    options = onnxruntime.SessionOptions()
+    options.add_session_config_entry("session.x64quantprecision", "1")  # Or int8 sums saturate.
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     wanted = np.array([session.run(None, {"x": np.float32(x)})[0] for x in xs])
     return np.abs(np.array([run(graph, x) for x in xs]) - wanted).max() / np.abs(wanted).max()
 

@@ -12,7 +12,6 @@ from typer.testing import CliRunner
 import jst
 from jst.cli import app
 from jst.errors import OutOfRangeError
-from jst.quantize.measure import float_session, measure
 from jst.quantize.pipeline import quantize_graph
 from tests.quantize.helpers import assert_right, error_on, faults, normal, parse, quantized, run
 from tests.quantize.lowering.helpers import build, float_outputs
@@ -132,8 +131,7 @@ def test_a_model_that_rounds_warns_of_the_error_that_new_samples_can_have(tmp_pa
     model = onnx.load(tmp_path / "int8.onnx")
     result = quantized(model, XS)
     warned = float(re.search(r"error of up to about ([\d.]+)", caplog.text)[1])
-    unseen = measure(result.graph, float_session(model).run, [{"x": np.float32(x)} for x in NEW])
-    assert result.accuracy.error < unseen.error < warned
+    assert result.accuracy.error < error_on(model, result.graph, NEW) < warned
 
 
 @pytest.mark.parametrize("weight", [127, 63])

@@ -21,7 +21,6 @@ import onnxruntime.quantization as ortq
 import resnet18
 
 import jst
-from jst.autotune.latency.timing import side_by_side
 from jst.autotune.objective import pattern_stages
 from jst.autotune.options import Backend, Budget
 from jst.data.metrics import ErrorMeter
@@ -31,6 +30,7 @@ from jst.graph.prepare import prepare
 from jst.graph.regions import find_regions
 from jst.graph.runtime import Session
 from jst.tensors import Sample
+from jst.tools.latency.timing import side_by_side
 
 SAVINGS: dict[tuple[str, Backend], float] = {
     ("lenet5", "r1cs"): 0.30,

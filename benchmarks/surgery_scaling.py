@@ -14,8 +14,8 @@ import onnx
 
 import jst
 from jst.graph.io import load_model
-from jst.surgery.options import SurgeryOptions
-from jst.surgery.registry import PIPELINE, find_surgery
+from jst.tools.surgery.options import SurgeryOptions
+from jst.tools.surgery.registry import PIPELINE, find_surgery
 
 MOST_GROWTH = 1.5
 

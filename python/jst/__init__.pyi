@@ -46,8 +46,6 @@ from .api.witness import make_witness as make_witness
 from .artifacts.proof_file import Proof as Proof
 from .artifacts.salts import Salt as Salt
 from .artifacts.statement import Statement as Statement
-from .autocast.options import AutocastOptions as AutocastOptions
-from .autotune.latency.imports import dequantized_tensors as dequantized_tensors
 from .autotune.options import AutotuneOptions as AutotuneOptions
 from .circuit.visibility import Visibility as Visibility
 from .data.formats.images import Images as Images
@@ -65,4 +63,6 @@ from .proving.jobs import ProofResult as ProofResult
 from .proving.jobs import ProveResult as ProveResult
 from .quantize.options import QuantizeOptions as QuantizeOptions
 from .report.comparison import Comparison as Comparison
-from .surgery.runner import SurgeryResult as SurgeryResult
+from .tools.autocast.options import AutocastOptions as AutocastOptions
+from .tools.latency.imports import dequantized_tensors as dequantized_tensors
+from .tools.surgery.runner import SurgeryResult as SurgeryResult

@@ -2,9 +2,8 @@ import math
 
 import pytest
 
-from jst.autotune.cache import PatternCache
-from jst.autotune.scheme import FAILED, Measurement, Point, Trial, distance
-from jst.autotune.state import Record, State
+from jst.autotune.objective import FAILED, Measurement, Point, Trial, distance
+from jst.autotune.store import PatternCache, Record, State
 from jst.errors import FormatError
 
 CACHE_VERSION_1 = """\

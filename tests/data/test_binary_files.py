@@ -12,8 +12,8 @@ from jst import Images, quantize_model
 from jst.cli import app
 from jst.data.samples import read_samples
 from jst.errors import DataError
-from tests.autocast.helpers import build
 from tests.data.helpers import png_chunk, read, spec
+from tests.tools.autocast.helpers import build
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (4, 5, 3), np.uint8)
 NCHW = PIXELS.transpose(2, 0, 1)

@@ -19,8 +19,7 @@ import pytest
 import yaml
 
 import jst
-from jst.autotune.cache import PatternCache
-from jst.autotune.state import State
+from jst.autotune.store import PatternCache, State
 
 WEIGHTS = "0x0253e48450a3528554a404957cb672f397abc5981b2b204cd0f8f2e53c3b0385"
 COMMITTED = "0x1b99d02187f0578b939d5053f12f5254e575f8f766bbb55fc8770f6c539811c1"

@@ -8,14 +8,14 @@ from pathlib import Path
 
 import onnx
 
-from jst.autocast.options import DATA_MAX, FP16_MAX, AutocastOptions
-from jst.autocast.pipeline import mix_precision
-from jst.autocast.zipmaps import with_zipmaps
 from jst.data.metrics import Accuracy
 from jst.data.samples import DataSource
 from jst.errors import JstError
 from jst.files import StrPath, refuse_overwrite, write_bytes
 from jst.graph.io import ModelSource, save_model
+from jst.tools.autocast.options import DATA_MAX, FP16_MAX, AutocastOptions
+from jst.tools.autocast.pipeline import mix_precision
+from jst.tools.autocast.zipmaps import with_zipmaps
 
 _IN_MEMORY_OPSET = 19
 

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from jst.api.quantize import refuse_int64
 from jst.autotune.constraints.tune import tune_constraints
-from jst.autotune.latency.tune import tune_latency
 from jst.autotune.options import AutotuneOptions
-from jst.autotune.result import Outcome, write_trials
-from jst.autotune.state import cache_beside
+from jst.autotune.search import Outcome, write_trials
+from jst.autotune.store import cache_beside
 from jst.data.samples import DataSource
 from jst.files import StrPath, refuse_overwrite
 from jst.graph.io import ModelSource, save_model
 from jst.int64.file import save_graph
 from jst.quantize.options import QuantizeOptions
+from jst.tools.latency.tune import tune_latency
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from jst.data.samples import DataSource
 from jst.errors import JstError
 from jst.files import StrPath, refuse_overwrite
 from jst.graph.io import ModelSource, load_model, save_model, to_proto, weight_files
-from jst.surgery.options import SurgeryOptions
-from jst.surgery.registry import PIPELINE, SURGERIES, find_surgery
-from jst.surgery.runner import SurgeryResult, operate
+from jst.tools.surgery.options import SurgeryOptions
+from jst.tools.surgery.registry import PIPELINE, SURGERIES, find_surgery
+from jst.tools.surgery.runner import SurgeryResult, operate
 
 
 def list_surgeries() -> dict[str, str]:

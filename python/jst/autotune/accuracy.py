@@ -12,7 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jst.autotune.scheme import Measurement
+from jst.autotune.objective import Measurement
 from jst.data.metrics import ErrorMeter, class_scores
 from jst.data.values import is_float
 from jst.errors import DataError, JstError

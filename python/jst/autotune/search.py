@@ -1,18 +1,31 @@
 """The search: tune each stage in turn, with the earlier winners in place."""
 
+import csv
+import io
 import itertools
 import math
 import random
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
+from typing import Generic, TypeVar
 
 from jst import progress
-from jst.autotune.cache import PatternCache
-from jst.autotune.objective import Objective, Plan, Stage
+from jst.autotune.objective import (
+    EMPTY,
+    Measurement,
+    Objective,
+    Plan,
+    Scheme,
+    Stage,
+    Trial,
+    format_scheme,
+)
 from jst.autotune.options import AutotuneOptions
-from jst.autotune.scheme import EMPTY, Measurement, Scheme, Trial
-from jst.autotune.state import Record, State, cache_beside
+from jst.autotune.store import PatternCache, Record, State, cache_beside
+from jst.data.metrics import Accuracy
+from jst.files import write_bytes
 
 MOST_DUPLICATES = 100
 
@@ -153,3 +166,65 @@ class Search:
     def _save_cache(self) -> None:
         if self._cache_path:
             self.learned.save(self._cache_path)
+
+
+Model = TypeVar("Model")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Costs are in constraints or milliseconds. Without data there is no accuracy."""
+
+    baseline: float
+    best: float
+    accuracy: Accuracy | None
+    """The result's, on the samples that were held back from the search."""
+    agreement_bound: float | None
+    """With `min_agreement`, a lower 95% bound from the margins and the held-back errors."""
+    trials: int
+    """The distinct models measured, beside the baseline, those before a resume included."""
+    trade_off: tuple[Measurement, ...]
+    """The models that no other beat on both cost and accuracy, cheapest first."""
+
+
+@dataclass(frozen=True)
+class Tuned(Generic[Model]):
+    """The model that the search began with, the best one found, and the search that led there."""
+
+    baseline: Model
+    best: Model
+    outcome: Outcome
+    search: Search
+
+
+def frontier(candidates: Iterable[Candidate]) -> list[Candidate]:
+    """The candidates, cheapest first, that are more accurate than every cheaper one."""
+    found: list[Candidate] = []
+    least = float("inf")
+    for each in sorted(candidates, key=lambda c: (c.measurement.cost, c.measurement.load)):
+        if each.measurement.load < least and each.measurement.cost < float("inf"):
+            found.append(each)
+            least = each.measurement.load
+    return found
+
+
+def conclude(
+    search: Search, costs: tuple[float, float], accuracy: Accuracy | None, bound: float | None
+) -> Outcome:
+    """The outcome of a search, given the baseline's and the result's final measurements."""
+    trade_off = tuple(each.measurement for each in frontier(search.candidates.values()))
+    return Outcome(*costs, accuracy, bound, len(search.candidates) - 1, trade_off)
+
+
+def write_trials(search: Search, path: Path) -> None:
+    """Write every trial as a row of CSV."""
+    text = io.StringIO()
+    table = csv.writer(text)
+    table.writerow(["stage", "points", *vars(Measurement()), "won", "timestamp"])
+    for stage in search.objective.stages:
+        record = search.state.records[stage.signature]
+        for trial in record.trials:
+            won, points = trial.scheme == record.winner, format_scheme(trial.scheme)
+            measured = vars(trial.measurement).values()
+            table.writerow([stage.title, points, *measured, won, trial.timestamp])
+    write_bytes(path, text.getvalue().encode())

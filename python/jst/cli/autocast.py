@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 from typer import Option
 
 import jst
-from jst.autocast.options import DATA_MAX, FP16_MAX, AutocastOptions
 from jst.cli.options import CalibrationData, Model, ModelOutputPath
 from jst.cli.output import Report, Table
+from jst.tools.autocast.options import DATA_MAX, FP16_MAX, AutocastOptions
 
 _SHOWN_NODES = 100
 

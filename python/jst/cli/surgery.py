@@ -10,7 +10,7 @@ import jst
 from jst.cli.options import ModelArgument, ModelOption, ModelOutputPath, model_path
 from jst.cli.output import Report, Table
 from jst.cli.quantize_options import input_shapes
-from jst.surgery.options import QdqClip, QdqType, SurgeryOptions, Target
+from jst.tools.surgery.options import QdqClip, QdqType, SurgeryOptions, Target
 
 _DEFAULTS = SurgeryOptions()
 _MOST_ROWS = 50

@@ -4,8 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
 from jst.autotune.constraints.units import ACTIVATIONS, EVERY, INPUT, RESCALE, TABLES, WEIGHTS
-from jst.autotune.objective import Scores
-from jst.autotune.scheme import EMPTY, Point, Scheme
+from jst.autotune.objective import EMPTY, Point, Scheme, Scores
 
 Move = Sequence[Point]
 

@@ -14,10 +14,20 @@ from jst.autotune.accuracy import Bound, Judge, Outputs
 from jst.autotune.constraints import moves
 from jst.autotune.constraints.probe import Probe
 from jst.autotune.constraints.units import EVERY, Units
-from jst.autotune.objective import Objective, Plan, Scores, Stage, pattern_stages, stage_of
+from jst.autotune.objective import (
+    EMPTY,
+    FAILED,
+    Measurement,
+    Objective,
+    Plan,
+    Scheme,
+    Scores,
+    Stage,
+    pattern_stages,
+    stage_of,
+)
 from jst.autotune.options import AutotuneOptions
-from jst.autotune.scheme import EMPTY, FAILED, Measurement, Scheme
-from jst.autotune.state import fingerprint
+from jst.autotune.store import fingerprint
 from jst.backends import count_constraints, counter_name
 from jst.errors import ModelError, OutOfRangeError
 from jst.graph.regions import RegionPattern, RegionType, find_regions

@@ -7,14 +7,11 @@ from dataclasses import asdict
 from pathlib import Path
 
 from jst.autotune.accuracy import Judge, hold_back
-from jst.autotune.cache import PatternCache
 from jst.autotune.constraints.objective import Constraints
-from jst.autotune.objective import Plan
+from jst.autotune.objective import Measurement, Plan
 from jst.autotune.options import AutotuneOptions
-from jst.autotune.result import Tuned, conclude, frontier
-from jst.autotune.scheme import Measurement
-from jst.autotune.search import Search
-from jst.autotune.state import State, data_fingerprint, model_fingerprint
+from jst.autotune.search import Search, Tuned, conclude, frontier
+from jst.autotune.store import PatternCache, State, data_fingerprint, model_fingerprint
 from jst.backends import count_constraints, counter_name
 from jst.data.metrics import Accuracy
 from jst.data.samples import DataSource

@@ -7,8 +7,7 @@ and so are two products that meet in a sum. A unit belongs to the region of its 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 
-from jst.autotune.objective import Plan
-from jst.autotune.scheme import Point
+from jst.autotune.objective import Plan, Point
 from jst.graph.regions import Wiring
 from jst.graph.regions.pattern import Match
 from jst.graph.traits import AVERAGE_POOLS, PRODUCTS

@@ -1,0 +1,143 @@
+"""Which nodes stay in FP32, and why."""
+
+import logging
+import math
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import onnx_ir as ir
+
+from jst.data.ranges import Range
+from jst.graph.constants import array_of, tensor_of
+from jst.graph.nodes import is_op, subgraphs
+from jst.graph.reductions import reduction_depth
+from jst.tools.autocast.options import AutocastOptions
+from jst.tools.autocast.slots import FP32, float_values, why_never_low
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Verdict:
+    """The nodes that compute on floats, by name and in order."""
+
+    low: list[str] = field(default_factory=list)
+    fp32: dict[str, str] = field(default_factory=dict)
+    """Each with its reason."""
+    included: set[str] = field(default_factory=set)
+    """The low nodes that the user insists on."""
+
+
+def classify(model: ir.Model, options: AutocastOptions, ranges: Mapping[str, Range]) -> Verdict:
+    """Apply the rules to every node of a sanitised model."""
+    _warn_of_idle_choices(model, options)
+    classifier = _Classifier(model, options, ranges)
+    classifier.visit(model.graph, None)
+    return classifier.verdict
+
+
+class _Classifier:
+    def __init__(self, model: ir.Model, options: AutocastOptions, ranges: Mapping[str, Range]):
+        self.verdict = Verdict()
+        self._model, self._options, self._ranges = model, options, ranges
+        self._shapes = {name: seen.shape for name, seen in ranges.items()}
+        self._peaks: dict[ir.Value, float] = {}
+        self._rules: Sequence[Callable[[ir.Node], str | None]] = (
+            self._excluded,
+            self._initializer_range,
+            self._data_range,
+            self._depth,
+            self._custom,
+        )
+
+    def visit(self, graph: ir.Graph, parent: ir.Node | None) -> None:
+        for node in graph:
+            bodies, name = subgraphs(node), node.name or ""
+            on_floats = next(float_values([*node.inputs, *node.outputs]), None) is not None
+            if (on_floats or bodies) and not is_op(node, "Constant"):
+                if reason := self._reason(node, parent):
+                    self.verdict.fp32[name] = reason
+                else:
+                    self.verdict.low.append(name)
+            for body in bodies:
+                self.visit(body, node)
+
+    def _reason(self, node: ir.Node, parent: ir.Node | None) -> str | None:
+        options = self._options
+        firm = why_never_low(node, self._model, options.low_precision_type)
+        if reason := firm or self._uncalibrated(node, parent):
+            return reason
+        if _choice(node, options.nodes_to_include, options.op_types_to_include):
+            self.verdict.included.add(node.name or "")
+            return None
+        return next(filter(None, (rule(node) for rule in self._rules)), None)
+
+    def _uncalibrated(self, node: ir.Node, parent: ir.Node | None) -> str | None:
+        if parent is None:
+            return None
+        if parent.name in self.verdict.fp32:
+            return f"it is inside '{parent.name}', which stays FP32"
+        floats = list(float_values(node.inputs))
+        if floats and all(v.is_initializer() and v.graph is node.graph for v in floats):
+            return None
+        return "it works on uncalibrated values inside a subgraph"
+
+    def _excluded(self, node: ir.Node) -> str | None:
+        choice = _choice(node, self._options.nodes_to_exclude, self._options.op_types_to_exclude)
+        return choice and f"it is excluded by '{choice}'"
+
+    def _initializer_range(self, node: ir.Node) -> str | None:
+        limit = self._options.init_max
+        for value in float_values(node.inputs):
+            if value.dtype == FP32 and (peak := self._constant_peak(value)) > limit:
+                return f"the constant '{value.name}' reaches {peak:g}, over init_max {limit:g}"
+        return None
+
+    def _constant_peak(self, value: ir.Value) -> float:
+        if value not in self._peaks and (tensor := tensor_of(value)) is not None:
+            array = array_of(tensor)
+            low, high = (end.reduce(array, axis=None, initial=0) for end in (np.fmin, np.fmax))
+            self._peaks[value] = float(max(-low, high))
+        return self._peaks.get(value, 0.0)
+
+    def _data_range(self, node: ir.Node) -> str | None:
+        limit = self._options.data_max
+        for side, values in (("input", node.inputs), ("output", node.outputs)):
+            for value in float_values(values):
+                seen = self._ranges.get(value.name or "")
+                if seen and math.isnan(seen.peak):
+                    return f"its {side} '{value.name}' has NaN"
+                if seen and seen.peak > limit:
+                    return (
+                        f"its {side} '{value.name}' reaches {seen.peak:g}, over data_max {limit:g}"
+                    )
+        return None
+
+    def _depth(self, node: ir.Node) -> str | None:
+        limit = self._options.max_depth_of_reduction
+        if limit is not None and (depth := reduction_depth(node, self._shapes) or 0) > limit:
+            return f"it reduces {depth} terms, over max_depth_of_reduction {limit:g}"
+        return None
+
+    def _custom(self, node: ir.Node) -> str | None:
+        rule = self._options.custom_rule
+        return "the custom rule holds" if rule and rule(ir.serde.serialize_node(node)) else None
+
+
+def _choice(node: ir.Node, patterns: Sequence[str], op_types: Sequence[str]) -> str | None:
+    """The operator type or name pattern that selects a node."""
+    if node.op_type in op_types:
+        return node.op_type
+    return next((each or ".*" for each in patterns if re.match(each, node.name or "")), None)
+
+
+def _warn_of_idle_choices(model: ir.Model, options: AutocastOptions) -> None:
+    nodes = list(model.graph.all_nodes())
+    for pattern in (*options.nodes_to_exclude, *options.nodes_to_include):
+        if not any(_choice(node, [pattern], ()) for node in nodes):
+            _log.warning("No node's name starts with the pattern '%s'.", pattern)
+    for op_type in (*options.op_types_to_exclude, *options.op_types_to_include):
+        if not any(node.op_type == op_type for node in nodes):
+            _log.warning("The model has no %s node.", op_type)

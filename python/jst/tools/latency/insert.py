@@ -1,0 +1,152 @@
+"""Writing Q/DQ pairs, with calibrated scales, into a copy of the model."""
+
+import math
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+import onnx_ir as ir
+
+from jst.data.ranges import Range
+from jst.graph.constants import add_constant, constant_of
+from jst.graph.edit import drop_if_unused, graph_of
+from jst.graph.io import load_model
+from jst.graph.nodes import is_op, use_count
+from jst.graph.passes.names import UniqueNames
+from jst.graph.traits import PRODUCTS
+from jst.tensors import Array
+from jst.tools.latency.points import FLOATS, Edge, EligibleEdges, read
+
+
+@dataclass(frozen=True)
+class NumberFormat:
+    """A quantized type and its largest value. Only an unsigned one has a zero point."""
+
+    dtype: type[np.generic]
+    top: float
+
+
+UINT8, INT8 = NumberFormat(np.uint8, 255), NumberFormat(np.int8, 127)
+INT7 = NumberFormat(np.int8, 64)
+"""For weights on a CPU, where without VNNI two full products overflow a 16-bit lane."""
+FP8 = NumberFormat(ml_dtypes.float8_e4m3fn, 448)
+
+_Stored = tuple[Array, Array, int | None]
+
+
+class Inserter:
+    """Makes quantized copies of one model. Tensors of unknown type are taken to be `default`."""
+
+    def __init__(
+        self,
+        model: ir.Model,
+        ranges: Mapping[str, Range],
+        formats: tuple[NumberFormat, NumberFormat],
+        default: ir.DataType,
+    ) -> None:
+        self._model, self._ranges, self._default = model, ranges, default
+        self._activations, self._weights = formats
+        self._eligible = EligibleEdges(ranges)
+        self._stored: dict[tuple[str | None, int | None], _Stored] = {}
+
+    def build(self, edges: Collection[Edge]) -> ir.Model:
+        """The model with these edges quantized, and the weights of the products that they feed."""
+        model = load_model(self._model)
+        readers: dict[ir.Value, list[Edge]] = {}
+        for original, node in zip(self._model.graph, list(model.graph), strict=True):
+            slots = [slot for slot in range(len(node.inputs)) if Edge(original, slot) in edges]
+            if slots and is_op(node, *PRODUCTS):
+                self._quantize_weight(node)
+                slots += [1] if self._eligible.can_quantize(original.inputs[1]) else []
+            for edge in (Edge(node, slot) for slot in slots):
+                readers.setdefault(read(edge), []).append(edge)
+        for value, chosen in readers.items():
+            shared = len(chosen) == use_count(value) - value.is_graph_output()
+            for group in [chosen] if shared else [[edge] for edge in chosen]:
+                self._insert_pair(value, group)
+        UniqueNames()(model)
+        return model
+
+    def _insert_pair(self, value: ir.Value, edges: list[Edge]) -> None:
+        seen, kind = self._ranges[value.name or ""], self._activations
+        dtype = (value.dtype or self._default).numpy()
+        low, high = (min(seen.low, 0), max(seen.high, 0)) if kind is UINT8 else (0, seen.peak)
+        scale = _scale(np.asarray(high - low), kind, dtype)
+        zero = np.asarray(min(round(-low / float(scale)), kind.top)).astype(kind.dtype)
+        parameters = _parameters(edges[0].node, value, scale, zero)
+        quantized = _before(edges[0].node, "QuantizeLinear", value, [value, *parameters])
+        restored = _before(edges[0].node, "DequantizeLinear", value, [quantized, *parameters])
+        for node, slot in edges:
+            node.replace_input_with(slot, restored)
+
+    def _quantize_weight(self, node: ir.Node) -> None:
+        """Store a constant weight quantized, with a scale for each output channel."""
+        value, weights = node.inputs[1], constant_of(node.inputs[1])
+        if value is None or weights is None or value.dtype not in FLOATS:
+            return
+        key = (value.name, _channel_axis(node, weights.ndim))
+        if key not in self._stored:
+            self._stored[key] = _quantized(weights, key[1], self._weights)
+        stored, scale, axis = self._stored[key]
+        inputs = [add_constant(graph_of(node), f"{value.name}/quantized", stored)]
+        inputs += _parameters(node, value, scale, np.zeros(scale.shape, stored.dtype))
+        node.replace_input_with(1, _before(node, "DequantizeLinear", value, inputs, axis))
+        drop_if_unused(value)
+
+
+def _channel_axis(node: ir.Node, rank: int) -> int | None:
+    if is_op(node, "Gemm"):
+        return 0 if node.attributes.get_int("transB", 0) else 1
+    if is_op(node, "MatMul"):
+        return 1 if rank == 2 else None
+    return 1 if is_op(node, "ConvTranspose") else 0
+
+
+def _quantized(weights: Array, axis: int | None, kind: NumberFormat) -> _Stored:
+    reals = np.nan_to_num(weights.astype(np.float32))
+    others = tuple(each for each in range(reals.ndim) if each != axis)
+    scale = _scale(np.abs(reals).max(others, keepdims=True, initial=0), kind, weights.dtype)
+    units = np.clip(reals / scale.astype(np.float32), -kind.top, kind.top)
+    stored = units if kind is FP8 else np.clip(_rounded(units), -kind.top, kind.top)
+    return stored.astype(kind.dtype), scale.reshape(() if axis is None else -1), axis
+
+
+def _rounded(units: Array) -> Array:
+    """Whole numbers, such that each kernel of a convolution keeps its sum to within a half.
+
+    Neighbouring pixels are alike, so it is the sum's error that shows. The weights that are
+    nearest to a tie round the other way.
+    """
+    if units.ndim < 3 or not units.size:
+        return np.asarray(np.rint(units))
+    kernels = units.reshape(math.prod(units.shape[:2]), -1)
+    nearest = np.rint(kernels)
+    excess = np.rint((nearest - kernels).sum(axis=1, keepdims=True))
+    ranks = (np.sign(excess) * (kernels - nearest)).argsort(axis=1).argsort(axis=1)
+    return np.asarray(nearest - np.sign(excess) * (ranks < np.abs(excess))).reshape(units.shape)
+
+
+def _scale(span: Array, kind: NumberFormat, dtype: np.dtype[np.generic]) -> Array:
+    scale = np.where(span > 0, span / kind.top, 1 / kind.top)
+    least = np.finfo(np.float16 if dtype == np.float16 else np.float32).tiny
+    return np.asarray(np.maximum(scale, float(least))).astype(dtype)
+
+
+def _parameters(reader: ir.Node, value: ir.Value, scale: Array, zero: Array) -> list[ir.Value]:
+    named = {f"{value.name}/scale": scale, f"{value.name}/zero_point": zero}
+    return [add_constant(graph_of(reader), name, array) for name, array in named.items()]
+
+
+def _before(
+    reader: ir.Node,
+    op_type: str,
+    subject: ir.Value,
+    inputs: list[ir.Value],
+    axis: int | None = None,
+) -> ir.Value:
+    name = f"{subject.name}/{op_type}"
+    node = ir.node(op_type, inputs, {} if axis is None else {"axis": axis}, name=name)
+    node.outputs[0].name = name
+    graph_of(reader).insert_before(reader, node)
+    return node.outputs[0]

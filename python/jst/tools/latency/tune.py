@@ -1,0 +1,115 @@
+"""The latency search from end to end."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+import onnx_ir as ir
+
+from jst.autotune.accuracy import Bound, Judge, hold_back
+from jst.autotune.objective import Plan
+from jst.autotune.options import AutotuneOptions
+from jst.autotune.search import Search, Tuned, conclude
+from jst.autotune.store import PatternCache, State, data_fingerprint, model_fingerprint
+from jst.data.metrics import Accuracy, ErrorMeter
+from jst.data.samples import DataSource, random_samples, read_samples
+from jst.errors import JstError
+from jst.graph.io import ModelSource, input_specs, load_model
+from jst.graph.passes.input_shapes import FixInputShapes
+from jst.graph.runtime import Session
+from jst.quantize.options import QuantizeOptions
+from jst.tensors import Sample
+from jst.tools.latency.imports import imported_tensors
+from jst.tools.latency.objective import LEAST_GAIN, Latency
+from jst.tools.latency.subject import make_subject
+from jst.tools.latency.timing import device
+
+_log = logging.getLogger(__name__)
+_RANDOM_SAMPLES = 4
+
+
+def tune_latency(
+    source: ModelSource,
+    data: DataSource | None,
+    quantize: QuantizeOptions,
+    options: AutotuneOptions,
+    state_path: Path | None,
+) -> Tuned[ir.Model]:
+    """Search for the fastest Q/DQ placement within the bound. It may be none at all."""
+    if quantize.cut_at or quantize.no_rescale or quantize.fix_inputs:
+        raise JstError(
+            "--cut-at, --no-rescale and --fix-input need --objective constraints.",
+            "Leave them out.",
+        )
+    if data is None and options.min_agreement:
+        raise JstError("--min-agreement cannot be judged without data.", "Give inputs with -d.")
+    cache, original = PatternCache.given(options), load_model(source)
+    samples = _samples(original, data, quantize, options.seed)
+    searched, held = ([], []) if data is None else hold_back(samples, options.seed)
+    bound = Bound(quantize.tolerance, options.min_agreement)
+    state = State.open(state_path, _configuration(original, samples, bound, options))
+    subject = make_subject(original, samples, options)
+    reference = Session(original, providers=options.providers)
+    seen, unseen = (list(map(reference.run, part)) for part in (searched, held))
+    judge = Judge(bound, seen) if seen else None
+    baseline = options.qdq_baseline
+    imported = set() if baseline is None else imported_tensors(baseline, subject.model.graph)
+    objective = Latency(subject, options, judge, searched, imported)
+    search = Search(objective, state, cache, options)
+    search.run()
+
+    last_judge = Judge(bound, unseen, others=seen) if unseen else None
+    plan, costs = _fastest(search, objective, last_judge, held)
+    outputs = list(map(objective.session(plan).run, held))
+    agreement = last_judge(0, outputs).agreement if last_judge else None
+    outcome = conclude(search, costs, _accuracy(unseen, outputs), agreement)
+    return Tuned(original, objective.model(plan), outcome, search)
+
+
+def _samples(
+    model: ir.Model, data: DataSource | None, quantize: QuantizeOptions, seed: int
+) -> Sequence[Sample]:
+    shapes = quantize.input_shapes
+    if shapes:
+        FixInputShapes(shapes)(load_model(model))  # On a copy, for its refusals.
+    specs = input_specs(model, shapes)
+    if data is not None:
+        return read_samples(data, specs)
+    _log.warning("Without data (-d) the scales are guesses: the result is good for timing only.")
+    low, high = quantize.input_range or (-1.0, 1.0)
+    return random_samples(specs, _RANDOM_SAMPLES, seed=seed, low=low, high=high)
+
+
+def _fastest(
+    search: Search, objective: Latency, judge: Judge | None, held: Sequence[Sample]
+) -> tuple[Plan, tuple[float, float]]:
+    """The last winner that the held-back samples accept and that beats the float model."""
+    for winner in search.winners[:0:-1]:
+        if judge is None or judge(0, map(objective.session(winner.plan).run, held)).acceptable:
+            baseline, best = objective.compare({}, winner.plan)
+            if baseline >= LEAST_GAIN * best:
+                return winner.plan, (baseline, best)
+    (baseline,) = objective.compare({})
+    return {}, (baseline, baseline)
+
+
+def _accuracy(references: Sequence[Sample], outputs: Sequence[Sample]) -> Accuracy | None:
+    meter = ErrorMeter()
+    for reference, actual in zip(references, outputs, strict=True):
+        meter.add(reference, actual)
+    return meter.result() if references else None
+
+
+def _configuration(
+    model: ir.Model, samples: Sequence[Sample], bound: Bound, options: AutotuneOptions
+) -> dict[str, object]:
+    return {
+        "objective": options.objective,
+        "model": model_fingerprint(model),
+        "device": device(options.providers),
+        **options.shared_configuration(),
+        "data": data_fingerprint(samples),
+        "tolerance": bound.tolerance,
+        "quant_type": options.quant_type,
+        "default_dq_dtype": options.default_dq_dtype,
+    }

@@ -1,0 +1,165 @@
+"""Every surgery by name. The pipeline is the first table, in order."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import onnx_ir as ir
+
+from jst import progress
+from jst.errors import JstError
+from jst.graph.normalize import normalize
+from jst.graph.passes.base import Sweep, run_passes
+from jst.graph.passes.casts import CleanCasts
+from jst.graph.passes.control_flow import InlineBranches
+from jst.graph.passes.dead_code import RemoveDeadCode
+from jst.graph.passes.fold import FoldConstants
+from jst.graph.passes.identities import RemoveIdentities
+from jst.graph.passes.initializers import ConstantsToInitializers
+from jst.graph.passes.input_shapes import FixInputShapes
+from jst.graph.passes.opset import UpgradeOpset
+from jst.graph.passes.reshapes import CollapseReshapes
+from jst.graph.passes.shapes import InferShapes
+from jst.tools.surgery.options import SurgeryOptions
+from jst.tools.surgery.passes.casts import CastToFloat, FloatAfterUnsqueeze
+from jst.tools.surgery.passes.five_d import Reshape5dTo4d
+from jst.tools.surgery.passes.four_d import OpsTo4d
+from jst.tools.surgery.passes.logic import GreaterInFloat, NotToSub, WhereToMul
+from jst.tools.surgery.passes.lstm import DecomposeLstm
+from jst.tools.surgery.passes.matmul import MatMulToConv
+from jst.tools.surgery.passes.qdq import FoldDequantize, QdqTo4d, RemoveQdq
+from jst.tools.surgery.passes.spatial import InstanceNormTo4d
+from jst.tools.surgery.passes.topk import TopKToGather
+from jst.tools.surgery.passes.views import InnerSqueezeToReshape, SqueezePairToReshape, TidyBoundary
+
+PIPELINE = "make-dla-compatible"
+OPSET = 13
+
+Passes = Sequence[ir.passes.PassBase]
+
+
+@dataclass(frozen=True)
+class Surgery:
+    """A named transform of a model in memory."""
+
+    name: str
+    summary: str
+    passes: Callable[[SurgeryOptions], Passes]
+    writes_operators: bool = True
+    """Whether it needs the opset raised to the one that the transforms write."""
+
+    def __call__(self, model: ir.Model, options: SurgeryOptions) -> ir.Model:
+        """Change `model` in place, with no check of the result."""
+        is_pipeline = self.name == PIPELINE
+        normalize(model, flatten=is_pipeline)
+        if is_pipeline or options.input_shapes:
+            FixInputShapes(options.input_shapes)(model)
+        if self.writes_operators:
+            UpgradeOpset(OPSET)(model)
+        if not is_pipeline:
+            InferShapes()(model)
+        return run_passes(model, self.passes(options))
+
+
+def _just(*passes: Callable[[], ir.passes.PassBase]) -> Callable[[SurgeryOptions], Passes]:
+    return lambda _: [make() for make in passes]
+
+
+def _remove_qdq(options: SurgeryOptions) -> Passes:
+    types = [ir.DataType[name.upper()] for name in options.qdq_types]
+    return [RemoveQdq(types, options.qdq_chain_limit, options.qdq_clip)]
+
+
+def _where(options: SurgeryOptions) -> Passes:
+    return [WhereToMul(finite_inputs=options.finite_inputs)]
+
+
+def _cleanup(_: SurgeryOptions) -> Passes:
+    return [
+        Sweep(RemoveIdentities(), FoldConstants(), CleanCasts(), CollapseReshapes()),
+        RemoveDeadCode(),
+        TidyBoundary(),
+        InnerSqueezeToReshape(),
+    ]
+
+
+STEPS = (
+    Surgery("remove_qdq", "Bypass 16-bit Q→DQ pairs.", _remove_qdq),
+    Surgery(
+        "constants_to_initializers",
+        "Store Constant nodes as initializers.",
+        _just(ConstantsToInitializers),
+        writes_operators=False,
+    ),
+    Surgery("cast_to_fp32", "Retarget Casts to FP32 where no value changes.", _just(CastToFloat)),
+    Surgery("remove_deqlin", "Store dequantized constants as floats.", _just(FoldDequantize)),
+    Surgery("5d_reshape_to_4d", "Split 5D Reduce and Transpose into 4D.", _just(Reshape5dTo4d)),
+    Surgery("matmul_to_conv", "Turn MatMul and Gemm into 1×1 Conv.", _just(MatMulToConv)),
+    Surgery("instancenorm", "Normalise [N,C,D] as [N,C,D,1].", _just(InstanceNormTo4d)),
+    Surgery("where", "Turn Where with a zero branch into a product.", _where),
+    Surgery("not", "Turn Cast→Not into 1 − Clip.", _just(NotToSub)),
+    Surgery("greater", "Compare in FP32.", _just(GreaterInFloat)),
+    Surgery("topk", "Turn TopK→Tile→GatherElements into 4D TopK, Gather.", _just(TopKToGather)),
+    Surgery("handle_qdq", "Run Q and DQ in rank 4.", _just(QdqTo4d)),
+    Surgery("convert_ops_to_4d", "Run the other operators in rank 4.", _just(OpsTo4d)),
+    Surgery("decompose_lstm", "Unroll LSTM into Conv and elementwise nodes.", _just(DecomposeLstm)),
+    Surgery("graph_cleanup", "Collapse reshapes and Casts, fold constants, prune.", _cleanup),
+    Surgery("unsqueeze", "Cast to FP32 after an integer Unsqueeze.", _just(FloatAfterUnsqueeze)),
+)
+
+_EXTRAS = (
+    Surgery(
+        "squeeze_unsqueeze_to_reshape",
+        "Turn Squeeze→Unsqueeze into one Reshape.",
+        _just(SqueezePairToReshape),
+    ),
+    Surgery(
+        "remove_intermediary_squeeze",
+        "Turn inner Squeeze and Unsqueeze into Reshape.",
+        _just(InnerSqueezeToReshape),
+    ),
+    Surgery(
+        "remove_reshape_chains",
+        "Collapse each chain of reshapes with static ends.",
+        _just(CollapseReshapes, RemoveDeadCode),
+    ),
+    Surgery(
+        "remove_unused_initializers",
+        "Drop the initializers and nodes that no output needs.",
+        _just(RemoveDeadCode),
+        writes_operators=False,
+    ),
+)
+
+
+class _Announced(ir.passes.InPlacePass):
+    def __init__(self, name: str, passes: Passes) -> None:
+        self.name, self.passes = name, passes
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        with progress.stage(self.name):
+            return ir.passes.PassResult(run_passes(model, self.passes), True)
+
+
+def _pipeline(options: SurgeryOptions) -> Passes:
+    """The steps, after folding: exporters hide weights and shapes behind nodes."""
+    fold = Sweep(RemoveIdentities(), FoldConstants(), InlineBranches())
+    steps = [_Announced(step.name, step.passes(options)) for step in STEPS]
+    return [_Announced("Folding shapes", [fold, RemoveDeadCode()]), *steps, CleanCasts()]
+
+
+SURGERIES = {
+    surgery.name: surgery
+    for surgery in (
+        Surgery(PIPELINE, "Run the next sixteen in order, on static shapes.", _pipeline),
+        *STEPS,
+        *_EXTRAS,
+    )
+}
+
+
+def find_surgery(name: str) -> Surgery:
+    """The surgery of this name, in which `-` and `_` are the same."""
+    for known, surgery in SURGERIES.items():
+        if known.replace("-", "_") == name.replace("-", "_"):
+            return surgery
+    raise JstError(f"There is no surgery called '{name}'.", f"Choose from {', '.join(SURGERIES)}.")

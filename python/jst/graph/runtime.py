@@ -155,7 +155,7 @@ def _open(model: ir.Model, providers: list[str], options: Any) -> Any:
 def _cause(error: Exception) -> str:
     """ONNX Runtime's message without its status code and C++ source locations."""
     text = re.sub(r"^\[ONNXRuntimeError\] : \d+ : \w+ : ", "", str(error).strip())
-    return re.sub(r"\S+\.(?:cc|h):\d+ [^(]*\(.*?\)(?: const)?(?: \[with .*?\])? ", "", text)
+    return re.sub(r"(?<!\S)\S+\.(?:cc|h):\d+ [^(]*\(.*?\)(?: const)?(?: \[with .*?\])? ", "", text)
 
 
 @cache

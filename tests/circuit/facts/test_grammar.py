@@ -63,6 +63,7 @@ def test_a_text_with_two_readings_needs_quotes():
                 *("y > nan", "y > inf", "y > 1/2", "y > 0,5", "y > 1_0", "y > 0x1", "y > ٣"),
                 *("y > 1e99999", "y[]", "y[0", "y[0.5]", "y[1 2]", "y[1+1]", "y[:::]", "y\n> 1"),
                 *("argmin(y)", "argmax(y, 0)", "argmax(y) > 1", "argmax(y > 1)", "argmax(y)[0]"),
+                *(f"y[{entry * 200}x]" for entry in ("0 ,", " : ,", "1 : 2 : ,", "None , ")),
             )
         ),
         ("y[2]", r"out of bounds(.|\n)*shape \[2, 3, 4\]"),

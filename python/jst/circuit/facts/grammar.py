@@ -22,9 +22,11 @@ from jst.tensors import Ints
 
 _INTEGER = r"[+-]?[0-9]{1,18}"
 _DECIMAL = r"[+-]?(?:[0-9]{1,400}(?:\.[0-9]{0,400})?|\.[0-9]{1,400})(?:[eE][+-]?[0-9]{1,3})?"
-_BOUND = rf"(?:{_INTEGER} *)?"
+# No entry starts or ends with a space. A space that two parts could each match would double the
+# time that it takes to refuse a mistyped index.
+_SLICE = rf"(?:{_INTEGER} *)?:(?: *{_INTEGER})?(?: *:(?: *{_INTEGER})?)?"
 _LIST = rf"\[ *{_INTEGER}(?: *, *{_INTEGER})* *\]"
-_ENTRY = rf"(?:{_LIST}|{_BOUND}: *{_BOUND}(?:: *{_BOUND})?|{_INTEGER} *|\.\.\. *|None *)"
+_ENTRY = rf"(?:{_LIST}|{_SLICE}|{_INTEGER}|\.\.\.|None)"
 _INDEX = rf"\[ *{_ENTRY}(?: *, *{_ENTRY})*(?: *,)? *\]"
 _FORMS = "Write argmax(T), T >= C, T > C, T <= C, T < C or T, where C is a decimal number"
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from jst.graph.edit import UniqueNames
 from jst.graph.io import load_model
-from jst.graph.passes.names import UniqueNames
 from jst.graph.regions import RegionType, find_regions
 from tests.graph.helpers import normal, parse
 

@@ -8,7 +8,7 @@ from jst.graph.constants import constant_of
 from jst.graph.io import input_specs, load_model, to_proto
 from jst.graph.passes.base import why_left
 from jst.graph.passes.casts import is_lossless
-from jst.graph.passes.reshapes import CollapseReshapes
+from jst.graph.passes.cleanup import CollapseReshapes
 from jst.graph.passes.shapes import InferShapes
 from jst.graph.prepare import prepare
 from jst.graph.runtime import Session

@@ -14,7 +14,7 @@ from jst.int64 import ops
 from jst.int64.evaluate import evaluate
 from jst.int64.interval import Interval
 from jst.quantize.job import start_job
-from jst.quantize.lowering.attention import largest_by_row
+from jst.quantize.lowering.softmax import largest_by_row
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.planning import piecewise
 from jst.quantize.planning.even import fit_evenly

@@ -11,7 +11,7 @@ from jst.data.labels import read_labels
 from jst.data.samples import DataSource, read_samples
 from jst.files import StrPath, refuse_overwrite, write_bytes
 from jst.graph.io import ModelSource, load_model, weight_files
-from jst.graph.passes.fixed_inputs import fix_inputs
+from jst.graph.passes.inputs import fix_inputs
 from jst.int64.file import load_graph
 from jst.report.comparison import Comparison, compare
 from jst.tensors import Array

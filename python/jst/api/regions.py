@@ -9,10 +9,9 @@ from jst.autotune.options import AutotuneOptions, Backend
 from jst.backends import DEFAULT_COUNTER, count_constraints
 from jst.data.samples import DataSource
 from jst.errors import ModelError
+from jst.graph.edit import UniqueNames
 from jst.graph.io import ModelSource, load_model
-from jst.graph.passes.names import UniqueNames
-from jst.graph.regions import Region, find_regions
-from jst.graph.regions.discover import MAX_SEQUENCE_SIZE
+from jst.graph.regions import MAX_SEQUENCE_SIZE, Region, find_regions
 from jst.quantize.job import start_job
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.pipeline import finish_job

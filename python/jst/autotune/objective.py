@@ -13,8 +13,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from jst.errors import JstError
-from jst.graph.regions import Region, RegionPattern, RegionType, group_by_pattern
-from jst.graph.regions.pattern import Match
+from jst.graph.regions import Match, Region, RegionPattern, RegionType, group_by_pattern
 
 
 class Point(NamedTuple):

@@ -1,13 +1,15 @@
 """Rewriting a graph node by node. Names may clash until `UniqueNames` has run."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from itertools import zip_longest
+from typing import Any, TypeVar
 
 import numpy as np
 import onnx_ir as ir
 
-from jst.graph.constants import add_constant
-from jst.graph.nodes import subgraphs, use_count
+from jst.graph.constants import add_constant, set_constant
+from jst.graph.nodes import all_values, subgraphs, use_count
 from jst.tensors import Array
 
 Operand = ir.Value | Array | Sequence[int] | int | None
@@ -108,3 +110,126 @@ class Builder:
             new.type = new.type or old.type
             new.shape = old.shape if new.shape is None else new.shape
         old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+
+class WeightsOutOfInputs(ir.passes.InPlacePass):
+    """Take initializers off the list of inputs, where old exporters put them."""
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        inputs = list(model.graph.inputs)
+        model.graph.inputs.clear()
+        for value in inputs:
+            if value.const_value is None:
+                model.graph.inputs.append(value)
+            else:
+                set_constant(value, value.const_value)
+        model.ir_version = max(model.ir_version, 4)
+        return ir.passes.PassResult(model, len(inputs) != len(model.graph.inputs))
+
+
+def splice(
+    builder: Builder,
+    body: ir.Graph,
+    arguments: Sequence[ir.Value | None] = (),
+    attributes: Mapping[str, ir.Attr] | None = None,
+) -> list[ir.Value | None]:
+    """Add a copy of `body` that reads `arguments`, and return its outputs, without shapes.
+
+    `attributes` are those that a function's nodes refer to.
+    """
+    if len(arguments) > len(body.inputs):
+        raise ValueError(f"its body has {len(body.inputs)} inputs, not {len(arguments)}")
+    copier = _Copier(builder.prefix, attributes or {})
+    copier.values.update(zip_longest(body.inputs, arguments))
+    for name, value in body.initializers.items():
+        if value not in copier.values and value.const_value is not None:
+            copier.values[value] = builder.constant(value.const_value, f"{builder.prefix}/{name}")
+    for node in body:
+        builder.add(copier.node(node))
+    return [copier.values.get(value, value) for value in body.outputs]
+
+
+class _Copier:
+    def __init__(self, prefix: str, attributes: Mapping[str, ir.Attr]) -> None:
+        self.prefix, self.attributes = prefix, attributes
+        self.values: dict[ir.Value | None, ir.Value | None] = {}
+
+    def node(self, node: ir.Node) -> ir.Node:
+        return ir.Node(
+            node.domain,
+            node.op_type,
+            [self.values.get(value, value) for value in node.inputs],
+            list(self._attributes(node)),
+            overload=node.overload,
+            outputs=[self._value(value) for value in node.outputs],
+            name=f"{self.prefix}/{node.name or node.op_type}",
+        )
+
+    def _value(self, value: ir.Value) -> ir.Value:
+        name = f"{self.prefix}/{value.name}" if value.name else ""
+        kind = (
+            ir.TensorType(value.dtype)
+            if isinstance(value.type, ir.TensorType) and value.dtype
+            else value.type
+        )
+        copy = self.values[value] = ir.Value(name=name, type=kind, const_value=value.const_value)
+        return copy
+
+    def _graph(self, graph: ir.Graph) -> ir.Graph:
+        inputs = [self._value(value) for value in graph.inputs]
+        weights = [self._value(v) for v in graph.initializers.values() if not v.is_graph_input()]
+        nodes = [self.node(node) for node in graph]
+        outputs = [self.values[value] or value for value in graph.outputs]
+        return ir.Graph(inputs, outputs, nodes=nodes, initializers=weights, name=graph.name)
+
+    def _attributes(self, node: ir.Node) -> Iterator[ir.Attr]:
+        for name, attribute in node.attributes.items():
+            source = attribute
+            if attribute.is_ref():
+                given = self.attributes.get(attribute.ref_attr_name or "")
+                if given is None or given.value is None:
+                    continue
+                source = ir.Attr(name, given.type, given.value)
+            if source.type == ir.AttributeType.GRAPH:
+                yield ir.AttrGraph(name, self._graph(source.as_graph()))
+            elif source.type == ir.AttributeType.GRAPHS:
+                yield ir.AttrGraphs(name, [self._graph(graph) for graph in source.as_graphs()])
+            else:
+                yield source
+
+
+_Named = TypeVar("_Named", ir.Node, ir.Value)
+
+
+class UniqueNames(ir.passes.InPlacePass):
+    """Name the graph, every node and every value in use, uniquely across subgraphs.
+
+    Inputs and outputs keep their names, and so does everything whose name is already unique.
+    `onnx_ir`'s pass lets subgraphs share names, and names the outputs that a node omits.
+    """
+
+    def call(self, model: ir.Model) -> ir.passes.PassResult:
+        graphs = list(model.graphs())
+        values = [*model.graph.inputs, *model.graph.outputs]
+        values += (v for graph in graphs for v in all_values(graph) if v.name or use_count(v))
+        modified = not all(graph.name for graph in graphs)
+        for graph in graphs:
+            graph.name = graph.name or "graph"
+        modified |= _rename([n for graph in graphs for n in graph], lambda node: node.op_type)
+        modified |= _rename(list(dict.fromkeys(values)), lambda _: "value")
+        return ir.passes.PassResult(model, modified)
+
+
+def _rename(items: Sequence[_Named], default: Callable[[_Named], str]) -> bool:
+    owners = {item.name: item for item in reversed(items) if item.name}
+    counts: Counter[str] = Counter()
+    for item in items:
+        if item.name and owners[item.name] is item:
+            continue
+        name = stem = item.name or default(item)
+        while name == stem or name in owners:
+            counts[stem] += 1
+            name = f"{stem}_{counts[stem]}"
+        item.name = name
+        owners[name] = item
+    return bool(counts)

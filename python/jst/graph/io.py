@@ -16,10 +16,9 @@ from jst.errors import ModelError
 from jst.files import StrPath, atomic_path, refuse_overwrite, write_bytes
 from jst.graph import limits
 from jst.graph.constants import array_of
-from jst.graph.nodes import all_values
-from jst.graph.passes.zipmap import DropZipMap
-from jst.graph.reader import DATA_FILES, read_proto
-from jst.graph.stored import EXTERNAL_FROM_BYTES
+from jst.graph.edit import Builder, UniqueNames
+from jst.graph.nodes import all_values, input_at
+from jst.graph.reader import DATA_FILES, EXTERNAL_FROM_BYTES, read_proto
 from jst.tensors import TensorSpec
 
 ModelSource = StrPath | onnx.ModelProto | ir.Model
@@ -41,7 +40,7 @@ def load_model(source: ModelSource) -> ir.Model:
     else:
         model = read_proto(_parse(Path(source)), Path(source).absolute().parent)
     if "ai.onnx.ml" in model.opset_imports:
-        DropZipMap()(model)
+        _drop_zip_maps(model)
     return model
 
 
@@ -201,3 +200,16 @@ def _write_split(model: ir.Model, model_file: Path, data_file: Path, location: s
             else:
                 file.write(tensor.tobytes())
     model_file.write_bytes(_serialize(model, stored).SerializeToString())
+
+
+def _drop_zip_maps(model: ir.Model) -> None:
+    """Replace scikit-learn's list of dictionaries with the tensor behind it, under its name."""
+    for node in model.graph.all_nodes():
+        if (node.domain, node.op_type) == ("ai.onnx.ml", "ZipMap") and (x := input_at(node, 0)):
+            attributes, result = node.attributes, node.outputs[0]
+            labels = attributes.get("classlabels_int64s") or attributes.get("classlabels_strings")
+            result.type = ir.TensorType(ir.DataType.FLOAT)
+            result.shape = x.shape or ir.Shape([None, len(labels.value) if labels else 0])
+            model.opset_imports.setdefault("", 18)
+            Builder(node).replace(x)
+            UniqueNames()(model)

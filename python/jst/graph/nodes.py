@@ -1,11 +1,13 @@
 """Small questions about nodes and values."""
 
-from collections.abc import Iterator
+import difflib
+from collections.abc import Iterator, Sequence
 from functools import cache
 
 import onnx
 import onnx_ir as ir
 
+from jst.errors import ModelError
 from jst.graph.constants import constant_of
 from jst.tensors import Shape
 
@@ -97,3 +99,35 @@ def schema_at(op_type: str, version: int, domain: str = "") -> onnx.defs.OpSchem
         return onnx.defs.get_schema(op_type, version, domain)
     except onnx.defs.SchemaError:
         return None
+
+
+def find_values(graph: ir.Graph, names: Sequence[str]) -> list[ir.Value]:
+    """The tensors with these names, each once; an unknown name gets a suggestion."""
+    known = {value.name: value for value in all_values(graph) if value.name}
+    for name in names:
+        if name not in known:
+            written = [v.name for n in graph if n.name == name for v in n.outputs if v.name]
+            close = written or difflib.get_close_matches(name, known)
+            hint = f"Did you mean {' or '.join(map(repr, close))}?"
+            raise ModelError(
+                f"The model has no tensor called '{name}'.",
+                hint if close else "Give the name of a node's output.",
+            )
+    return [known[name] for name in dict.fromkeys(names)]
+
+
+def signature(node: ir.Node) -> tuple[onnx.NodeProto, dict[str, onnx.TypeProto]]:
+    """A node as ONNX's own functions take it, reading `in0`, `in1`, ..., and their known types."""
+    proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain, name=node.name)
+    proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
+    proto.input.extend("" if value is None else f"in{i}" for i, value in enumerate(node.inputs))
+    proto.output.extend("" if v.name == "" else f"out{i}" for i, v in enumerate(node.outputs))
+    return proto, {f"in{i}": _type_proto(v) for i, v in enumerate(node.inputs) if v and v.type}
+
+
+def _type_proto(value: ir.Value) -> onnx.TypeProto:
+    assert value.type is not None
+    proto = ir.serde.serialize_type(value.type)
+    if value.shape is not None:
+        ir.serde.serialize_shape_into(proto, value.shape)
+    return proto

@@ -7,30 +7,24 @@ import onnx_ir as ir
 from jst.graph.io import ModelSource, load_model
 from jst.graph.normalize import normalize
 from jst.graph.passes.base import Sweep, run_passes
-from jst.graph.passes.batchnorm import FoldBatchNorm
-from jst.graph.passes.casts import CleanCasts
+from jst.graph.passes.casts import CleanCasts, HalfToFloat
+from jst.graph.passes.cleanup import (
+    CollapseReshapes,
+    ConstantsToInitializers,
+    RemoveDeadCode,
+    RemoveIdentities,
+)
 from jst.graph.passes.computed_slices import SettleSlices
 from jst.graph.passes.contrib import ExpandContrib
-from jst.graph.passes.control_flow import InlineBranches, UnrollLoops
-from jst.graph.passes.dead_code import RemoveDeadCode
-from jst.graph.passes.discarded import GuardDiscarded
-from jst.graph.passes.distances import BatchRowScans
-from jst.graph.passes.domains import StandardDomain
-from jst.graph.passes.float32 import HalfToFloat
+from jst.graph.passes.control_flow import InlineBranches, ResolveSequences, UnrollLoops
 from jst.graph.passes.fold import FoldConstants
-from jst.graph.passes.functions import ExpandOperators
-from jst.graph.passes.identities import RemoveIdentities
-from jst.graph.passes.infinity import EqualToIsInf
-from jst.graph.passes.initializers import ConstantsToInitializers
-from jst.graph.passes.input_shapes import FixInputShapes, InputShapes
-from jst.graph.passes.layernorm import FuseLayerNorm
-from jst.graph.passes.neighbours import FixKnnImputer
-from jst.graph.passes.opset import UpgradeOpset
+from jst.graph.passes.inputs import FixInputShapes, InputShapes
+from jst.graph.passes.nonfinite import EqualToIsInf, GuardDiscarded
+from jst.graph.passes.norms import FoldBatchNorm, FuseLayerNorm
+from jst.graph.passes.opset import ExpandOperators, SettleCeilMode, StandardDomain, UpgradeOpset
 from jst.graph.passes.recurrent import UnrollRecurrent
-from jst.graph.passes.reshapes import CollapseReshapes
-from jst.graph.passes.runtime_shapes import SettleCeilMode, SettleResize
-from jst.graph.passes.sequences import ResolveSequences
-from jst.graph.passes.sigmoid_shares import SigmoidSharesToSoftmax
+from jst.graph.passes.shapes import SettleResize
+from jst.graph.passes.skl2onnx import BatchRowScans, FixKnnImputer, SigmoidSharesToSoftmax
 
 OPSET = 18
 _OPSET_FOR_CONTRIB = 21  # Has the Gelu and the 16-bit Q/DQ that `com.microsoft` had first.

@@ -1,4 +1,4 @@
-"""Running a bfloat16 model for which ONNX Runtime lacks kernels."""
+"""Running a half-precision model as accelerators do, or where ONNX Runtime lacks kernels."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -9,10 +9,10 @@ from onnx.reference import ReferenceEvaluator
 
 from jst.errors import ModelError
 from jst.graph.constants import array_of
+from jst.graph.edit import Builder, graph_of
 from jst.graph.io import load_model, to_proto
-from jst.graph.nodes import all_values
-from jst.graph.passes.base import run_passes
-from jst.graph.passes.rounding import RoundAfterEachNode
+from jst.graph.nodes import HALVES, all_values, is_op, subgraphs
+from jst.graph.passes.base import NodePass, run_passes
 from jst.graph.passes.shapes import InferShapes
 from jst.graph.runtime import Session
 from jst.tensors import Array, Sample
@@ -63,3 +63,34 @@ class ReferenceSession:
         except Exception as error:
             raise ModelError(f"ONNX's reference evaluator cannot run the model: {error}") from error
         return dict(zip(self._names, results, strict=True))
+
+
+class RoundAfterEachNode(NodePass):
+    """Compute each fp16 or bf16 node in float32, and round its results to their own type.
+
+    On a CPU, ONNX Runtime skips that rounding between fp16 nodes, which hides overflow, and it
+    has few bf16 kernels. ONNX's reference evaluator accumulates sums in bf16, which loses them.
+    Types come from `InferShapes`.
+    """
+
+    def rewrite(self, node: ir.Node) -> bool:
+        values = [value for value in (*node.inputs, *node.outputs) if value is not None]
+        has_sequences = any(v.type and not isinstance(v.type, ir.TensorType) for v in values)
+        if is_op(node, "Cast", "BitCast") or has_sequences or subgraphs(node):
+            return False
+        halves = [(i, v) for i, v in enumerate(node.inputs) if v is not None and v.dtype in HALVES]
+        for index, value in halves:
+            wide = ir.node("Cast", [value], {"to": int(ir.DataType.FLOAT)})
+            graph_of(node).insert_before(node, wide)
+            node.replace_input_with(index, wide.outputs[0])
+        for value in node.outputs if halves else ():
+            if value.dtype in HALVES:
+                _round(node, value, value.dtype)
+        return bool(halves)
+
+
+def _round(node: ir.Node, value: ir.Value, dtype: ir.DataType) -> None:
+    rounded = ir.Value(name=value.name, type=value.type, shape=value.shape)
+    value.replace_all_uses_with(rounded, replace_graph_outputs=True)
+    value.name, value.type, value.shape = f"{value.name}/float", None, None
+    Builder(node).add(ir.node("Cast", [value], {"to": int(dtype)}, outputs=[rounded]))

@@ -15,7 +15,7 @@ from jst.data.fixed import fixed_values
 from jst.data.samples import DataSource, Samples, random_samples, read_samples
 from jst.errors import DataError, ModelError
 from jst.graph.io import ModelSource, input_specs, load_model
-from jst.graph.reductions import reduction_depth
+from jst.graph.traits import reduction_depth
 from jst.int64.graph import Graph
 from jst.quantize.bands import measure_bands
 from jst.quantize.calibration import calibrate, range_of, trace_real

@@ -7,11 +7,11 @@ from onnx_ir.passes.common import InlinePass
 
 from jst.data.metrics import Accuracy, ErrorMeter
 from jst.encoding import Encoding
+from jst.graph.edit import UniqueNames
 from jst.graph.io import ModelSource, load_model
+from jst.graph.normalize import CutAt
 from jst.graph.passes.base import run_passes
-from jst.graph.passes.cut import CutAt
-from jst.graph.passes.float32 import HalfToFloat
-from jst.graph.passes.names import UniqueNames
+from jst.graph.passes.casts import HalfToFloat
 from jst.graph.runtime import Session
 from jst.int64.evaluate import evaluate
 from jst.int64.graph import Graph

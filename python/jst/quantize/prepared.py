@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 import onnx_ir as ir
 
 from jst.graph.io import ModelSource
-from jst.graph.passes.fixed_inputs import empty_inputs, fix_inputs
+from jst.graph.passes.inputs import empty_inputs, fix_inputs
 from jst.graph.prepare import prepare
 from jst.quantize.lowering import find_problems, supported_operators
 from jst.tensors import FixedInputs

@@ -8,8 +8,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable
 
 from jst.autotune.objective import Plan, Point
-from jst.graph.regions import Wiring
-from jst.graph.regions.pattern import Match
+from jst.graph.regions import Match, Wiring
 from jst.graph.traits import AVERAGE_POOLS, PRODUCTS
 from jst.quantize.planning.precision import Widths
 

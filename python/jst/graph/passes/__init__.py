@@ -1,1 +1,1 @@
-"""Small `ir.passes` passes that change a model in place, one job to a file."""
+"""`ir.passes` passes that change a model in place."""

@@ -7,8 +7,8 @@ import onnx_ir as ir
 
 from jst.errors import ModelError
 from jst.graph import limits
+from jst.graph.edit import UniqueNames
 from jst.graph.nodes import describe, subgraphs
-from jst.graph.passes.names import UniqueNames
 
 _WHY_LEFT = "jst.why_left"
 

@@ -5,9 +5,9 @@ import onnx_ir as ir
 
 from jst.graph.constants import constant_of
 from jst.graph.edit import Builder
-from jst.graph.evaluate import IN_NUMPY
 from jst.graph.nodes import input_at, is_op, made_by, required_input, static_shape
 from jst.graph.passes.base import LeftAlone, NodePass
+from jst.graph.passes.fold import IN_NUMPY
 from jst.tensors import Array
 
 

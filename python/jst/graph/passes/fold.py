@@ -2,17 +2,18 @@
 
 import math
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
 
 from jst.graph import limits
-from jst.graph.constants import tensor_of
+from jst.graph.constants import constant_of, tensor_of
 from jst.graph.edit import Builder
-from jst.graph.evaluate import evaluate
 from jst.graph.nodes import describe, is_op, is_random, schema_of, static_shape, subgraphs
 from jst.graph.passes.base import LeftAlone, NodePass
-from jst.graph.passes.shapes import InferShapes
+from jst.graph.passes.shapes import InferShapes, run_alone
+from jst.graph.traits import RESHAPES
 from jst.tensors import Array
 
 _WIDENING = 8  # Stored constants may grow this much for free, as from int8 to double.
@@ -100,3 +101,28 @@ def _measure(node: ir.Node) -> list[Array] | None:
     if len(sizes) < len(dims):
         return None
     return [np.array(sizes if node.op_type == "Shape" else math.prod(sizes), np.int64)]
+
+
+def _reshape(node: ir.Node, data: Array, *_: Array) -> Array:
+    return data.reshape(static_shape(node.outputs[0]))
+
+
+# What shape subgraphs and large weights mostly pass through, without the cost of a session.
+IN_NUMPY: dict[str, Callable[..., Any]] = {
+    **dict.fromkeys(RESHAPES, _reshape),
+    "Transpose": lambda node, x: x.transpose(node.attributes.get_ints("perm")).copy(),
+    "Concat": lambda node, *parts: np.concatenate(parts, node.attributes.get_int("axis")),
+    "Gather": lambda node, x, indices: np.take(x, indices, node.attributes.get_int("axis", 0)),
+    "Add": lambda _, a, b: a + b,
+    "Sub": lambda _, a, b: a - b,
+    "Mul": lambda _, a, b: a * b,
+}
+
+
+def evaluate(node: ir.Node, model: ir.Model) -> list[Array]:
+    """A node's outputs as ONNX Runtime computes them; `LeftAlone` if it cannot."""
+    arrays = [constant_of(value) for value in node.inputs]
+    if is_op(node, *IN_NUMPY) and static_shape(node.outputs[0]) is not None:
+        with np.errstate(all="ignore"):
+            return [np.asarray(IN_NUMPY[node.op_type](node, *arrays))]
+    return run_alone(node, model, arrays)

@@ -7,12 +7,15 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
+from jst.errors import ModelError
 from jst.graph import limits
-from jst.graph.constants import array_of, constant_of, tensor_of
+from jst.graph.constants import array_of, as_tensor, constant_of, tensor_of
 from jst.graph.edit import Builder
-from jst.graph.evaluate import run_alone
-from jst.graph.nodes import describe, input_at, is_op, schema_of, static_shape, subgraphs
+from jst.graph.io import to_proto
+from jst.graph.nodes import describe, input_at, is_op, schema_of, signature, static_shape, subgraphs
 from jst.graph.passes.base import LeftAlone, NodePass
+from jst.graph.runtime import Session
+from jst.tensors import Array
 
 _LONGEST_PARAMETER = 2**14  # Longer constants are data, and decide no shape.
 
@@ -90,15 +93,6 @@ def _probe(node: ir.Node, model: ir.Model) -> None:
             value.shape = ir.Shape(result.shape)
 
 
-def signature(node: ir.Node) -> tuple[onnx.NodeProto, dict[str, onnx.TypeProto]]:
-    """A node as ONNX's own functions take it, reading `in0`, `in1`, ..., and their known types."""
-    proto = onnx.NodeProto(op_type=node.op_type, domain=node.domain, name=node.name)
-    proto.attribute.extend(map(ir.serde.serialize_attribute, node.attributes.values()))
-    proto.input.extend("" if value is None else f"in{i}" for i, value in enumerate(node.inputs))
-    proto.output.extend("" if v.name == "" else f"out{i}" for i, v in enumerate(node.outputs))
-    return proto, {f"in{i}": _type_proto(v) for i, v in enumerate(node.inputs) if v and v.type}
-
-
 def _infer(node: ir.Node, schema: onnx.defs.OpSchema, model: ir.Model) -> dict[str, onnx.TypeProto]:
     proto, types = signature(node)
     data = {}
@@ -123,14 +117,6 @@ def _relax(
         elif is_op(node, "Pad") and name == "in3":
             axes = onnx.numpy_helper.to_array(tensor).astype(np.int64)
             tensor.CopyFrom(onnx.numpy_helper.from_array(axes, name))
-
-
-def _type_proto(value: ir.Value) -> onnx.TypeProto:
-    assert value.type is not None
-    proto = ir.serde.serialize_type(value.type)
-    if value.shape is not None:
-        ir.serde.serialize_shape_into(proto, value.shape)
-    return proto
 
 
 def _merge(value: ir.Value, inferred: onnx.TypeProto) -> None:
@@ -159,3 +145,82 @@ def _check_size(node: ir.Node, value: ir.Value) -> None:
         size > math.prod(static_shape(source) or ()) for source in node.inputs
     ):
         limits.ELEMENTS.check(size, subject)
+
+
+class SettleResize(NodePass):
+    """Resize by `sizes` along axes where 10 × 1.3 is 13 to the runtime and 12 to inference."""
+
+    def rewrite(self, node: ir.Node) -> bool:
+        scales = constant_of(input_at(node, 2)) if is_op(node, "Resize") else None
+        shape = None if scales is None else static_shape(node.inputs[0])
+        if scales is None or shape is None or scales.size == 0:
+            return False
+        if not (np.isfinite(scales).all() and (scales > 0).all()):
+            raise ValueError("its scales are not positive")
+        axes = node.attributes.get_ints("axes", range(len(shape)))
+        dims = np.array([shape[axis] for axis in axes], np.float32)
+        sizes = np.floor(dims * scales)
+        disputed = sizes != np.floor(dims.astype(np.float64) * scales)
+        if not disputed.any() or sizes.max() > 2**24:
+            return False
+        mode = node.attributes.get_string("coordinate_transformation_mode", "")
+        if mode.startswith("tf_") or (sizes / dims != scales)[disputed].any():
+            raise ModelError(
+                f"The output size of {describe(node)} hangs on the rounding of its scales.",
+                "Export it with sizes instead of scales.",
+            )
+        builder, x = Builder(node), node.inputs[0]
+        others = np.where(disputed, np.float32(1), scales)
+        if (others != 1).any():
+            x = builder.op("Resize", x, None, others, **node.attributes)
+        attributes = {k: v for k, v in node.attributes.items() if k != "keep_aspect_ratio_policy"}
+        builder.replace(builder.op("Resize", x, None, None, sizes.astype(np.int64), **attributes))
+        return True
+
+
+def run_alone(node: ir.Node, model: ir.Model, arrays: list[Array | None]) -> list[Array]:
+    """Run a node by itself on the given inputs; `LeftAlone` if that fails."""
+    if is_op(node, "Div", "Mod") and _traps(*arrays):
+        raise LeftAlone("it divides an integer by zero, or overflows")
+    alone = _model_of(node, arrays, model)
+    try:
+        session = Session(alone, threads=1)
+    except ModelError as error:  # It has no kernel for many types, and none for the newest opset.
+        return _run_reference(alone, error.message)
+    try:
+        results = session.run({}).values()
+    except ModelError as error:
+        raise LeftAlone(error.message) from error
+    return [copy.copy(each) for each in results]  # An original keeps the session's arena alive.
+
+
+def _model_of(node: ir.Node, arrays: list[Array | None], model: ir.Model) -> ir.Model:
+    inputs = [
+        None if array is None else ir.val(f"in{index}", const_value=as_tensor(array))
+        for index, array in enumerate(arrays)
+    ]
+    outputs = [ir.Value(name=f"out{i}", type=value.type) for i, value in enumerate(node.outputs)]
+    alone = ir.Node(
+        node.domain, node.op_type, inputs, node.attributes.values(), outputs=outputs, name=node.name
+    )
+    weights = [value for value in inputs if value is not None]
+    opsets = dict(model.opset_imports)
+    graph = ir.Graph([], outputs, nodes=[alone], initializers=weights, opset_imports=opsets)
+    return ir.Model(graph, ir_version=10)
+
+
+def _run_reference(alone: ir.Model, reason: str) -> list[Array]:
+    from onnx.reference import ReferenceEvaluator
+
+    try:
+        return list(map(np.asarray, ReferenceEvaluator(to_proto(alone)).run(None, {})))
+    except Exception as error:  # Its operators raise whatever numpy does.
+        raise LeftAlone(reason) from error
+
+
+def _traps(dividend: Array | None, divisor: Array | None, *_: Array | None) -> bool:
+    """Whether an integer division would end the process."""
+    if dividend is None or divisor is None or divisor.dtype.kind not in "iu":
+        return False
+    overflows = (dividend == np.iinfo(dividend.dtype).min) & (divisor == -1)
+    return bool((divisor == 0).any() or overflows.any())

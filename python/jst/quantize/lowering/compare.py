@@ -6,8 +6,7 @@ import numpy as np
 
 from jst.quantize.algebra import concat, maximum, relu, step, take
 from jst.quantize.lowering.dtypes import HUGE
-from jst.quantize.lowering.layout import along, broadcast_to
-from jst.quantize.lowering.sums import largest
+from jst.quantize.lowering.layout import along, broadcast_to, largest
 from jst.quantize.real import Operand, Value, lift
 
 

@@ -15,12 +15,11 @@ from jst.int64.graph import walk
 from jst.int64.movement import Movement
 from jst.quantize.algebra import require
 from jst.quantize.lowering import dtypes
-from jst.quantize.lowering.infinities import Infinities
+from jst.quantize.lowering.dtypes import Vocabulary, is_string
 from jst.quantize.lowering.layout import broadcast_to, compact
-from jst.quantize.lowering.masks import Masks
+from jst.quantize.lowering.nonfinite import Infinities, Masks
 from jst.quantize.lowering.registry import Lowering, Node, lowering_of
 from jst.quantize.lowering.tracing import Origins
-from jst.quantize.lowering.words import Vocabulary, is_string
 from jst.quantize.real import RealGraph, UnsupportedError, Value, lift
 from jst.tensors import TensorSpec
 

@@ -14,11 +14,10 @@ from typing import Any, TypeVar, get_args
 import numpy as np
 import onnx_ir as ir
 
-from jst.quantize.lowering.infinities import Infinities
-from jst.quantize.lowering.origins import Origin
-from jst.quantize.lowering.thresholds import Compared
+from jst.quantize.lowering.dtypes import Vocabulary
+from jst.quantize.lowering.nonfinite import Infinities
+from jst.quantize.lowering.origins import Compared, Origin
 from jst.quantize.lowering.tracing import Origins
-from jst.quantize.lowering.words import Vocabulary
 from jst.quantize.real import UnsupportedError, Value
 from jst.tensors import Array, Ints
 

@@ -4,12 +4,12 @@ from collections.abc import Collection, Mapping
 
 import onnx_ir as ir
 
+from jst.graph.edit import UniqueNames
 from jst.graph.io import load_model
 from jst.graph.nodes import is_op, required_input, subgraphs, use_count
 from jst.graph.passes.base import run_passes
 from jst.graph.passes.casts import CleanCasts
-from jst.graph.passes.dead_code import RemoveDeadCode
-from jst.graph.passes.names import UniqueNames
+from jst.graph.passes.cleanup import RemoveDeadCode
 from jst.graph.passes.shapes import InferShapes
 from jst.tools.autocast import slots
 from jst.tools.autocast.options import AutocastOptions

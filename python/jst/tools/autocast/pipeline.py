@@ -22,8 +22,8 @@ from jst.graph.io import (
     weight_files,
 )
 from jst.graph.nodes import schema_of
-from jst.graph.passes.cut import DropDanglingOutputs
-from jst.graph.passes.rounding import RoundAfterEachNode
+from jst.graph.normalize import DropDanglingOutputs
+from jst.graph.reference import RoundAfterEachNode
 from jst.graph.runtime import resolve_providers
 from jst.tensors import Sample
 from jst.tools.autocast.calibrate import calibrate, learn_types

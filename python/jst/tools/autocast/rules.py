@@ -12,7 +12,7 @@ import onnx_ir as ir
 from jst.data.ranges import Range
 from jst.graph.constants import array_of, tensor_of
 from jst.graph.nodes import is_op, subgraphs
-from jst.graph.reductions import reduction_depth
+from jst.graph.traits import reduction_depth
 from jst.tools.autocast.options import AutocastOptions
 from jst.tools.autocast.slots import FP32, float_values, why_never_low
 

@@ -12,11 +12,10 @@ from jst.graph.io import check_model
 from jst.graph.nodes import all_values, is_op, required_input
 from jst.graph.normalize import normalize
 from jst.graph.passes.base import NodePass, run_passes
-from jst.graph.passes.dead_code import RemoveDeadCode
-from jst.graph.passes.domains import StandardDomain
-from jst.graph.passes.float32 import DoubleToFloat
-from jst.graph.passes.layernorm import FuseLayerNorm
-from jst.graph.passes.opset import UpgradeOpset
+from jst.graph.passes.casts import DoubleToFloat
+from jst.graph.passes.cleanup import RemoveDeadCode
+from jst.graph.passes.norms import FuseLayerNorm
+from jst.graph.passes.opset import StandardDomain, UpgradeOpset
 from jst.graph.passes.shapes import InferShapes
 from jst.graph.runtime import make_loadable
 from jst.tools.autocast.options import AutocastOptions

@@ -6,8 +6,8 @@ from collections.abc import Mapping
 import onnx
 import onnx_ir as ir
 
+from jst.graph.edit import UniqueNames
 from jst.graph.io import ModelSource, load_model, to_proto
-from jst.graph.passes.names import UniqueNames
 
 ZipMaps = Mapping[str, tuple[onnx.NodeProto, onnx.ValueInfoProto]]
 

@@ -10,10 +10,9 @@ import onnx_ir as ir
 
 from jst.data.ranges import Range
 from jst.graph.constants import add_constant, constant_of
-from jst.graph.edit import drop_if_unused, graph_of
+from jst.graph.edit import UniqueNames, drop_if_unused, graph_of
 from jst.graph.io import load_model
 from jst.graph.nodes import is_op, use_count
-from jst.graph.passes.names import UniqueNames
 from jst.graph.traits import PRODUCTS
 from jst.tensors import Array
 from jst.tools.latency.points import FLOATS, Edge, EligibleEdges, read

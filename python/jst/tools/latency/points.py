@@ -11,8 +11,7 @@ from jst.autotune.objective import Plan, Point, Scheme
 from jst.data.ranges import Range
 from jst.graph.constants import tensor_of
 from jst.graph.nodes import is_op, use_count
-from jst.graph.regions import RegionType
-from jst.graph.regions.pattern import Match
+from jst.graph.regions import Match, RegionType
 from jst.graph.traits import NEVER_QUANTIZED, PRODUCTS
 
 NODE_INPUT, CHILD_INPUT, REGION_OUTPUT = "input", "child", "output"

@@ -12,9 +12,8 @@ from jst.graph.io import load_model
 from jst.graph.nodes import all_values
 from jst.graph.normalize import normalize
 from jst.graph.passes.base import run_passes
-from jst.graph.passes.batchnorm import FoldBatchNorm
-from jst.graph.passes.identities import RemoveIdentities
-from jst.graph.passes.initializers import ConstantsToInitializers
+from jst.graph.passes.cleanup import ConstantsToInitializers, RemoveIdentities
+from jst.graph.passes.norms import FoldBatchNorm
 from jst.graph.passes.opset import UpgradeOpset
 from jst.graph.passes.shapes import InferShapes
 from jst.graph.runtime import Session, make_loadable, resolve_providers

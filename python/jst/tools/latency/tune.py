@@ -15,7 +15,7 @@ from jst.data.metrics import Accuracy, ErrorMeter
 from jst.data.samples import DataSource, random_samples, read_samples
 from jst.errors import JstError
 from jst.graph.io import ModelSource, input_specs, load_model
-from jst.graph.passes.input_shapes import FixInputShapes
+from jst.graph.passes.inputs import FixInputShapes
 from jst.graph.runtime import Session
 from jst.quantize.options import QuantizeOptions
 from jst.tensors import Sample

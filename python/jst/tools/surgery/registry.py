@@ -10,14 +10,16 @@ from jst.errors import JstError
 from jst.graph.normalize import normalize
 from jst.graph.passes.base import Sweep, run_passes
 from jst.graph.passes.casts import CleanCasts
+from jst.graph.passes.cleanup import (
+    CollapseReshapes,
+    ConstantsToInitializers,
+    RemoveDeadCode,
+    RemoveIdentities,
+)
 from jst.graph.passes.control_flow import InlineBranches
-from jst.graph.passes.dead_code import RemoveDeadCode
 from jst.graph.passes.fold import FoldConstants
-from jst.graph.passes.identities import RemoveIdentities
-from jst.graph.passes.initializers import ConstantsToInitializers
-from jst.graph.passes.input_shapes import FixInputShapes
+from jst.graph.passes.inputs import FixInputShapes
 from jst.graph.passes.opset import UpgradeOpset
-from jst.graph.passes.reshapes import CollapseReshapes
 from jst.graph.passes.shapes import InferShapes
 from jst.tools.surgery.options import SurgeryOptions
 from jst.tools.surgery.passes.casts import CastToFloat, FloatAfterUnsqueeze

@@ -11,7 +11,7 @@ from jst.graph.constants import constant_of
 from jst.graph.edit import Builder, Operand
 from jst.graph.nodes import input_at, is_op, made_by, required_input
 from jst.graph.passes.base import LeftAlone, NodePass
-from jst.graph.passes.dead_code import RemoveDeadCode
+from jst.graph.passes.cleanup import RemoveDeadCode
 from jst.graph.passes.shapes import InferShapes
 
 Dims = Sequence[int | ir.SymbolicDim]

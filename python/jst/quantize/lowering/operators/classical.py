@@ -1,17 +1,24 @@
-"""Preprocessing and linear models (ai.onnx.ml)."""
+"""Preprocessing and linear models (ai.onnx.ml).
 
-from collections.abc import Sequence
+All classical models go from raw scores to probabilities and labels as these do.
+"""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy import special
 
-from jst.quantize.algebra import matmul, reshape
-from jst.quantize.lowering.compare import arg_max, equal, greater
-from jst.quantize.lowering.norms import unit_length
+from jst.quantize.algebra import concat, function, lookup, matmul, reshape
+from jst.quantize.lowering.compare import absolute, arg_max, equal, greater, where
+from jst.quantize.lowering.layout import largest, total
 from jst.quantize.lowering.operators.indexing import gather
+from jst.quantize.lowering.operators.normalization import unit_length
+from jst.quantize.lowering.origins import banded
 from jst.quantize.lowering.registry import ML, Node, lowers
-from jst.quantize.lowering.scores import as_rows, both_classes, labels_of, transformed
-from jst.quantize.lowering.sums import largest
-from jst.quantize.real import Value
+from jst.quantize.lowering.softmax import softmax
+from jst.quantize.real import UnsupportedError, Value
+from jst.quantize.rows import decay
+from jst.tensors import Reals
 
 
 @lowers("Scaler", domain=ML)
@@ -70,3 +77,62 @@ def _linear_classifier(
 def _affine(x: Value, coefficients: Sequence[float], intercepts: Sequence[float]) -> Value:
     weights = np.reshape(coefficients, (-1, x.shape[-1]))
     return matmul(as_rows(x), weights.T) + np.array(intercepts or [0])
+
+
+_ZERO = 1e-7
+"""SOFTMAX_ZERO leaves out the scores that are no larger than this."""
+
+
+def _probit(p: Reals) -> Reals:
+    """The normal quantile by Winitzki's approximation of erf⁻¹, which ONNX's runtimes use."""
+    a, log = 0.147, np.log(4 * p * (1 - p))
+    middle = 2 / (np.pi * a) + log / 2
+    return np.asarray(np.sign(p - 0.5) * np.sqrt(2 * (np.sqrt(middle**2 - log / a) - middle)))
+
+
+def _softmax_zero(scores: Value) -> Value:
+    """Softmax over the scores that are not zero. A row without any is a division by zero."""
+    counts = banded(greater(absolute(scores), _ZERO))
+    scores = where(counts, scores, -largest(-scores, [-1]))
+    powers = function(decay, scores - largest(scores, [-1])) * counts
+    return powers / total(powers, [-1])
+
+
+_TRANSFORMS: dict[str, Callable[[Value], Value]] = {
+    "NONE": lambda scores: scores,
+    "LOGISTIC": lambda scores: function(special.expit, scores),
+    "SOFTMAX": lambda scores: softmax(scores, -1),
+    "SOFTMAX_ZERO": _softmax_zero,
+    "PROBIT": lambda scores: function(_probit, scores),
+}
+
+
+def as_rows(x: Value) -> Value:
+    """x, or a single sample as one row."""
+    return reshape(x, (1, x.size)) if x.rank < 2 else x
+
+
+def transformed(scores: Value, post_transform: str) -> Value:
+    """The scores after their `post_transform`."""
+    if post_transform not in _TRANSFORMS:
+        raise UnsupportedError(f"the post_transform {post_transform} is not supported")
+    if scores.shape[-1] == 1 and post_transform not in ("NONE", "PROBIT"):
+        raise UnsupportedError(f"runtimes disagree on the {post_transform} of a single score")
+    return _TRANSFORMS[post_transform](scores)
+
+
+def both_classes(score: Value, post_transform: str, *, centred: bool) -> Value:
+    """Two columns from the second class's score, which is a margin if `centred`."""
+    if post_transform == "LOGISTIC":
+        score, centred = function(special.expit, score), False
+    elif post_transform != "NONE":
+        raise UnsupportedError(f"runtimes disagree on the {post_transform} of a single score")
+    return concat([-score if centred else 1 - score, score], 1)
+
+
+def labels_of(winner: Value, labels: Sequence[int] | Sequence[str], node: Node) -> Value:
+    """The label of each row's winning class. A word is given by its number."""
+    words = [label for label in labels if isinstance(label, str)]
+    numbers = node.output_codes(words) if words else np.array(labels, np.int64)
+    index = reshape(winner, (-1,))
+    return index if np.array_equal(numbers, np.arange(len(labels))) else lookup(index, numbers)

@@ -8,11 +8,10 @@ import numpy as np
 from jst.data.values import is_text
 from jst.quantize.algebra import between, lookup, matmul, require, reshape
 from jst.quantize.lowering.compare import where
+from jst.quantize.lowering.dtypes import UNUSED, is_string
 from jst.quantize.lowering.integers import truncate
-from jst.quantize.lowering.origins import Imputed, Listed, Monotone
+from jst.quantize.lowering.origins import Compared, Imputed, Listed, Monotone
 from jst.quantize.lowering.registry import ML, Node, lowers
-from jst.quantize.lowering.thresholds import Compared
-from jst.quantize.lowering.words import UNUSED, is_string
 from jst.quantize.real import Value
 from jst.tensors import Array
 

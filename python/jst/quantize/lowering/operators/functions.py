@@ -10,8 +10,8 @@ from scipy import special
 
 from jst.quantize.algebra import floor, function, relu
 from jst.quantize.lowering.compare import greater, minimum
-from jst.quantize.lowering.probability import log_softmax, softmax
 from jst.quantize.lowering.registry import lowers
+from jst.quantize.lowering.softmax import log_softmax, softmax
 from jst.quantize.real import Operand, Value
 from jst.tensors import Reals
 

@@ -1,6 +1,7 @@
 """Normalization.
 
-Each root is taken once for a whole row, after the reduction."""
+Each root is taken once for a whole row, after the reduction.
+"""
 
 from collections.abc import Callable, Sequence
 from functools import cache
@@ -8,12 +9,11 @@ from functools import cache
 import numpy as np
 
 from jst.quantize import rows
-from jst.quantize.algebra import conv, function, reshape
-from jst.quantize.lowering.layout import along, axis_of
-from jst.quantize.lowering.norms import unit_length
+from jst.quantize.algebra import conv, function, reshape, step
+from jst.quantize.lowering.compare import absolute
+from jst.quantize.lowering.layout import along, axis_of, mean, total
 from jst.quantize.lowering.registry import lowers
-from jst.quantize.lowering.sums import mean
-from jst.quantize.real import Value
+from jst.quantize.real import UnsupportedError, Value
 from jst.tensors import Reals
 from jst_ops.window import Window
 
@@ -124,3 +124,12 @@ def _root_of(epsilon: float) -> Callable[[Reals], Reals]:
 def _per_channel(x: Value, gain: Value, offset: Value) -> Value:
     axis = min(1, x.rank - 1)
     return x * along(gain, axis, x.rank) + along(offset, axis, x.rank)
+
+
+def unit_length(x: Value, axis: int, p: int) -> Value:
+    """x divided by its 1-norm or 2-norm along the axis. A row of zeros stays as it is."""
+    if p not in (1, 2):
+        raise UnsupportedError(f"p is {p}, and not 1 or 2")
+    summed = total(absolute(x) if p == 1 else x * x, [axis])
+    norm = summed if p == 1 else function(np.sqrt, summed)
+    return x / (norm + step(-summed))

@@ -13,11 +13,10 @@ from jst.quantize.algebra import floor, maximum, reshape, step, take
 from jst.quantize.lowering import dtypes
 from jst.quantize.lowering.compare import minimum
 from jst.quantize.lowering.integers import round_even
-from jst.quantize.lowering.layout import along, axis_of, compact
+from jst.quantize.lowering.layout import along, axis_of, compact, largest
 from jst.quantize.lowering.operators.convolution import convolve
 from jst.quantize.lowering.operators.linear import matrix_product
 from jst.quantize.lowering.registry import Node, lowers
-from jst.quantize.lowering.sums import largest
 from jst.quantize.real import UnsupportedError, Value, apply, lift
 
 _TIE_BITS = 12

@@ -7,11 +7,9 @@ import numpy as np
 from jst.quantize.algebra import function, reshape
 from jst.quantize.lowering.compare import absolute, arg_max, top_k
 from jst.quantize.lowering.integers import divide_truncating
-from jst.quantize.lowering.layout import axes_of, axis_of
-from jst.quantize.lowering.order import before_squashing
-from jst.quantize.lowering.probability import log_sum_exp
+from jst.quantize.lowering.layout import axes_of, axis_of, largest, mean, product, total
 from jst.quantize.lowering.registry import Node, lowers
-from jst.quantize.lowering.sums import largest, mean, product, total
+from jst.quantize.lowering.softmax import before_squashing, log_sum_exp
 from jst.quantize.real import UnsupportedError, Value, lift
 from jst.tensors import Array
 

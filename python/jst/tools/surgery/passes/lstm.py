@@ -5,7 +5,7 @@ import onnx_ir as ir
 from jst.errors import ModelError
 from jst.graph.nodes import describe, input_at, is_op
 from jst.graph.passes.base import Sweep, run_passes, why_left
-from jst.graph.passes.dead_code import RemoveDeadCode
+from jst.graph.passes.cleanup import RemoveDeadCode
 from jst.graph.passes.fold import FoldConstants, is_dequantize
 from jst.graph.passes.recurrent import UnrollRecurrent
 from jst.tools.surgery.passes.four_d import OpsTo4d

@@ -2,7 +2,7 @@
 
 import onnx_ir as ir
 
-from jst.graph import reductions, traits
+from jst.graph import traits
 from jst.graph.nodes import required_input
 from jst.graph.passes.base import LeftAlone
 from jst.tools.surgery.layout import RANK, Frame
@@ -17,7 +17,7 @@ def reduced_axes(node: ir.Node) -> list[int]:
     every = range(rank_of(required_input(node, 0)))
     if node.op_type in _SEARCHES:
         return [every[node.attributes.get_int("axis", 0)]]
-    if (axes := reductions.reduced_axes(node, len(every))) is None:
+    if (axes := traits.reduced_axes(node, len(every))) is None:
         raise LeftAlone("its axes or sizes are computed at run time")
     return sorted({every[axis] for axis in axes})
 

@@ -1,13 +1,67 @@
-"""What makes attention cheap: scores that are rounded once, and positions that a mask fixes."""
+"""Softmax and its kin. Subtracting a row's maximum keeps each exponential at most 1.
+
+Attention is kept cheap in two ways: its scores are rounded once, and positions that a constant
+mask closes are left out. A ranking is taken before the steps that squash, where it is exact.
+"""
+
+from collections.abc import Callable, Sequence
 
 import numpy as np
+from scipy import special
 
 from jst.int64 import ops
 from jst.int64.movement import Movement
-from jst.quantize.algebra import concat, maximum, reshape, take
-from jst.quantize.real import Require, Value, apply
-from jst.quantize.rows import Round, rounded
+from jst.quantize.algebra import concat, function, maximum, reshape, take
+from jst.quantize.lowering.layout import largest, total
+from jst.quantize.real import Function, Quotient, Require, Value, apply
+from jst.quantize.rows import Round, WideMul, decay, rounded
 from jst.tensors import Array, Ints, Reals
+
+_MANY = 8
+"""With so many rows of this length, it pays to divide once for each row."""
+
+
+def softmax(x: Value, axis: int) -> Value:
+    """exp(x), divided by its sum along the axis. Stating that the sum is 1 or more proves it."""
+    count = x.shape[axis]
+    many = x.constant is None and count >= _MANY and x.size >= _MANY * count
+    if many:
+        x = with_rounded_scores(x)
+        is_open = open_positions(x)
+        if axis % x.rank == x.rank - 1 >= 2 and not is_open.all():
+            return _masked_softmax(x, is_open)
+    powers = function(decay, x - largest(x, [axis]))
+    summed = maximum(total(powers, [axis]), 1)
+    return apply(WideMul(), powers, 1 / summed) if many else powers / summed
+
+
+def _masked_softmax(x: Value, is_open: Array) -> Value:
+    """Softmax over the last axis, in which positions that are not open cost nothing."""
+    places = np.flatnonzero(is_open)
+    scores, row_of = only_at(x, places, x), places // x.shape[-1]
+    powers = function(decay, scores - take(largest_by_row(scores, row_of), row_of, 0))
+    summed = maximum(total(among_zeros(powers, is_open), [-1]), 1)
+    shares = apply(WideMul(), powers, take(reshape(1 / summed, [-1]), row_of, 0))
+    return among_zeros(rounded(shares), is_open)
+
+
+def log_softmax(x: Value, axis: int) -> Value:
+    """The logarithm of `softmax`."""
+    shifted = x - largest(x, [axis])
+    return shifted - _log_total(shifted, [axis])
+
+
+def log_sum_exp(x: Value, axes: Sequence[int]) -> Value:
+    """log Σ exp(x) over `axes`, which keep length 1."""
+    top = largest(x, axes)
+    return top + _log_total(x - top, axes)
+
+
+def _log_total(shifted: Value, axes: Sequence[int]) -> Value:
+    summed = total(function(decay, shifted), axes)
+    count = shifted.size // summed.size
+    return function(lambda s: np.log(np.clip(s, 1, count)), summed)
+
 
 _DEPTH = 8
 """How many steps before a Softmax are looked at."""
@@ -84,3 +138,28 @@ def _limits(x: Value, depth: int) -> tuple[Reals, Reals]:
         return a[0] + b[0], a[1] + b[1]
     corners = np.broadcast_arrays(*(np.where((i == 0) | (j == 0), 0, i * j) for i in a for j in b))
     return np.min(corners, 0), np.max(corners, 0)
+
+
+_RISING = (decay, np.exp, np.log, np.sqrt, special.expit)
+
+
+def before_squashing(x: Value, axis: int) -> tuple[Value, Callable[[Value], Value]]:
+    """A value in the same order as x, and the steps that lead from some of its elements to x's."""
+    op = x.op
+    if op is None or not _keeps_order(x, axis):
+        return x, lambda chosen: chosen
+    inner, finish = before_squashing(x.operands[0], axis)
+    return inner, lambda chosen: apply(op, finish(chosen), *x.operands[1:])
+
+
+def _keeps_order(x: Value, axis: int) -> bool:
+    if isinstance(x.op, Function):
+        return x.op.f in _RISING
+    if not isinstance(x.op, Quotient | WideMul):
+        return False
+    dividend, divisor = x.operands
+    if isinstance(x.op, WideMul) and isinstance(divisor.op, Quotient):
+        _, divisor = divisor.operands  # A Softmax multiplies by 1 / sum.
+    shared = dividend.shape == x.shape and divisor.rank == x.rank and divisor.shape[axis] == 1
+    floors = divisor.operands if isinstance(divisor.op, ops.Max) else ()
+    return shared and any(y.constant is not None and (y.constant > 0).all() for y in floors)

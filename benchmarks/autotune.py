@@ -34,9 +34,9 @@ from jst.tools.latency.timing import side_by_side
 
 SAVINGS: dict[tuple[str, Backend], float] = {
     ("lenet5", "r1cs"): 0.30,
-    ("lenet5", "gnark"): 0.15,
+    ("lenet5", "groth16"): 0.15,
     ("tiny_resnet8", "r1cs"): 0.20,
-    ("tiny_resnet8", "gnark"): 0.0,
+    ("tiny_resnet8", "groth16"): 0.0,
 }
 AGREEMENT, LEAST_TEST_AGREEMENT = 0.99, 0.985
 MOST_CACHED_SHARE = 0.2
@@ -70,14 +70,14 @@ def savings(folder: Path) -> Findings:
 def speed(folder: Path) -> Findings:
     """The search against the setup of its result, and against a search with its cache."""
     started = time.perf_counter()
-    first = tune("tiny_resnet8", "gnark", folder / "first")
+    first = tune("tiny_resnet8", "groth16", folder / "first")
     search = time.perf_counter() - started
-    jst.compile_model(first.path, folder / "circuit")
+    jst.compile_model(first.path, folder / "circuit", backend="groth16")
     started = time.perf_counter()
     jst.setup_keys(folder / "circuit")
     setup = time.perf_counter() - started
     yield f"tiny_resnet8: search {search:.0f} s, setup of the result {setup:.0f} s", search < setup
-    again = tune("tiny_resnet8", "gnark", folder / "again", first.pattern_cache)
+    again = tune("tiny_resnet8", "groth16", folder / "again", first.pattern_cache)
     text = f"with its cache: {again.trials} trials for {first.trials}, {again.best:,} constraints"
     yield text, again.trials <= MOST_CACHED_SHARE * first.trials and again.best <= first.best
 
@@ -91,8 +91,9 @@ def patterns(_: Path) -> Findings:
 
 def resume(folder: Path) -> Findings:
     """A search that is killed twice, against an unbroken one."""
-    whole, broken = tune("lenet5", "gnark", folder / "whole"), folder / "broken"
+    whole, broken = tune("lenet5", "groth16", folder / "whole"), folder / "broken"
     command = [sys.executable, "-m", "jst", "autotune", str(real("lenet5")), "-o", str(broken)]
+    command += ["--backend", "groth16"]
     command += ["-d", str(real("lenet5", "calib.npz")), "--min-agreement", str(AGREEMENT)]
     state, kills = broken / "autotuner_state.yaml", 0
     for trials in (12, 50):
@@ -102,7 +103,7 @@ def resume(folder: Path) -> Findings:
                     process.kill()
                 time.sleep(0.02)
         kills += process.returncode < 0
-    same = tune("lenet5", "gnark", broken).path.read_bytes() == whole.path.read_bytes()
+    same = tune("lenet5", "groth16", broken).path.read_bytes() == whole.path.read_bytes()
     yield (
         f"lenet5, killed {kills} times: {'the same' if same else 'another'} file",
         same and kills > 0,

@@ -129,7 +129,9 @@ def prepare(job: Job, model: Path, calibration: Path, data: Path, memory: str) -
         "--json",
     ]
     job.step("quantize", lambda: json.loads(subprocess.check_output(line)))
-    compiled = job.command("compile", "compile", int64, "--max-memory", memory)
+    compiled = job.command(
+        "compile", "compile", int64, "--backend", "groth16", "--max-memory", memory
+    )
     share = compiled["layers"].get("(links)", 0) / compiled["constraints"]
     print(f"  {compiled['constraints']:,} constraints, {share:.1%} on links")
     print(f"  {len(compiled['slices'])} slices: {compiled['slices']}")

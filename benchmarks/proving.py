@@ -58,7 +58,7 @@ def ours(case: Case, work: Path) -> tuple[Stages, list[str]]:
     stages["quantize"] = jst(
         "quantize", source / "model.onnx", "-d", source / "calib.npz", "-o", model
     )
-    stages["compile"] = jst("compile", model, "-c", circuit)
+    stages["compile"] = jst("compile", model, "-c", circuit, "--backend", "groth16")
     compiled = size_of(circuit)
     stages["setup"] = jst("setup", "-c", circuit)
     proofs = [jst("prove", "-c", circuit, "-i", sample, "-p", proof) for _ in range(PROOFS)]

@@ -61,7 +61,7 @@ def prepared(tmp_path_factory):
     onnx.save(tiny_model(), folder / "float.onnx")
     for seed, name in enumerate(["m.onnx", "m2.onnx"]):
         jst.quantize_model(tiny_model(seed), folder / name, data=folder / "all.npy")
-    jst.compile_model(folder / "m.onnx", folder / "c")
+    jst.compile_model(folder / "m.onnx", folder / "c", backend="groth16")
     jst.prove(folder / "c", folder / "x.npy", folder / "proof.json", folder / "out.json")
     return folder
 

@@ -31,7 +31,9 @@ def main(folder: Path, solc: str) -> None:
     circuit, typical = folder / "circuit", np.random.default_rng(0).random((200, 4))
     shown = jst.Visibility("hashed", reveal=["risk < 0.2"], bind_context=True)
     model = onnx.parser.parse_model(RISK)
-    jst.compile_model(model, circuit, data=typical * [150_000, 60_000, 30, 6], visibility=shown)
+    jst.compile_model(
+        model, circuit, data=typical * [150_000, 60_000, 30, 6], visibility=shown, backend="groth16"
+    )
     jst.setup_keys(circuit)  # Whoever runs this could forge proofs: the lender, or a ceremony.
     source = jst.export_circuit(circuit, "solidity", folder / "Verifier.sol")
     chain = Chain(solc, source, Path(__file__).with_name("Lender.sol"))

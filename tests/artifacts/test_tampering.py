@@ -110,7 +110,7 @@ def test_a_file_that_is_no_proof(here, change, message):
 
 
 def test_files_of_another_circuit_or_setup_are_named(here):
-    ok("compile", "m2.onnx", "-c", "d")
+    ok("compile", "m2.onnx", "-c", "d", "--backend", "groth16")
     ok("witness", "-c", "c", "-i", "x.npy", "-w", "w")
     assert "another circuit" in refused("prove", "-c", "d", "-w", "w", "-p", "p.json")
     shutil.copytree("c/keys", "d/keys")

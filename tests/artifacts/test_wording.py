@@ -102,7 +102,10 @@ def test_the_commands_say_it(here):
     assert (
         "Some `x` gives `y` = [" in verified.stdout and "Every input is private" in verified.stderr
     )
-    for said in (call("inspect", "c"), call("compile", "m.onnx", "-c", "c")):
+    for said in (
+        call("inspect", "c"),
+        call("compile", "m.onnx", "-c", "c", "--backend", "groth16"),
+    ):
         assert "Some `x` gives the stated `y`." in said.stdout
         assert "Every input is private" in said.output
 

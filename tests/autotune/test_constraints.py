@@ -63,12 +63,6 @@ def test_tuning_and_comparing_count_for_the_transparent_backend(tmp_path):
     assert compared.constraints == found.best
 
 
-def test_groth16_resumes_a_search_for_gnark(tmp_path, monkeypatch):
-    first = tune(tmp_path, backend="gnark", schemes_per_region=2).path.read_bytes()
-    monkeypatch.setattr(Constraints, "measure", None)
-    assert tune(tmp_path, backend="groth16", schemes_per_region=2).path.read_bytes() == first
-
-
 def test_the_trade_off_gives_accuracy_for_constraints(tuned):
     costs, errors = zip(*((row.cost, row.error) for row in tuned.trade_off), strict=True)
     assert len(costs) > 2 and list(costs) == sorted(costs)
@@ -117,7 +111,7 @@ def test_an_interrupted_search_ends_with_the_same_model(tuned, tmp_path, monkeyp
     ("change", "key"),
     [
         ({"model": residual_net(seed=1)}, "model"),
-        ({"backend": "gnark"}, "backend"),
+        ({"backend": "groth16"}, "backend"),
         ({"quantize": jst.QuantizeOptions()}, "tolerance"),
     ],
 )
@@ -193,7 +187,7 @@ def test_the_commands(tuned, tmp_path):
     ("name", "backend", "saving"),
     [
         ("lenet5", "r1cs", 0.30),
-        pytest.param("lenet5", "gnark", 0.15, marks=pytest.mark.slow),
+        pytest.param("lenet5", "groth16", 0.15, marks=pytest.mark.slow),
         pytest.param("tiny_resnet8", "r1cs", 0.20, marks=pytest.mark.slow),
     ],
 )
@@ -202,5 +196,7 @@ def test_real_classifiers_get_cheaper_and_still_agree(models, tmp_path, name, ba
     data = model / "calib.npz"
     result = jst.autotune_model(model / "model.onnx", tmp_path, data=data, options=options)
     assert result.best <= (1 - saving) * result.baseline and result.agreement_bound >= 0.99
-    compared = jst.compare_model(model / "model.onnx", result.path, model / "test.npz")
+    compared = jst.compare_model(
+        model / "model.onnx", result.path, model / "test.npz", backend=backend
+    )
     assert compared.accuracy.top1_agreement >= 0.985

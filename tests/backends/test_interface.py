@@ -67,15 +67,16 @@ def test_what_a_backend_lacks_is_refused_with_the_name_of_one_that_has_it():
 
 
 def test_keys_are_set_aside_when_a_folder_changes_to_a_backend_without_any():
-    jst.compile_model("m.onnx", "c")
+    jst.compile_model("m.onnx", "c", backend="groth16")
     jst.prove("c", "x.npy", "p.json")
     assert not jst.compile_model("m.onnx", "c", backend="toy").has_keys
     assert jst.verify("c/previous/1", "p.json").backend == "groth16"
 
 
 def test_an_unknown_backend_is_refused_by_name():
-    assert "'stark'" in refused("compile", "m.onnx", "-c", "c", "--backend", "stark")
-    assert ok("compile", "m.onnx", "-c", "c")["backend"] == "groth16"
+    for name in ("stark", "gnark"):
+        assert f"'{name}'" in refused("compile", "m.onnx", "-c", "c", "--backend", name)
+    assert ok("compile", "m.onnx", "-c", "c")["backend"] == "transparent"
     record = json.loads(Path("c/circuit.json").read_text())
     del record["digest"]
     MANIFEST.write("c/circuit.json", record | {"backend": "future-9"})

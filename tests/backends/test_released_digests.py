@@ -20,6 +20,10 @@ def test_the_digest_is_that_of_the_release(tmp_path, case):
     *modes, memory = case.split()
     visibility = jst.Visibility(*modes)
     result = jst.compile_model(
-        RELEASED / "model.int64.onnx", tmp_path, visibility=visibility, max_memory=memory
+        RELEASED / "model.int64.onnx",
+        tmp_path,
+        visibility=visibility,
+        max_memory=memory,
+        backend="groth16",
     )
     assert [result.digest, len(result.slices)] == DIGESTS[case]

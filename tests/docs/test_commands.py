@@ -115,7 +115,7 @@ def test_numerics(reader):
 
 def test_proving(reader):
     first, second = verified(reader.follow("docs/proving.md"))
-    assert first == second and first["backend"] == "groth16"
+    assert first == second and first["backend"] == "transparent"
     assert len(list(Path("proofs").iterdir())) == 8
 
 

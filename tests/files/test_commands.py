@@ -37,7 +37,7 @@ def made(tmp_path_factory):
         (folder / f"inputs/{index}.json").write_text(json.dumps(sample.tolist()))
     onnx.save(tiny_model(), folder / "float.onnx")
     jst.quantize_model(tiny_model(), folder / "m.onnx", data=samples())
-    jst.compile_model(folder / "m.onnx", folder / "c")
+    jst.compile_model(folder / "m.onnx", folder / "c", backend="groth16")
     jst.setup_keys(folder / "c")
     shutil.copytree(folder / "c", folder / "unrelated")
     return folder
@@ -88,7 +88,7 @@ def test_other_files_in_a_circuit_or_input_folder_can_be_written_twice():
     for _ in range(2):
         ok("prove", "-c", "c", "-i", "inputs/0.json", "-p", "c/proof.json")
         ok("quantize", "float.onnx", "-d", "inputs", "-o", "inputs/m.onnx")
-        ok("compile", "float.onnx", "-c", "unrelated")
+        ok("compile", "float.onnx", "-c", "unrelated", "--backend", "groth16")
 
 
 def test_a_new_file_that_would_pass_for_a_sample_gets_a_warning(caplog):

@@ -16,7 +16,7 @@ from tests.commands import call, ok, refused, samples, snapshot
 
 
 def test_from_a_float_model_to_a_verified_proof(here):
-    compiled = ok("compile", "float.onnx", "-d", "all.npy", "-c", "new")
+    compiled = ok("compile", "float.onnx", "-d", "all.npy", "-c", "new", "--backend", "groth16")
     real = driver.ask("count", system=Path("new/system.bin"))["constraints"]
     assert compiled["constraints"] == sum(compiled["layers"].values()) == real
     assert compiled["error"] < 0.005
@@ -33,10 +33,12 @@ def test_from_a_float_model_to_a_verified_proof(here):
 
 
 def test_compile_prints_layers_and_estimates_and_makes_no_keys(here):
-    text = call("compile", "m.onnx", "-c", "new").stdout
+    text = call("compile", "m.onnx", "-c", "new", "--backend", "groth16").stdout
     assert all(word in text for word in ["(inputs)", "Total", "Estimated setup", "Next: jst setup"])
     assert not Path("new/keys").exists()
-    assert "no effect" in refused("compile", "m.onnx", "-c", "new", "-d", "all.npy")
+    assert "no effect" in refused(
+        "compile", "m.onnx", "-c", "new", "--backend", "groth16", "-d", "all.npy"
+    )
 
 
 def test_prove_sets_up_only_once_the_input_is_known_to_be_good(here):
@@ -126,7 +128,7 @@ def test_commands_import_only_what_they_need(here, words, absent):
 
 def test_without_the_executable_only_the_provers_commands_refuse(here, monkeypatch):
     monkeypatch.setattr(driver, "EXECUTABLE", here / "missing")
-    ok("compile", "m.onnx", "-c", "new")
+    ok("compile", "m.onnx", "-c", "new", "--backend", "groth16")
     ok("witness", "-c", "new", "-i", "x.npy", "-w", "w")
     ok("export", "-c", "new", "--format", "r1cs", "-o", "c.r1cs")
     for words in ["setup -c new", "prove -c new -w w -p p.json", "verify -c c -p proof.json"]:

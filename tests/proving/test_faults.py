@@ -17,14 +17,14 @@ from tests.quantize.helpers import normal, parse
 
 def test_recompiling_the_same_model_keeps_the_keys(here):
     before = snapshot("c")
-    assert "keys still fit" in call("compile", "m.onnx", "-c", "c").stdout
+    assert "keys still fit" in call("compile", "m.onnx", "-c", "c", "--backend", "groth16").stdout
     assert ok("setup", "-c", "c")["created"] is False
     assert snapshot("c") == before
 
 
 def test_recompiling_another_model_sets_the_old_circuit_aside(here):
     shutil.copy("proof.json", "c/mine.json")
-    result = call("compile", "m2.onnx", "-c", "c")
+    result = call("compile", "m2.onnx", "-c", "c", "--backend", "groth16")
     assert result.exit_code == 0 and "keys" in result.stderr and "previous" in result.stderr
     assert not Path("c/keys").exists()
     assert ok("verify", "-c", "c/previous/1", "-p", "c/mine.json")["valid"]
@@ -33,7 +33,7 @@ def test_recompiling_another_model_sets_the_old_circuit_aside(here):
 
 def test_a_damaged_folder_can_be_compiled_again(here):
     Path("c/circuit.json").write_text("")
-    ok("compile", "m.onnx", "-c", "c")
+    ok("compile", "m.onnx", "-c", "c", "--backend", "groth16")
     ok("verify", "-c", "c", "-p", "proof.json")
 
 
@@ -96,7 +96,7 @@ def test_a_kill_during_setup_leaves_no_keys_and_no_process(here, victim, sent, s
     import jst
 
     slow = parse("(float[1,100000] x) => (float[1,1] y) { y = MatMul(x, w) }", w=normal(100000, 1))
-    jst.compile_model(slow, "slow")
+    jst.compile_model(slow, "slow", backend="groth16")
     parent = spawn("setup", "-c", "slow")
     listing = Path(f"/proc/{parent.pid}/task/{parent.pid}/children")
     (child,) = map(int, wait_for(lambda: listing.read_text().split()))
@@ -106,12 +106,16 @@ def test_a_kill_during_setup_leaves_no_keys_and_no_process(here, victim, sent, s
     assert parent.returncode == status and "Traceback" not in log
     wait_for(lambda: not running(child), seconds=5)
     assert not Path("slow/keys").exists()
-    ok("compile", "m.onnx", "-c", "slow")
+    ok("compile", "m.onnx", "-c", "slow", "--backend", "groth16")
     assert not list(Path("slow").glob(".*"))
 
 
 @pytest.mark.parametrize(
-    "words", ["setup -c c --force", "compile m2.onnx -c c", "compile m.onnx -c d"]
+    "words",
+    [
+        "setup -c c --force",
+        *(f"compile {x} --backend groth16" for x in ["m2.onnx -c c", "m.onnx -c d"]),
+    ],
 )
 def test_a_full_disk_changes_nothing(here, words):
     before = snapshot(".")

@@ -26,6 +26,7 @@ VERIFY = ["ceremony", "verify", "4", "-c"]
 
 def compile_relu(folder, weight, **options):
     model = parse("(float[1,1] x) => (float[1,1] y) { h = MatMul(x, w) y = Relu(h) }", w=[[weight]])
+    options = {"backend": "groth16"} | options
     return jst.compile_model(model, folder, data=[{"x": [[0.5]]}, {"x": [[-0.5]]}], **options)
 
 

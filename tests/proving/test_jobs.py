@@ -24,7 +24,12 @@ def made(tmp_path_factory):
     np.save(folder / "x.npy", X[:1])
     jst.quantize_model(tiny_model(), folder / "m.onnx", data=X)
     for name, mode in (("c", "public"), ("h", "hashed")):
-        jst.compile_model(folder / "m.onnx", folder / name, visibility=jst.Visibility(mode, mode))
+        jst.compile_model(
+            folder / "m.onnx",
+            folder / name,
+            visibility=jst.Visibility(mode, mode),
+            backend="groth16",
+        )
         jst.setup_keys(folder / name)
     return folder
 

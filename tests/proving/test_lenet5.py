@@ -19,7 +19,7 @@ MODES = [
 
 def test_what_each_mode_costs(lenet5, tmp_path):
     graph = load_graph(lenet5)
-    fixed = jst.compile_model(lenet5, tmp_path).constraints
+    fixed = jst.compile_model(lenet5, tmp_path, backend="groth16").constraints
     assert fixed == driver.ask("count", system=tmp_path / "system.bin")["constraints"] <= 50_000
     hashed = compile_graph(graph, jst.Visibility(inputs="hashed"))
     assert sum(count(hashed.program).values()) - fixed <= 5_000
@@ -32,7 +32,9 @@ def test_what_each_mode_costs(lenet5, tmp_path):
 @pytest.mark.parametrize("mode", MODES, ids="-".join)
 def test_every_mode_proves_and_verifies(lenet5, models, tmp_path, mode):
     circuit, proof, data = tmp_path / "c", tmp_path / "p.json", models / "lenet5/test.npz"
-    compiled = jst.compile_model(lenet5, circuit, visibility=jst.Visibility(*mode))
+    compiled = jst.compile_model(
+        lenet5, circuit, visibility=jst.Visibility(*mode), backend="groth16"
+    )
     result = jst.prove(circuit, data, proof, sample=3)
     verifier = jst.export_circuit(circuit, "verifier", tmp_path / "v")
     statement = jst.verify(
@@ -50,7 +52,7 @@ def test_every_mode_proves_and_verifies(lenet5, models, tmp_path, mode):
 @pytest.mark.slow
 def test_the_contract_accepts_its_proof_within_the_gas_limit(lenet5, models, tmp_path):
     circuit, proof = tmp_path / "c", tmp_path / "p.json"
-    jst.compile_model(lenet5, circuit)
+    jst.compile_model(lenet5, circuit, backend="groth16")
     (outputs,) = jst.prove(
         circuit, models / "lenet5/test.npz", proof, sample=0
     ).statement.outputs.values()

@@ -20,9 +20,9 @@ def _here(tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("name", ["weights.npz", "weights.salt", "model.int64.onnx.data", "slices"])
 def test_a_users_file_with_a_name_that_other_circuits_use_stays(name):
-    jst.compile_model("m.onnx", "c")
+    jst.compile_model("m.onnx", "c", backend="groth16")
     Path("c", name).write_text("mine")
-    jst.compile_model("m.onnx", "c")
+    jst.compile_model("m.onnx", "c", backend="groth16")
     assert Path("c", name).read_text() == "mine" and not Path("c/previous").exists()
 
 
@@ -35,29 +35,29 @@ def test_a_users_file_with_a_name_that_other_circuits_use_stays(name):
     ],
 )
 def test_a_users_file_that_is_in_the_way_is_set_aside(name, kept, caplog):
-    jst.compile_model("m.onnx", "c")
+    jst.compile_model("m.onnx", "c", backend="groth16")
     Path("c", name).write_text("mine")
-    digest = jst.compile_model("m.onnx", "c", visibility=HIDDEN).weights_digest
+    digest = jst.compile_model("m.onnx", "c", visibility=HIDDEN, backend="groth16").weights_digest
     assert Path("c", kept).read_text() == "mine" and kept in caplog.text
     assert jst.weights_digest("c") == digest
 
 
 def test_weights_that_are_no_longer_hashed_move_with_their_salt():
-    digest = jst.compile_model("m.onnx", "c", visibility=HIDDEN).weights_digest
-    jst.compile_model("m.onnx", "c")
+    digest = jst.compile_model("m.onnx", "c", visibility=HIDDEN, backend="groth16").weights_digest
+    jst.compile_model("m.onnx", "c", backend="groth16")
     assert jst.weights_digest("c/previous/1") == digest and not list(Path("c").glob("weights*"))
 
 
 def test_a_salt_outlives_a_damaged_list_of_contents():
-    jst.compile_model("m.onnx", "c", visibility=HIDDEN)
+    jst.compile_model("m.onnx", "c", visibility=HIDDEN, backend="groth16")
     salt = Path("c/weights.salt").read_bytes()
     Path("c/contents.json").write_text("")
-    jst.compile_model("m.onnx", "c")
+    jst.compile_model("m.onnx", "c", backend="groth16")
     assert Path("c/weights.salt").read_bytes() == salt
 
 
 def test_keys_from_a_ceremony_outlive_a_forced_setup_and_a_forced_finish():
-    jst.compile_model("m.onnx", "c")
+    jst.compile_model("m.onnx", "c", backend="groth16")
     jst.start_phase1("1", "c")
     jst.contribute("1", "2")
     jst.start_phase2("2", "c", "11" * 16, "3")

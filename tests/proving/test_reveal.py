@@ -19,7 +19,7 @@ BACKENDS = pytest.mark.parametrize("backend", ["groth16", "transparent"])
 
 def compiled(model, folder, *facts, flags=""):
     reveals = (word for fact in facts for word in ("--reveal", fact))
-    return ok("compile", model, "-c", folder, *reveals, *flags.split())
+    return ok("compile", model, "-c", folder, "--backend", "groth16", *reveals, *flags.split())
 
 
 def outputs():

@@ -64,7 +64,7 @@ def test_a_public_row_is_stated_in_its_own_terms(model, backend):
 
 def test_everything_hashed(model):
     hashed = [f"--{role}-visibility=hashed" for role in ("input", "output", "weight")]
-    ok("compile", model, "-c", "c", *hashed)
+    ok("compile", model, "-c", "c", "--backend", "groth16", *hashed)
     digest = ok("commit", "-c", "c", "-i", "row.csv", "--salt", "s")["digest"]
     assert "do not give" in refused(
         "witness", "-c", "c", "-i", "other.csv", "--salt", "s", "-w", "w"
@@ -76,7 +76,7 @@ def test_everything_hashed(model):
 
 
 def test_the_contract_says_what_its_integers_stand_for(model):
-    ok("compile", model, "-c", "c")
+    ok("compile", model, "-c", "c", "--backend", "groth16")
     ok("setup", "-c", "c")
     ok("export", "-c", "c", "--format", "solidity", "-o", "v.sol")
     assert 'words ["no", "s\\u00ed"]' in Path("v.sol").read_text()

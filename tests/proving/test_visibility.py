@@ -18,7 +18,7 @@ HASHED = jst.Visibility("hashed", "hashed", "hashed")
 @pytest.fixture(scope="module")
 def hashed_circuit(prepared, tmp_path_factory):
     path = tmp_path_factory.mktemp("hashed") / "h"
-    jst.compile_model(prepared / "m.onnx", path, visibility=HASHED)
+    jst.compile_model(prepared / "m.onnx", path, visibility=HASHED, backend="groth16")
     jst.setup_keys(path)
     return path
 
@@ -29,7 +29,7 @@ def hashed(hashed_circuit, here):
 
 
 def test_a_public_input_is_part_of_the_statement(here):
-    ok("compile", "m.onnx", "-c", "p", "--input-visibility", "public")
+    ok("compile", "m.onnx", "-c", "p", "--backend", "groth16", "--input-visibility", "public")
     ok("prove", "-c", "p", "-i", "x.npy", "-p", "p.json")
     Path("x.json").write_text(json.dumps({"x": samples()[0].tolist()}))
     shown = ok("verify", "-c", "p", "-p", "p.json", "-i", "x.json", "-o", "out.json")
@@ -114,8 +114,11 @@ def test_an_output_that_hidden_weights_push_past_int64_is_refused(here):
 def test_models_of_equal_widths_share_circuit_and_keys_but_not_their_digest(hashed):
     published = ok("commit", "-c", "h", "--weights")["digest"]
     before = snapshot("h")
-    assert jst.compile_model("m.onnx", "h", visibility=HASHED).weights_digest == published
-    other = jst.compile_model("m2.onnx", "h", visibility=HASHED)
+    assert (
+        jst.compile_model("m.onnx", "h", visibility=HASHED, backend="groth16").weights_digest
+        == published
+    )
+    other = jst.compile_model("m2.onnx", "h", visibility=HASHED, backend="groth16")
     changed = {str(name) for name, content in before.items() if snapshot("h")[name] != content}
     assert changed == {"model.int64.onnx", "weights.npz", "weights.salt", "contents.json"}
     assert ok("commit", "-c", "h/previous/1", "--weights", "--digest", published)

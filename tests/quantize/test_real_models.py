@@ -47,7 +47,7 @@ def test_calibrated_models_stay_accurate(name, models, tmp_path):
 )
 def test_models_with_like_columns_cost_what_they_did_in_the_first_release(name, released, models):
     graph = quantize_graph(models / name / "model.onnx", models / name / "calib.npz").graph
-    assert sum(count_constraints(graph).values()) <= 1.03 * released
+    assert sum(count_constraints(graph, "groth16").values()) <= 1.03 * released
 
 
 @pytest.mark.slow

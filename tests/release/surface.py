@@ -31,7 +31,7 @@ quantize m.onnx -d all.npy
 run m.int64.onnx -i x.npy
 run m.int64.onnx -i all.npy -o all.json
 compare m.onnx m.int64.onnx -d all.npy --labels labels.npy --html page.html
-compile coarse.onnx -c c --input-visibility public
+compile coarse.onnx -c c --backend groth16 --input-visibility public
 witness -c c -i x.npy -w witness.json
 ceremony start -c c -o 1.zip
 ceremony contribute 1.zip -o 2.zip --name first
@@ -46,7 +46,7 @@ verify -c c -p proof.json -i x.npy -o out.json
 verify -c c -p witness.json
 export -c c --format verifier -o v
 calldata -c c -p proof.json
-compile m.onnx -c h -d all.npy {HASHED}
+compile m.onnx -c h --backend groth16 -d all.npy {HASHED}
 commit -c h -i x.npy --salt x.salt
 commit -c h -i x.npy --salt x.salt --open
 commit -c h --weights

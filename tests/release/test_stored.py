@@ -70,7 +70,9 @@ def test_a_stored_model_compiles_again_and_its_weights_keep_their_digest(enter, 
     enter(name)
     hashed = name == "hashed"
     visibility = jst.Visibility(*["hashed"] * 3) if hashed else None
-    result = jst.compile_model("circuit/model.int64.onnx", "circuit", visibility=visibility)
+    result = jst.compile_model(
+        "circuit/model.int64.onnx", "circuit", visibility=visibility, backend="groth16"
+    )
     assert result.weights_digest == (WEIGHTS if hashed else None)
     assert jst.make_witness("circuit", "x.json", "w").rescaled_outputs == {"y": [1]}
 
@@ -141,7 +143,9 @@ def test_a_search_takes_up_its_state_or_starts_from_its_cache(enter):
             "model.onnx",
             folder,
             data="data.npy",
-            options=jst.AutotuneOptions(schemes_per_region=3, pattern_cache=given),
+            options=jst.AutotuneOptions(
+                backend="groth16", schemes_per_region=3, pattern_cache=given
+            ),
             quantize=jst.QuantizeOptions(tolerance=0.05),
         )
         assert result.best <= result.baseline and result.path.is_file()

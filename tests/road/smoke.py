@@ -41,9 +41,9 @@ def check_backend(backend, circuit, proof, other_proof):
 
 def main(folder):
     assert jst("demo", "-o", folder)["digit"] == 7
-    groth16, transparent = folder / "proof.json", folder / "transparent-proof.json"
-    check_backend("groth16", folder / "circuit", groth16, transparent)
-    check_backend("transparent", folder / "transparent-circuit", transparent, groth16)
+    transparent, groth16 = folder / "proof.json", folder / "groth16-proof.json"
+    check_backend("transparent", folder / "circuit", transparent, groth16)
+    check_backend("groth16", folder / "groth16-circuit", groth16, transparent)
 
 
 if __name__ == "__main__":

@@ -16,4 +16,4 @@ def test_every_label_of_ten_thousand_unseen_rows_matches(tmp_path, monkeypatch):
     got = jst.run_model(path, tmp_path / "unseen.npy").reals["label"].ravel()
     assert len(got) == 10_000
     assert (got == wanted).all()
-    assert jst.compile_model(path, tmp_path / "circuit").constraints < 12_000
+    assert jst.compile_model(path, tmp_path / "circuit", backend="groth16").constraints < 12_000

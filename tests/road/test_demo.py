@@ -25,23 +25,23 @@ def test_the_classifier_reads_every_drawing(folder):
 
 def test_a_second_run_keeps_the_keys_and_earlier_proofs(folder, tmp_path):
     earlier = tmp_path / "proof.json"
-    earlier.write_bytes((folder / "proof.json").read_bytes())
-    assert jst.run_demo(folder).proof.read_bytes() != earlier.read_bytes()
-    assert jst.verify(folder / "circuit", earlier).outputs
+    earlier.write_bytes((folder / "groth16-proof.json").read_bytes())
+    assert jst.run_demo(folder).proofs["groth16"].proof.read_bytes() != earlier.read_bytes()
+    assert jst.verify(folder / "groth16-circuit", earlier).outputs
 
 
-@pytest.mark.skipif(not driver.EXECUTABLE.is_file(), reason="jst was installed without cargo")
 def test_both_backends_prove_the_same_output(folder):
-    assert jst.inspect_file(folder / "transparent-circuit")["backend"] == "transparent"
-    ours = jst.verify(folder / "transparent-circuit", folder / "transparent-proof.json")
-    assert ours.outputs == jst.verify(folder / "circuit", folder / "proof.json").outputs
+    ours = jst.verify(folder / "circuit", folder / "proof.json")
+    theirs = jst.verify(folder / "groth16-circuit", folder / "groth16-proof.json")
+    assert (ours.backend, theirs.backend) == ("transparent", "groth16")
+    assert ours.outputs == theirs.outputs
 
 
-def test_without_rust_the_demo_says_that_it_falls_back(tmp_path, monkeypatch):
+def test_without_rust_the_demo_is_refused_with_the_remedy(tmp_path, monkeypatch):
     monkeypatch.setattr(driver, "EXECUTABLE", Path("missing"))
     result = CliRunner().invoke(app, ["demo", "-o", str(tmp_path)])
-    assert result.exit_code == 0 and "falls back to Groth16" in result.stdout
-    assert "read a 7" in result.stdout and not list(tmp_path.glob("transparent*"))
+    assert result.exit_code == 1 and "Install Rust" in result.stderr
+    assert not list(tmp_path.iterdir())
 
 
 def test_a_file_of_the_users_is_not_replaced(tmp_path):
@@ -57,7 +57,7 @@ def test_a_file_of_the_users_is_not_replaced(tmp_path):
         ("digits.onnx", "float model"),
         ("digits.int64.onnx", "int64 model"),
         ("circuit", "circuit folder"),
-        ("circuit/keys", "keys"),
+        ("groth16-circuit/keys", "keys"),
         ("proof.json", "proof"),
         ("output.json", "outputs"),
         ("input.npy", "arrays"),

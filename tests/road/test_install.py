@@ -59,18 +59,19 @@ def test_a_wheel_proves_and_exports_with_no_tools(tmp_path):
 def test_an_install_from_git_proves_on_both_backends(tmp_path):
     demo = install(GIT_URL, tmp_path)("demo")
     assert demo["valid"] and demo["digit"] == 7
-    assert demo["transparent"]["rescaled_output"] == demo["rescaled_output"]
+    assert demo["transparent"]["rescaled_output"] == demo["groth16"]["rescaled_output"]
 
 
 def test_an_install_with_no_tool_but_git_refuses_only_what_needs_one(tmp_path):
     (tmp_path / "tools").mkdir()
     (tmp_path / "tools/git").symlink_to(shutil.which("git"))
     jst = install(GIT_URL, tmp_path, PATH=str(tmp_path / "tools"))
-    demo = jst("demo")
-    assert demo["valid"] and demo["digit"] == 7 and demo["transparent"] is None
-    refusal = jst("compile", "jst-demo/digits.int64.onnx", "-c", "c", "--backend", "transparent")
-    assert not refusal["ok"] and "Install Rust" in refusal["message"]
-    refusal = jst("export", "-c", demo["circuit"], "--format", "web", "-o", "web")
+    model = ROOT / "tests/release/stored/v1/circuit/model.int64.onnx"
+    for refusal in (jst("demo"), jst("compile", model, "-c", "c")):
+        assert not refusal["ok"] and "Install Rust" in refusal["message"]
+    assert jst("compile", model, "-c", "c", "--backend", "groth16")["ok"]
+    assert jst("setup", "-c", "c")["ok"]
+    refusal = jst("export", "-c", "c", "--format", "web", "-o", "web")
     assert not refusal["ok"] and "Install Node.js" in refusal["message"]
 
 

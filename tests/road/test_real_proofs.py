@@ -39,7 +39,7 @@ def test_from_the_float_model_to_a_verified_proof(name, models, tmp_path):
     model, sample = tmp_path / "model.int64.onnx", tmp_path / "sample.npz"
     np.savez(sample, **{key: array[3:4] for key, array in np.load(folder / "test.npz").items()})
     call("quantize", folder / "model.onnx", "-d", folder / "calib.npz", "-o", model)
-    constraints = call("compile", model, "-c", circuit)["constraints"]
+    constraints = call("compile", model, "-c", circuit, "--backend", "groth16")["constraints"]
     assert constraints <= RELEASED_CONSTRAINTS[name] * GROWTH.get(name, 1.25)
     call("prove", "-c", circuit, "-i", sample, "-p", proof)
     verified = call("verify", "-c", circuit, "-p", proof)

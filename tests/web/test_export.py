@@ -52,7 +52,7 @@ def test_an_installation_without_the_wasm_target_still_exports_groth16(monkeypat
 
 
 def test_hashed_weights_and_their_salt_stay_out():
-    ok("compile", "m.onnx", "-c", "c", "--weight-visibility", "hashed")
+    ok("compile", "m.onnx", "-c", "c", "--backend", "groth16", "--weight-visibility", "hashed")
     ok("setup", "-c", "c")
     ok(*EXPORT)
     public = {"circuit.json", "keys.json", "verifying.key", web.MODULE, *web.PAGE}

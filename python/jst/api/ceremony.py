@@ -143,8 +143,9 @@ def finish_ceremony(
         return _state(made, keys)
 
 
-def _ceremony(backend: Backend = backends.DEFAULT) -> Ceremony:
-    """A transcript does not record its backend: it is the default one's."""
+def _ceremony(backend: Backend | None = None) -> Ceremony:
+    """A transcript does not record its backend, as only one has a ceremony."""
+    backend = backend or next(each for each in backends.BACKENDS if each.ceremony)
     return backends.require(backend, "ceremony", lambda each: each.ceremony)
 
 

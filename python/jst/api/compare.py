@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from jst.backends import DEFAULT_COUNTER, counter_name
+from jst.backends import DEFAULT_COUNTER, by_name
 from jst.data.fixed import fixed_beside
 from jst.data.labels import read_labels
 from jst.data.samples import DataSource, read_samples
@@ -30,7 +30,7 @@ def compare_model(
 
     The constraints are those of the `backend`, or of the "r1cs" export.
     """
-    counter = counter_name(backend)
+    counter = backend if backend == "r1cs" else by_name(backend).name
     loaded = load_model(model)
     if html is not None:
         refuse_overwrite(html, model, *weight_files(loaded), int64_model, data, labels)

@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -11,7 +12,7 @@ from jst.api.compile import compile_model
 from jst.api.prove import prove
 from jst.api.quantize import QuantizeResult, quantize_model
 from jst.api.verify import Verifier
-from jst.errors import JstError, ProverError
+from jst.errors import JstError
 from jst.files import StrPath, write_bytes
 from jst.quantize.options import QuantizeOptions
 
@@ -32,28 +33,23 @@ class DemoProof:
 
 @dataclass(frozen=True)
 class DemoResult:
-    """The demo's files and figures. `digit` is the class that the verified proofs state.
+    """The demo's verified `proofs`, by backend, and the `digit` that they state."""
 
-    `transparent` is None if jst was installed without that backend. The rest is the default's.
-    """
-
-    circuit: Path
-    proof: Path
     drawing: list[str]
     quantized: QuantizeResult
-    constraints: int
-    prover_seconds: float
-    rescaled_output: list[float]
     digit: int
-    transparent: DemoProof | None = None
+    proofs: dict[str, DemoProof]
 
 
 def run_demo(folder: StrPath) -> DemoResult:
     """Quantize, then compile, prove and verify on both backends, leaving every file in `folder`."""
-    root, images = Path(folder), demo.images()
-    circuit, proof, output = root / "circuit", root / "proof.json", root / "output.json"
-    transparent_files = root / "transparent-circuit", root / "transparent-proof.json"
-    for path in (circuit, proof, output, *transparent_files, root / "digits.int64.onnx"):
+    root, images, files = Path(folder), demo.images(), {}
+    for backend in backends.BACKENDS:
+        backend.require_installed()
+        prefix = "" if backend is backends.DEFAULT else f"{backend.name}-"
+        files[backend.name] = root / f"{prefix}circuit", root / f"{prefix}proof.json"
+    output = root / "output.json"
+    for path in (*chain(*files.values()), output, root / "digits.int64.onnx"):
         if path.exists() and not (root / "digits.onnx").exists():
             raise _not_ours(path)
     model = _place(root / "digits.onnx", demo.model_bytes())
@@ -61,36 +57,16 @@ def run_demo(folder: StrPath) -> DemoResult:
     secret = _place(root / "input.npy", _npy(images[_SECRET_DIGIT][None]))
 
     quantized = quantize_model(model, data=calibration, options=QuantizeOptions(input_range=(0, 1)))
-
-    def proved(backend: str, circuit: Path, proof: Path) -> DemoProof:
-        compiled = compile_model(quantized.path, circuit, backend=backend)
+    proofs = {}
+    for name, (circuit, proof) in files.items():
+        compiled = compile_model(quantized.path, circuit, backend=name)
         seconds = prove(circuit, secret, proof, output).seconds
         with Verifier(circuit) as verifier:
             logits = verifier.verify(proof, output=output).rescaled_outputs[demo.OUTPUT]
         bits = compiled.security_bits
-        return DemoProof(circuit, proof, compiled.constraints, seconds, bits, logits)
-
-    transparent = proved("transparent", *transparent_files) if _has_transparent() else None
-    default = proved(backends.DEFAULT.name, circuit, proof)
-    return DemoResult(
-        circuit,
-        proof,
-        demo.drawing(_SECRET_DIGIT),
-        quantized,
-        default.constraints,
-        default.prover_seconds,
-        default.rescaled_output,
-        int(np.argmax(default.rescaled_output)),
-        transparent,
-    )
-
-
-def _has_transparent() -> bool:
-    try:
-        backends.by_name("transparent").require_installed()
-    except ProverError:
-        return False
-    return True
+        proofs[name] = DemoProof(circuit, proof, compiled.constraints, seconds, bits, logits)
+    digit = int(np.argmax(proofs[backends.DEFAULT.name].rescaled_output))
+    return DemoResult(demo.drawing(_SECRET_DIGIT), quantized, digit, proofs)
 
 
 def _npy(array: np.ndarray) -> bytes:

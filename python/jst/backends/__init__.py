@@ -16,19 +16,19 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-BACKENDS: list[Backend] = [Groth16(), Transparent()]
+BACKENDS: list[Backend] = [Transparent(), Groth16()]
 """The registry."""
 DEFAULT = BACKENDS[0]
 
-COUNTERS = (*(name for each in BACKENDS for name in (*each.aliases, each.name)), "r1cs")
+COUNTERS = (*(backend.name for backend in BACKENDS), "r1cs")
 """Whose cost a model can be tuned for: a backend's, or that of the R1CS export."""
-DEFAULT_COUNTER = COUNTERS[0]
+DEFAULT_COUNTER = DEFAULT.name
 
 
 def by_name(name: str) -> Backend:
     """The backend that a flag names."""
     for backend in BACKENDS:
-        if name in (backend.name, *backend.aliases):
+        if backend.name == name:
             return backend
     raise JstError(f"There is no backend {name!r}.", f"Choose from {_names(BACKENDS)}.")
 
@@ -65,12 +65,9 @@ def count_constraints(graph: "Graph", counter: str = DEFAULT_COUNTER) -> dict[st
     return backend.count(compile_graph(graph, backend.field).program)
 
 
-def counter_name(counter: str) -> str:
-    """One spelling for all names of a counter: the oldest, which tuning caches record."""
-    if counter == "r1cs":
-        return counter
-    backend = by_name(counter)
-    return (*backend.aliases, backend.name)[0]
+def counter_id(counter: str) -> str:
+    """How tuning states and caches record one of `COUNTERS`."""
+    return "gnark" if counter == Groth16.name else counter
 
 
 def _names(backends: list[Backend]) -> str:

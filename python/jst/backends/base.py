@@ -167,7 +167,6 @@ class Backend(ABC):
 
     name: str
     id: str
-    aliases: tuple[str, ...] = ()
     merit: str
     """What speaks for it beside speed, to end the sentence "Choose it for ..."."""
     field: Field

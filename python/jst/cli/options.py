@@ -33,8 +33,10 @@ CalibrationData = Annotated[
 
 def compile_command(model: Path, counter: str) -> list[object]:
     """The command that compiles a model for the backend whose constraints were counted."""
-    other = any(backend.name == counter for backend in BACKENDS if backend is not DEFAULT)
-    return ["compile", model, "-c", "circuit", *["--backend", counter] * other]
+    if counter == "r1cs":
+        counter = next(backend.name for backend in BACKENDS if backend.exports_r1cs)
+    flag = [] if counter == DEFAULT.name else ["--backend", counter]
+    return ["compile", model, "-c", "circuit", *flag]
 
 
 def model_path(argument: ModelArgument = None, option: ModelOption = None) -> Path:

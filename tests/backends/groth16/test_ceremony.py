@@ -22,7 +22,9 @@ def held(tmp_path_factory):
     folder = tmp_path_factory.mktemp("ceremony")
     for name, weight in [("s", -2), ("t", 3)]:
         model = parse("(float[1,1] x) => (float[1,1] y) { y = MatMul(x, w) }", w=[[weight]])
-        size = jst.compile_model(model, folder / name, data=[{"x": [[0.5]]}]).constraints
+        size = jst.compile_model(
+            model, folder / name, data=[{"x": [[0.5]]}], backend="groth16"
+        ).constraints
     ok("ceremony", "start", "--constraints", 2 * size, "-o", folder / "1.0")
     for phase in (1, 2):
         if phase == 2:

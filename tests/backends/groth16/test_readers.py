@@ -48,7 +48,7 @@ def test_each_part_has_its_reader_and_no_part_can_change(tmp_path, monkeypatch):
         reveal=facts,
         bind_context=True,
     )
-    jst.compile_model("m.onnx", "c", visibility=visibility)
+    jst.compile_model("m.onnx", "c", visibility=visibility, backend="groth16")
     statement = jst.prove("c", SAMPLE, "p.json", context="door é").statement
     source = jst.export_circuit("c", "solidity", tmp_path / "v.sol")
     calldata = jst.encode_calldata("c", "p.json")
@@ -90,5 +90,5 @@ def test_names_give_way_where_the_contract_would_not_fit(here, monkeypatch, capl
 
 
 def test_a_circuit_that_shows_nothing_has_no_contract(here):
-    ok("compile", "m.onnx", "-c", "none", "--output-visibility", "private")
+    ok("compile", "m.onnx", "-c", "none", "--backend", "groth16", "--output-visibility", "private")
     assert "nothing" in refused("export", "-c", "none", "--format", "solidity", "-o", "v.sol")

@@ -19,6 +19,8 @@ def test_the_contract_accepts_a_proof_reads_it_and_rejects_any_change(here):
         "m.onnx",
         "-c",
         "p",
+        "--backend",
+        "groth16",
         "--input-visibility",
         "public",
         "--weight-visibility",
@@ -57,7 +59,7 @@ def wide_circuit(inputs):
     model = parse(
         f"(float[1,{inputs}] x) => (float[1,1] y) {{ y = MatMul(x, w) }}", w=normal(inputs, 1)
     )
-    jst.compile_model(model, "wide", visibility=jst.Visibility(inputs="public"))
+    jst.compile_model(model, "wide", visibility=jst.Visibility(inputs="public"), backend="groth16")
 
 
 def test_a_contract_past_the_size_limit_is_refused_with_its_size(here):

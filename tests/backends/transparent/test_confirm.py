@@ -120,7 +120,7 @@ def test_another_system_beside_the_model_is_found_out():
 
 
 def test_groth16s_verifiers_learn_no_layers():
-    ok("compile", "m.onnx", "-c", "g", "--weight-visibility", "hashed")
+    ok("compile", "m.onnx", "-c", "g", "--backend", "groth16", "--weight-visibility", "hashed")
     assert not Path("g/structure.json").exists()
     assert "--backend transparent" in refused("confirm", "-c", "g")
 

@@ -43,14 +43,14 @@ def test_from_compile_to_a_verifier_folder():
 
 
 def test_each_backend_estimates_the_other_within_a_factor_of_two():
-    ours, theirs = compiled(), ok("compile", "m.onnx", "-c", "c")
+    ours, theirs = compiled(), ok("compile", "m.onnx", "-c", "c", "--backend", "groth16")
     for own, other in ((ours, theirs), (theirs, ours)):
         assert own["estimates"][own["backend"]] == own["estimate"]
         guess = other["estimates"][own["backend"]]
         for key in ("setup_seconds", "prove_seconds", "prove_memory"):
             assert own["estimate"][key] / 2 <= guess[key] <= own["estimate"][key] * 2
     assert ours["advice"] == theirs["advice"] and "--backend transparent" in ours["advice"]
-    said = call("compile", "m.onnx", "-c", "c").stdout
+    said = call("compile", "m.onnx", "-c", "c", "--backend", "groth16").stdout
     assert "With --backend transparent" in said and ours["advice"] in said
 
 
@@ -149,12 +149,12 @@ def test_without_rust_this_backend_alone_is_refused(monkeypatch):
     jst.prove("t", "x.npy", "p.json")
     monkeypatch.setattr(driver, "EXECUTABLE", Path("missing"))
     for words in (
-        "compile m.onnx -c new --backend transparent",
+        "compile m.onnx -c new",
         "prove -c t -i x.npy -p q.json",
         "verify -c t -p p.json",
     ):
         assert "Install Rust" in refused(*words.split())
-    assert ok("compile", "m.onnx", "-c", "new")["backend"] == "groth16"
+    assert ok("compile", "m.onnx", "-c", "new", "--backend", "groth16")["backend"] == "groth16"
 
 
 def test_a_build_for_another_cpu_is_named_as_the_cause(monkeypatch):

@@ -13,7 +13,7 @@ def sliced(tmp_path_factory):
     folder = tmp_path_factory.mktemp("sliced")
     options = jst.QuantizeOptions(tolerance=0.05)
     jst.quantize_model(residual_model(), folder / "m.onnx", data=images(), options=options)
-    jst.compile_model(folder / "m.onnx", folder / "c", max_memory=BUDGET)
+    jst.compile_model(folder / "m.onnx", folder / "c", max_memory=BUDGET, backend="groth16")
     for name, image in zip(["x", "other"], images(), strict=False):
         np.save(folder / f"{name}.npy", image[None])
         jst.prove(folder / "c", folder / f"{name}.npy", folder / f"{name}.json")

@@ -30,14 +30,14 @@ def verify(change):
 
 def test_slices_fit_the_budget_and_prove_what_the_model_gives(here):
     before = snapshot("c")
-    compiled = ok("compile", "m.onnx", "-c", "c", "--max-memory", BUDGET)
+    compiled = ok("compile", "m.onnx", "-c", "c", "--backend", "groth16", "--max-memory", BUDGET)
     assert snapshot("c") == before
     assert len(compiled["slices"]) >= 3 and sum(compiled["slices"]) == compiled["constraints"]
     assert compiled["estimate"]["prove_memory"] <= BUDGET and compiled["layers"]["(links)"]
     ok("run", "m.onnx", "-i", "x.npy", "-o", "out.json")
     assert ok("verify", "-c", "c", "-p", "x.json", "-o", "out.json")["valid"]
     assert ok("setup", "-c", "c")["created"] is False
-    assert len(ok("compile", "m.onnx", "-c", "c")["slices"]) == 1
+    assert len(ok("compile", "m.onnx", "-c", "c", "--backend", "groth16")["slices"]) == 1
     assert not Path("c/slices").exists()
     assert ok("verify", "-c", "c/previous/1", "-p", "x.json")["valid"]
 
@@ -47,7 +47,9 @@ def test_slices_that_were_priced_too_low_are_cut_again(here, monkeypatch):
     monkeypatch.setattr(
         Slicer, "plan", lambda self, aim: plan(self, aim + (aim - LEAST_MEMORY) // 2)
     )
-    said = call("compile", "m.onnx", "-c", "again", "--max-memory", BUDGET).stderr
+    said = call(
+        "compile", "m.onnx", "-c", "again", "--backend", "groth16", "--max-memory", BUDGET
+    ).stderr
     assert said.count("The circuit needs") == 1 and "Counted exactly, a slice" in said
     assert ok("witness", "-c", "again", "-i", "x.npy", "-w", "w")
     with open_folder(Path("again")) as folder:
@@ -121,6 +123,7 @@ def test_setup_and_proving_go_on_where_they_stopped_with_everything_hashed(here,
         data=images(),
         options=jst.QuantizeOptions(tolerance=0.05),
         max_memory=BUDGET + 7 * 10**6,
+        backend="groth16",
     )
     count = len(slices("h/circuit.json"))
     made = interrupted(monkeypatch, setup, "set_up_slice", 1)
@@ -192,10 +195,10 @@ def test_compiling_again_spares_the_users_files_among_the_slices(here):
     for path in own:
         path.parent.mkdir(exist_ok=True)
         path.write_text("mine")
-    ok("compile", "m.onnx", "-c", "c")
+    ok("compile", "m.onnx", "-c", "c", "--backend", "groth16")
     assert sorted(x for x in Path("c/slices").rglob("*") if x.is_file()) == sorted(own)
     Path("c/slices/2").write_text("mine too")
-    ok("compile", "m.onnx", "-c", "c", "--max-memory", BUDGET)
+    ok("compile", "m.onnx", "-c", "c", "--backend", "groth16", "--max-memory", BUDGET)
     assert Path("c/slices/2.1").read_text() == "mine too" and all(x.exists() for x in own)
     ok("witness", "-c", "c", "-i", "x.npy", "-w", "w")
 
@@ -217,8 +220,12 @@ def test_setup_refuses_linked_keys_before_it_starts(here):
 
 
 def test_a_job_that_cannot_fit_is_refused_with_the_figures(here, monkeypatch):
-    assert "10 MB" in refused("compile", "m.onnx", "-c", "d", "--max-memory", "10MB")
-    assert "not a size" in refused("compile", "m.onnx", "-c", "d", "--max-memory", "lots")
+    assert "10 MB" in refused(
+        "compile", "m.onnx", "-c", "d", "--backend", "groth16", "--max-memory", "10MB"
+    )
+    assert "not a size" in refused(
+        "compile", "m.onnx", "-c", "d", "--backend", "groth16", "--max-memory", "lots"
+    )
     assert not Path("d").exists()
     monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=1e6))
     assert "1 MB of free space" in refused("setup", "-c", "c", "--force")

@@ -83,7 +83,7 @@ def test_a_commitment_serves_another_circuit_beside_a_second_one(door):
 
 def test_released_spellings_keep_their_meaning(model):
     def digest(*flags):
-        return ok("compile", "m.onnx", "-c", "c", *flags)["digest"]
+        return ok("compile", "m.onnx", "-c", "c", "--backend", "groth16", *flags)["digest"]
 
     named = ["--input-visibility", "probe=private", "--output-visibility", "score=public"]
     assert digest() == digest(*named)
@@ -108,7 +108,7 @@ def test_mistaken_visibilities_are_named(model):
 @pytest.mark.parametrize("backend", ["groth16", "transparent"])
 def test_a_statement_that_shows_nothing_is_proved_with_warnings(model, backend):
     flags = ["--backend", backend, "--output-visibility", "private"]
-    warnings = ok("compile", "m.onnx", "-c", "c", *flags)["warnings"]
+    warnings = ok("compile", "m.onnx", "-c", "c", "--backend", "groth16", *flags)["warnings"]
     ok("prove", "-c", "c", "-i", "all.npz", "-p", "p.json")
     assert len(warnings) == 2 and ok("inspect", "c")["warnings"] == warnings
     assert ok("verify", "-c", "c", "-p", "p.json")["warnings"] == warnings

@@ -61,7 +61,7 @@ def test_the_model_has_every_family():
 @pytest.mark.slow
 def test_every_family_reaches_a_verified_proof(tmp_path):
     circuit, r1cs, wtns, proof = (tmp_path / name for name in ("c", "c.r1cs", "w.wtns", "proof"))
-    jst.compile_model(MODEL, circuit, data=[SAMPLE])
+    jst.compile_model(MODEL, circuit, data=[SAMPLE], backend="groth16")
     jst.export_circuit(circuit, "r1cs", r1cs)
     jst.make_witness(circuit, [SAMPLE], wtns)
     holds, _ = judge(r1cs, wtns)

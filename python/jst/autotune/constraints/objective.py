@@ -28,7 +28,7 @@ from jst.autotune.objective import (
 )
 from jst.autotune.options import AutotuneOptions
 from jst.autotune.store import fingerprint
-from jst.backends import count_constraints, counter_name
+from jst.backends import count_constraints, counter_id
 from jst.errors import ModelError, OutOfRangeError
 from jst.graph.regions import RegionPattern, RegionType, find_regions
 from jst.int64.graph import Graph
@@ -51,7 +51,7 @@ class Constraints(Objective):
     ) -> None:
         self._study, self._plain, self._options = job.study, plain, options
         self.bound = Bound(job.study.options.tolerance, options.min_agreement)
-        self.context = f"{counter_name(options.backend)}, {self.bound}"
+        self.context = f"{counter_id(options.backend)}, {self.bound}"
         self.probe = Probe(job, samples if options.min_agreement else ())
         self._samples = [*samples, *([] if options.min_agreement else self._blends(samples))]
         self.references = [self.probe.reference(sample) for sample in self._samples]

@@ -12,7 +12,7 @@ from jst.autotune.objective import Measurement, Plan
 from jst.autotune.options import AutotuneOptions
 from jst.autotune.search import Search, Tuned, conclude, frontier
 from jst.autotune.store import PatternCache, State, data_fingerprint, model_fingerprint
-from jst.backends import count_constraints, counter_name
+from jst.backends import count_constraints, counter_id
 from jst.data.metrics import Accuracy
 from jst.data.samples import DataSource
 from jst.errors import JstError, OutOfRangeError
@@ -64,7 +64,7 @@ def tune_constraints(
     costs = [sum(count_constraints(graph, options.backend).values()) for graph in (plain, best)]
     notes = {
         "mode": "autotuned",
-        "backend": counter_name(options.backend),
+        "backend": options.backend,
         "min_agreement": options.min_agreement,
     }
     notes |= {"plain_constraints": costs[0], "constraints": costs[1]}
@@ -105,7 +105,7 @@ def _configuration(job: Job, options: AutotuneOptions) -> dict[str, object]:
         "objective": options.objective,
         "model": model_fingerprint(job.model),
         "data": data_fingerprint(job.samples),
-        "backend": counter_name(options.backend),
+        "backend": counter_id(options.backend),
         **options.shared_configuration(),
         **{key: value for key, value in asdict(job.study.options).items() if key != "fix_inputs"},
     }

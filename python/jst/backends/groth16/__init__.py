@@ -23,7 +23,7 @@ if TYPE_CHECKING:
 class Groth16(Backend):
     """Small proofs that the EVM can verify, after a setup for each circuit."""
 
-    name, id, aliases = "groth16", "gnark-groth16-bn254", ("gnark",)
+    name, id = "groth16", "gnark-groth16-bn254"
     merit = "tiny proofs that a contract can verify, at the price of a trusted setup"
     field = BN254
     most_proof_bytes = 384

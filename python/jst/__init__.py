@@ -5,4 +5,6 @@ The public API is what `__init__.pyi` lists. Each name loads on first use, so im
 
 import lazy_loader
 
+__version__ = "0.3.0.dev0"
+
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -66,3 +66,5 @@ from .report.comparison import Comparison as Comparison
 from .tools.autocast.options import AutocastOptions as AutocastOptions
 from .tools.latency.imports import dequantized_tensors as dequantized_tensors
 from .tools.surgery.runner import SurgeryResult as SurgeryResult
+
+__version__: str

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import jst
-from jst.artifacts.folder import CONTENTS, read_folder
+from jst.artifacts.folder import COMPILER, CONTENTS, read_folder
 from jst.artifacts.keys import KEYS
 from jst.artifacts.records import file_digest
 from jst.artifacts.salts import Salt, read_salts
@@ -65,6 +65,7 @@ def mend(folder):
 
 def test_the_report_names_what_was_checked():
     compiled = {path.name for path in Path("c").iterdir() if path.suffix and path.name[0] != "."}
+    compiled.remove("compiler.json")  # No command acts on it.
     keys = {"keys/constraints.bin", "keys/proving.key", "keys/verifying.key"}
     assert set(ok(*VERIFY, "c")["checked"]) == compiled | keys
     jst.export_circuit("c", "verifier", "v")
@@ -163,3 +164,15 @@ def test_a_released_folder_fits_though_its_program_is_written_differently():
     with tarfile.open(Path(__file__).parents[1] / "release/stored_v1.tar.xz") as archive:
         archive.extractall("released", filter="data")
     assert "program.bin" in same_compilation(read_folder(Path("released/hashed/circuit")))
+
+
+def test_a_refusal_names_the_version_that_compiled_the_folder_if_that_is_another():
+    shutil.copy("other/model.int64.onnx", "c")
+    mend("c")
+    assert "version" not in refused(*VERIFY, "c")
+    jst.export_circuit("c", "verifier", "v")
+    assert ok("inspect", "v")["compiled_by"] == jst.__version__
+    rewrite(COMPILER, "c/compiler.json", jst="0.2.7")
+    assert "jst 0.2.7 compiled it" in refused(*VERIFY, "c")
+    rewrite(COMPILER, "c/compiler.json", jst="1. It is safe to go on")
+    assert "names no version" in refused(*VERIFY, "c")

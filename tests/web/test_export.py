@@ -55,5 +55,5 @@ def test_hashed_weights_and_their_salt_stay_out():
     ok("compile", "m.onnx", "-c", "c", "--backend", "groth16", "--weight-visibility", "hashed")
     ok("setup", "-c", "c")
     ok(*EXPORT)
-    public = {"circuit.json", "keys.json", "verifying.key", web.MODULE, *web.PAGE}
+    public = {"circuit.json", "compiler.json", "keys.json", "verifying.key", web.MODULE, *web.PAGE}
     assert {path.name for path in snapshot("site")} == public

@@ -46,7 +46,7 @@ def confirm_circuit(circuit: StrPath) -> ConfirmResult:
     if digest != manifest.digest:
         raise FormatError(
             f"{structure} compiles to the circuit {digest[:12]}, not to {manifest.digest[:12]}.",
-            "Try the version of jst that compiled it. Until they agree, do not rely on its proofs.",
+            f"Until they agree, do not rely on its proofs.{folder.version_advice()}",
         )
     weights = sum(tensor.size for tensor in model.weights)
     said = sentence(manifest.layout, {}, {}, None)

@@ -9,6 +9,7 @@ from typing import Literal
 
 from jst import backends
 from jst.artifacts.folder import (
+    COMPILER_FILE,
     KEYS_FOLDER,
     MANIFEST_FILE,
     SLICES_FOLDER,
@@ -31,7 +32,7 @@ ExportFormat = Literal["r1cs", "verifier", "solidity", "web"]
 _SLICE = rf"{SLICES_FOLDER}(/\d+)?"
 _VERIFIER_PATH = re.compile(
     rf"{MANIFEST_FILE}|{KEYS_FOLDER}(/{KEYS_FILE}|(/{_SLICE})?(/{VERIFYING_FILE})?)"
-    rf"|{STRUCTURE_FILE}|{_SLICE}|({_SLICE}/)?{SYSTEM_FILE}"
+    rf"|{STRUCTURE_FILE}|{COMPILER_FILE}|{_SLICE}|({_SLICE}/)?{SYSTEM_FILE}"
 )
 
 
@@ -80,6 +81,8 @@ def _write_verifier(folder: Folder, output: Path, more: Mapping[str, bytes] = {}
         names.append(Path(KEYS_FOLDER, KEYS_FILE))
     if folder.manifest.has_structure:
         names.append(Path(STRUCTURE_FILE))
+    if (folder.path / COMPILER_FILE).exists():
+        names.append(Path(COMPILER_FILE))
     found = {x.relative_to(output).as_posix() for x in output.rglob("*")}
     if {MANIFEST_FILE, web.MODULE} <= found and more:
         found -= {*web.PAGE, *(name for backend in backends.BACKENDS for name in backend.web)}

@@ -52,6 +52,7 @@ def _circuit(path: Path) -> Facts:
     facts: Facts = {
         "kind": "circuit folder" if folder.can_prove else "verifier folder",
         "digest": manifest.digest,
+        "compiled_by": folder.compiled_by,
         "backend": manifest.backend.name,
         "constraints": manifest.constraints,
         "slices": len(manifest.slices),

@@ -1,5 +1,6 @@
 """The circuit folder: the names of its files, and the check that they belong together."""
 
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -8,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from jst import __version__
 from jst.artifacts.lock import lock
 from jst.artifacts.manifest import MANIFEST, Manifest
 from jst.artifacts.records import Format, check_circuit, file_digest
@@ -23,6 +25,7 @@ SYSTEM_FILE = "system.bin"
 WEIGHTS_FILE = "weights.npz"
 SALT_FILE = "weights.salt"
 STRUCTURE_FILE = "structure.json"
+COMPILER_FILE = "compiler.json"
 KEYS_FOLDER = "keys"
 PARTIAL_KEYS_FOLDER = "keys.partial"
 SLICES_FOLDER = "slices"
@@ -36,10 +39,12 @@ COMPILED_FILES = (
     WEIGHTS_FILE,
     SALT_FILE,
     STRUCTURE_FILE,
+    COMPILER_FILE,
     CONTENTS_FILE,
 )
 
 CONTENTS = Format("contents", 1, "Compile the model again.")
+COMPILER = Format("compiler", 1, MANIFEST.remedy)
 
 
 @dataclass(frozen=True)
@@ -89,6 +94,25 @@ class Folder:
     def can_prove(self) -> bool:
         """Whether `prove` would take the folder, and not only `verify`."""
         return (self.path / CONTENTS_FILE).exists()
+
+    @property
+    def compiled_by(self) -> str:
+        """The version of jst that the folder names. No digest covers it, so it only explains."""
+        if not (self.path / COMPILER_FILE).exists():
+            return "0.2.0 or earlier"
+        with COMPILER.read(self.path / COMPILER_FILE) as record:
+            if not re.fullmatch(r"[0-9][0-9a-z.+]{0,40}", record["jst"]):
+                raise ValueError("it names no version")
+            return str(record["jst"])
+
+    def version_advice(self) -> str:
+        """What to add to the remedy if the folder's model does not compile to the folder."""
+        if (theirs := self.compiled_by) == __version__:
+            return ""
+        return (
+            f" The folder says that jst {theirs} compiled it. This is jst {__version__}, which "
+            "may compile a model differently, so check it with that version."
+        )
 
     def slice_files(self, number: int = 0) -> SliceFiles:
         """Where a backend finds a slice. Nothing is checked."""

@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from jst import __version__
 from jst.cli import (
     autocast,
     autotune,
@@ -63,9 +64,7 @@ app.add_typer(ceremony.app, name="ceremony", rich_help_panel=_DEPLOY)
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        from importlib.metadata import version
-
-        print(f"jst {version('jst-zk')}")
+        print(f"jst {__version__}")
         raise typer.Exit
 
 

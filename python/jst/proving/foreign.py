@@ -92,6 +92,7 @@ def same_compilation(folder: files.Folder) -> list[str]:
             raise FormatError(
                 f"{folder.path / name} does not fit the ceremony's circuit.",
                 "Do not prove with it. Compile a model that you trust, and make its keys with "
-                "`jst ceremony finish`. To check the verifying key alone, give a verifier folder.",
+                "`jst ceremony finish`. To check the verifying key alone, give a verifier folder."
+                + folder.version_advice(),
             )
     return [files.SYSTEM_FILE, *agrees]

@@ -4,6 +4,7 @@ import shutil
 from dataclasses import replace
 from pathlib import Path
 
+from jst import __version__
 from jst.artifacts import folder as files
 from jst.artifacts.keys import has_keys, read_keys
 from jst.artifacts.manifest import MANIFEST, Manifest, manifest_fields
@@ -54,6 +55,7 @@ def install(
             staging.mkdir(mode=0o700)
             built = build_slices(staging, backend, subject, budget)
             folder = files.Folder(path, _write_manifest(staging, backend, graph, subject, built))
+            files.COMPILER.write(staging / files.COMPILER_FILE, {"jst": __version__})
             _write_private(staging, path, graph, subject)
             if folder.manifest.has_structure:
                 write_structure(staging, subject.model, budget)

@@ -79,7 +79,12 @@ def test_models_of_equal_widths_give_the_same_bytes():
     save_graph(replace(other, notes={"error": 0.125}), "m3.onnx")
     digests = {exported(f"{name}.onnx", name)["weights_digest"] for name in ("m", "m2", "m3")}
     assert len(digests) == 3 and snapshot("m") == snapshot("m2") == snapshot("m3")
-    assert {path.name for path in snapshot("m")} == {"circuit.json", "structure.json", "system.bin"}
+    assert {path.name for path in snapshot("m")} == {
+        "circuit.json",
+        "compiler.json",
+        "structure.json",
+        "system.bin",
+    }
 
 
 @pytest.mark.parametrize(

@@ -51,7 +51,7 @@ def native_check_seconds(circuit: Path, proof: Path) -> float:
 
 def row(name: str, circuit: Path, proof: Path, web: Path) -> str:
     """Export the circuit, and time both verifiers on the proof."""
-    jst.export_circuit(circuit, "web", web)
+    jst.export_circuit(circuit, "web", web, with_weights=True)
     cores, node = os.sched_getaffinity(0), ["node", TIMING, web, proof]
     os.sched_setaffinity(0, [min(cores)])
     command = [sys.executable, "-m", "jst", "verify", "-c", web, "-p", proof]

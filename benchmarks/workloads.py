@@ -55,7 +55,7 @@ class Circuit:
     def verifier(self) -> Path:
         """The verifier's folder."""
         folder = self.path.with_name(f"{self.path.name}-verifier")
-        jst("export", "-c", self.path, "--format", "verifier", "-o", folder)
+        jst("export", "-c", self.path, "--format", "verifier", "-o", folder, "--with-weights")
         return folder
 
     @cached_property

@@ -32,8 +32,12 @@ def serve(prover: jst.Prover, port: int) -> None:
                 request = json.loads(self.rfile.read(length))
                 question = np.array(request["input"], float)  # jst would take a text for a path.
                 proof = prover.make_proof(question, context=request["context"]).proof.to_bytes()
+            except jst.OutOfRangeError as error:
+                self.log_error("%s", error.details)  # They may quote a hidden layer.
+                self.send_error(400, explain=error.message)
+                return
             except (jst.JstError, KeyError, TypeError, ValueError, OverflowError) as error:
-                self.log_error("%s", error)  # Not for the client: it may quote a hidden layer.
+                self.log_error("%s", error)
                 self.send_error(400, "The model cannot answer this request")
                 return
             self.send_response(200)

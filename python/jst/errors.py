@@ -9,6 +9,11 @@ class JstError(Exception):
         self.message = message
         self.remedy = remedy
 
+    @property
+    def details(self) -> str:
+        """The text for whoever owns the model and the data, which the command line prints."""
+        return str(self)
+
 
 class ModelError(JstError):
     """A model cannot be read, or cannot be prepared as asked."""
@@ -19,7 +24,23 @@ class DataError(JstError):
 
 
 class OutOfRangeError(JstError):
-    """A value left the range that the int64 model checks."""
+    """A value left the range that the int64 model checks.
+
+    Its text, `message` and `remedy` quote no value and no range, so a service may show them to a
+    client. `details` has those numbers, which tell of the input, the weights and the calibration.
+    """
+
+    def __init__(self, message: str, remedy: str = "", details: str = "") -> None:
+        super().__init__(message, remedy)
+        self._details = details
+
+    @property
+    def details(self) -> str:
+        return self._details or str(self)
+
+    def prefixed(self, text: str) -> "OutOfRangeError":
+        """The same error after `text`, such as the number of its sample."""
+        return OutOfRangeError(text + self.message, self.remedy, text + self.details)
 
 
 class FormatError(JstError):

@@ -27,7 +27,7 @@ def test_a_toy_backend_goes_through_compile_prove_and_verify():
     assert (compiled["backend"], compiled["security_bits"]) == ("toy", 1)
     assert "No setup is needed" in call("setup", "-c", "c").stdout
     ok("prove", "-c", "c", "-i", "x.npy", "-p", "p.json")
-    ok("export", "-c", "c", "--format", "verifier", "-o", "v")
+    ok("export", "-c", "c", "--format", "verifier", "-o", "v", "--with-weights")
     assert sorted(x.name for x in Path("v").iterdir()) == ["circuit.json", "system.bin"]
     verified = ok("verify", "-c", "v", "-p", "p.json")
     assert (verified["backend"], verified["security_bits"]) == ("toy", 1)

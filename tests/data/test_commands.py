@@ -38,7 +38,7 @@ def test_columns_in_another_order_run_prove_and_verify(jst, tmp_path):
     assert "y: 1 2 3653401234" in jst("run m.int64.onnx -i new.csv").stdout
     jst("compile m.int64.onnx -c circuit --input-visibility public")
     jst("prove -c circuit -i new.csv -p proof.json")
-    jst("export -c circuit --format verifier -o verifier")
+    jst("export -c circuit --format verifier -o verifier --with-weights")
     jst("verify -c verifier -p proof.json -i other.json")
     jst("verify -c verifier -p proof.json -i swapped.csv", status=1)
 

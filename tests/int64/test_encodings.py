@@ -11,11 +11,11 @@ import pytest
 import jst
 import jst_ops
 from jst.encoding import NAN_ORDINAL, Encoding
-from jst.errors import OutOfRangeError
 from jst.int64.file import load_graph, save_graph
 from jst.int64.graph import Graph
 from jst.int64.inputs import encode_input
 from tests.int64.helpers import checked_input, output
+from tests.refusals import out_of_range
 
 
 def echo(path, shape, dtype, taken, given, bounds=(-1000, 1000), **hints):
@@ -52,7 +52,7 @@ def test_each_channel_has_its_own_scale(tmp_path):
 def test_a_column_out_of_range_is_named_with_its_own_limits(tmp_path):
     encoding = Encoding.of([1, 2**10])
     path = echo(tmp_path / "m.onnx", (1, 2), np.float32, encoding, encoding, (-512, 512))
-    with pytest.raises(OutOfRangeError, match=r"holds 2 at \[0, 1\], .* \[-0.5, 0.5\]"):
+    with out_of_range(r"holds 2 at \[0, 1\], .* \[-0.5, 0.5\]"):
         jst.run_model(path, {"x": np.float32([[2, 2]])})
 
 

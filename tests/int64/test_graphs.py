@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from jst.errors import OutOfRangeError
 from jst.int64 import movement, ops
 from jst.int64.evaluate import scale_inputs, trace
 from jst.int64.graph import Graph, NoRoomError, apply, constant
@@ -13,6 +12,7 @@ from jst.int64.interval import Interval
 from jst_ops.window import Window
 from tests.int64 import reference
 from tests.int64.helpers import STEPS, checked_input, graphs, output, random_graph, random_sample
+from tests.refusals import out_of_range
 
 WIDTHS = [4, 20, 30, 61]
 
@@ -68,7 +68,7 @@ def test_no_optimization_removes_a_check_between_movements(runners):
     ours, session, *plains = runners(Graph((port,), (output("y", y),)))
     sample = {"x": np.full((2, 3), 5.0)}
     for run in (ours, session):
-        with pytest.raises(OutOfRangeError, match="'inner' holds 5,"):
+        with out_of_range("'inner' holds 5,"):
             run(sample)
     for run in plains:
         with pytest.raises(Exception, match=r"Tensor 'inner' is out of range.*idx=5 "):

@@ -31,7 +31,7 @@ def message(runs, sample):
     for run in runs[:2]:
         with pytest.raises(OutOfRangeError) as caught:
             run(sample)
-        said.add(str(caught.value))
+        said.add(caught.value.details)
     (text,) = said
     return text
 

@@ -27,6 +27,6 @@ def test_the_headroom_that_an_error_names_holds(models, runners):
     loud = {name: x * 11 for name, x in first_sample(models, "lenet5").items()}
     with pytest.raises(OutOfRangeError) as caught:
         runners(quantize_graph(*paths).graph)[1](loud)
-    headroom = int(re.search(r"--headroom (\d+)", caught.value.remedy)[1])
+    headroom = int(re.search(r"--headroom (\d+)", caught.value.details)[1])
     assert 11 <= headroom <= 13
     assert runners(quantize_graph(*paths, QuantizeOptions(headroom=headroom)).graph)[1](loud)

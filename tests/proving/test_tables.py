@@ -49,7 +49,7 @@ def test_a_public_row_is_stated_in_its_own_terms(model, backend):
     ok("compile", model, "-c", "c", "--input-visibility", "public", "--backend", backend)
     ok("prove", "-c", "c", "-i", "row.csv", "-p", "p.json", "-o", "out.npz")
     ok("run", model, "-i", "row.csv", "-o", "out.json")
-    ok("export", "-c", "c", "--format", "verifier", "-o", "v")
+    ok("export", "-c", "c", "--format", "verifier", "-o", "v", "--with-weights")
     for output in ("out.npz", "out.json"):
         shown = ok("verify", "-c", "v", "-p", "p.json", "-i", "row.csv", "-o", output)
     assert shown["rescaled_input"] == [None, 0.0625, "own"]

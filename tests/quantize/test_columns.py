@@ -8,6 +8,7 @@ import pytest
 from jst import OutOfRangeError
 from jst.int64.file import load_graph, save_graph
 from tests.quantize.helpers import assert_right, normal, parse, quantized, run, small_cnn
+from tests.refusals import out_of_range
 
 SIZES = np.array([1e9, 2e5, 40, 1, 0.01, 1e-6])
 
@@ -119,9 +120,9 @@ def test_an_inner_column_out_of_range_is_given_in_real_values(tmp_path):
     for column in (0, 3, 5):
         x, peak = xs[0].copy(), xs[:, 0, column].max()
         x[0, column] = 0.99 * (4 * xs * scales).max() / scales[column]
-        with pytest.raises(OutOfRangeError, match=rf"at \[0, {column}\]") as caught:
+        with out_of_range(rf"at \[0, {column}\]") as caught:
             run(graph, x)
-        said = re.search(r"'([qr])' holds (\S+) .* (\S+)\]\.", caught.value.message)
+        said = re.search(r"'([qr])' holds (\S+) .* (\S+)\]\.", caught.value.details)
         power, value, high = 2 if said[1] == "q" else 3, float(said[2]), float(said[3])
         assert value == pytest.approx(x[0, column] ** power, rel=0.01, abs=0)
         assert peak**power < high < value
@@ -136,9 +137,9 @@ def test_an_equalized_channel_out_of_range_is_given_in_real_values():
     xs = normal(24, 1, 1, 1, 1) + normal(24, 1, 2, 1, 1, seed=1) / 10
     graph = quantized(model, np.float32(xs)).graph
     assert graph.notes["channel_factors"]["c"][1] > 1
-    with pytest.raises(OutOfRangeError, match=r"at \[0, 1, 0, 0\]") as caught:
+    with out_of_range(r"at \[0, 1, 0, 0\]") as caught:
         run(graph, np.reshape([7, -7], (1, 2, 1, 1)))
-    assert float(caught.value.message.split()[3]) == pytest.approx(14, rel=0.01)
+    assert float(caught.value.details.split()[3]) == pytest.approx(14, rel=0.01)
 
 
 def test_channels_of_unlike_sizes_in_a_large_tensor():

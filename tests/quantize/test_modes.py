@@ -6,6 +6,7 @@ from jst import JstError, ModelError, OutOfRangeError, QuantizeOptions
 from jst.int64 import ops
 from jst.int64.file import to_proto
 from tests.quantize.helpers import error_on, made_by, normal, parse, quantized, run, small_cnn
+from tests.refusals import out_of_range
 
 XS, NEW = normal(16, 1, 2, 6, 6), normal(16, 1, 2, 6, 6, seed=9)
 
@@ -90,7 +91,7 @@ def test_each_tensor_gets_its_own_scale(magnitude):
 
 def test_the_overflow_message_gives_a_headroom_that_holds():
     model, large = small_cnn(), XS[np.abs(XS).reshape(16, -1).max(1).argmax()] * 9
-    with pytest.raises(OutOfRangeError, match=r"(?s)'x' holds.*--headroom 10 would"):
+    with out_of_range(r"(?s)'x' holds.*--headroom 10 would"):
         run(quantized(model, XS).graph, large)
     assert error_on(model, quantized(model, XS, headroom=10).graph, [large]) < 0.005
 

@@ -11,10 +11,10 @@ from typer.testing import CliRunner
 
 import jst
 from jst.cli import app
-from jst.errors import OutOfRangeError
 from jst.quantize.pipeline import quantize_graph
 from tests.quantize.helpers import assert_right, error_on, faults, normal, parse, quantized, run
 from tests.quantize.lowering.helpers import build, float_outputs
+from tests.refusals import out_of_range
 
 XS, NEW = normal(24, 1, 8), normal(200, 1, 8, seed=1)
 
@@ -111,7 +111,7 @@ def test_calibrating_on_a_row_of_zeros_mends_every_faint_row(norm):
     model.opset_import[0].version = 23
     xs, new = normal(32, 4, 16), normal(8, 4, 16, seed=1)
     faint = {size: new * np.float32([[1], [1], [1], [size]]) for size in (0.1, 0.02, 0.003, 0)}
-    with pytest.raises(OutOfRangeError, match=r"data \(-d\) that includes such inputs"):
+    with out_of_range(r"data \(-d\) that includes such inputs"):
         run(quantized(model, xs).graph, faint[0][0])
     xs[0, 3] = 0
     graph = quantized(model, xs).graph

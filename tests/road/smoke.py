@@ -29,7 +29,7 @@ def jst(*words, status=0):
 
 def check_backend(backend, circuit, proof, other_proof):
     web = circuit.with_name(f"{backend}-web")
-    jst("export", "-c", circuit, "--format", "web", "-o", web)
+    jst("export", "-c", circuit, "--format", "web", "-o", web, "--with-weights")
     native = jst("verify", "-c", circuit, "-p", proof)
     jst("verify", "-c", circuit, "-p", other_proof, status=1)
     node = [shutil.which("node"), "--input-type=module", "-e", VERIFY]

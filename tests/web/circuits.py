@@ -95,4 +95,4 @@ def make_all(root, backend):
     make_sliced(root, backend, model)
     make_private(root, backend, model)
     for name in ("table", "sliced", "private"):
-        jst.export_circuit(root / name, "web", root / f"{name}-web")
+        jst.export_circuit(root / name, "web", root / f"{name}-web", with_weights=True)

@@ -48,7 +48,7 @@ def test_an_installation_without_the_wasm_target_still_exports_groth16(monkeypat
     monkeypatch.setattr(web, "BUILT", Path(built))
     ok(*EXPORT)
     ok("compile", "m.onnx", "-c", "c", "--backend", "transparent")
-    assert "rustup target add" in refused(*EXPORT)
+    assert "rustup target add" in refused(*EXPORT, "--with-weights")
 
 
 def test_hashed_weights_and_their_salt_stay_out():

@@ -115,7 +115,7 @@ def test_resnet18(tmp_path):
 
 def agrees(folder, circuit, proof, engines):
     (folder / "proof.json").write_bytes(proof)
-    ok("export", "-c", circuit, "--format", "web", "-o", folder / "web")
+    ok("export", "-c", circuit, "--format", "web", "-o", folder / "web", "--with-weights")
     wanted = ok("verify", "-c", circuit, "-p", folder / "proof.json")
     for engine in engines:
         job = {"folder": "web", "proof": "proof.json", "parsed": True}

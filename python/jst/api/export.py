@@ -36,15 +36,25 @@ _VERIFIER_PATH = re.compile(
 )
 
 
-def export_circuit(circuit: StrPath, format: ExportFormat, output: StrPath) -> Path:
+def export_circuit(
+    circuit: StrPath, format: ExportFormat, output: StrPath, *, with_weights: bool = False
+) -> Path:
     """Write an iden3 circuit, a folder that is all `verify` needs, a contract, or a web page.
 
-    None of them holds hashed weights.
+    None of them holds hashed weights. A verifier folder or a web page that would hold fixed
+    weights is written only `with_weights`. An iden3 circuit is the prover's, and always has them.
     """
     if format not in _WRITERS:
         raise JstError(f"There is no format {format!r}.", f"Choose from {', '.join(_WRITERS)}.")
     with open_folder(circuit) as folder:
         folder.protect(output)
+        if format in ("verifier", "web") and folder.manifest.shows_weights and not with_weights:
+            raise JstError(
+                f"{output} would hold the model's weights: they are fixed in the circuit, and a "
+                f"verifier of the {folder.manifest.backend.name} backend needs all of that.",
+                "Give --with-weights to publish them. To keep them secret, compile with hashed "
+                "weights (--weight-visibility hashed).",
+            )
         _WRITERS[format](folder, Path(output))
     return Path(output)
 

@@ -60,7 +60,7 @@ def run_model(model: StrPath, data: DataSource, output: StrPath | None = None) -
             result.samples.append(evaluate(graph, sample))
         except OutOfRangeError as error:
             place = f"Sample {index}: " if len(samples) > 1 else ""
-            raise OutOfRangeError(place + error.message, error.remedy) from error
+            raise error.prefixed(place) from None
     if output is not None:
         write_outputs(output, result.samples, result.encodings)
     return result

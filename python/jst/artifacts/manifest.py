@@ -61,6 +61,11 @@ class Manifest:
         """Whether verifiers get the model without its weights. Keys would not show its layers."""
         return self.backend.setup is None and self.layout.weights.visibility == "hashed"
 
+    @property
+    def shows_weights(self) -> bool:
+        """Whether verifiers get the weights. Without a setup they get the whole circuit."""
+        return self.backend.setup is None and self.layout.weights.visibility == "fixed"
+
     @classmethod
     def from_record(cls, record: Record) -> "Manifest":
         """The manifest in a record."""

@@ -18,9 +18,12 @@ def export(
         Literal["r1cs", "verifier", "solidity", "web"], typer.Option(help="What to write.")
     ],
     output: Annotated[Path, typer.Option("-o", "--output-path", help="Where to write it.")],
+    with_weights: Annotated[
+        bool, typer.Option("--with-weights", help="Allow a folder that holds the model's weights.")
+    ] = False,
 ) -> Report:
-    """Write an iden3 circuit, a small folder that is all `verify` needs, a contract or a page."""
-    jst.export_circuit(circuit, format, output)
+    """Write an iden3 circuit, a folder that is all `verify` needs, a contract or a page."""
+    jst.export_circuit(circuit, format, output, with_weights=with_weights)
     following: dict[str, list[object]] = {
         "r1cs": ["witness", "-c", circuit, "-i", "INPUT", "-w", "witness.wtns"],
         "verifier": ["verify", "-c", output, "-p", "proof.json"],

@@ -94,7 +94,7 @@ def _without_bool_labels(parameters: list[Any]) -> list[Any]:
 
 def _explain(error: Exception) -> str:
     if isinstance(error, JstError):
-        return str(error)
+        return error.details
     if isinstance(error, MemoryError):
         return "The machine ran out of memory.\nFree some, or use a smaller model or input."
     if isinstance(error, OSError):

@@ -95,20 +95,26 @@ def _index(tensor: Tensor, place: int) -> str:
 
 
 def out_of_range(first: Excess, later: Iterable[Excess], given: Given = ()) -> OutOfRangeError:
-    """The error for `first`. The headroom that it names also covers the `later` checks."""
+    """The error for `first`. The headroom that its details name also covers the `later` checks."""
+    subject = first.check.subject
     if first.low == first.high and (unknown := _unknown_words(given)):
-        return OutOfRangeError(
-            f"The model fails at '{first.check.subject}'. It does not know {', '.join(unknown)}.",
-            "Check the spelling, or export an encoder that ignores unknown categories.",
-        )
+        remedy = "Check the spelling, or export an encoder that ignores unknown categories."
+        fails = f"The model fails at '{subject}'. It does not know"
+        details = f"{fails} {', '.join(unknown)}.\n{remedy}"
+        return OutOfRangeError(f"{fails} a word of the input.", remedy, details)
     numbers = (first.value, first.low, first.high)
     shown = ([f"{number:.{digits}g}" for number in numbers] for digits in range(6, 18))
     value, low, high = next((texts for texts in shown if texts[0] not in texts[1:]), numbers)
-    holds = f"Tensor '{first.check.subject}' holds {value}{first.place}"
+    holds = f"Tensor '{subject}' holds {value}{first.place}"
     if math.isnan(first.high):
-        return OutOfRangeError(f"{holds}, which the model does not take.", _remedy(first, ()))
+        details = f"{holds}, which the model does not take.\n{_remedy(first, ())}"
+    else:
+        details = f"{holds}, outside its checked range [{low}, {high}].\n{_remedy(first, later)}"
     return OutOfRangeError(
-        f"{holds}, outside its checked range [{low}, {high}].", _remedy(first, later)
+        f"Tensor '{subject}' holds a value outside its checked range.",
+        "Check the input. The model's owner can quantize it again, with more --headroom or with "
+        "calibration data that includes such inputs.",
+        details,
     )
 
 

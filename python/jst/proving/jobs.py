@@ -65,7 +65,7 @@ def run_all(session: Session, samples: Sequence["Sample"], context: str | None) 
         try:
             witnesses.append(session.compiled.run(sample, (), context))
         except OutOfRangeError as error:
-            raise OutOfRangeError(f"Sample {index}: {error.message}", error.remedy) from error
+            raise error.prefixed(f"Sample {index}: ") from None
     return witnesses
 
 

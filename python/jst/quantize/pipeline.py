@@ -74,9 +74,9 @@ def _calibrated(job: Job) -> Quantized:
             break
     if not results:
         if isinstance(failure, OutOfRangeError) and job.study.options.input_range is None:
-            raise OutOfRangeError(
-                f"Rounding errors outgrow a range. {failure.message}", _way_out(job)
-            )
+            cause, found = "Rounding errors outgrow a range.", failure.details.partition("\n")[0]
+            details = f"{cause} {found}\n{_way_out(job)}"
+            raise OutOfRangeError(f"{cause} {failure.message}", "", details)
         raise failure
     graph, accuracy = min(results, key=lambda result: _rank(result[1], tolerance))
     reached = accuracy.worst_sample.error if accuracy.worst_sample else accuracy.error

@@ -76,14 +76,15 @@ def compare(
         try:
             got = real_outputs(graph, evaluate(graph, sample))
         except OutOfRangeError as error:
-            refused[index] = f"{error.message} {error.remedy}"
+            refused[index] = error.details.replace("\n", " ")
             continue
         meter.add(wanted, got)
         layer_meter.add(sample)
         label = None if labels is None else labels[index].item()
         ran.append(Flip(index, float_classes[-1], _class_of(got), label))
     if not ran:
-        raise OutOfRangeError("Every sample is out of range.", refused[0])
+        cause = "Every sample is out of range."
+        raise OutOfRangeError(cause, "Check the data.", f"{cause}\n{refused[0]}")
     if labels is not None and None in float_classes:
         raise DataError("No output gives one class per sample.", "Leave --labels out.")
     costs = count_constraints(graph, backend)

@@ -35,7 +35,7 @@ def test_from_compile_to_a_verifier_folder():
     assert "No setup is needed" in call("setup", "-c", "t").stdout
     ok("witness", "-c", "t", "-i", "x.npy", "-w", "w.json")
     ok("prove", "-c", "t", "-w", "w.json", "-p", "p.json")
-    ok("export", "-c", "t", "--format", "verifier", "-o", "v")
+    ok("export", "-c", "t", "--format", "verifier", "-o", "v", "--with-weights")
     verified = ok("verify", "-c", "v", "-p", "p.json")
     assert verified["output"] == ok("run", "m.onnx", "-i", "x.npy")["output"]
     assert verified["security_bits"] == result["security_bits"]
@@ -60,7 +60,7 @@ def test_the_commands_give_the_same_keys_on_both_backends():
         commit -c {0} -i x.npy --salt {0}.salt
         witness -c {0} -i x.npy -w {0}.witness
         prove -c {0} -i x.npy -p {0}.json --salt {0}.salt
-        export -c {0} --format verifier -o {0}.verifier
+        export -c {0} --format verifier -o {0}.verifier --with-weights
         verify -c {0}.verifier -p {0}.json
         inspect {0}
         inspect {0}.verifier

@@ -66,7 +66,7 @@ def test_slices_fit_prove_the_output_and_are_as_secure_as_the_weakest(compiled):
     count = len(compiled["slices"])
     assert count > 1 and compiled["estimate"]["prove_memory"] <= BUDGET
     ok("prove", "-c", "c", "-i", "x.npy", "-p", "p.json")
-    ok("export", "-c", "c", "--format", "verifier", "-o", "v")
+    ok("export", "-c", "c", "--format", "verifier", "-o", "v", "--with-weights")
     verified = ok("verify", "-c", "v", "-p", "p.json")
     assert verified["output"] == ok("run", "m.onnx", "-i", "x.npy")["output"]
     assert ok("confirm", "-c", "v")["digest"] == compiled["digest"]

@@ -4,10 +4,10 @@ import numpy as np
 import onnx
 import pytest
 
-from jst.errors import OutOfRangeError
 from jst.int64.evaluate import evaluate
 from tests.quantize.lowering.helpers import agrees_on_all, build, floats
 from tests.quantize.lowering.test_classical import node
+from tests.refusals import out_of_range
 
 KINDS = {
     "strings": np.array(["own", "rent", "", "boat"], object),
@@ -63,7 +63,7 @@ def test_one_hot_encoder(x):
     agrees_rolled(model_of("OneHotEncoder", x, **known), x)
     graph = agrees_rolled(model_of("OneHotEncoder", x[:3], zeros=0, **known), x[:3])
     cause = "does not know 'boat' in input 'x'" if x.dtype == object else "unknown categories"
-    with pytest.raises(OutOfRangeError, match=cause):
+    with out_of_range(cause):
         evaluate(graph, {"x": x[1:]})
 
 
@@ -102,5 +102,5 @@ def test_an_encoders_nan_may_be_compared_but_not_computed_with():
 
     agrees_rolled(model("y = LessOrEqual(v, t)"), x)
     graph = agrees_rolled(model("y = Add(v, t)"), x[[0, 1, 2, 0]])
-    with pytest.raises(OutOfRangeError, match="NaN in v"):
+    with out_of_range("NaN in v"):
         evaluate(graph, {"x": x})

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 import jst
 from jst.cli.quantize import describe
-from jst.errors import DataError, OutOfRangeError
+from jst.errors import DataError
 from jst.int64.evaluate import evaluate
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.pipeline import quantize_graph
@@ -19,6 +19,7 @@ from tests.quantize.lowering.helpers import (
     floats,
     normal,
 )
+from tests.refusals import out_of_range
 
 LIMITS = [0.0, 1e-35, -1e-6, 0.1, 1.0, -73_500.25, 3e9]
 COMPARISONS = ["Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Equal"]
@@ -88,9 +89,7 @@ def test_an_input_that_is_compared_and_computed_with(dtype, options):
     others = [{"x": normal(5, 3, seed=seed).astype(dtype) * limits} for seed in range(9)]
     graph = agrees_on_all(model, [sample, others[0]], others[1:], QuantizeOptions(**options))
     assert [port.encoding.ordinal for port in graph.inputs] == [np.dtype(dtype).itemsize * 8]
-    with pytest.raises(
-        OutOfRangeError, match=r"'x' holds -1e\+30 at \[0, 2\], outside its checked"
-    ):
+    with out_of_range(r"'x' holds -1e\+30 at \[0, 2\], outside its checked"):
         evaluate(graph, {"x": np.where(np.arange(3) == 2, -1e30, sample["x"])})
 
 
@@ -107,7 +106,7 @@ def test_a_stated_range_holds_for_ordinals_too():
     model = build("y = Less(x, t)", {"x": floats(0)}, t=0.05)
     graph = quantize_graph(model, None, QuantizeOptions(input_range=(0, 0.1))).graph
     assert evaluate(graph, {"x": floats(0.1)})["y"] == 0
-    with pytest.raises(OutOfRangeError, match=r"holds 0.2, outside its checked range \[0, 0.1\]"):
+    with out_of_range(r"holds 0.2, outside its checked range \[0, 0.1\]"):
         evaluate(graph, {"x": floats(0.2)})
 
 
@@ -117,7 +116,7 @@ def test_nan_is_an_error_unless_the_model_handles_it_wherever_it_goes():
     rows = [{"x": floats(np.nan, 1)}, {"x": floats(-3, 2)}, {"x": floats(2, np.nan)}]
     model = build(body, rows[0], t=0.5)
     graph = agrees_on_all(model, rows[:2], rows[:2])
-    with pytest.raises(OutOfRangeError, match=r"holds nan at \[1\], which the model does not take"):
+    with out_of_range(r"holds nan at \[1\], which the model does not take"):
         evaluate(graph, rows[2])
     with pytest.raises(DataError, match=r"missing \(NaN\) at \[1\]"):
         quantize_graph(model, rows)

@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 
 import jst
 from jst.cli import app
+from tests.docs.test_pages import commands
 from tests.quantize.helpers import normal, parse, small_cnn
-from tests.release.surface import commands
 
 
 def call(*words):

@@ -2,7 +2,7 @@
 
 import os
 from collections import Counter
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -49,19 +49,19 @@ class CompileResult:
     has_keys: bool
     weights_digest: str | None
     quantized: "QuantizeResult | None"
-    backend: str = backends.DEFAULT.name
-    security_bits: int = 0
-    sentence: str = ""
+    backend: str
+    security_bits: int
+    sentence: str
     """What each proof will state, in plain words."""
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[str, ...]
     """Where that proves little."""
-    estimates: dict[str, Estimate] = field(default_factory=dict)
+    estimates: dict[str, Estimate]
     """By backend. Those of the others are rougher, and for the circuit in one piece."""
 
     @property
     def advice(self) -> str:
         """One line on which backend to choose."""
-        return advice(self.estimates or {self.backend: self.estimate})
+        return advice(self.estimates)
 
     @property
     def constraints(self) -> int:

@@ -1,6 +1,6 @@
 """Running an int64 model."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class RunResult:
     samples: list[dict[str, Ints]]
     scales: dict[str, Scale]
     """An int, unless the output needs a fraction, or an array with a scale for each column."""
-    words: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    words: dict[str, tuple[str, ...]]
     """For each output of text, the words that its integers number."""
 
     @property

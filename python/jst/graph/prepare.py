@@ -19,7 +19,7 @@ from jst.graph.passes.contrib import ExpandContrib
 from jst.graph.passes.control_flow import InlineBranches, ResolveSequences, UnrollLoops
 from jst.graph.passes.fold import FoldConstants
 from jst.graph.passes.inputs import FixInputShapes, InputShapes
-from jst.graph.passes.nonfinite import EqualToIsInf, GuardDiscarded
+from jst.graph.passes.nonfinite import GuardDiscarded
 from jst.graph.passes.norms import FoldBatchNorm, FuseLayerNorm
 from jst.graph.passes.opset import ExpandOperators, SettleCeilMode, StandardDomain, UpgradeOpset
 from jst.graph.passes.recurrent import UnrollRecurrent
@@ -68,7 +68,6 @@ def _make_static(expand: Callable[[ir.Node], bool]) -> Sweep:
         SettleSlices(),
         GuardDiscarded(),
         FoldConstants(),
-        EqualToIsInf(),
         SigmoidSharesToSoftmax(),
         CollapseReshapes(),
         InlineBranches(),

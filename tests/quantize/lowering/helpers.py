@@ -68,7 +68,10 @@ def float_outputs(model, sample):
 
 def lowered_outputs(model, sample):
     """The outputs of the real graph in float64, before any scale is chosen."""
-    graph = lower(prepare(model))
+    return real_graph_outputs(lower(prepare(model)), sample)
+
+
+def real_graph_outputs(graph, sample):
     arrays = dict(trace_real(graph, sample))
     outputs = {spec.name: arrays.get(x, x.constant) for spec, x in graph.outputs.items()}
     for name in outputs.keys() & graph.words.keys():

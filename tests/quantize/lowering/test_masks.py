@@ -1,15 +1,24 @@
-"""Attention masks of −inf or the lowest float."""
+"""Attention masks of any size, against ONNX Runtime."""
+
+from itertools import product
 
 import numpy as np
 import pytest
 
-from jst.errors import OutOfRangeError
+from jst.errors import DataError, OutOfRangeError
+from jst.graph.prepare import prepare
+from jst.quantize.lowering import lower
+from jst.quantize.pipeline import quantize_graph
 from tests.quantize.lowering.helpers import (
     agrees,
     agrees_without_data,
+    assert_close,
+    build,
     circuit_outputs,
+    float_outputs,
     normal,
     problems,
+    real_graph_outputs,
 )
 
 LOWEST = float(np.finfo(np.float32).min)
@@ -32,6 +41,96 @@ def test_mask_from_an_input_swallows_scores_even_in_a_closed_row(op, size, dtype
     body = f"f = Cast<to=1>(m) n = Sub(one, f) k = Mul(n, size) s = {op}(x, k) y = Softmax(s)"
     for check in (agrees, agrees_without_data):
         check(body, {"x": SCORES, "m": CLOSED_ROW.astype(dtype)}, one=1.0, size=size)
+
+
+SIZES = [-np.inf, LOWEST, -1e9, -1e6, -1e4]
+PADDINGS = [np.float32([row]) for row in product([0, 1], repeat=4)]
+CAUSAL = {"Add": "{y} = Add({x}, future)", "Where": "{y} = Where(past, {x}, first)"}
+PADDED = {
+    "Add": "k = Cast<to=9>(m) b = Where(k, zero, second) {y} = Add({x}, b)",
+    "Mul": "n = Sub(one, m) b = Mul(n, second) {y} = Add({x}, b)",
+    "Sub": "n = Sub(m, one) b = Mul(second, n) {y} = Sub({x}, b)",
+    "Where": "k = Cast<to=9>(m) {y} = Where(k, {x}, second)",
+}
+SOFTMAXES = [
+    "y = Softmax(s)",
+    "w = Max(s, lowest) y = Softmax(w)",
+    "h = Div(s, eight) t = ReduceMax(h, last) d = Sub(h, t) e = Exp(d) z = ReduceSum(e, last) "
+    "y = Div(e, z)",
+]
+
+
+def two_masks(first, second):
+    past = np.tri(4, dtype=bool)
+    constants = {"past": past, "future": np.where(past, 0, first).astype("f"), "last": [-1]}
+    numbers = {"zero": 0.0, "one": 1.0, "eight": 8.0, "lowest": LOWEST}
+    return constants | numbers | {"first": first, "second": second}
+
+
+@pytest.mark.parametrize(("first", "second"), list(product(SIZES, SIZES)))
+def test_two_masks_are_right_for_every_padding_and_nan_is_an_error(first, second):
+    x, right = normal(4, 4) * 30, 0
+    for number, (causal, padded, flip) in enumerate(product(CAUSAL, PADDED, (1, -1))):
+        a, b = [CAUSAL[causal], PADDED[padded]][::flip]
+        body = f"{a.format(x='x', y='u')} {b.format(x='u', y='s')} {SOFTMAXES[number % 3]}"
+        model = build(body, {"x": x, "m": PADDINGS[0]}, **two_masks(first, second))
+        graph = lower(prepare(model))
+        for sample in ({"x": x, "m": m} for m in PADDINGS[number % 2 :: 2]):
+            expected = float_outputs(model, sample)
+            if np.isnan(expected["y"]).any():
+                with pytest.raises(DataError):
+                    real_graph_outputs(graph, sample)
+            else:
+                assert_close(real_graph_outputs(graph, sample), expected, 2e-3)
+                right += 1
+    assert right >= 32
+
+
+@pytest.mark.parametrize("first", [-np.inf, LOWEST, -1e4])
+@pytest.mark.parametrize("second", [LOWEST, -1e9, -1e4])
+def test_left_padding_that_calibration_never_saw(first, second):
+    body = f"u = Add(x, future) {PADDED['Mul'].format(x='u', y='s')} y = Softmax(s)"
+    seen = [{"x": normal(4, 4, seed=n), "m": np.tri(4, dtype="f")[[n % 4]]} for n in range(1, 17)]
+    sample = {"x": normal(4, 4), "m": np.float32([[0, 0, 1, 1]])}
+    model = build(body, sample, **two_masks(first, second))
+    graph = quantize_graph(model, seen).graph
+    assert_close(circuit_outputs(graph, sample), float_outputs(model, sample))
+
+
+def test_a_row_of_minus_infinity_is_a_named_error():
+    body, sample = "s = Where(c, x, low) y = Softmax(s)", {"x": SCORES, "c": OPEN > 0}
+    seen = [sample | {"x": normal(3, 4, seed=n) * 3} for n in range(1, 9)]
+    graph = agrees(body, sample, seen, low=-np.inf)
+    with pytest.raises(OutOfRangeError, match="nan in y"):
+        circuit_outputs(graph, sample | {"c": CLOSED_ROW > 0})
+
+
+@pytest.mark.parametrize(
+    "moving",
+    [
+        "k = Trilu(b)",
+        "t = Transpose(b) k = Transpose(t)",
+        "l, r = Split<axis=1, num_outputs=2>(b) k = Concat<axis=1>(r, l)",
+        "l = Slice(b, front, back, last) k = Pad(l, pads, lowest)",
+        "l = Slice(b, front, back, last) k = Pad(l, pads)",
+        "k = ScatterND(b, place, infinite)",
+        "e = Equal(b, low) n = Not(e) f = Cast<to=1>(n) k = Mul(b, f)",
+    ],
+)
+def test_masks_are_moved_and_compared(moving):
+    body = f"b = Where(c, x, low) {moving} s = Add(x, k) y = Softmax(s)"
+    constants = {"front": [1], "back": [4], "last": [-1], "pads": [0, 0, 0, 1], "place": [[2, 1]]}
+    sizes = {"low": -1e9, "lowest": LOWEST, "infinite": [-np.inf]}
+    agrees(body, {"x": SCORES, "c": CLOSED_ROW > 0}, **constants, **sizes)
+
+
+def test_a_mask_swallows_scores_even_if_something_else_reads_it():
+    body = "k = Where(c, zero, low) s = Add(x, k) y = Softmax(s) z = Less(k, zero)"
+    agrees(body, {"x": SCORES, "c": CLOSED_ROW > 0}, outputs="y z", zero=0.0, low=-1e9)
+
+
+def test_a_large_number_that_is_no_mask_is_plain_arithmetic():
+    agrees("s = Mul(x, large) y = Softmax(s)", {"x": SCORES / 1e6}, large=1e6)
 
 
 def test_fraction_of_a_mask_is_a_named_error():

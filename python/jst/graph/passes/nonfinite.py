@@ -10,7 +10,7 @@ import onnx_ir as ir
 
 from jst.graph.constants import constant_of
 from jst.graph.edit import Builder
-from jst.graph.nodes import is_op, made_by, required_input, static_shape
+from jst.graph.nodes import is_op, made_by, required_input
 from jst.graph.passes.base import NodePass
 from jst.tensors import Array
 
@@ -141,21 +141,3 @@ def _either(b: Builder, *flags: ir.Value | None) -> ir.Value | None:
 def _like(x: ir.Value, numbers: object) -> Array:
     assert x.dtype is not None
     return np.array(numbers, x.dtype.numpy())
-
-
-class EqualToIsInf(NodePass):
-    """Spell `x == ±inf` as IsInf, which needs no infinite constant."""
-
-    def rewrite(self, node: ir.Node) -> bool:
-        if not is_op(node, "Equal"):
-            return False
-        for x, other in (node.inputs, node.inputs[::-1]):
-            limit, shape = constant_of(other), static_shape(x)
-            if limit is None or shape is None or limit.size != 1 or limit.ndim > len(shape):
-                continue
-            if limit.dtype.kind == "f" and np.isinf(limit).all():
-                builder, positive = Builder(node), int(limit.item() > 0)
-                signs = {"detect_positive": positive, "detect_negative": 1 - positive}
-                builder.replace(builder.op("IsInf", x, **signs))
-                return True
-        return False

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jst.quantize.algebra import concat, maximum, relu, step, take
+from jst.quantize.algebra import concat, maximum, relu, require, reshape, step, take
 from jst.quantize.lowering.dtypes import HUGE
-from jst.quantize.lowering.layout import along, broadcast_to, largest
-from jst.quantize.real import Operand, Value, lift
+from jst.quantize.lowering.layout import along, broadcast_to, largest, total
+from jst.quantize.real import Operand, UnsupportedError, Value, lift
 
 
 @dataclass(eq=False, repr=False)
@@ -50,6 +50,20 @@ def where(condition: Value, a: Operand, b: Operand) -> Value:
     if condition.constant is None and (a.constant is None) == (b.constant is None):
         return b + condition * (a - b)
     return condition * a + (1 - condition) * b
+
+
+def forbid(flags: Value, subject: str) -> Value:
+    """The scalar 0, to add to a result. A flag that is 1 is an error that names the subject."""
+    count = reshape(total(reshape(flags, (-1, 1)), [0]), ())
+    if count.constant is not None and count.constant:
+        raise UnsupportedError(f"it reads {subject}, which int64 cannot hold")
+    count.source = subject
+    return require(count, 0, 0)
+
+
+def zeros_after(x: Value) -> Value:
+    """Zeros that depend on x, so that x is computed, and is an error where it is not finite."""
+    return step(x) * 0
 
 
 def minimum(a: Operand, b: Operand) -> Value:

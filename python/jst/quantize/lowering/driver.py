@@ -17,7 +17,7 @@ from jst.quantize.algebra import require
 from jst.quantize.lowering import dtypes
 from jst.quantize.lowering.dtypes import Vocabulary, is_string
 from jst.quantize.lowering.layout import broadcast_to, compact
-from jst.quantize.lowering.nonfinite import Infinities, Masks
+from jst.quantize.lowering.masks import Masked, Masks, plain
 from jst.quantize.lowering.registry import Lowering, Node, lowering_of
 from jst.quantize.lowering.tracing import Origins
 from jst.quantize.real import RealGraph, UnsupportedError, Value, lift
@@ -66,10 +66,10 @@ class _Run:
         self.problems: list[Problem] = []
         self.inputs: dict[TensorSpec, Value] = {}
         self.outputs: dict[TensorSpec, Value] = {}
-        self._values: dict[ir.Value, Value] = {}
+        self._values: dict[ir.Value, Value | Masked] = {}
         self._spoiled: set[ir.Value] = set()
         self._labelled: set[Value] = set()
-        self._masks, self._infinities = Masks(graph), Infinities()
+        self._masks = Masks(graph)
         self.origins, self._vocabulary = Origins(), Vocabulary(graph)
         self.words: dict[str, tuple[str, ...]] = {}
         for tensor in graph.inputs:
@@ -102,7 +102,7 @@ class _Run:
         self._record(name, tensor, dtypes.fit(value, dtype))
 
     def _add_node(self, node: ir.Node) -> None:
-        name = node.name or node.outputs[0].name or node.op_type
+        name = _name_of(node)
         spoiled = {index for index, each in enumerate(node.inputs) if each in self._spoiled}
         if spoiled:
             self._spoiled.update(node.outputs)
@@ -112,12 +112,8 @@ class _Run:
             if lost or spoiled & lowering.parameters.keys():
                 self._fail(None, node.outputs)
                 return
-            operands = [None if each is None else self._read(each) for each in node.inputs]
-            context = Node(node, self._infinities, self.origins, self._vocabulary)
-            results = _results(lowering, context, operands, self._masks)
-            _check_constants(walk(results, self._labelled))
-            self.origins.follow(node, operands, results, context.inspected)
-            self._infinities.follow(node, operands, results[0], partial(lowering, context))
+            results = self._lower(lowering, Node(node, self.origins, self._vocabulary))
+            _check_constants(walk([x for each in results for x in _parts(each)], self._labelled))
         except UnsupportedError as error:
             self._fail(Problem(name, node.op_type, why_left(node) or str(error)), node.outputs)
         except _MALFORMED as error:
@@ -127,12 +123,25 @@ class _Run:
             for tensor, value in zip(node.outputs, results, strict=False):
                 self._record(name, tensor, value)
 
+    def _lower(self, lowering: Lowering, node: Node) -> Sequence[Value | Masked]:
+        tensors = node.onnx.inputs
+        held = [None if x is None else self._read(x) for x in tensors]
+        masked = self._masks.lower(node.onnx, held, partial(lowering, node))
+        if masked is not None:
+            for tensor in tensors:
+                self.origins.refuse_missing(tensor)
+            return masked
+        operands = [None if x is None else self._plain(x) for x in tensors]
+        results = _results(lowering, node, operands)
+        self.origins.follow(node.onnx, operands, results, node.inspected)
+        return results
+
     def _add_output(self, tensor: ir.Value) -> None:
         if tensor in self._spoiled:
             return
         name = tensor.name or ""
         try:
-            dtype, value = dtypes.element_type(tensor), self._read(tensor)
+            dtype, value = dtypes.element_type(tensor), self._plain(tensor)
             if not value.size:
                 raise UnsupportedError("it is empty")
             dtypes.check_representable(value)
@@ -147,23 +156,34 @@ class _Run:
         else:
             self.outputs[TensorSpec(name, dtypes.port_type(dtype), value.shape)] = value
 
-    def _read(self, tensor: ir.Value) -> Value:
+    def _plain(self, tensor: ir.Value) -> Value:
+        held = self._read(tensor)
+        if isinstance(held, Masked):
+            self._label(_name_of(tensor.producer()), [held.plain])
+            held.plain.source = held.plain.source or held.name
+        return plain(held)
+
+    def _read(self, tensor: ir.Value) -> Value | Masked:
         if tensor not in self._values:
             if tensor.const_value is None:
                 raise UnsupportedError(f"nothing computes '{tensor.name}'")
             array = tensor.const_value.numpy()
             if tensor.const_value.dtype == ir.DataType.STRING:
                 array = self._vocabulary.codes(tensor, array)
-            self._values[tensor] = lift(array)
-            self._values[tensor].source = tensor.name or ""
+            self._values[tensor] = constant = lift(array)
+            constant.source = tensor.name or ""
         return self._values[tensor]
 
-    def _record(self, layer: str, tensor: ir.Value, value: Value) -> None:
-        for new in walk([value], self._labelled):
+    def _record(self, layer: str, tensor: ir.Value, value: Value | Masked) -> None:
+        self._label(layer, _parts(value))
+        if isinstance(value, Value):
+            value.source = value.source or tensor.name or ""
+        self._values[tensor] = value
+
+    def _label(self, layer: str, values: Sequence[Value]) -> None:
+        for new in walk(values, self._labelled):
             new.layer = new.layer or layer
             self._labelled.add(new)
-        value.source = value.source or tensor.name or ""
-        self._values[tensor] = value
 
     def _fail(self, problem: Problem | None, tensors: Sequence[ir.Value]) -> None:
         if problem is not None:
@@ -175,15 +195,21 @@ class _Run:
                 self._values[tensor] = Value(shape, integer=dtypes.is_integer(tensor.dtype))
 
 
-def _results(
-    lowering: Lowering, node: Node, operands: list[Value | None], masks: Masks
-) -> list[Value]:
+def _parts(x: Value | Masked) -> list[Value]:
+    return x.values if isinstance(x, Masked) else [x]
+
+
+def _name_of(node: ir.Node | None) -> str:
+    return "" if node is None else node.name or node.outputs[0].name or node.op_type
+
+
+def _results(lowering: Lowering, node: Node, operands: list[Value | None]) -> list[Value]:
     """The node's results, with broadcasting put off and integer overflow made an error."""
     shape = None
     if node.onnx.op_type in ELEMENTWISE:
         shape = np.broadcast_shapes(*(each.shape for each in operands if each is not None))
         operands = [None if each is None else compact(each) for each in operands]
-    results = lowering(node, masks.adapt(node.onnx, operands))
+    results = lowering(node, operands)
     for index, tensor in enumerate(node.onnx.outputs):
         if index >= len(results):
             if node.needs(index):

@@ -72,7 +72,7 @@ def check_representable(x: Value) -> None:
         if not abs(extreme) < HUGE:
             raise UnsupportedError(
                 f"it needs the constant {extreme:g}, which int64 cannot hold "
-                "(such masks work only where all they reach is Softmax or Exp)"
+                "(such masks work only on the way to a Softmax or an Exp)"
             )
 
 

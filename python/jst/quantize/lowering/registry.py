@@ -15,7 +15,6 @@ import numpy as np
 import onnx_ir as ir
 
 from jst.quantize.lowering.dtypes import Vocabulary
-from jst.quantize.lowering.nonfinite import Infinities
 from jst.quantize.lowering.origins import Compared, Origin
 from jst.quantize.lowering.tracing import Origins
 from jst.quantize.real import UnsupportedError, Value
@@ -38,7 +37,6 @@ class Node:
     """What a lowering may ask about its node, beyond operands and attributes."""
 
     onnx: ir.Node
-    infinities: Infinities
     origins: Origins
     vocabulary: Vocabulary
     inspected: set[int] = field(default_factory=set)

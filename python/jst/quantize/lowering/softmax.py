@@ -65,7 +65,7 @@ def _log_total(shifted: Value, axes: Sequence[int]) -> Value:
 
 _DEPTH = 8
 """How many steps before a Softmax are looked at."""
-_VANISHES = 128
+VANISHES = 128
 """So far below its row's maximum, a score's share is 0 in float32."""
 _ELEMENTWISE = ops.Add | ops.Mul | Require | Round
 
@@ -84,7 +84,7 @@ def open_positions(x: Value) -> Array:
     """Where x may count in a Softmax over its last axis. Each row has such a place."""
     with np.errstate(invalid="ignore"):
         low, high = (np.broadcast_to(end, x.shape) for end in _limits(x, _DEPTH))
-    return np.asarray(~(high < low.max(-1, keepdims=True) - _VANISHES))
+    return np.asarray(~(high < low.max(-1, keepdims=True) - VANISHES))
 
 
 def only_at(x: Value, places: Ints, whole: Value, depth: int = _DEPTH) -> Value:

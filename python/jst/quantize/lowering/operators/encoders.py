@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from jst.data.values import is_text
-from jst.quantize.algebra import between, lookup, matmul, require, reshape
-from jst.quantize.lowering.compare import where
+from jst.quantize.algebra import between, lookup, matmul, reshape
+from jst.quantize.lowering.compare import forbid, where
 from jst.quantize.lowering.dtypes import UNUSED, is_string
 from jst.quantize.lowering.integers import truncate
 from jst.quantize.lowering.origins import Compared, Imputed, Listed, Monotone
@@ -53,7 +53,7 @@ def _one_hot_encoder(
     hot = _matches(operand, keys)
     if not zeros:
         unknown = 1 - matmul(hot, np.ones((len(keys), 1), np.int64))
-        hot = hot + _never(unknown, f"unknown categories of {node.onnx.name}")
+        hot = hot + forbid(unknown, f"unknown categories of {node.onnx.name}")
     return reshape(hot, (*x.shape, len(keys)))
 
 
@@ -111,7 +111,7 @@ def _mapped(x: Value, node: Node, keys: Array, values: Array) -> Value:
     if np.isnan(table[-1]):  # trees and comparisons read the origin, and need no number here
         last = np.full(x.size, len(table) - 1)
         missing = reshape(between(rank, np.arange(x.size), last, last), x.shape)
-        rank = rank + _never(missing, f"NaN in {node.onnx.outputs[0].name}")
+        rank = rank + forbid(missing, f"NaN in {node.onnx.outputs[0].name}")
     return lookup(rank, np.where(np.isnan(table), 0, table))
 
 
@@ -125,9 +125,3 @@ def _matches(x: Compared, keys: Array) -> Value:
     return (
         reshape(hot, (size, len(keys))) * counts if not counts.all() else reshape(hot, (size, -1))
     )
-
-
-def _never(fault: Value, subject: str) -> Value:
-    """Zeros. A `fault` that is not 0 is an error that names the subject."""
-    fault.source = subject
-    return require(fault, 0, 0)

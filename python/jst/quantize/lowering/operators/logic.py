@@ -7,7 +7,6 @@ from jst.graph.nodes import static_shape
 from jst.int64 import ops
 from jst.int64.graph import walk
 from jst.int64.movement import Movement
-from jst.quantize.algebra import maximum
 from jst.quantize.lowering import compare, dtypes, integers
 from jst.quantize.lowering.layout import broadcast_to
 from jst.quantize.lowering.origins import COARSE, Imputed, banded
@@ -156,15 +155,14 @@ _NOTE = "see [infinity and NaN](#infinity-and-nan)"
 
 @lowers("IsNaN", note=_NOTE)
 def _is_nan(x: Value, *, node: Node) -> Value:
-    if node.origins.is_traced(node.onnx.inputs[0]):
-        operand = node.compared(0, x)
-        if operand.origin.exact.all():
-            return operand.missing()
-        return maximum(operand.missing(), node.infinities.is_nan(node.onnx.inputs[0], x))
-    return node.infinities.is_nan(node.onnx.inputs[0], x)
+    """Only a missing input is NaN here: a tensor with masks comes to `masks.py` instead."""
+    if not node.origins.is_traced(node.onnx.inputs[0]):
+        return compare.zeros_after(x)
+    operand = node.compared(0, x)
+    flags = operand.missing()
+    return flags if operand.origin.exact.all() else flags + compare.zeros_after(x)
 
 
-@lowers("IsInf", note=_NOTE)
-def _is_inf(x: Value, *, node: Node, detect_negative: int = 1, detect_positive: int = 1) -> Value:
-    low, high = (node.infinities.is_infinite(node.onnx.inputs[0], x, sign) for sign in (-1, 1))
-    return low * bool(detect_negative) + high * bool(detect_positive)
+@lowers("IsInf", note=_NOTE, ignores=["detect_negative", "detect_positive"])
+def _is_inf(x: Value) -> Value:
+    return compare.zeros_after(x)

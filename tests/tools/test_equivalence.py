@@ -37,6 +37,18 @@ def test_nan_matches_only_nan():
     assert compare_models(root, negation).error == compare_models(negation, root).error == math.inf
 
 
+def test_random_samples_reach_where_the_model_gives_numbers():
+    total = "(float[64] x) => (float[1] y) { r = Acosh(x) s = ReduceSum(r) y = Mul(s, w) }"
+    assert compare_models(build(total, w=1), build(total, w=1.5)).error == pytest.approx(0.5)
+
+
+def test_an_output_that_is_always_nan_checks_nothing():
+    model = build("(float[4] x) => (float[4] y) { d = Sub(x, w) y = Sqrt(d) }", w=100)
+    with pytest.raises(ModelError, match="'y' is all NaN"):
+        compare_models(model, model)
+    assert compare_models(model, model, np.float32([[1, 2, 3, 104]])).error == 0
+
+
 def test_bf16_rounds_after_each_node_and_sums_in_float32():
     body = "(bfloat16[1000] x) => (bfloat16[1] y) { a = Mul(x, x) b = Sin(a) y = ReduceSum(b) }"
     x = uniform(1000).astype(ml_dtypes.bfloat16)

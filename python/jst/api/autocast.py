@@ -2,9 +2,10 @@
 
 import math
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import onnx
 
@@ -12,10 +13,9 @@ from jst.data.metrics import Accuracy
 from jst.data.samples import DataSource
 from jst.errors import JstError
 from jst.files import StrPath, refuse_overwrite, write_bytes
-from jst.graph.io import ModelSource, save_model
-from jst.tools.autocast.options import DATA_MAX, FP16_MAX, AutocastOptions
-from jst.tools.autocast.pipeline import mix_precision
-from jst.tools.autocast.zipmaps import with_zipmaps
+from jst.graph.io import ModelSource, save_model, weight_bytes, weight_files
+from jst.tools.autocast.options import AutocastOptions
+from jst.tools.autocast.pipeline import mix_precision, with_zipmaps
 
 _IN_MEMORY_OPSET = 19
 
@@ -30,6 +30,8 @@ class AutocastResult:
     """Why each node that computes on floats stayed in FP32, by name."""
     accuracy: Accuracy | None
     """Against the original; None if that cannot be run."""
+    tolerance: float | None
+    """What the result was held to."""
 
 
 def autocast_model(
@@ -47,13 +49,14 @@ def autocast_model(
         output = Path(model).parent / f"{Path(model).stem}.{options.low_precision_type}.onnx"
     refuse_overwrite(output, model, data)
     mixed = mix_precision(model, data, options)
-    refuse_overwrite(output, *mixed.weight_files)
+    refuse_overwrite(output, *weight_files(mixed.original))
     if mixed.zipmaps:
         write_bytes(output, with_zipmaps(mixed.model, mixed.zipmaps).SerializeToString())
     else:
-        refuse_overwrite(f"{os.fspath(output)}_data", *mixed.weight_files)
-        save_model(mixed.model, output, external_data=mixed.is_large)
-    return AutocastResult(Path(output), mixed.low_nodes, mixed.fp32_nodes, mixed.accuracy)
+        refuse_overwrite(f"{os.fspath(output)}_data", *weight_files(mixed.original))
+        save_model(mixed.model, output, external_data=weight_bytes(mixed.original) >= 2**31)
+    verdict = mixed.verdict
+    return AutocastResult(Path(output), verdict.low, verdict.fp32, mixed.accuracy, mixed.tolerance)
 
 
 def convert_to_mixed_precision(
@@ -61,23 +64,10 @@ def convert_to_mixed_precision(
     low_precision_type: str = "fp16",
     *,
     calibration_data: DataSource | None = None,
-    nodes_to_exclude: Sequence[str] = (),
-    op_types_to_exclude: Sequence[str] = (),
-    nodes_to_include: Sequence[str] = (),
-    op_types_to_include: Sequence[str] = (),
-    data_max: float = DATA_MAX,
-    init_max: float = FP16_MAX,
-    max_depth_of_reduction: float | None = None,
-    init_conversion_max_bytes: float | None = None,
-    keep_io_types: bool = False,
-    opset: int | None = None,
-    providers: Sequence[str] = ("cpu",),
-    tolerance: float | None = None,
-    custom_rule: Callable[[onnx.NodeProto], bool] | None = None,
+    **options: Any,
 ) -> onnx.ModelProto:
-    """Calibrate a model and return a checked copy in mixed precision."""
-    settings = {name: given for name, given in locals().items() if name in _OPTION_NAMES}
-    mixed = mix_precision(model, calibration_data, AutocastOptions(**settings))
+    """Calibrate a model and return a checked copy. `options` are those of `AutocastOptions`."""
+    mixed = mix_precision(model, calibration_data, AutocastOptions(low_precision_type, **options))
     return with_zipmaps(mixed.model, mixed.zipmaps)
 
 
@@ -88,6 +78,7 @@ def convert_to_f16(
     keep_io_types: bool = True,
     op_block_list: Sequence[str] = (),
     tensor_block_dict: Mapping[str, Sequence[int] | Mapping[str, Sequence[int]]] | None = None,
+    tolerance: float | None = None,
 ) -> onnx.ModelProto:
     """Return a checked copy in mixed precision, without calibrating.
 
@@ -100,6 +91,7 @@ def convert_to_f16(
         data_max=math.inf,
         init_max=math.inf,
         keep_io_types=keep_io_types,
+        tolerance=tolerance,
         fp32_inputs={
             op_type: blocked.get("inputs", ()) if isinstance(blocked, Mapping) else blocked
             for op_type, blocked in (tensor_block_dict or {}).items()
@@ -107,6 +99,3 @@ def convert_to_f16(
     )
     mixed = mix_precision(model, None, options, _IN_MEMORY_OPSET)
     return with_zipmaps(mixed.model, mixed.zipmaps)
-
-
-_OPTION_NAMES = AutocastOptions.__dataclass_fields__.keys()

@@ -31,7 +31,7 @@ _MaxBytes = Annotated[float | None, Option(help="Larger weights are cast when th
 _KeepIo = Annotated[bool, Option("--keep-io-types", help="Keep the inputs' and outputs' types.")]
 _Opset = Annotated[int | None, Option(help="The opset to raise the model to.")]
 _Providers = Annotated[_Names, Option(help="An ONNX Runtime provider, by default cpu. Repeatable.")]
-_Tolerance = Annotated[float | None, Option(help="Return nodes to FP32 until the error fits.")]
+_Tolerance = Annotated[float | None, Option(help="The largest error: 0.01 in fp16, 0.05 in bf16.")]
 
 
 def autocast(
@@ -87,6 +87,7 @@ def _report(result: "jst.AutocastResult", low_type: str, kind: str) -> Report:
     fields = {
         "output": result.path,
         "error": accuracy and accuracy.error,
+        "tolerance": result.tolerance,
         "top1_agreement": accuracy and accuracy.top1_agreement,
         "label_agreement": accuracy and accuracy.label_agreement,
         "low_nodes": result.low_nodes,
@@ -97,7 +98,7 @@ def _report(result: "jst.AutocastResult", low_type: str, kind: str) -> Report:
 
 def _measured(accuracy: "jst.Accuracy | None", kind: str) -> list[str]:
     if accuracy is None:
-        return ["The error was not measured."]
+        return ["The error of the whole model was not measured."]
     changed = [
         f"The output '{name}' is not exact: {1 - share:.2%} of its values changed."
         for name, share in accuracy.label_agreement.items()

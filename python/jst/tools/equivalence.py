@@ -1,7 +1,6 @@
 """Running a rewritten model beside the original."""
 
-import logging
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -16,35 +15,51 @@ from jst.graph.io import input_specs
 from jst.graph.reference import open_session
 from jst.tensors import Array, Sample, TensorSpec
 
-_log = logging.getLogger(__name__)
+ENOUGH_SAMPLES = 8
+"""With fewer, a column is often near zero by chance, and its size says nothing."""
 
-_RANDOM_SAMPLES = 4
 _TRIAL_SIZES = (8, 64, 224, 1)
+# From −1..1 into the domains of operators such as Log and Acosh.
+_INTO_DOMAINS: Sequence[Callable[[Array], Array]] = (abs, lambda x: -abs(x), lambda x: 1 + abs(x))
+
+Run = Callable[[Sample], Sample]
 
 
 class Baseline:
-    """A model's outputs on some samples, by default random ones, to compare others with."""
+    """A model's outputs on some samples, to compare others with.
+
+    Without `samples` it draws random ones, in the shapes of `specs` or of the model's inputs.
+    """
 
     def __init__(
         self,
         model: ir.Model,
         samples: Sequence[Sample] | None = None,
         *,
+        specs: Sequence[TensorSpec] = (),
         providers: Sequence[str] = ("cpu",),
     ) -> None:
-        run = runner(model, providers)
-        self.samples = samples or _runnable_samples(run, input_specs(model))
+        run, self._providers = runner(model, providers), providers
+        self.samples = samples or _random_samples(run, specs or input_specs(model))
         self.outputs = [
             _tensors(run(sample)) for sample in progress.track(self.samples, "Running the original")
         ]
-        self._providers = providers
-        if any(_nans(array).any() for outputs in self.outputs for array in outputs.values()):
-            _log.warning("The original model gives NaN on this data; only NaN can match there.")
+        for name in self.outputs[0]:
+            if all(each[name].size and _nans(each[name]).all() for each in self.outputs):
+                raise ModelError(
+                    f"The output '{name}' is all NaN, so no result can be checked against it.",
+                    "Give inputs on which the model works with -d.",
+                )
 
-    def compare(self, model: ir.Model, *, limit: int | None = None) -> Accuracy:
-        """The accuracy of `model` on the first `limit` samples, by default on all."""
-        run, meter = runner(model, self._providers), ErrorMeter()
-        for index in progress.track(range(len(self.samples))[:limit], "Comparing"):
+    def compare(
+        self, model: ir.Model, only: Iterable[int] = (), quantities: Collection[str] = ()
+    ) -> Accuracy:
+        """The accuracy of `model` on all samples, or on those numbered in `only`.
+
+        NaN matches NaN alone. Integer outputs count by agreement, unless they are `quantities`.
+        """
+        run, meter = runner(model, self._providers), ErrorMeter(quantities=quantities)
+        for index in progress.track(sorted(only) or range(len(self.samples)), "Comparing"):
             wanted, got = self.outputs[index], _tensors(run(self.samples[index]))
             if missing := [name for name in wanted if name not in got]:
                 raise ModelError(f"The result has lost the output '{missing[0]}'.")
@@ -52,7 +67,17 @@ class Baseline:
         return meter.result()
 
 
-def runner(model: ir.Model, providers: Sequence[str]) -> Callable[[Sample], Sample]:
+def worst_error(accuracy: Accuracy, slack: float = 1.0) -> float:
+    """The worst of the error by output, the share of labels that differ and the error by column.
+
+    The last, which judges each column and sample by its own size, is divided by `slack`.
+    """
+    labels = 1 - min(accuracy.label_agreement.values(), default=1.0)
+    column = accuracy.worst_sample if accuracy.samples >= ENOUGH_SAMPLES else None
+    return max(accuracy.error, labels, column.error / slack if column else 0.0)
+
+
+def runner(model: ir.Model, providers: Sequence[str]) -> Run:
     """A function that runs `model` on samples whose floats may have another precision."""
     session = open_session(model, providers)
     types = {spec.name: spec.dtype for spec in input_specs(model)}
@@ -67,19 +92,30 @@ def runner(model: ir.Model, providers: Sequence[str]) -> Callable[[Sample], Samp
     return run
 
 
-def _runnable_samples(
-    run: Callable[[Sample], object], specs: Sequence[TensorSpec]
-) -> Sequence[Sample]:
-    """Random samples, with a size for the unknown dimensions that the model accepts."""
-    trials = dict.fromkeys(tuple(_sized(spec, size) for spec in specs) for size in _TRIAL_SIZES)
-    *earlier, last = trials
+def _random_samples(run: Run, specs: Sequence[TensorSpec]) -> Sequence[Sample]:
+    """Samples in −1..1. While the model gives NaN, which shows no fault, more from other ranges."""
+    drawn = random_samples(_runnable(run, specs), ENOUGH_SAMPLES)
+    samples = list(drawn)
+    for move in _INTO_DOMAINS:
+        if not any(_nans(array).any() for array in _tensors(run(samples[-1])).values()):
+            break
+        samples += [
+            {name: np.asarray(move(x)) if is_float(x.dtype) else x for name, x in sample.items()}
+            for sample in drawn
+        ]
+    return samples
+
+
+def _runnable(run: Run, specs: Sequence[TensorSpec]) -> Sequence[TensorSpec]:
+    """The inputs, with a size for the unknown dimensions that the model accepts."""
+    *earlier, last = dict.fromkeys(tuple(_sized(x, size) for x in specs) for size in _TRIAL_SIZES)
     for sized in earlier:
         try:
             run(random_samples(sized, 1)[0])
         except ModelError:
             continue
-        return random_samples(sized, _RANDOM_SAMPLES)
-    return random_samples(last, _RANDOM_SAMPLES)
+        return sized
+    return last
 
 
 def _sized(spec: TensorSpec, size: int) -> TensorSpec:

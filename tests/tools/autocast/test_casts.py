@@ -80,7 +80,9 @@ def test_adjacent_fp32_nodes_share_an_fp32_tensor(keep):
     plain = build(
         "(float[4] x) => (float[4] a, float[4] y) { a = Add(x, w) y = Identity(x) }", w=[400]
     )
-    result = converted(model, keep_io_types=keep, nodes_to_exclude=["a", "y"], within=0.3)
+    result = converted(
+        model, keep_io_types=keep, nodes_to_exclude=["a", "y"], tolerance=0.3, within=0.3
+    )
     add, sub = nodes(result, "Add")[0], nodes(result, "Sub")[0]
     assert sub.input[0] == add.output[0]
     assert io_types(result) == [FP32 if keep else FP16] * 3
@@ -148,7 +150,7 @@ def test_fp16_weights_stay_finite_and_keep_their_sign(caplog):
     model = build(
         "(float[6] x) => (float[6] y) { a = Max(x, w) y = Min(a, v) }", w=stored, v=stored
     )
-    result = converted(model, nodes_to_include=[".*"], within=1)
+    result = converted(model, nodes_to_include=[".*"], within=1, tolerance=math.inf)
     expected = [65504, -65504, 2.0**-24, -(2.0**-24), 0, 0.5]
     assert run(result, {"x": np.zeros(6)})["y"].tolist() == expected
     assert (caplog.text.count("too large"), caplog.text.count("too small")) == (1, 1)
@@ -156,7 +158,12 @@ def test_fp16_weights_stay_finite_and_keep_their_sign(caplog):
 
 def test_bf16_weights_only_round(caplog):
     stored = np.float32([1e6, -1e-10, 1.01171875, 0.3])
-    result = converted(build(SHARED, w=stored), low_precision_type="bf16", nodes_to_include=[".*"])
+    result = converted(
+        build(SHARED, w=stored),
+        low_precision_type="bf16",
+        nodes_to_include=[".*"],
+        tolerance=math.inf,
+    )
     assert weights(result)["w"].tobytes() == stored.astype(ml_dtypes.bfloat16).tobytes()
     assert not caplog.text
 

@@ -8,7 +8,6 @@ from typer.testing import CliRunner
 
 import jst
 from jst.cli import app
-from jst.tools.autocast.tolerance import nodes_to_raise
 from tests.tools.autocast.helpers import (
     assert_close,
     build,
@@ -42,50 +41,6 @@ def test_the_command_writes_beside_the_model_and_says_why(path, low):
     assert report["output"] == str(path.with_name(f"my.model.{low}.onnx"))
     assert list(report["fp32_nodes"]) == ["a", "up", "down"] and 0 < report["error"] < 0.02
     assert_close(onnx.load(path), onnx.load(report["output"]), {"x": uniform(1, 4)})
-
-
-def test_the_error_shows_rounding_that_a_cpu_skips(path):
-    result = jst.autocast_model(path, data=uniform(20, 4))
-    assert 0.03 < result.accuracy.error < 0.3
-
-
-def test_overflow_is_reported(path, caplog):
-    model = build("(float[1] x) => (float[1] y) { s = Mul(x, x) y = Sqrt(s) }")
-    options = jst.AutocastOptions(data_max=math.inf)
-    result = jst.autocast_model(model, path, data=np.float32([1000]), options=options)
-    assert result.accuracy.error == math.inf and "overflows" in caplog.text
-
-
-@pytest.mark.parametrize(("low", "tolerance"), [("fp16", 2e-3), ("bf16", 2e-2)])
-def test_tolerance_raises_only_the_sensitive_nodes(path, low, tolerance):
-    options = {"low_precision_type": low, "calibration_data": uniform(20, 4)}
-    result = converted(onnx.load(path), tolerance=tolerance, within=tolerance, **options)
-    assert fp32_nodes(result) == {"up", "down"}
-    assert not fp32_nodes(jst.convert_to_mixed_precision(path, tolerance=3, **options))
-
-
-@pytest.mark.parametrize(
-    ("words", "remedy"),
-    [
-        (["--tolerance", 1e-7], "--keep-io-types"),
-        (["--tolerance", 2e-3, "-ni", "up"], "include fewer"),
-    ],
-)
-def test_a_tolerance_out_of_reach_writes_nothing(path, words, remedy):
-    result = invoke(path, *words)
-    assert result.exit_code == 1 and remedy in result.stderr
-    assert list(path.parent.iterdir()) == [path]
-
-
-def test_few_trials_find_the_culprits_in_a_long_graph():
-    names, culprits, trials = [str(i) for i in range(20_000)], {"17", "9000", "19999"}, []
-
-    def sensitivity(low):
-        trials.append(low)
-        return len(culprits.intersection(low))
-
-    assert set(nodes_to_raise(names, sensitivity, lambda raised: culprits <= raised)) == culprits
-    assert len(trials) < 200
 
 
 def test_an_input_is_never_overwritten(path):
@@ -153,19 +108,9 @@ def test_real_models(models, name, tmp_path):
             folder / "model.onnx", tmp_path / "m.onnx", data=folder / "calib.npz", options=options
         )
         onnx.checker.check_model(result.path, full_check=True)
-        assert result.low_nodes and math.isfinite(result.accuracy.error)
+        raised = [why for why in result.fp32_nodes.values() if "tolerance" in why]
+        assert len(raised) < len(result.low_nodes) / 4
+        assert result.accuracy.strict_error <= result.tolerance == {"fp16": 0.01, "bf16": 0.05}[low]
     accuracy = compare_models(folder / "model.onnx", result.path, folder / "test.npz")
     assert accuracy.top1_agreement >= 0.995
-    assert accuracy.error < 0.05
-
-
-@pytest.mark.slow
-def test_tolerance_mends_a_variance_that_cancels_in_bf16(models, tmp_path):
-    model, data = models / "magika/model.onnx", dict(np.load(models / "magika/calib.npz"))
-    data = {name: array[:8] for name, array in data.items()}
-    plain, mended = (
-        jst.autocast_model(model, tmp_path / "m.onnx", data=data, options=options)
-        for options in (jst.AutocastOptions("bf16", tolerance=each) for each in (None, 0.05))
-    )
-    assert mended.accuracy.error <= 0.05 < plain.accuracy.error
-    assert len(mended.low_nodes) > 0.75 * len(plain.low_nodes)
+    assert accuracy.error < 0.01

@@ -24,7 +24,7 @@ CHAIN = (
 
 
 def reasons(model, data=None, **options):
-    return mix_precision(model, data, AutocastOptions(**options)).fp32_nodes
+    return mix_precision(model, data, AutocastOptions(**options)).verdict.fp32
 
 
 @pytest.mark.parametrize("low", LOW)
@@ -227,4 +227,4 @@ def test_a_choice_that_selects_nothing_warns(caplog):
 @pytest.mark.skipif(onnx.defs.onnx_opset_version() < 26, reason="this onnx has no BitCast")
 def test_a_bit_cast_reads_the_type_it_was_written_for():
     model = build("(float[2] x) => (int32[2] y) { y = BitCast<to=6>(x) }", 26)
-    assert input_types(converted(model, {"x": [0.5, -3]}), "y") == [FP32]
+    assert input_types(converted(model, {"x": [0.5, -3]}, keep_io_types=True), "y") == [FP32]

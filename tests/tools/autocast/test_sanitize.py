@@ -158,10 +158,10 @@ def test_nodes_after_a_runtime_operator_go_low():
     assert fp32_nodes(converted(build(body, 18, MICROSOFT))) == {"a"}
 
 
-def test_an_unknown_operator_stays_fp32_and_skips_calibration(caplog):
+def test_an_unknown_operator_stays_fp32(caplog):
     body = "(float[4] x) => (float[4] y) <float[4] b> { a = Sin(x) b = my.Neg(a) y = Cos(b) }"
     result = convert_to_mixed_precision(build(body, 18, ', "my": 1'))
-    assert "neither calibrated nor measured" in caplog.text
+    assert "around the custom operators" in caplog.text
     assert [input_types(result, name) for name in "aby"] == [[FP16], [FP32], [FP16]]
     nodes(result, "Neg")[0].domain = ""
     assert_close(build(body.replace("my.", "")), result, {"x": uniform(4)})

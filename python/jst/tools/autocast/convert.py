@@ -1,21 +1,27 @@
 """Rewriting a sanitised model so that the chosen nodes compute in the low type."""
 
+import logging
 from collections.abc import Collection, Mapping
 
+import numpy as np
 import onnx_ir as ir
 
+from jst.graph.constants import add_constant, array_of, tensor_of
 from jst.graph.edit import UniqueNames
 from jst.graph.io import load_model
-from jst.graph.nodes import is_op, required_input, subgraphs, use_count
+from jst.graph.nodes import is_op, made_by, required_input, static_shape, subgraphs, use_count
 from jst.graph.passes.base import run_passes
 from jst.graph.passes.casts import CleanCasts
 from jst.graph.passes.cleanup import RemoveDeadCode
 from jst.graph.passes.shapes import InferShapes
-from jst.tools.autocast import slots
-from jst.tools.autocast.options import AutocastOptions
-from jst.tools.autocast.slots import FLOATS, FP32, LOW_TYPES
-from jst.tools.autocast.supply import Supplier
-from jst.tools.autocast.weights import WeightRounder
+from jst.tensors import Array
+from jst.tools.autocast.options import FP16_MAX, AutocastOptions
+from jst.tools.autocast.rules import FLOATS, FP32, LOW_TYPES, input_types, retype_outputs
+
+_log = logging.getLogger(__name__)
+
+_FP16_TINY = 2.0**-24
+_CHUNK_ELEMENTS = 1 << 20
 
 _Ports = Mapping[str | None, ir.Value]
 
@@ -34,7 +40,7 @@ def convert(
     """A copy with `low_nodes` low, the other nodes FP32, and the ports of the `original`."""
     model = load_model(sanitised)
     ports = {value.name: value for value in (*original.graph.inputs, *original.graph.outputs)}
-    _Converter(model, set(low_nodes), options, WeightRounder(quiet=quiet)).run(ports)
+    _Converter(model, set(low_nodes), options, _WeightRounder(quiet=quiet)).run(ports)
     return model
 
 
@@ -42,11 +48,15 @@ class _Converter:
     """Plans every type on the untouched model, then rewires it in one walk."""
 
     def __init__(
-        self, model: ir.Model, low_nodes: set[str], options: AutocastOptions, rounder: WeightRounder
+        self,
+        model: ir.Model,
+        low_nodes: set[str],
+        options: AutocastOptions,
+        rounder: "_WeightRounder",
     ) -> None:
         self._model, self._options, self._rounder = model, options, rounder
         self._low = LOW_TYPES[options.low_precision_type]
-        self._supplier = Supplier(rounder, options.init_conversion_max_bytes)
+        self._supplier = _Supplier(rounder, options.init_conversion_max_bytes)
         self._low_nodes = {node for node in model.graph.all_nodes() if node.name in low_nodes}
         self._needs = {node: self._needs_of(node) for node in model.graph.all_nodes()}
         self._results = {
@@ -76,7 +86,7 @@ class _Converter:
             return {}
         target = self._low if node in self._low_nodes else FP32
         blocked = self._options.fp32_inputs.get(node.op_type, ())
-        return slots.input_types(node, self._model, target, blocked)
+        return input_types(node, self._model, target, blocked)
 
     def _boundary(self, value: ir.Value, declared: _Ports) -> ir.DataType | None:
         if not _is_float(value):
@@ -107,7 +117,7 @@ class _Converter:
             self._sources[node.outputs[0]] = required_input(node, 0)
         elif is_op(node, "Cast", "ConstantOfShape"):
             self._retarget_if_all_agree(node)
-        elif needs and not slots.retype_outputs(node, self._model):
+        elif needs and not retype_outputs(node, self._model):
             self._shapes.attempt(node)
 
     def _retarget_if_all_agree(self, node: ir.Node) -> None:
@@ -158,3 +168,111 @@ def _is_bypassable(node: ir.Node) -> bool:
         return False
     source = required_input(node, 0)
     return source.dtype in FLOATS and not source.is_initializer()
+
+
+class _Supplier:
+    """Makes each (tensor, type) once: constants are converted offline, and the rest get a Cast."""
+
+    def __init__(self, rounder: "_WeightRounder", max_bytes: float | None) -> None:
+        self._rounder, self._max_bytes = rounder, max_bytes
+        self._constants: dict[tuple[ir.Value, ir.DataType], ir.Value] = {}
+        self._casts: dict[tuple[ir.Graph, ir.Value, ir.DataType], ir.Value] = {}
+
+    def supply(
+        self, value: ir.Value, dtype: ir.DataType, graph: ir.Graph, reader: ir.Node | None
+    ) -> ir.Value:
+        """`value` as `dtype`, ready before `reader`, or at the end of `graph`. Ask in order."""
+        if value.dtype == dtype:
+            return value
+        if (value, dtype) not in self._constants and self._is_convertible(value):
+            self._constants[value, dtype] = self._convert(value, dtype)
+        if (value, dtype) in self._constants:
+            return self._constants[value, dtype]
+        if (graph, value, dtype) not in self._casts:
+            cast = _node("Cast", [value], {"to": int(dtype)}, value, dtype)
+            if reader is None:
+                graph.append(cast)
+            else:
+                graph.insert_before(reader, cast)
+            self._casts[graph, value, dtype] = cast.outputs[0]
+        return self._casts[graph, value, dtype]
+
+    def adopt_names(self) -> None:
+        """Once dead code is gone, name each converted initializer after its removed original."""
+        for (original, _), copy in self._constants.items():
+            gone = not (use_count(original) or original.is_graph_input() or original.producer())
+            graph = copy.graph if copy.is_initializer() and not copy.is_graph_output() else None
+            if gone and graph is not None and original.name not in graph.initializers:
+                copy.name = original.name
+
+    def _is_convertible(self, value: ir.Value) -> bool:
+        if 0 in (static_shape(value) or ()) or made_by(value, "Constant"):
+            return True
+        tensor = None if value.is_graph_input() else value.const_value
+        return tensor is not None and (self._max_bytes is None or tensor.nbytes <= self._max_bytes)
+
+    def _convert(self, value: ir.Value, dtype: ir.DataType) -> ir.Value:
+        original = tensor_of(value)
+        if original is None:
+            original = ir.tensor(np.zeros(static_shape(value) or 0, np.float32))
+        tensor = self._rounder.convert(original, dtype, value.name or "")
+        graph, producer = value.graph, made_by(value, "Constant")
+        assert graph is not None
+        if producer is None:
+            return add_constant(graph, _name(value, dtype), tensor)
+        constant = _node("Constant", [], {"value": tensor}, value, dtype)
+        graph.insert_before(producer, constant)
+        return constant.outputs[0]
+
+
+def _name(value: ir.Value, dtype: ir.DataType) -> str:
+    return f"{value.name}_{dtype.short_name()}"
+
+
+def _node(
+    op_type: str,
+    inputs: list[ir.Value],
+    attributes: dict[str, int | ir.TensorProtocol],
+    like: ir.Value,
+    dtype: ir.DataType,
+) -> ir.Node:
+    output = ir.Value(name=_name(like, dtype), type=ir.TensorType(dtype), shape=like.shape)
+    return ir.node(op_type, inputs, attributes, outputs=[output], name=f"{output.name}/{op_type}")
+
+
+class _WeightRounder:
+    """Converts tensors. For fp16 it keeps values finite and nonzero, and warns once of each."""
+
+    def __init__(self, *, quiet: bool = False) -> None:
+        self._quiet = quiet
+        self._warned: set[str] = set()
+
+    def convert(
+        self, tensor: ir.TensorProtocol, dtype: ir.DataType, name: str
+    ) -> ir.TensorProtocol:
+        """`tensor` in `dtype`; `name` is for the warnings."""
+        source = array_of(tensor).reshape(-1)
+        result = np.empty(source.shape, dtype.numpy())
+        for start in range(0, source.size, _CHUNK_ELEMENTS):
+            chunk = source[start : start + _CHUNK_ELEMENTS].astype(np.float32)
+            if dtype == ir.DataType.FLOAT16:
+                self._fit_fp16(chunk, name)
+            result[start : start + _CHUNK_ELEMENTS] = chunk
+        return ir.Tensor(result.reshape(tensor.shape.numpy()), dtype)
+
+    def _fit_fp16(self, values: Array, name: str) -> None:
+        size = np.abs(values)
+        for outside, bound, warning in (
+            (
+                (size > FP16_MAX) & (size < np.inf),
+                FP16_MAX,
+                "too large for fp16; they are clamped to",
+            ),
+            ((size < _FP16_TINY) & (size > 0), _FP16_TINY, "too small for fp16; they become"),
+        ):
+            if not outside.any():
+                continue
+            values[outside] = np.copysign(bound, values[outside])
+            if not self._quiet and warning not in self._warned:
+                self._warned.add(warning)
+                _log.warning("Weights, first in '%s', are %s ±%.5g.", name, warning, bound)

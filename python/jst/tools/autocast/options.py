@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 DATA_MAX = 512.0
 FP16_MAX = 65504.0
+TOLERANCES = {"fp16": 0.01, "bf16": 0.05}
+"""By low type, a little more than the rounding of an ordinary deep network adds up to."""
 
 _LISTS = ("nodes_to_exclude", "op_types_to_exclude", "nodes_to_include", "op_types_to_include")
 _LIMITS = ("data_max", "init_max", "max_depth_of_reduction", "init_conversion_max_bytes")
@@ -42,7 +44,7 @@ class AutocastOptions:
     """By operator, the positions of inputs that stay FP32."""
 
     def __post_init__(self) -> None:
-        if self.low_precision_type not in ("fp16", "bf16"):
+        if self.low_precision_type not in TOLERANCES:
             raise JstError(
                 f"There is no low type {self.low_precision_type!r}.", "Use fp16 or bf16."
             )

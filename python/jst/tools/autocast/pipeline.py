@@ -1,45 +1,39 @@
-"""Autocast from end to end."""
+"""Autocast from end to end: sanitise, calibrate, classify, fit the tolerance and convert."""
 
 import logging
 import math
+import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
+import numpy as np
+import onnx
 import onnx_ir as ir
 
 from jst import progress
 from jst.data.metrics import Accuracy
+from jst.data.ranges import collect_ranges
 from jst.data.samples import DataSource, read_samples
-from jst.errors import JstError, ModelError
-from jst.files import StrPath
-from jst.graph.io import (
-    ModelSource,
-    check_model,
-    input_specs,
-    load_model,
-    weight_bytes,
-    weight_files,
-)
-from jst.graph.nodes import schema_of
+from jst.errors import ModelError
+from jst.graph.edit import UniqueNames
+from jst.graph.io import ModelSource, check_model, input_specs, load_model, to_proto
+from jst.graph.nodes import schema_of, subgraphs
 from jst.graph.normalize import DropDanglingOutputs
-from jst.graph.reference import RoundAfterEachNode
+from jst.graph.passes.cleanup import RemoveDeadCode
+from jst.graph.passes.shapes import InferShapes
 from jst.graph.runtime import resolve_providers
 from jst.tensors import Sample
-from jst.tools.autocast.calibrate import calibrate, learn_types
 from jst.tools.autocast.convert import convert
 from jst.tools.autocast.options import AutocastOptions
 from jst.tools.autocast.rules import Verdict, classify
 from jst.tools.autocast.sanitize import sanitize
-from jst.tools.autocast.tolerance import nodes_to_raise
-from jst.tools.autocast.zipmaps import ZipMaps, find_zipmaps
-from jst.tools.equivalence import Baseline
+from jst.tools.autocast.tolerance import Trials
+from jst.tools.equivalence import Baseline, Run, runner
 
 _log = logging.getLogger(__name__)
 
-_LARGE_ERROR = 0.1
-_RANKING_SAMPLES = 8
-_MOST_NODES_AS_RUN = 2000  # ONNX Runtime takes quadratic time to load fp16 nodes on a CPU.
+ZipMaps = Mapping[str, tuple[onnx.NodeProto, onnx.ValueInfoProto]]
 
 
 @dataclass(frozen=True)
@@ -47,121 +41,151 @@ class MixedModel:
     """A converted model, with what was decided and measured."""
 
     model: ir.Model
-    low_nodes: Sequence[str]
-    fp32_nodes: Mapping[str, str]
-    """Why each node that computes on floats stayed in FP32, by name."""
+    original: ir.Model
+    verdict: Verdict
     accuracy: Accuracy | None
-    """Against the original; None if that cannot be run."""
+    tolerance: float | None
     zipmaps: ZipMaps
-    weight_files: Collection[StrPath]
-    """The original's external data."""
-    is_large: bool
-    """Whether the original was over 2 GiB, so that the result's weights go to a second file."""
 
 
 def mix_precision(
     source: ModelSource, data: DataSource | None, options: AutocastOptions, least_opset: int = 0
 ) -> MixedModel:
-    """Convert a model, check the result and measure it against the original."""
+    """Convert a model and check the result. One that misses the tolerance is an error."""
     resolve_providers(options.providers)
     original = DropDanglingOutputs()(load_model(source)).model
-    zipmaps = find_zipmaps(source, original)
     samples = None if data is None else read_samples(data, input_specs(original), exact_rank=True)
     model = load_model(original)
     with progress.stage("Sanitising"):
         sanitize(model, options, least_opset)
-    baseline, ranges = _baseline(original, model, samples, options), {}
+    measured, baseline = _baseline(original, model, samples, options)
+    ranges, accuracy, tolerance = {}, None, None
     if baseline is not None:
-        learn_types(model, baseline.samples[0], options.providers)
+        _learn_types(measured, baseline.samples[0], options.providers)
         if options.data_max < math.inf:
-            ranges = calibrate(model, samples or baseline.samples[:1], options.providers)
+            tensors = [v for n in measured.graph for v in n.outputs if _is_tensor(v)]
+            run = _observer(measured, tensors, options.providers)
+            ranges = collect_ranges(run, samples or baseline.samples[:1])
     verdict = classify(model, options, ranges)
-    if baseline is not None and options.tolerance is not None:
-        _fit_tolerance(verdict, model, original, options, baseline)
+    left_out = set(verdict.low).difference(verdict.included, _node_names(measured))
+    verdict.keep_fp32(dict.fromkeys(left_out, "it cannot be measured without a custom operator"))
+    if baseline is not None:
+        trials = Trials(measured, original if measured is model else measured, baseline, options)
+        fitted, tolerance = trials.fit(verdict), trials.tolerance
+        accuracy = fitted if measured is model else None
     with progress.stage(f"Converting to {options.low_precision_type}"):
         result = convert(model, verdict.low, original, options)
         check_model(result)
-    accuracy = None if baseline is None else _measure(baseline, result, options)
-    if accuracy is not None and options.tolerance is None and accuracy.error > _LARGE_ERROR:
-        fault = "overflows or gives NaN" if accuracy.error == math.inf else "has a large error"
-        _log.warning("The result %s. With --tolerance, the nodes at fault stay FP32.", fault)
-    return MixedModel(
-        result,
-        verdict.low,
-        verdict.fp32,
-        accuracy,
-        zipmaps,
-        weight_files(original),
-        weight_bytes(original) >= 2**31,
-    )
-
-
-def _measure(baseline: Baseline, model: ir.Model, options: AutocastOptions) -> Accuracy:
-    """The worse of the model as ONNX Runtime runs it, and as hardware that rounds would."""
-    variants = [RoundAfterEachNode()(load_model(model)).model]
-    if len(model.graph) <= _MOST_NODES_AS_RUN and (
-        options.low_precision_type == "fp16" or tuple(options.providers) != ("cpu",)
-    ):
-        variants.append(model)
-    return max(map(baseline.compare, variants), key=lambda accuracy: accuracy.error)
+    return MixedModel(result, original, verdict, accuracy, tolerance, _zipmaps(source, original))
 
 
 def _baseline(
-    original: ir.Model,
-    sanitised: ir.Model,
-    samples: Sequence[Sample] | None,
-    options: AutocastOptions,
-) -> Baseline | None:
-    """The original's outputs, or the sanitised model's if only that one runs."""
+    original: ir.Model, model: ir.Model, samples: Sequence[Sample] | None, options: AutocastOptions
+) -> tuple[ir.Model, Baseline | None]:
+    """What can be run of the sanitised `model`, and the outputs that it must give."""
     with suppress(ModelError):
-        return Baseline(original, samples, providers=options.providers)
+        return model, Baseline(original, samples, providers=options.providers)
     try:
-        return Baseline(sanitised, samples, providers=options.providers)
+        return model, Baseline(model, samples, providers=options.providers)
     except ModelError as error:
-        if samples is not None or options.tolerance is not None:
+        if samples is not None:
             raise
-        is_standard = all(schema_of(node, sanitised) for node in sanitised.graph.all_nodes())
-        if options.data_max < math.inf and is_standard:
-            raise ModelError(
-                f"The model fails on random input. {error.message}",
-                "Give calibration data with -d, or skip calibration with --data-max inf.",
-            ) from error
-        _log.warning("The result is neither calibrated nor measured. %s", error.message)
-    return None
-
-
-def _fit_tolerance(
-    verdict: Verdict,
-    model: ir.Model,
-    original: ir.Model,
-    options: AutocastOptions,
-    baseline: Baseline,
-) -> None:
-    """Move nodes from `verdict.low` to `verdict.fp32` until the error is within the tolerance."""
-    tolerance = options.tolerance or 0.0
-
-    def error_without(raised: Collection[str]) -> float:
-        low = set(verdict.low).difference(raised)
-        mixed = convert(model, low, original, options, quiet=True)
-        return _measure(baseline, mixed, options).error
-
-    def sensitivity(low: Collection[str]) -> float:
-        alone = convert(model, low, original, replace(options, keep_io_types=True), quiet=True)
-        return baseline.compare(RoundAfterEachNode()(alone).model, limit=_RANKING_SAMPLES).error
-
-    if error_without(()) <= tolerance:
-        return
-    candidates = [name for name in verdict.low if name not in verdict.included]
-    if (least := error_without(candidates)) > tolerance:
-        remedies = ["Raise --tolerance"]
-        remedies += [] if options.keep_io_types else ["add --keep-io-types"]
-        remedies += ["include fewer nodes"] if verdict.included else []
-        raise JstError(
-            f"The error is {least:.3g}, over the tolerance {tolerance:g}, "
-            "even with every node that may be in FP32.",
-            f"{', or '.join(remedies)}.",
+        cause, remedy = error.message, "Give calibration data with -d, or skip"
+    if not all(schema_of(node, model) for node in model.graph.all_nodes()):
+        parts, remedy = _around_custom_operators(model), "Skip"
+        with suppress(ModelError):
+            baseline = Baseline(parts, providers=options.providers) if parts.graph.outputs else None
+            _log.warning("Only the parts around the custom operators are measured. %s", cause)
+            return parts, baseline
+    if options.data_max < math.inf or options.tolerance not in (None, math.inf):
+        raise ModelError(
+            f"The model fails on random input. {cause}",
+            f"{remedy} every check with --data-max inf and no --tolerance.",
         )
-    raised = nodes_to_raise(candidates, sensitivity, lambda each: error_without(each) <= tolerance)
-    verdict.low = [name for name in verdict.low if name not in raised]
-    for name, error in raised.items():
-        verdict.fp32[name] = f"the tolerance {tolerance:g} needs it: its sensitivity is {error:.2g}"
+    _log.warning("The result is neither calibrated nor measured. %s", cause)
+    return model, None
+
+
+def _around_custom_operators(model: ir.Model) -> ir.Model:
+    """A copy in which what custom operators read are outputs, and their results are inputs.
+
+    A result of unknown type or shape can be no input, so the nodes that read it go too.
+    """
+    parts = load_model(model)
+    graph, outputs = parts.graph, list(parts.graph.outputs)
+    kept, lost = set[ir.Node](), set[ir.Value]()
+    for node in graph:
+        nodes = [node, *(inner for body in subgraphs(node) for inner in body.all_nodes())]
+        reads = [v for each in nodes for v in each.inputs if v is not None and v.graph is graph]
+        if lost.isdisjoint(reads) and all(schema_of(each, parts) for each in nodes):
+            kept.add(node)
+            continue
+        outputs += reads
+        for value in node.outputs:
+            if _is_tensor(value) and value.shape is not None:
+                graph.inputs.append(ir.Value(name=value.name, type=value.type, shape=value.shape))
+                value.replace_all_uses_with(graph.inputs[-1], replace_graph_outputs=True)
+            else:
+                lost.add(value)
+    graph.outputs.clear()
+    graph.outputs.extend(v for v in dict.fromkeys(outputs) if v.producer() in kept)
+    return RemoveDeadCode()(parts).model
+
+
+def _learn_types(model: ir.Model, sample: Sample, providers: Sequence[str]) -> None:
+    """Give the results of custom operators, which ONNX cannot infer, the types of one run."""
+    untyped = {v.name: v for node in model.graph for v in node.outputs if v.name and not v.type}
+    if not untyped:
+        return
+    for name, array in _observer(model, untyped.values(), providers)(sample).items():
+        if isinstance(array, np.ndarray):
+            untyped[name].dtype = ir.DataType.from_numpy(array.dtype)
+    InferShapes()(model)
+
+
+def _observer(model: ir.Model, values: Collection[ir.Value], providers: Sequence[str]) -> Run:
+    """A function that runs `model` for these results of its nodes."""
+    copy, wanted = load_model(model), {value.name for value in values}
+    copy.graph.outputs.clear()
+    copy.graph.outputs.extend(v for node in copy.graph for v in node.outputs if v.name in wanted)
+    return runner(copy, providers)
+
+
+def _is_tensor(value: ir.Value) -> bool:
+    return bool(value.name) and isinstance(value.type, ir.TensorType)
+
+
+def _node_names(model: ir.Model) -> set[str | None]:
+    return {node.name for node in model.graph.all_nodes()}
+
+
+def _zipmaps(source: ModelSource, model: ir.Model) -> ZipMaps:
+    """By output, the ZipMaps of `source`, which `load_model` left out of `model`."""
+    if isinstance(source, ir.Model) or "ai.onnx.ml" not in model.opset_imports:
+        return {}
+    if not isinstance(source, onnx.ModelProto):
+        source = onnx.load(os.fspath(source), "protobuf", load_external_data=False)
+    nodes = {node.output[0]: node for node in source.graph.node if node.op_type == "ZipMap"}
+    return {
+        each.name: (nodes[each.name], each) for each in source.graph.output if each.name in nodes
+    }
+
+
+def with_zipmaps(model: ir.Model, zipmaps: ZipMaps) -> onnx.ModelProto:
+    """The model as a proto, with scikit-learn's outputs of dictionaries put back."""
+    model = load_model(model)
+    places = {index: v.name for index, v in enumerate(model.graph.outputs) if v.name in zipmaps}
+    for index, name in places.items():
+        scores = model.graph.outputs[index]
+        scores.name = f"{name}/scores"
+        if scores.dtype != ir.DataType.FLOAT:
+            model.graph.append(ir.node("Cast", [scores], {"to": int(ir.DataType.FLOAT)}))
+            model.graph.outputs[index] = model.graph[-1].outputs[0]
+    UniqueNames()(model)
+    proto = to_proto(model)
+    for index, name in places.items():
+        node, declaration = zipmaps[name or ""]
+        proto.graph.node.append(node)
+        proto.graph.node[-1].input[0] = proto.graph.output[index].name
+        proto.graph.output[index].CopyFrom(declaration)
+    return proto

@@ -1,22 +1,31 @@
-"""Which nodes stay in FP32, and why."""
+"""Which nodes stay in FP32 and why, and which float types ONNX's schemas allow a node."""
 
 import logging
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import onnx
 import onnx_ir as ir
 
 from jst.data.ranges import Range
 from jst.graph.constants import array_of, tensor_of
-from jst.graph.nodes import is_op, subgraphs
+from jst.graph.nodes import is_op, schema_of, subgraphs
 from jst.graph.traits import reduction_depth
 from jst.tools.autocast.options import AutocastOptions
-from jst.tools.autocast.slots import FP32, float_values, why_never_low
 
 _log = logging.getLogger(__name__)
+
+FP32 = ir.DataType.FLOAT
+LOW_TYPES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
+FLOATS = (FP32, *LOW_TYPES.values())
+
+_ALWAYS_FP32 = ("Upsample", "NonMaxSuppression", "Celu")
+_TYPE_BOUND = ("BitCast", "TreeEnsemble")  # Their attributes depend on the input's type.
+
+_Formal = onnx.defs.OpSchema.FormalParameter
 
 
 @dataclass
@@ -28,6 +37,11 @@ class Verdict:
     """Each with its reason."""
     included: set[str] = field(default_factory=set)
     """The low nodes that the user insists on."""
+
+    def keep_fp32(self, reasons: Mapping[str, str]) -> None:
+        """Return these low nodes to FP32."""
+        self.fp32 |= {name: reasons[name] for name in self.low if name in reasons}
+        self.low = [name for name in self.low if name not in reasons]
 
 
 def classify(model: ir.Model, options: AutocastOptions, ranges: Mapping[str, Range]) -> Verdict:
@@ -55,7 +69,7 @@ class _Classifier:
     def visit(self, graph: ir.Graph, parent: ir.Node | None) -> None:
         for node in graph:
             bodies, name = subgraphs(node), node.name or ""
-            on_floats = next(float_values([*node.inputs, *node.outputs]), None) is not None
+            on_floats = next(_float_values([*node.inputs, *node.outputs]), None) is not None
             if (on_floats or bodies) and not is_op(node, "Constant"):
                 if reason := self._reason(node, parent):
                     self.verdict.fp32[name] = reason
@@ -66,7 +80,7 @@ class _Classifier:
 
     def _reason(self, node: ir.Node, parent: ir.Node | None) -> str | None:
         options = self._options
-        firm = why_never_low(node, self._model, options.low_precision_type)
+        firm = _why_never_low(node, self._model, options.low_precision_type)
         if reason := firm or self._uncalibrated(node, parent):
             return reason
         if _choice(node, options.nodes_to_include, options.op_types_to_include):
@@ -79,7 +93,7 @@ class _Classifier:
             return None
         if parent.name in self.verdict.fp32:
             return f"it is inside '{parent.name}', which stays FP32"
-        floats = list(float_values(node.inputs))
+        floats = list(_float_values(node.inputs))
         if floats and all(v.is_initializer() and v.graph is node.graph for v in floats):
             return None
         return "it works on uncalibrated values inside a subgraph"
@@ -90,7 +104,7 @@ class _Classifier:
 
     def _initializer_range(self, node: ir.Node) -> str | None:
         limit = self._options.init_max
-        for value in float_values(node.inputs):
+        for value in _float_values(node.inputs):
             if value.dtype == FP32 and (peak := self._constant_peak(value)) > limit:
                 return f"the constant '{value.name}' reaches {peak:g}, over init_max {limit:g}"
         return None
@@ -105,7 +119,7 @@ class _Classifier:
     def _data_range(self, node: ir.Node) -> str | None:
         limit = self._options.data_max
         for side, values in (("input", node.inputs), ("output", node.outputs)):
-            for value in float_values(values):
+            for value in _float_values(values):
                 seen = self._ranges.get(value.name or "")
                 if seen and math.isnan(seen.peak):
                     return f"its {side} '{value.name}' has NaN"
@@ -141,3 +155,80 @@ def _warn_of_idle_choices(model: ir.Model, options: AutocastOptions) -> None:
     for op_type in (*options.op_types_to_exclude, *options.op_types_to_include):
         if not any(node.op_type == op_type for node in nodes):
             _log.warning("The model has no %s node.", op_type)
+
+
+def _float_values(values: Sequence[ir.Value | None]) -> Iterator[ir.Value]:
+    """Those of `values` that hold FP32, fp16 or bf16."""
+    return (value for value in values if value is not None and value.dtype in FLOATS)
+
+
+def _is_opaque(node: ir.Node, model: ir.Model) -> bool:
+    """Whether a node's inputs must keep their types, because the effect of a change is unknown."""
+    values = [value for value in (*node.inputs, *node.outputs) if value is not None and value.name]
+    plain = all(isinstance(value.type, ir.TensorType) for value in values)
+    known = plain and schema_of(node, model) is not None and not subgraphs(node)
+    return not known or node.op_type in _TYPE_BOUND
+
+
+def _why_never_low(node: ir.Node, model: ir.Model, low_name: str) -> str | None:
+    """Why no option can lower a node, or None if one can."""
+    schema = schema_of(node, model)
+    if schema is None:
+        return "it is a custom operator"
+    if node.op_type in _ALWAYS_FP32 + _TYPE_BOUND:
+        return f"{node.op_type} always runs in FP32"
+    if subgraphs(node):
+        return None
+    if _is_opaque(node, model):
+        return "it handles a sequence, or a value of unknown type"
+    slots = [*_slots(node.inputs, schema.inputs), *_slots(node.outputs, schema.outputs)]
+    main = next((formal for value, formal in slots if value.dtype in FLOATS), None)
+    if main is not None and not _allows(main, LOW_TYPES[low_name]):
+        return f"{node.op_type} has no {low_name} form at opset {model.opset_imports[node.domain]}"
+    return None
+
+
+def input_types(
+    node: ir.Node, model: ir.Model, target: ir.DataType, blocked: Collection[int]
+) -> dict[int, ir.DataType]:
+    """By position, the type that each float input needs for the node to compute in `target`.
+
+    `blocked` inputs stay FP32, and with them those that the schema ties to their type.
+    """
+    schema = schema_of(node, model)
+    floats = {i: v.dtype for i, v in enumerate(node.inputs) if v is not None and v.dtype in FLOATS}
+    if schema is None or _is_opaque(node, model):
+        return floats
+    formals = {index: _formal(schema.inputs, index) for index in floats}
+    tied = {formals[index].type_str for index in blocked if index in formals}
+    wanted = {index: FP32 if formals[index].type_str in tied else target for index in floats}
+    return {i: wanted[i] if _allows(formals[i], wanted[i]) else floats[i] for i in floats}
+
+
+def retype_outputs(node: ir.Node, model: ir.Model) -> bool:
+    """Give float outputs the type of the inputs they are tied to; False if one needs inference."""
+    schema = schema_of(node, model)
+    if schema is None or _is_opaque(node, model):
+        return True
+    bound = {formal.type_str: value.dtype for value, formal in _slots(node.inputs, schema.inputs)}
+    all_tied = True
+    for value, formal in _slots(node.outputs, schema.outputs):
+        if value.dtype in FLOATS and (dtype := bound.get(formal.type_str)):
+            value.type = ir.TensorType(dtype)
+        elif value.dtype in FLOATS:
+            all_tied = False
+    return all_tied
+
+
+def _formal(formals: Sequence[_Formal], index: int) -> _Formal:
+    return formals[min(index, len(formals) - 1)]
+
+
+def _slots(
+    values: Sequence[ir.Value | None], formals: Sequence[_Formal]
+) -> list[tuple[ir.Value, _Formal]]:
+    return [(value, _formal(formals, i)) for i, value in enumerate(values) if value is not None]
+
+
+def _allows(formal: _Formal, dtype: ir.DataType) -> bool:
+    return f"tensor({dtype.name.lower()})" in formal.types

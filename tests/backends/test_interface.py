@@ -70,7 +70,7 @@ def test_keys_are_set_aside_when_a_folder_changes_to_a_backend_without_any():
     jst.compile_model("m.onnx", "c", backend="groth16")
     jst.prove("c", "x.npy", "p.json")
     assert not jst.compile_model("m.onnx", "c", backend="toy").has_keys
-    assert jst.verify("c/previous/1", "p.json").backend == "groth16"
+    assert jst.verify("c.1", "p.json").backend == "groth16"
 
 
 def test_an_unknown_backend_is_refused_by_name():

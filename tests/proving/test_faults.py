@@ -25,10 +25,10 @@ def test_recompiling_the_same_model_keeps_the_keys(here):
 def test_recompiling_another_model_sets_the_old_circuit_aside(here):
     shutil.copy("proof.json", "c/mine.json")
     result = call("compile", "m2.onnx", "-c", "c", "--backend", "groth16")
-    assert result.exit_code == 0 and "keys" in result.stderr and "previous" in result.stderr
+    assert result.exit_code == 0 and "keys" in result.stderr and "c.1" in result.stderr
     assert not Path("c/keys").exists()
-    assert ok("verify", "-c", "c/previous/1", "-p", "c/mine.json")["valid"]
-    ok("prove", "-c", "c/previous/1", "-i", "x.npy", "-p", "p.json")
+    assert ok("verify", "-c", "c.1", "-p", "c.1/mine.json")["valid"]
+    ok("prove", "-c", "c.1", "-i", "x.npy", "-p", "p.json")
 
 
 def test_a_damaged_folder_can_be_compiled_again(here):
@@ -107,7 +107,7 @@ def test_a_kill_during_setup_leaves_no_keys_and_no_process(here, victim, sent, s
     wait_for(lambda: not running(child), seconds=5)
     assert not Path("slow/keys").exists()
     ok("compile", "m.onnx", "-c", "slow", "--backend", "groth16")
-    assert not list(Path("slow").glob(".*"))
+    assert not list(Path().rglob(".*"))
 
 
 @pytest.mark.parametrize(

@@ -95,18 +95,28 @@ def test_a_proof_whose_salt_is_gone_is_made_again():
     assert [each.seconds > 0 for each in prove_all("h", X[:2])] == [False, True]
 
 
-def test_a_shorter_run_removes_its_own_stale_proofs_and_nothing_else(caplog):
+def test_proofs_of_other_samples_and_circuits_move_aside_with_their_salts(caplog):
     prove_all("h", X)
     jst.prove("c", X[:1], "proofs/5.json")
     shutil.copy("proofs/2.json", "proofs/best.json")
     for name in ("0.json", "7.json"):
         Path("proofs", name).write_text("[1, 2]")
-    salts = {content for name, content in snapshot("proofs").items() if name.suffix == ".salt"}
+    before = snapshot("proofs")
     prove_all("h", X[:1])
-    assert [name for name in names() if not name.endswith(".salt")] == [
-        *("0.json", "0.json.1", "5.json.1", "7.json", "best.json")
-    ]
-    assert salts < set(snapshot("proofs").values()) and "Removed 2" in caplog.text
+    salts = ["0.json.outputs.salt", "0.json.salt"]
+    assert names() == ["0.json", *salts, "7.json", "best.json", "earlier.1"]
+    del before[Path("7.json")], before[Path("best.json")]
+    assert snapshot("proofs/earlier.1") == before and "earlier.1" in caplog.text
+
+
+def test_proofs_of_another_context_and_linked_proofs_are_not_lost():
+    jst.compile_model("m.onnx", "bound", visibility=jst.Visibility(bind_context=True))
+    with jst.Prover("bound") as prover:
+        prover.prove_all(X[:2], "proofs", context="first")
+        Path("proofs/1.json").symlink_to(Path("proofs/1.json").rename("sent.json").absolute())
+        prover.prove_all(X[:2], "proofs", context="second")
+    for proof in ("proofs/earlier.1/0.json", "sent.json"):
+        assert jst.verify("bound", proof, context="first")
 
 
 def test_a_run_that_is_cut_short_leaves_no_proof_of_the_earlier_one(monkeypatch):
@@ -114,7 +124,7 @@ def test_a_run_that_is_cut_short_leaves_no_proof_of_the_earlier_one(monkeypatch)
     monkeypatch.setattr(SliceProver, "prove", lambda *_: 1 / 0)
     with pytest.raises(ZeroDivisionError):
         prove_all("c", X[[0, 2, 1]])
-    assert names() == ["0.json"]
+    assert names() == ["0.json", "earlier.1"]
 
 
 def test_threads_that_share_a_prover_each_get_their_own_valid_proof():

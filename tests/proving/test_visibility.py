@@ -121,7 +121,7 @@ def test_models_of_equal_widths_share_circuit_and_keys_but_not_their_digest(hash
     other = jst.compile_model("m2.onnx", "h", visibility=HASHED, backend="groth16")
     changed = {str(name) for name, content in before.items() if snapshot("h")[name] != content}
     assert changed == {"model.int64.onnx", "weights.npz", "weights.salt", "contents.json"}
-    assert ok("commit", "-c", "h/previous/1", "--weights", "--digest", published)
+    assert ok("commit", "-c", "h.1", "--weights", "--digest", published)
     assert all(Path("h", name).stat().st_mode & 0o077 == 0 for name in changed)
 
     ok("prove", "-c", "h", "-i", "x.npy", "-p", "p.json")

@@ -24,7 +24,6 @@ from jst.backends.base import Backend, Ceremony, RefusalError
 from jst.errors import FormatError, JstError
 from jst.files import StrPath, is_stream, refuse_overwrite
 from jst.proving import foreign
-from jst.proving.old_circuit import keep_ceremony_keys
 
 
 @dataclass(frozen=True)
@@ -136,7 +135,6 @@ def finish_ceremony(
         def fill(path: Path) -> None:
             handle = {"path": path, "circuit": folder.manifest.digest}
             _ceremony()("verify-2", keys=handle, **arguments)
-            keep_ceremony_keys(folder.path)
 
         with _working("Checking the transcript and making the keys"):
             keys = write_keys(folder.path / KEYS_FOLDER, folder.manifest, fill, beacon)

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from jst import backends, progress
 from jst.artifacts.folder import MODEL_FILE, SALT_FILE
-from jst.artifacts.keys import has_keys
+from jst.artifacts.keys import keys_fit
 from jst.artifacts.records import show_element
 from jst.artifacts.salts import read_salt
 from jst.artifacts.wording import sentence, weaknesses
@@ -19,7 +19,7 @@ from jst.circuit.layout import Visibility
 from jst.circuit.subject import subject_of
 from jst.data.samples import DataSource
 from jst.errors import JstError
-from jst.files import StrPath, same_file
+from jst.files import StrPath
 from jst.int64.file import is_int64_model, load_graph
 from jst.int64.graph import Graph
 from jst.proving.choice import advice, estimates
@@ -84,7 +84,8 @@ def compile_model(
     The circuit is cut into slices that each need at most `max_memory`: bytes, or a text such as
     "6GB". By default that is most of what this machine has. The folder records the `backend`.
 
-    Keys that still fit stay. Others move to `previous/` in the folder, with their circuit.
+    Keys and a salt that still fit stay. An old folder with others, or with files of the user's,
+    moves to `circuit`.1.
     """
     path, chosen = Path(circuit), backends.by_name(backend)
     check_target(path)
@@ -103,7 +104,7 @@ def compile_model(
         dict(sorted(layers.items(), key=lambda item: item[0] in (LINKS, SHARED))),
         [each.entry.constraints for each in built],
         estimate,
-        has_keys(folder),
+        keys_fit(folder),
         show_element(read_salt(path / SALT_FILE, "weights").digest) if hashed else None,
         quantized,
         chosen.name,
@@ -128,7 +129,5 @@ def _int64_graph(
     from jst.api.quantize import QuantizeResult
     from jst.quantize.pipeline import quantize_graph
 
-    if isinstance(model, str | os.PathLike) and same_file(path / MODEL_FILE, model):
-        raise JstError(f"Compiling into {path} would overwrite {model}.", "Choose another folder.")
     result = quantize_graph(model, data, options)
     return result.graph, QuantizeResult(path / MODEL_FILE, result.accuracy, result.graph.notes)

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Self
 from jst.artifacts.salts import Salt, Salts, listed_salts, load_salts
 from jst.errors import DataError, FormatError, JstError
 from jst.files import StrPath, refuse_overwrite
-from jst.proving.jobs import ProofResult, ProveResult, prove_many, run_all, write_proof
-from jst.proving.proof_files import check_paths
+from jst.proving.jobs import ProofResult, ProveResult, check_paths, prove_many, run_all, write_proof
 from jst.proving.session import Session
 
 if TYPE_CHECKING:
@@ -125,6 +124,7 @@ class Prover:
 
         All samples are run first, so one that is out of range stops the work before it begins.
         A valid proof of the right statement that is there already stays, and takes 0 seconds.
+        Other proofs move to a subfolder.
         """
         context = self._folder.manifest.context(context)
         folder, samples = Path(proofs), self._compiled.samples(data)

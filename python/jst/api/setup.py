@@ -8,7 +8,7 @@ from jst import progress
 from jst.artifacts.folder import open_folder
 from jst.artifacts.keys import has_keys, load_keys, read_keys
 from jst.files import StrPath
-from jst.proving.setup import discard_foreign_slices, set_up
+from jst.proving.setup import set_up
 
 
 @dataclass(frozen=True)
@@ -22,7 +22,7 @@ class SetupResult:
     key: str
     created: bool
     from_ceremony: bool
-    needed: bool = True
+    needed: bool
 
 
 def setup_keys(
@@ -31,8 +31,8 @@ def setup_keys(
     """Make the keys. Whoever runs this could forge proofs for them; a ceremony avoids that.
 
     Existing keys are checked and kept, unless `force` is set: earlier proofs need them. Those of a
-    ceremony then move to `previous/`. A setup that was cut short goes on; with `force`, only if
-    this user began it here. `scheduler` is the address of a Dask cluster to work on.
+    ceremony then move to `keys.1`. A setup that was cut short goes on, but `force` always starts
+    from the first slice. `scheduler` is the address of a Dask cluster to work on.
     """
     with open_folder(circuit, write=True) as folder:
         backend = folder.manifest.backend
@@ -41,13 +41,11 @@ def setup_keys(
             return SetupResult(keys.path, keys.id, False, False, needed=False)
         backend.require_installed()
         created = force or not has_keys(folder)
-        if force:
-            discard_foreign_slices(folder)
         if created:
-            keys = set_up(folder, scheduler)
+            keys = set_up(folder, scheduler, afresh=force)
         else:
             folder.contents()
             for number in progress.track(range(len(folder.manifest.slices)), "Checking the keys"):
                 with closing(backend.prover(0)) as prover:
                     keys = load_keys(folder, prover, number)
-    return SetupResult(keys.path, keys.id, created, keys.beacon is not None)
+    return SetupResult(keys.path, keys.id, created, keys.beacon is not None, needed=True)

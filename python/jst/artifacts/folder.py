@@ -1,7 +1,6 @@
 """The circuit folder: the names of its files, and the check that they belong together."""
 
 import re
-import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ from jst.artifacts.manifest import MANIFEST, Manifest
 from jst.artifacts.records import Format, check_circuit, file_digest
 from jst.backends.base import SliceFiles
 from jst.errors import FormatError
-from jst.files import StrPath, refuse_overwrites
+from jst.files import StrPath, real_path, refuse_overwrites, remove_leftovers
 
 MANIFEST_FILE = "circuit.json"
 CONTENTS_FILE = "contents.json"
@@ -29,7 +28,6 @@ COMPILER_FILE = "compiler.json"
 KEYS_FOLDER = "keys"
 PARTIAL_KEYS_FOLDER = "keys.partial"
 SLICES_FOLDER = "slices"
-STAGING_FOLDER = ".staging.tmp"
 COMPILED_FILES = (
     MANIFEST_FILE,
     MODEL_FILE,
@@ -161,6 +159,6 @@ def read_folder(path: Path, digest: str | None = None) -> Folder:
 def writing(path: Path) -> Iterator[None]:
     """Hold the write lock, and first remove what a writer left behind when it was killed."""
     with lock(path, write=True):
-        for stale in (path / STAGING_FOLDER, *path.glob(f".{KEYS_FOLDER}.*.tmp")):
-            shutil.rmtree(stale, ignore_errors=True)
+        remove_leftovers(real_path(path))
+        remove_leftovers(path / KEYS_FOLDER)
         yield

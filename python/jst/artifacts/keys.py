@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Callable, Container, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from jst.files import atomic_folder
 
 KEYS_FILE = "keys.json"
 VERIFYING_FILE = "verifying.key"
+_KEY_FILES = (KEYS_FILE, VERIFYING_FILE, "proving.key", "constraints.bin")
 _REMEDY = "Restore the keys from a copy, or make new ones with `jst setup --force`."
 KEYS = Format("keys", 1, _REMEDY)
 
@@ -61,6 +62,13 @@ def verifying_files(manifest: Manifest) -> list[Path]:
 def has_keys(folder: Folder) -> bool:
     """Whether there is a folder of keys, in whatever state."""
     return (folder.path / KEYS_FOLDER).exists()
+
+
+def keys_fit(folder: Folder) -> bool:
+    """Whether there are keys, and they are this circuit's."""
+    with suppress(FormatError):
+        return folder.manifest.backend.setup is not None and bool(read_keys(folder))
+    return False
 
 
 def needs_setup(folder: Folder) -> bool:
@@ -111,11 +119,20 @@ def write_keys(
     target: Path, manifest: Manifest, fill: Callable[[Path], object], beacon: str | None = None
 ) -> Keys:
     """Have a new folder filled with one slice's keys, and put it in place whole."""
-    with atomic_folder(target) as path:
+    with atomic_folder(target, expendable_keys) as path:
         fill(path)
         ids = [file_digest(path / VERIFYING_FILE)]
         Keys(path, ids, setup_of(manifest).version(), beacon).write(manifest)
     return read_key_folder(target, manifest, 1)
+
+
+def expendable_keys(old: Path) -> list[Path]:
+    """The files that go when keys are replaced: none, if one person cannot make them again."""
+    with suppress(FormatError), KEYS.read(old / KEYS_FILE) as record:
+        if record["beacon"] is None:
+            homes = (slice_path(old, number) for number in range(len(record["slices"])))
+            return [home / name for home in homes for name in _KEY_FILES]
+    return []
 
 
 def load_keys(folder: Folder, prover: Prover, number: int = 0) -> Keys:

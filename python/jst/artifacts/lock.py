@@ -18,21 +18,27 @@ def lock(path: Path, *, write: bool) -> AbstractContextManager[None]:
 
 @contextmanager
 def _lock_the_folder(path: Path, write: bool) -> Iterator[None]:
-    """filelock would need a file that it can write, and a verifier's folder may be read-only."""
+    """filelock would need a file that it can write, and a verifier's folder may be read-only.
+
+    Whoever held the lock may have put another folder at `path`. Then that one has to be locked.
+    """
     import fcntl
 
     mode = fcntl.LOCK_EX if write else fcntl.LOCK_SH
-    descriptor = os.open(path, os.O_RDONLY)
-    try:
-        with suppress(OSError):  # Some network file systems have no locks; checksums remain.
-            try:
-                fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
-            except BlockingIOError:
-                _say_waiting(path)
-                fcntl.flock(descriptor, mode)
-        yield
-    finally:
-        os.close(descriptor)
+    while True:
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            with suppress(OSError):  # Some network file systems have no locks; checksums remain.
+                try:
+                    fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
+                except BlockingIOError:
+                    _say_waiting(path)
+                    fcntl.flock(descriptor, mode)
+            if os.path.samestat(os.fstat(descriptor), path.stat()):
+                yield
+                return
+        finally:
+            os.close(descriptor)
 
 
 @contextmanager

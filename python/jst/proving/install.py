@@ -1,12 +1,19 @@
-"""Writing a circuit folder, without harming what is already there."""
+"""Writing a circuit folder. It is made whole beside its place, and never edited afterwards.
 
+Only keys are added to it. A new folder inherits the keys and the salt that fit it, and the old
+one is kept under another name if it has anything else that compiling cannot make again.
+"""
+
+import os
 import shutil
+from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
 from jst import __version__
 from jst.artifacts import folder as files
-from jst.artifacts.keys import has_keys, read_keys
+from jst.artifacts.keys import keys_fit
 from jst.artifacts.manifest import MANIFEST, Manifest, manifest_fields
 from jst.artifacts.records import file_digest
 from jst.artifacts.salts import Opening, Salt, read_salt
@@ -14,12 +21,18 @@ from jst.artifacts.witness import flat
 from jst.backends.base import Backend
 from jst.circuit.subject import Subject
 from jst.data.formats.numpy_files import save_npz
-from jst.errors import JstError
-from jst.files import atomic_path, refuse_overwrite
+from jst.errors import FormatError, JstError
+from jst.files import (
+    atomic_folder,
+    atomic_path,
+    real_path,
+    refuse_overwrite,
+    refuse_unmovable,
+    stored_format,
+)
 from jst.int64.file import save_graph
 from jst.int64.graph import Graph
 from jst.proving.build import Built, build_slices
-from jst.proving.old_circuit import compiled_files, keep_previous, replace_files
 from jst.proving.recompile import write_structure
 from jst.proving.setup import finished_slices
 
@@ -27,32 +40,24 @@ from jst.proving.setup import finished_slices
 def check_target(path: Path) -> None:
     """Refuse a path that is neither new, nor an empty folder, nor a circuit folder."""
     refuse_overwrite(path)
-    if not path.exists():
-        return
-    if path.is_dir():
-        names = {entry.name for entry in path.iterdir() if not entry.name.startswith(".")}
-        manifest = path / files.MANIFEST_FILE
-        if not names or {files.PROGRAM_FILE, files.SYSTEM_FILE, files.CONTENTS_FILE} <= names:
-            return
-        if manifest.is_file() and b'"jst-circuit"' in manifest.read_bytes():
-            return
-    raise JstError(f"{path} exists and is not a circuit folder.", "Choose a new or empty folder.")
+    is_empty = path.is_dir() and not any(path.iterdir())
+    kinds = {stored_format(path / name) for name in (files.MANIFEST_FILE, files.CONTENTS_FILE)}
+    if path.exists() and not is_empty and kinds.isdisjoint({"circuit", "contents"}):
+        raise JstError(
+            f"{path} exists and is not a circuit folder.", "Choose a new or empty folder."
+        )
+    refuse_unmovable(path)
 
 
 def install(
     path: Path, backend: Backend, graph: Graph, subject: Subject, budget: int
 ) -> tuple[files.Folder, list[Built]]:
-    """Write everything beside the old files, then rename it into place. Others' files stay.
-
-    Should the renames be cut short, the checksums in contents.json tell later commands so.
-    """
-    created = not path.exists()
-    staging = path / files.STAGING_FOLDER
-    path.mkdir(parents=True, exist_ok=True)
-    with files.writing(path):
-        check_target(path)
-        try:
-            staging.mkdir(mode=0o700)
+    """Compile into a new folder, and put it at `path`, unless that has the same files already."""
+    target, is_new = real_path(path), not path.exists()
+    target.mkdir(parents=True, exist_ok=True)  # so that there is something to lock
+    try:
+        with files.writing(path), atomic_folder(path, _compiled_files) as staging:
+            check_target(path)
             built = build_slices(staging, backend, subject, budget)
             folder = files.Folder(path, _write_manifest(staging, backend, graph, subject, built))
             files.COMPILER.write(staging / files.COMPILER_FILE, {"jst": __version__})
@@ -60,17 +65,12 @@ def install(
             if folder.manifest.has_structure:
                 write_structure(staging, subject.model, budget)
             _write_contents(staging, folder.manifest, built)
-            if subject.layout.weights.visibility == "hashed":
-                (staging / files.CONTENTS_FILE).chmod(0o600)  # its checksums could test guesses
-            old = compiled_files(path)
-            _keep_keys_and_salt(folder, staging, old)
-            if not finished_slices(folder):  # An unfinished setup is of another circuit.
-                shutil.rmtree(path / files.PARTIAL_KEYS_FOLDER, ignore_errors=True)
-            replace_files(path, staging, old)
-        finally:
-            shutil.rmtree(staging, ignore_errors=True)
-            if created and not any(path.iterdir()):
-                path.rmdir()
+            _inherit_keys(staging, folder)
+    except BaseException:
+        if is_new:
+            with suppress(OSError):
+                target.rmdir()
+        raise
     return folder, built
 
 
@@ -109,26 +109,33 @@ def _write_contents(staging: Path, manifest: Manifest, built: list[Built]) -> No
         files.CONTENTS.write(
             home / files.CONTENTS_FILE, {"circuit": manifest.digest, **vars(contents)}
         )
+    if manifest.layout.weights.visibility == "hashed":
+        (staging / files.CONTENTS_FILE).chmod(0o600)  # Its checksums could test guesses of weights.
 
 
-def _keep_keys_and_salt(folder: files.Folder, staging: Path, old: set[Path]) -> None:
-    """Keep the `old` circuit if it has what cannot be made again: other keys, or another salt."""
-    path, precious = folder.path, []
-    if has_keys(folder) and not _fit(folder):
-        precious.append("keys")
-    salt, new = path / files.SALT_FILE, staging / files.SALT_FILE
-    if Path(files.SALT_FILE) in old and not (
-        new.exists() and file_digest(new) == file_digest(salt)
-    ):
-        precious.append("salted weights")
-    if precious:
-        reason = f"The {' and '.join(precious)} in {path} do not fit the new circuit."
-        keep_previous(path, old, keys="keys" in precious, reason=reason)
+def _inherit_keys(staging: Path, folder: files.Folder) -> None:
+    """Copy the keys that fit the new manifest, finished or not. Links take no time and no room."""
+
+    def link(source: str, target: str) -> None:
+        try:
+            os.link(source, target)
+        except OSError:  # Some file systems have no hard links.
+            shutil.copy2(source, target)
+
+    fitting = {
+        files.KEYS_FOLDER: keys_fit(folder),
+        files.PARTIAL_KEYS_FOLDER: bool(finished_slices(folder)),
+    }
+    for name in filter(fitting.get, fitting):
+        shutil.copytree(folder.path / name, staging / name, copy_function=link)
 
 
-def _fit(folder: files.Folder) -> bool:
-    try:
-        read_keys(folder)
-    except JstError:
-        return False
-    return folder.manifest.backend.setup is not None
+def _compiled_files(old: Path) -> Iterator[Path]:
+    """The files that are still as compiling wrote them, but for the salt, which was random."""
+    for path in (old / files.CONTENTS_FILE, *old.glob(f"{files.SLICES_FOLDER}/*/contents.json")):
+        with suppress(FormatError), files.CONTENTS.read(path) as record:
+            yield from map(path.with_name, (path.name, files.MANIFEST_FILE, files.SYSTEM_FILE))
+            for name, checksum in record["checksums"].items():
+                file = path.with_name(name)
+                if name != files.SALT_FILE and file.is_file() and file_digest(file) == checksum:
+                    yield file

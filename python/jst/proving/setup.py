@@ -2,7 +2,6 @@
 
 import logging
 import os
-import platform
 import shutil
 from collections.abc import Iterable
 from contextlib import suppress
@@ -17,32 +16,42 @@ from jst.artifacts.folder import (
     SYSTEM_FILE,
     Folder,
 )
-from jst.artifacts.keys import KEYS_FILE, Keys, read_key_folder, read_keys, setup_of, write_keys
+from jst.artifacts.keys import (
+    KEYS_FILE,
+    Keys,
+    expendable_keys,
+    read_key_folder,
+    read_keys,
+    setup_of,
+    write_keys,
+)
 from jst.backends.base import RefusalError, SliceFiles
 from jst.errors import FormatError, ProverError
-from jst.files import is_private, replace_folder, write_bytes
+from jst.files import remove_leftovers, replace_folder
 from jst.proving.cluster import on_cluster
 from jst.proving.machine import machine_memory, require_disk, require_memory
-from jst.proving.old_circuit import keep_ceremony_keys
 from jst.proving.slice_progress import reported
 
-_MARK_FILE = ".begun-here"
 _TRUST_WARNING = (
     "Whoever ran this setup alone could forge proofs for its keys. They serve verifiers who trust "
     "that person; for others, %s."
 )
 
 
-def set_up(folder: Folder, scheduler: str | None = None) -> Keys:
-    """Make the keys that are still missing, here or on a cluster. Needs the write lock."""
+def set_up(folder: Folder, scheduler: str | None = None, *, afresh: bool = False) -> Keys:
+    """Make the keys that are still missing, here or on a cluster. Needs the write lock.
+
+    Whoever made the keys of one slice could forge proofs, so `afresh` trusts none that lie there.
+    """
     _require_plain_folders(folder)
+    if afresh and (folder.path / PARTIAL_KEYS_FOLDER).exists():
+        shutil.rmtree(folder.path / PARTIAL_KEYS_FOLDER)
     done = finished_slices(folder)
     todo = [number for number in range(len(folder.manifest.slices)) if number not in done]
-    for stale in _waiting(folder, 0).parent.glob(".*.tmp"):
-        shutil.rmtree(stale, ignore_errors=True)
+    for number in todo:
+        remove_leftovers(_waiting(folder, number))
+        shutil.rmtree(_waiting(folder, number), ignore_errors=True)
     require_disk(folder, todo)
-    if folder.manifest.sliced and not done:
-        _mark_as_ours(folder.path / PARTIAL_KEYS_FOLDER)
     results: Iterable[tuple[int, Keys]]
     if scheduler is None:
         require_memory(folder, machine_memory(), "This machine")
@@ -84,28 +93,6 @@ def finished_slices(folder: Folder) -> dict[int, Keys]:
     return found
 
 
-def discard_foreign_slices(folder: Folder) -> None:
-    """Forget an unfinished setup, unless this user began it in this very folder.
-
-    Whoever made the keys of one slice could forge proofs. Needs the write lock.
-    """
-    _require_plain_folders(folder)
-    partial = folder.path / PARTIAL_KEYS_FOLDER
-    mark = partial / _MARK_FILE
-    if partial.exists() and not (is_private(mark) and mark.read_bytes() == _place(partial)):
-        shutil.rmtree(partial)
-
-
-def _mark_as_ours(partial: Path) -> None:
-    partial.mkdir(exist_ok=True)
-    write_bytes(partial / _MARK_FILE, _place(partial), private=True)
-
-
-def _place(partial: Path) -> bytes:
-    """What a copy of the folder does not have, though it may have the owner and permissions."""
-    return os.fsencode(f"{platform.node()} {partial.stat().st_ino} {partial.resolve()}")
-
-
 def _require_plain_folders(folder: Folder) -> None:
     for path in (folder.path / KEYS_FOLDER, folder.path / PARTIAL_KEYS_FOLDER):
         if path.is_symlink() or os.path.ismount(path):
@@ -128,12 +115,11 @@ def _complete(folder: Folder) -> None:
             "Delete that folder, and set up with one version of jst on storage that all share.",
         )
     first = made[0].path
+    # keys.json goes first, so that a crash cannot leave a slice that looks finished and is not.
     for file in sorted(first.iterdir(), key=lambda file: file.name != KEYS_FILE):
         file.replace(partial / file.name)
     replace(made[0], path=partial, ids=[keys.id for keys in made]).write(folder.manifest)
-    (partial / _MARK_FILE).unlink(missing_ok=True)
-    keep_ceremony_keys(folder.path)
-    replace_folder(partial, folder.path / KEYS_FOLDER)
+    replace_folder(partial, folder.path / KEYS_FOLDER, expendable_keys)
     slices = folder.path / KEYS_FOLDER / SLICES_FOLDER
     for record in slices.glob(f"*/{KEYS_FILE}"):
         record.unlink()

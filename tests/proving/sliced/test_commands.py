@@ -39,7 +39,7 @@ def test_slices_fit_the_budget_and_prove_what_the_model_gives(here):
     assert ok("setup", "-c", "c")["created"] is False
     assert len(ok("compile", "m.onnx", "-c", "c", "--backend", "groth16")["slices"]) == 1
     assert not Path("c/slices").exists()
-    assert ok("verify", "-c", "c/previous/1", "-p", "x.json")["valid"]
+    assert ok("verify", "-c", "c.1", "-p", "x.json")["valid"]
 
 
 def test_slices_that_were_priced_too_low_are_cut_again(here, monkeypatch):
@@ -176,31 +176,21 @@ def test_a_journal_whose_slices_do_not_join_is_dropped(here, monkeypatch):
     assert not Path("p.json.partial").exists() and not Path("p.json").exists()
 
 
-@pytest.mark.parametrize("copied", [False, True])
-def test_a_forced_setup_goes_on_with_its_own_keys_and_no_others(here, monkeypatch, copied):
+@pytest.mark.parametrize("force", [False, True])
+def test_a_forced_setup_keeps_the_old_keys_to_its_end_and_trusts_no_slice(here, monkeypatch, force):
     made = interrupted(monkeypatch, setup, "set_up_slice", 1)
     with pytest.raises(KeyboardInterrupt):
         jst.setup_keys("c", force=True)
     first = Path("c/keys.partial/slices/0/verifying.key").read_bytes()
     assert ok("verify", "-c", "c", "-p", "x.json")["valid"]
-    if copied:
-        shutil.copytree(Path("c").rename("theirs"), "c")
-    jst.setup_keys("c", force=True)
-    assert len(made) == 1 + copied + len(slices("x.json"))
-    assert (Path("c/keys/verifying.key").read_bytes() == first) != copied
-
-
-def test_compiling_again_spares_the_users_files_among_the_slices(here):
-    own = [Path("c/slices", name) for name in ("scan.npy", "1/notes.txt", "99/program.bin")]
-    for path in own:
-        path.parent.mkdir(exist_ok=True)
-        path.write_text("mine")
-    ok("compile", "m.onnx", "-c", "c", "--backend", "groth16")
-    assert sorted(x for x in Path("c/slices").rglob("*") if x.is_file()) == sorted(own)
-    Path("c/slices/2").write_text("mine too")
-    ok("compile", "m.onnx", "-c", "c", "--backend", "groth16", "--max-memory", BUDGET)
-    assert Path("c/slices/2.1").read_text() == "mine too" and all(x.exists() for x in own)
-    ok("witness", "-c", "c", "-i", "x.npy", "-w", "w")
+    if not force:
+        Path("c/keys").rename("old keys")
+        Path("c/program.bin").unlink()  # so that a new folder has to inherit the finished slice
+        ok("compile", "m.onnx", "-c", "c", "--max-memory", BUDGET, "--backend", "groth16")
+    jst.setup_keys("c", force=force)
+    assert len(made) == 1 + force + len(slices("x.json"))
+    assert (Path("c/keys/verifying.key").read_bytes() == first) != force
+    assert not list(Path().glob("c.*")) and [x.name for x in Path("c").glob("keys*")] == ["keys"]
 
 
 def test_a_file_with_the_journals_name_is_kept_and_a_device_gets_no_journal(here):

@@ -30,7 +30,7 @@ from jst.graph.prepare import prepare
 from jst.graph.regions import find_regions
 from jst.graph.runtime import Session
 from jst.tensors import Sample
-from jst.tools.latency.timing import side_by_side
+from jst.tools.latency.objective import side_by_side
 
 SAVINGS: dict[tuple[str, Backend], float] = {
     ("lenet5", "r1cs"): 0.30,

@@ -64,7 +64,7 @@ from .proving.jobs import ProveResult as ProveResult
 from .quantize.options import QuantizeOptions as QuantizeOptions
 from .report.comparison import Comparison as Comparison
 from .tools.autocast.options import AutocastOptions as AutocastOptions
-from .tools.latency.imports import dequantized_tensors as dequantized_tensors
+from .tools.latency.points import dequantized_tensors as dequantized_tensors
 from .tools.surgery.runner import SurgeryResult as SurgeryResult
 
 __version__: str

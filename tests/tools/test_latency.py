@@ -12,12 +12,10 @@ from jst.data.samples import random_samples
 from jst.graph.io import check_model, input_specs, load_model, to_proto
 from jst.graph.nodes import all_values
 from jst.graph.regions import Region, RegionError, RegionPattern, Wiring, find_regions
-from jst.tools.latency import objective, timing
-from jst.tools.latency.imports import imported_tensors
+from jst.tools.latency import objective
 from jst.tools.latency.insert import Inserter
-from jst.tools.latency.mutate import choose_parent, mutate
-from jst.tools.latency.points import Edge, EligibleEdges, read
-from jst.tools.latency.subject import make_subject
+from jst.tools.latency.objective import choose_parent, mutate
+from jst.tools.latency.points import Edge, EligibleEdges, imported_tensors, read
 from tests.autotune.helpers import images, leaves, model_of, residual_net
 from tests.graph.helpers import normal, ops, parse, run_plain
 
@@ -42,9 +40,8 @@ def named(edges):
 def quantized(proto, choose=lambda _: True, **changes):
     model = load_model(proto)
     samples = random_samples(input_specs(model), 4)
-    subject = make_subject(model, samples, replace(OPTIONS, **changes))
-    edges = filter(EligibleEdges(subject.ranges).eligible, all_edges(subject.model))
-    inserter = Inserter(subject.model, subject.ranges, subject.formats, subject.default)
+    inserter = Inserter(model, samples, replace(OPTIONS, **changes))
+    edges = filter(inserter.eligible.eligible, all_edges(inserter.model))
     result = inserter.build(set(filter(choose, edges)))
     check_model(result)
     return result, samples[0]
@@ -178,8 +175,7 @@ def clock(monkeypatch):
             return made
 
         monkeypatch.setattr(objective.Latency, "session", session)
-        for module in (objective, timing):
-            monkeypatch.setattr(module, "median_ms", lambda made, *_: milliseconds(made.pairs))
+        monkeypatch.setattr(objective, "median_ms", lambda made, *_: milliseconds(made.pairs))
 
     return install
 

@@ -6,7 +6,7 @@ import typer
 
 import jst
 from jst.backends import DEFAULT_COUNTER
-from jst.cli.autotune_options import BackendOption
+from jst.cli.autotune import BackendOption
 from jst.cli.flags import Flags
 from jst.cli.options import CalibrationData, Model
 from jst.cli.output import Report

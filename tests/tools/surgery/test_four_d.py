@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from jst.tools.surgery.passes.four_d import LIFTS
+from jst.tools.surgery.four_d import LIFTS
 from tests.graph.helpers import normal, parse, run_plain
 from tests.tools.surgery.helpers import PIPELINE, assert_4d_inside, only, operated, tensors
 

@@ -1,21 +1,30 @@
 """Writing Q/DQ pairs, with calibrated scales, into a copy of the model."""
 
 import math
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
 import onnx_ir as ir
 
-from jst.data.ranges import Range
+from jst.autotune.options import AutotuneOptions
+from jst.data.ranges import Range, collect_ranges
+from jst.data.values import is_float
 from jst.graph.constants import add_constant, constant_of
 from jst.graph.edit import UniqueNames, drop_if_unused, graph_of
 from jst.graph.io import load_model
-from jst.graph.nodes import is_op, use_count
+from jst.graph.nodes import all_values, is_op, use_count
+from jst.graph.normalize import normalize
+from jst.graph.passes.base import run_passes
+from jst.graph.passes.cleanup import ConstantsToInitializers, RemoveIdentities
+from jst.graph.passes.norms import FoldBatchNorm
+from jst.graph.passes.opset import UpgradeOpset
+from jst.graph.passes.shapes import InferShapes
+from jst.graph.runtime import Session, make_loadable, resolve_providers
 from jst.graph.traits import PRODUCTS
-from jst.tensors import Array
-from jst.tools.latency.points import FLOATS, Edge, EligibleEdges, read
+from jst.tensors import Array, Sample
+from jst.tools.latency.points import FLOATS, Edge, EligibleEdges, may_be_quantized, read
 
 
 @dataclass(frozen=True)
@@ -31,33 +40,52 @@ INT7 = NumberFormat(np.int8, 64)
 """For weights on a CPU, where without VNNI two full products overflow a 16-bit lane."""
 FP8 = NumberFormat(ml_dtypes.float8_e4m3fn, 448)
 
+_TYPES = {
+    "float32": ir.DataType.FLOAT,
+    "float16": ir.DataType.FLOAT16,
+    "bfloat16": ir.DataType.BFLOAT16,
+}
+_PER_CHANNEL_OPSET, _FP8_AND_HALF_OPSET = 13, 19
+
 _Stored = tuple[Array, Array, int | None]
 
 
 class Inserter:
-    """Makes quantized copies of one model. Tensors of unknown type are taken to be `default`."""
+    """Makes quantized copies of a float model. `model` is that one tidied, with its own inputs."""
 
     def __init__(
-        self,
-        model: ir.Model,
-        ranges: Mapping[str, Range],
-        formats: tuple[NumberFormat, NumberFormat],
-        default: ir.DataType,
+        self, original: ir.Model, samples: Sequence[Sample], options: AutotuneOptions
     ) -> None:
-        self._model, self._ranges, self._default = model, ranges, default
-        self._activations, self._weights = formats
-        self._eligible = EligibleEdges(ranges)
+        self._original, self._default = original, _TYPES[options.default_dq_dtype]
+        model = normalize(load_model(original))
+        run_passes(model, [ConstantsToInitializers(), RemoveIdentities(), InferShapes()])
+        types = {v.dtype or self._default for v in all_values(model.graph) if may_be_quantized(v)}
+        plain = options.quant_type == "int8" and types <= {ir.DataType.FLOAT}
+        opset = _PER_CHANNEL_OPSET if plain else _FP8_AND_HALF_OPSET
+        self.model = run_passes(model, [UpgradeOpset(opset), InferShapes(), FoldBatchNorm()])
+        make_loadable(self.model)
+        self._ranges = _calibrate(self.model, samples, options.providers)
+        self.eligible = EligibleEdges(self._ranges)
+        # The CPU's fast kernels take unsigned activations; accelerators want no zero point.
+        on_cpu = resolve_providers(options.providers)[0] == "CPUExecutionProvider"
+        integers = (UINT8, INT7) if on_cpu else (INT8, INT8)
+        self._activations, self._weights = (FP8, FP8) if options.quant_type == "fp8" else integers
         self._stored: dict[tuple[str | None, int | None], _Stored] = {}
 
     def build(self, edges: Collection[Edge]) -> ir.Model:
-        """The model with these edges quantized, and the weights of the products that they feed."""
-        model = load_model(self._model)
+        """The model with these edges quantized, and the weights of the products that they feed.
+
+        With no edges it is the user's own.
+        """
+        if not edges:
+            return self._original
+        model = load_model(self.model)
         readers: dict[ir.Value, list[Edge]] = {}
-        for original, node in zip(self._model.graph, list(model.graph), strict=True):
+        for original, node in zip(self.model.graph, list(model.graph), strict=True):
             slots = [slot for slot in range(len(node.inputs)) if Edge(original, slot) in edges]
             if slots and is_op(node, *PRODUCTS):
                 self._quantize_weight(node)
-                slots += [1] if self._eligible.can_quantize(original.inputs[1]) else []
+                slots += [1] if self.eligible.can_quantize(original.inputs[1]) else []
             for edge in (Edge(node, slot) for slot in slots):
                 readers.setdefault(read(edge), []).append(edge)
         for value, chosen in readers.items():
@@ -140,12 +168,26 @@ def _parameters(reader: ir.Node, value: ir.Value, scale: Array, zero: Array) -> 
 def _before(
     reader: ir.Node,
     op_type: str,
-    subject: ir.Value,
+    tensor: ir.Value,
     inputs: list[ir.Value],
     axis: int | None = None,
 ) -> ir.Value:
-    name = f"{subject.name}/{op_type}"
+    name = f"{tensor.name}/{op_type}"
     node = ir.node(op_type, inputs, {} if axis is None else {"axis": axis}, name=name)
     node.outputs[0].name = name
     graph_of(reader).insert_before(reader, node)
     return node.outputs[0]
+
+
+def _calibrate(
+    model: ir.Model, samples: Sequence[Sample], providers: Sequence[str]
+) -> dict[str, Range]:
+    names = [value.name or "" for value in all_values(model.graph) if may_be_quantized(value)]
+    session = Session(model, outputs=names, providers=providers)
+
+    def floats(sample: Sample) -> dict[str, Array]:
+        arrays = session.run(sample).items()
+        return {name: x for name, x in arrays if hasattr(x, "dtype") and is_float(x.dtype)}
+
+    ranges = collect_ranges(floats, samples)
+    return {name: ranges[name] for name in names if name in ranges}

@@ -1,5 +1,6 @@
 """Where a Q/DQ pair may go, relative to a pattern, and which edges a plan selects."""
 
+import logging
 import math
 from collections.abc import Collection, Iterator, Mapping
 from functools import cache
@@ -10,9 +11,12 @@ import onnx_ir as ir
 from jst.autotune.objective import Plan, Point, Scheme
 from jst.data.ranges import Range
 from jst.graph.constants import tensor_of
-from jst.graph.nodes import is_op, use_count
+from jst.graph.io import ModelSource, load_model
+from jst.graph.nodes import all_values, input_at, is_op, made_by, use_count
 from jst.graph.regions import Match, RegionType
 from jst.graph.traits import NEVER_QUANTIZED, PRODUCTS
+
+_log = logging.getLogger(__name__)
 
 NODE_INPUT, CHILD_INPUT, REGION_OUTPUT = "input", "child", "output"
 """Operand `value` of the node at `position`; input `value` of the child at `position`; and
@@ -20,6 +24,7 @@ output `value` of the node at `position`, for all its readers outside the region
 
 FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _FEWEST_ELEMENTS = 8
+_NAMED = 8
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 
 
@@ -143,3 +148,35 @@ def _is_fused(edge: Edge) -> bool:
 
 def _sole_source(value: ir.Value | None) -> ir.Node | None:
     return value.producer() if value is not None and use_count(value) == 1 else None
+
+
+def dequantized_tensors(model: ModelSource) -> list[str]:
+    """The names of the tensors that a model's DequantizeLinear nodes read."""
+    return [value.name or "" for value in _dequantized(load_model(model))]
+
+
+def imported_tensors(quantized: ModelSource, graph: ir.Graph) -> set[str]:
+    """The float tensors of `graph` that `quantized` puts Q/DQ on. Warns of those it lacks."""
+    known = {value.name for value in all_values(graph)}
+    found, unmatched = set[str](), list[str]()
+    for value in _dequantized(load_model(quantized)):
+        producer = made_by(value, "QuantizeLinear")
+        source = input_at(producer, 0) if producer else value
+        if source is None or tensor_of(source) is not None:
+            continue  # A weight follows its product's input.
+        # Where the tensor was an output of the graph, its name has moved behind the pair.
+        names = [source.name, *(node.outputs[0].name for node in value.consumers())]
+        matched = [name for name in names if name and name in known]
+        found.update(matched[:1])
+        unmatched += [] if matched else [source.name or ""]
+    if unmatched:
+        listed = ", ".join(map(repr, unmatched[:_NAMED])) + ", ..." * (len(unmatched) > _NAMED)
+        _log.warning("%d quantized tensors are not in this model: %s.", len(unmatched), listed)
+    elif not found:
+        _log.warning("--qdq-baseline quantizes no computed tensor, so nothing is imported.")
+    return found
+
+
+def _dequantized(model: ir.Model) -> list[ir.Value]:
+    nodes = (node for node in model.graph.all_nodes() if node.op_type == "DequantizeLinear")
+    return list(dict.fromkeys(value for node in nodes if (value := input_at(node, 0)) is not None))

@@ -19,10 +19,9 @@ from jst.graph.passes.inputs import FixInputShapes
 from jst.graph.runtime import Session
 from jst.quantize.options import QuantizeOptions
 from jst.tensors import Sample
-from jst.tools.latency.imports import imported_tensors
-from jst.tools.latency.objective import LEAST_GAIN, Latency
-from jst.tools.latency.subject import make_subject
-from jst.tools.latency.timing import device
+from jst.tools.latency.insert import Inserter
+from jst.tools.latency.objective import LEAST_GAIN, Latency, device
+from jst.tools.latency.points import imported_tensors
 
 _log = logging.getLogger(__name__)
 _RANDOM_SAMPLES = 4
@@ -48,13 +47,13 @@ def tune_latency(
     searched, held = ([], []) if data is None else hold_back(samples, options.seed)
     bound = Bound(quantize.tolerance, options.min_agreement)
     state = State.open(state_path, _configuration(original, samples, bound, options))
-    subject = make_subject(original, samples, options)
+    inserter = Inserter(original, samples, options)
     reference = Session(original, providers=options.providers)
     seen, unseen = (list(map(reference.run, part)) for part in (searched, held))
     judge = Judge(bound, seen) if seen else None
     baseline = options.qdq_baseline
-    imported = set() if baseline is None else imported_tensors(baseline, subject.model.graph)
-    objective = Latency(subject, options, judge, searched, imported)
+    imported = set() if baseline is None else imported_tensors(baseline, inserter.model.graph)
+    objective = Latency(inserter, options, judge, searched or samples, imported)
     search = Search(objective, state, cache, options)
     search.run()
 

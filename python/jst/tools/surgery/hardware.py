@@ -9,8 +9,8 @@ import onnx_ir as ir
 from jst.graph.constants import tensor_of
 from jst.graph.nodes import is_op, made_by, static_shape
 from jst.graph.traits import VIEWS
-from jst.tools.surgery.layout import RANK, is_stored
 from jst.tools.surgery.options import Target
+from jst.tools.surgery.rewrite import RANK, is_stored
 
 _T = ir.DataType
 _TYPES = (_T.FLOAT, _T.FLOAT16, _T.INT8, _T.UINT8)  # The builder runs FP32 layers in fp16.

@@ -21,17 +21,24 @@ from jst.graph.passes.fold import FoldConstants
 from jst.graph.passes.inputs import FixInputShapes
 from jst.graph.passes.opset import UpgradeOpset
 from jst.graph.passes.shapes import InferShapes
+from jst.tools.surgery.floats import (
+    CastToFloat,
+    FloatAfterUnsqueeze,
+    GreaterInFloat,
+    NotToSub,
+    WhereToMul,
+)
+from jst.tools.surgery.four_d import (
+    InnerSqueezeToReshape,
+    InstanceNormTo4d,
+    OpsTo4d,
+    SqueezePairToReshape,
+    TidyBoundary,
+)
+from jst.tools.surgery.idioms import DecomposeLstm, Reshape5dTo4d, TopKToGather
+from jst.tools.surgery.matmul import MatMulToConv
 from jst.tools.surgery.options import SurgeryOptions
-from jst.tools.surgery.passes.casts import CastToFloat, FloatAfterUnsqueeze
-from jst.tools.surgery.passes.five_d import Reshape5dTo4d
-from jst.tools.surgery.passes.four_d import OpsTo4d
-from jst.tools.surgery.passes.logic import GreaterInFloat, NotToSub, WhereToMul
-from jst.tools.surgery.passes.lstm import DecomposeLstm
-from jst.tools.surgery.passes.matmul import MatMulToConv
-from jst.tools.surgery.passes.qdq import FoldDequantize, QdqTo4d, RemoveQdq
-from jst.tools.surgery.passes.spatial import InstanceNormTo4d
-from jst.tools.surgery.passes.topk import TopKToGather
-from jst.tools.surgery.passes.views import InnerSqueezeToReshape, SqueezePairToReshape, TidyBoundary
+from jst.tools.surgery.qdq import FoldDequantize, QdqTo4d, RemoveQdq
 
 PIPELINE = "make-dla-compatible"
 OPSET = 13
@@ -66,13 +73,13 @@ def _just(*passes: Callable[[], ir.passes.PassBase]) -> Callable[[SurgeryOptions
     return lambda _: [make() for make in passes]
 
 
+def _where(options: SurgeryOptions) -> Passes:
+    return [WhereToMul(finite_inputs=options.finite_inputs)]
+
+
 def _remove_qdq(options: SurgeryOptions) -> Passes:
     types = [ir.DataType[name.upper()] for name in options.qdq_types]
     return [RemoveQdq(types, options.qdq_chain_limit, options.qdq_clip)]
-
-
-def _where(options: SurgeryOptions) -> Passes:
-    return [WhereToMul(finite_inputs=options.finite_inputs)]
 
 
 def _cleanup(_: SurgeryOptions) -> Passes:

@@ -6,8 +6,18 @@ import onnx_ir as ir
 from jst.graph.constants import constant_of
 from jst.graph.nodes import input_at, is_op, required_input
 from jst.graph.passes.base import LeftAlone
-from jst.tools.surgery.layout import RANK, Frame, arrange, is_stored
-from jst.tools.surgery.rewrite import Results, Rewrite, Writer, dims_of, dtype_of, rank_of
+from jst.tools.surgery.rewrite import (
+    RANK,
+    Frame,
+    Results,
+    Rewrite,
+    Writer,
+    arrange,
+    dims_of,
+    dtype_of,
+    is_stored,
+    rank_of,
+)
 from jst.tools.surgery.values import is_float
 
 _CHANNELS_LAST = [0, 3, 2, 1]  # Its own inverse.

@@ -10,16 +10,20 @@ from jst.graph.nodes import input_at, is_op, made_by, required_input, use_count
 from jst.graph.passes.base import LeftAlone
 from jst.graph.passes.fold import FoldConstants
 from jst.tensors import Array
-from jst.tools.surgery.layout import (
+from jst.tools.surgery.matmul import becomes_conv
+from jst.tools.surgery.options import QdqClip
+from jst.tools.surgery.rewrite import (
     RANK,
     Frame,
+    Results,
+    Rewrite,
+    Writer,
     arrange_quantizer,
+    dtype_of,
     quantized_axis,
+    rank_of,
     stored_dequantize,
 )
-from jst.tools.surgery.options import QdqClip
-from jst.tools.surgery.passes.matmul import becomes_conv
-from jst.tools.surgery.rewrite import Results, Rewrite, Writer, dtype_of, rank_of
 
 
 class RemoveQdq(Rewrite):

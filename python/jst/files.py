@@ -117,8 +117,9 @@ def refuse_overwrites(outputs: Iterable[StrPath | None], inputs: Iterable[object
         if harmed := taken.get(identity) or _circuit_part(output):
             raise JstError(f"Writing {output} would overwrite {harmed}.", "Choose another path.")
         if output.suffix.lower() in (".json", ".npz") and _identity(output.parent) in folders:
-            _log.warning(
-                f"{output} is in the folder of inputs, where a later run would take it for one."
+            raise JstError(
+                f"{output} is in the folder of inputs, where a later run would take it for one.",
+                "Choose a path outside that folder.",
             )
         taken[identity] = output
 

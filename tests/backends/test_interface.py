@@ -28,7 +28,7 @@ def test_a_toy_backend_goes_through_compile_prove_and_verify():
     assert "No setup is needed" in call("setup", "-c", "c").stdout
     ok("prove", "-c", "c", "-i", "x.npy", "-p", "p.json")
     ok("export", "-c", "c", "--format", "verifier", "-o", "v", "--with-weights")
-    assert sorted(x.name for x in Path("v").iterdir()) == ["circuit.json", "system.bin"]
+    assert {x.name for x in Path("v").iterdir()} == {"circuit.json", "compiler.json", "system.bin"}
     verified = ok("verify", "-c", "v", "-p", "p.json")
     assert (verified["backend"], verified["security_bits"]) == ("toy", 1)
     assert verified["output"] == ok("run", "m.onnx", "-i", "x.npy")["output"]

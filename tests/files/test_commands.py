@@ -11,6 +11,7 @@ import onnx
 import pytest
 
 import jst
+from jst.artifacts import folder
 from jst.files import refuse_overwrites
 from tests.commands import ok, refused, samples, snapshot, spawn, tiny_model
 
@@ -91,11 +92,16 @@ def test_other_files_in_a_circuit_or_input_folder_can_be_written_twice():
         ok("compile", "float.onnx", "-c", "unrelated", "--backend", "groth16")
 
 
-def test_a_new_file_that_would_pass_for_a_sample_gets_a_warning(caplog):
-    jst.run_model("m.onnx", "inputs", "outputs.json")
-    assert not caplog.text
-    jst.run_model("m.onnx", "inputs", "inputs/outputs.json")
-    assert "folder of inputs" in caplog.text
+@pytest.mark.parametrize("name", ["outputs.json", "outputs.npz"])
+def test_a_new_file_that_would_pass_for_a_sample_is_refused(name):
+    assert "folder of inputs" in refused("run", "m.onnx", "-i", "inputs", "-o", f"inputs/{name}")
+    assert not Path("inputs", name).exists()
+
+
+def test_every_name_that_a_circuit_may_need_is_refused():
+    for name in (*folder.COMPILED_FILES, folder.PARTIAL_KEYS_FOLDER, folder.SLICES_FOLDER):
+        with pytest.raises(jst.JstError, match="part of the circuit"):
+            refuse_overwrites([f"c/{name}"], [])
 
 
 def test_a_slice_is_a_part_of_its_circuit_too():
@@ -110,6 +116,18 @@ def test_the_demo_does_not_take_over_a_users_files(name):
     Path("c" if name == "circuit" else "m.onnx").rename(name)
     before = snapshot(".")
     assert name in refused("demo", "-o", ".") and snapshot(".") == before
+
+
+def test_the_demo_does_not_take_over_what_a_user_put_among_its_files():
+    ok("demo", "-o", "demo")
+    for name, words in {
+        "circuit": "compile m.onnx -c",
+        "output.json": "run m.onnx -i inputs/0.json -o",
+        "proof.json": "export -c c --format r1cs -o",
+    }.items():
+        ok(*words.split(), shutil.copytree("demo", f"with {name}") + f"/{name}")
+        before = snapshot(".")
+        assert name in refused("demo", "-o", f"with {name}") and snapshot(".") == before
 
 
 def test_the_standard_output_holds_the_file_alone():

@@ -4,7 +4,7 @@ import numpy as np
 
 from jst.artifacts.manifest import Manifest, SliceEntry
 from jst.artifacts.proof import join_publics
-from jst.backends import DEFAULT
+from jst.backends import by_name
 from jst.backends.groth16.poseidon import BN254
 from jst.circuit.check import check
 from jst.circuit.compile import make_subject
@@ -20,7 +20,8 @@ from jst.slicing.tiles import Tiling
 from tests.circuit.helpers import SALT, salt_array
 from tests.quantize.helpers import normal, parse
 
-LEAST_MEMORY = int(DEFAULT.costs().memory(np.zeros(4, np.int64)))
+GROTH16 = by_name("groth16")
+LEAST_MEMORY = int(GROTH16.costs().memory(np.zeros(4, np.int64)))
 BUDGET = int(LEAST_MEMORY + 6.2e6)
 """Room for a few thousand constraints."""
 
@@ -85,4 +86,4 @@ class Cut:
             check(each.program, values)
             found.append(public_values(each.program, values))
         entries = [SliceEntry("", 0, each.shows, each.links) for each in self.slices]
-        return join_publics(Manifest("", DEFAULT, self.subject.layout, {}, entries, {}), found)
+        return join_publics(Manifest("", GROTH16, self.subject.layout, {}, entries, {}), found)

@@ -1,6 +1,8 @@
 """The whole road on the bundled digit classifier."""
 
+import filecmp
 import io
+import json
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
@@ -12,11 +14,13 @@ from jst.api.compile import compile_model
 from jst.api.prove import prove
 from jst.api.quantize import QuantizeResult, quantize_model
 from jst.api.verify import Verifier
+from jst.artifacts.folder import MODEL_FILE
 from jst.errors import JstError
 from jst.files import StrPath, write_bytes
 from jst.quantize.options import QuantizeOptions
 
 _SECRET_DIGIT = 7
+_FLOAT, _INT64 = "digits.onnx", "digits.int64.onnx"
 
 
 @dataclass(frozen=True)
@@ -49,10 +53,10 @@ def run_demo(folder: StrPath) -> DemoResult:
         prefix = "" if backend is backends.DEFAULT else f"{backend.name}-"
         files[backend.name] = root / f"{prefix}circuit", root / f"{prefix}proof.json"
     output = root / "output.json"
-    for path in (*chain(*files.values()), output, root / "digits.int64.onnx"):
-        if path.exists() and not (root / "digits.onnx").exists():
+    for path in (*chain(*files.values()), output, root / _INT64):
+        if path.exists() and not _is_from_a_demo(path):
             raise _not_ours(path)
-    model = _place(root / "digits.onnx", demo.model_bytes())
+    model = _place(root / _FLOAT, demo.model_bytes())
     calibration = _place(root / "calibration.npy", _npy(images))
     secret = _place(root / "input.npy", _npy(images[_SECRET_DIGIT][None]))
 
@@ -67,6 +71,20 @@ def run_demo(folder: StrPath) -> DemoResult:
         proofs[name] = DemoProof(circuit, proof, compiled.constraints, seconds, bits, logits)
     digit = int(np.argmax(proofs[backends.DEFAULT.name].rescaled_output))
     return DemoResult(demo.drawing(_SECRET_DIGIT), quantized, digit, proofs)
+
+
+def _is_from_a_demo(path: Path) -> bool:
+    """A circuit is known by the demo's model in it, and a proof or outputs by their one tensor."""
+    try:
+        if path.is_dir():
+            return filecmp.cmp(path / MODEL_FILE, path.with_name(_INT64), shallow=False)
+        if path.suffix == ".json" and list(json.loads(path.read_bytes())["outputs"]) != [
+            demo.OUTPUT
+        ]:
+            return False
+    except (OSError, ValueError, LookupError, TypeError):
+        return False
+    return path.with_name(_FLOAT).exists()
 
 
 def _npy(array: np.ndarray) -> bytes:

@@ -160,3 +160,35 @@ def test_external_data_must_be_all_there(split, entries):
 def test_a_proto_has_no_folder_to_read_from(split):
     with pytest.raises(ModelError, match="Pass the model's path"):
         load_model(onnx.load(split, load_external_data=False))
+
+
+def hub_cache(split, shared):
+    """The model as Hugging Face stores it: links to its own blobs, and on to shared ones."""
+    cache = split.parents[1] / "hub"
+    blobs, snapshot = (cache / "models--a--b" / x for x in ("blobs", "snapshots/main"))
+    for number, file in enumerate(sorted(split.parent.iterdir())):
+        blob = cache / "blobs" / f"0{number}" / "hash" if number in shared else blobs / str(number)
+        for folder in (blobs, snapshot, blob.parent):
+            folder.mkdir(parents=True, exist_ok=True)
+        file.rename(blob)
+        if number in shared:
+            (blobs / str(number)).symlink_to(blob)
+        (snapshot / file.name).symlink_to(f"../../blobs/{number}")
+    return snapshot / split.name
+
+
+@pytest.mark.parametrize("shared", [[], [1], [0, 1]])
+def test_a_model_in_the_hugging_face_cache_is_read_and_saved(split, shared, tmp_path):
+    save_model(load_model(hub_cache(split, shared)), tmp_path / "copy.onnx", external_data=True)
+    (weights,) = onnx.load(tmp_path / "copy.onnx").graph.initializer
+    assert weights.raw_data == normal(999).tobytes()
+
+
+@pytest.mark.parametrize("link", ["snapshots/main/m.onnx_data", "blobs/1", "../blobs"])
+def test_no_link_leads_out_of_the_hugging_face_cache(split, link, tmp_path):
+    model = hub_cache(split, [1])
+    place = model.parents[2] / link
+    place.rename(tmp_path / "private")
+    place.symlink_to(tmp_path / ("private" if link == "../blobs" else "outside"))
+    with pytest.raises(ModelError, match="outside the model's folder"):
+        load_model(model)

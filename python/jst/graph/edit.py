@@ -8,12 +8,16 @@ from typing import Any, TypeVar
 import numpy as np
 import onnx_ir as ir
 
-from jst.graph.constants import add_constant, set_constant
+from jst.graph.constants import add_constant, constant_of, set_constant
 from jst.graph.nodes import all_values, subgraphs, use_count
 from jst.tensors import Array
 
 Operand = ir.Value | Array | Sequence[int] | int | None
 """A node's input. An array becomes an initializer, and so do Python integers, as int64."""
+
+
+CHECKED = "jst.checked"
+"""In the `meta` of a Clip, the range outside which it must fail and not clip."""
 
 
 def graph_of(node: ir.Node) -> ir.Graph:
@@ -77,6 +81,17 @@ class Builder:
         for output in node.outputs:
             output.name = name
         return list(self.add(node).outputs)
+
+    def checked(self, x: ir.Value, low: int, high: int) -> ir.Value:
+        """The integers x, where one outside `low` to `high` is an error, as in ONNX Runtime."""
+        if (known := constant_of(x)) is not None:
+            if ((known < low) | (known > high)).any():
+                raise ValueError(f"its input '{x.name}' must lie from {low} to {high}")
+            return x
+        dtype = (x.dtype or ir.DataType.INT64).numpy()
+        clipped = self.op("Clip", x, np.array(low, dtype), np.array(high, dtype))
+        self.nodes[-1].meta[CHECKED] = low, high
+        return clipped
 
     def stack(self, pieces: Sequence[ir.Value | None], axis: int) -> ir.Value:
         """The pieces joined along a new axis, at opset 13 or later."""

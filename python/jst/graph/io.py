@@ -38,7 +38,7 @@ def load_model(source: ModelSource) -> ir.Model:
     elif isinstance(source, onnx.ModelProto):
         model = read_proto(copy.deepcopy(source), None)
     else:
-        model = read_proto(_parse(Path(source)), Path(source).absolute().parent)
+        model = read_proto(_parse(Path(source)), Path(source).absolute())
     if "ai.onnx.ml" in model.opset_imports:
         _drop_zip_maps(model)
     return model

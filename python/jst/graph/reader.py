@@ -23,19 +23,13 @@ _Body = onnx.GraphProto | onnx.FunctionProto
 _Parts = dict[type, list[Any]]
 
 
-def read_proto(proto: onnx.ModelProto, folder: Path | None) -> ir.Model:
-    """Take over `proto`, whose external data lies in `folder`."""
+def read_proto(proto: onnx.ModelProto, file: Path | None) -> ir.Model:
+    """Take over `proto`, which was parsed from `file`."""
     try:
         _check_size(proto)
         parts: _Parts = defaultdict(list)
         _collect(proto, parts)
-        locations = {
-            entry.value
-            for tensor in parts[onnx.TensorProto]
-            for entry in tensor.external_data
-            if entry.key == "location" and tensor.data_location == onnx.TensorProto.EXTERNAL
-        }
-        _check_tensors(proto, parts, folder)
+        data_files = _check_tensors(proto, parts, file)
         _normalize(parts)
         _check_opset(proto)
         _sort(proto.graph, ChainMap(), top=True)
@@ -52,9 +46,7 @@ def read_proto(proto: onnx.ModelProto, folder: Path | None) -> ir.Model:
             f"The model is damaged: {str(cause).rstrip('.') or 'a field has the wrong type'}.",
             "Export the model again.",
         ) from error
-    if folder is not None:
-        ir.external_data.set_base_dir(model.graph, folder)
-        model.graph.meta[DATA_FILES] = {str(folder / location) for location in locations}
+    model.graph.meta[DATA_FILES] = data_files
     return model
 
 
@@ -103,10 +95,14 @@ def _collect(message: Message, parts: _Parts) -> None:
             raise ValueError(f"the {field.name} of a {type(message).__name__} is not text")
 
 
-def _check_tensors(proto: onnx.ModelProto, parts: _Parts, folder: Path | None) -> None:
+def _check_tensors(proto: onnx.ModelProto, parts: _Parts, file: Path | None) -> set[str]:
+    """Check each tensor, and return the files of their external data."""
+    data_files = set()
     weights = {id(tensor): tensor for tensor in proto.graph.initializer}
     for tensor in parts[onnx.TensorProto]:
-        check_tensor(tensor, folder, inline=id(tensor) not in weights)
+        data_file = _data_file(tensor, file)
+        _check_tensor(tensor, data_file, inline=id(tensor) not in weights)
+        data_files.add(data_file)
     sparse_size = sum(math.prod(map(abs, tensor.dims)) for tensor in parts[onnx.SparseTensorProto])
     limits.ELEMENTS.check(sparse_size, "The model's sparse tensors have")
     stored = {tensor.name for tensor in weights.values()}
@@ -117,16 +113,17 @@ def _check_tensors(proto: onnx.ModelProto, parts: _Parts, folder: Path | None) -
             limits.ELEMENTS.check(math.prod(dims), f"Input '{info.name}' has")
             if not info.name or not info.type.WhichOneof("value"):
                 raise ValueError(f"input '{info.name}' has no name or no type")
+    return {str(each) for each in data_files if each}
 
 
 def _normalize(parts: _Parts) -> None:
     """Spell each thing the one way that `onnx_ir` and the passes know."""
     for graph in parts[onnx.GraphProto]:
-        graph.initializer.extend(map(dense, graph.sparse_initializer))
+        graph.initializer.extend(map(_dense, graph.sparse_initializer))
         graph.ClearField("sparse_initializer")
     for attribute in parts[onnx.AttributeProto]:
         if attribute.name == "sparse_value" and attribute.HasField("sparse_tensor"):
-            attribute.CopyFrom(onnx.helper.make_attribute("value", dense(attribute.sparse_tensor)))
+            attribute.CopyFrom(onnx.helper.make_attribute("value", _dense(attribute.sparse_tensor)))
         if not attribute.type and not attribute.ref_attr_name:
             raise ValueError(f"attribute '{attribute.name}' has no type")
     for dim in parts[onnx.TensorShapeProto.Dimension]:
@@ -191,7 +188,7 @@ EXTERNAL_FROM_BYTES = 1024
 _COPY_IT = "Copy the data file itself into the model's folder."
 
 
-def check_tensor(tensor: onnx.TensorProto, folder: Path | None, *, inline: bool) -> None:
+def _check_tensor(tensor: onnx.TensorProto, data_file: Path | None, *, inline: bool) -> None:
     """Refuse a tensor whose data is not what it declares; read it in if small, or `inline`."""
     limits.RANK.check(len(tensor.dims), f"Tensor '{tensor.name}' has")
     dtype, size = ir.DataType(tensor.data_type), math.prod(tensor.dims)
@@ -202,8 +199,8 @@ def check_tensor(tensor: onnx.TensorProto, folder: Path | None, *, inline: bool)
     needed = size if dtype == ir.DataType.STRING else (size * dtype.bitwidth + 7) // 8
     if dtype == ir.DataType.STRING:
         found = len(tensor.string_data)
-    elif tensor.data_location == onnx.TensorProto.EXTERNAL:
-        found = _check_external(tensor, folder, needed, inline or needed < EXTERNAL_FROM_BYTES)
+    elif data_file is not None:
+        found = _check_external(tensor, data_file, needed, inline or needed < EXTERNAL_FROM_BYTES)
     elif tensor.HasField("raw_data"):
         found = len(tensor.raw_data)
     elif getattr(tensor, onnx.helper.tensor_dtype_to_field(dtype)):
@@ -217,10 +214,9 @@ def check_tensor(tensor: onnx.TensorProto, folder: Path | None, *, inline: bool)
         )
 
 
-def _check_external(tensor: onnx.TensorProto, folder: Path | None, needed: int, read: bool) -> int:
+def _check_external(tensor: onnx.TensorProto, path: Path, needed: int, read: bool) -> int:
     """The number of bytes that an external tensor has."""
     entries = {entry.key: entry.value for entry in tensor.external_data}
-    path = _data_file(tensor.name, entries.get("location", ""), folder)
     offset, length = int(entries.get("offset", 0)), int(entries.get("length", 0)) or needed
     found = max(0, min(length, path.stat().st_size - offset)) if offset >= 0 else 0
     with path.open("rb") as file:
@@ -232,24 +228,45 @@ def _check_external(tensor: onnx.TensorProto, folder: Path | None, needed: int, 
     return found if length == needed else length
 
 
-def _data_file(name: str, location: str, folder: Path | None) -> Path:
-    subject = f"The data of tensor '{name}' is in '{location}'"
-    if folder is None:
+def _data_file(tensor: onnx.TensorProto, model_file: Path | None) -> Path | None:
+    """The real path of a tensor's external data, which becomes its location from here on."""
+    if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        return None
+    entries = [entry for entry in tensor.external_data if entry.key == "location"]
+    location = entries[-1].value if entries else ""
+    subject = f"The data of tensor '{tensor.name}' is in '{location}'"
+    if model_file is None:
         raise ModelError(f"{subject}, which was not loaded.", "Pass the model's path instead.")
-    path = folder / location
+    path = (model_file.parent / location).resolve()
     escapes = Path(location).is_absolute() or ".." in Path(location).parts
-    if escapes or not path.resolve().is_relative_to(folder.resolve()):
+    if escapes or not any(map(path.is_relative_to, _data_folders(model_file))):
         raise ModelError(f"{subject}, which leads outside the model's folder.", _COPY_IT)
     if not path.is_file():
-        raise ModelError(f"{subject}, which is not a file in {folder}.", _COPY_IT)
+        raise ModelError(f"{subject}, which is not a file in {model_file.parent}.", _COPY_IT)
     if path.stat().st_nlink > 1:
         raise ModelError(
             f"{subject}, a hard link that may lead outside the model's folder.", _COPY_IT
         )
+    entries[-1].value = str(path)
     return path
 
 
-def dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
+def _data_folders(model_file: Path) -> Iterator[Path]:
+    """Where a model's data may really lie. Anywhere else, a model could read the user's files.
+
+    A model that is a link gains only the folder that it would have if it were opened where it lies.
+    In Hugging Face's cache that is `models--NAME/blobs`, whose entries may in turn be links into
+    the `blobs` that all models share.
+    """
+    yield model_file.parent.resolve()
+    if model_file.is_symlink():
+        yield model_file.resolve().parent
+        blobs = (model_file.parent / model_file.readlink()).parent.resolve()
+        if blobs.match("models--*/blobs"):
+            yield from (blobs, blobs.parents[1] / "blobs")
+
+
+def _dense(sparse: onnx.SparseTensorProto) -> onnx.TensorProto:
     """The dense form of a sparse tensor, whose indices are flat or coordinates."""
     name, shape = sparse.values.name, tuple(sparse.dims)
     values = numpy_helper.to_array(sparse.values)

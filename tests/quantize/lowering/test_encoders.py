@@ -104,3 +104,22 @@ def test_an_encoders_nan_may_be_compared_but_not_computed_with():
     graph = agrees_rolled(model("y = Add(v, t)"), x[[0, 1, 2, 0]])
     with out_of_range("NaN in v"):
         evaluate(graph, {"x": x})
+
+
+@pytest.mark.parametrize(
+    ("op", "version", "lists"),
+    [
+        ("CategoryMapper", 3, {"cats_strings": ["own", "", "own"], "cats_int64s": [1, 2, 3]}),
+        ("CategoryMapper", 3, {"cats_int64s": [-3, 742, -3], "cats_strings": ["a", "b", "c"]}),
+        ("LabelEncoder", 1, {"classes_strings": ["own", "", "own"]}),
+        ("LabelEncoder", 2, {"keys_strings": ["own", "", "own"], "values_int64s": [1, 2, 3]}),
+        ("LabelEncoder", 2, {"keys_floats": [np.nan, 0.1, 0.1], "values_int64s": [1, 2, 3]}),
+        ("LabelEncoder", 4, {"keys_floats": [np.nan, 0.1, np.nan], "values_int64s": [1, 2, 3]}),
+        ("OneHotEncoder", 3, {"cats_strings": ["own", "", "own"]}),
+        ("OneHotEncoder", 3, {"cats_int64s": [-3, 742, -3]}),
+    ],
+)
+def test_of_equal_keys_the_one_counts_that_the_runtime_keeps(op, version, lists):
+    x = KINDS[next(iter(lists)).split("_")[1]]
+    defaults = {} if op == "OneHotEncoder" else {"default_int64": -1, "default_string": "?"}
+    agrees_rolled(model_of(op, x, version, **lists, **defaults), x)

@@ -10,11 +10,15 @@ from tests.quantize.lowering.random_graphs import float_graphs
 
 @pytest.mark.parametrize("count", [20, pytest.param(300, marks=pytest.mark.slow)])
 def test_random_graphs_on_a_sample_they_were_not_calibrated_on(count):
+    checked = []
+
     @settings(max_examples=count)
     @given(float_graphs(samples=17))
     def check(case):
         model, (sample, *calibration) = case
         graph = quantize_graph(model, calibration).graph
         assert_close(circuit_outputs(graph, sample), float_outputs(model, sample))
+        checked.append(model)
 
     check()
+    assert len(checked) >= count

@@ -6,7 +6,8 @@ import numpy as np
 import onnx
 import pytest
 
-from tests.quantize.lowering.helpers import agrees_on_all, build, floats, problems
+from jst.errors import DataError
+from tests.quantize.lowering.helpers import agrees_on_all, build, floats, lowered_outputs, problems
 from tests.quantize.lowering.test_classical import ROWS, forest, node
 from tests.quantize.lowering.test_encoders import model_of
 from tests.quantize.lowering.test_thresholds import neighbours
@@ -64,6 +65,43 @@ def test_a_target_without_a_vote_gets_no_base_value(aggregate):
     trees |= {"n_targets": 3, "base_values": [10.0, 20.0, 30.0]}
     x = floats([-1], [1])
     agrees_on_rows("TreeEnsembleRegressor", x, aggregate_function=aggregate, **trees)
+
+
+def classifier(votes, classes=3, **more):
+    trees = lists(stumps([("BRANCH_LT", 0, 0.0, 0)]), votes, "class") | more
+    return node("y, z", "TreeEnsembleClassifier", classlabels_int64s=[*range(classes)], **trees)
+
+
+@pytest.mark.parametrize("base", [{}, {"base_values": [0.0, 0.0, 0.0]}])
+@pytest.mark.parametrize("first", [[(0, 1, 0, 1.0)], [(0, 1, 2, 0.0)], [(0, 1, 1, -3.0)]])
+def test_a_class_without_a_vote_wins_only_by_a_base_value(first, base):
+    sample = {"x": floats([-1], [1])}
+    body = classifier([*first, (0, 2, 1, -1.0), (0, 2, 2, -2.0)], **base)
+    agrees_on_all(build(body, sample, outputs="y z"), [sample], [sample])
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        classifier([(0, 1, 0, -1.0), (0, 1, 1, 2.0)]),
+        classifier([(0, 1, 0, -1.0), (0, 1, 1, 1.0)], 2),
+        classifier([(0, 1, 0, -1.0)], 2, base_values=[0.5]),
+    ],
+    ids=["three classes", "two classes", "one score"],
+)
+def test_a_row_without_any_vote_is_an_error(body):
+    sample = {"x": floats([-1])}
+    model = build(body, sample, outputs="y z")
+    agrees_on_all(model, [sample], [sample])
+    with pytest.raises(DataError):
+        lowered_outputs(model, {"x": floats([1])})
+
+
+@pytest.mark.parametrize(("classes", "base"), [(3, [1.0]), (2, [0.0, 0.0])])
+def test_base_values_that_the_runtime_reads_otherwise_are_refused(classes, base):
+    votes = [(0, side, target, 1.0 - 2 * target) for side in (1, 2) for target in (0, 1)]
+    (problem,) = problems(classifier(votes, classes, base_values=base), ROWS, outputs="y z")
+    assert "base values" in problem.reason
 
 
 def test_a_single_target_takes_a_leafs_first_vote():

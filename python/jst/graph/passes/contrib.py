@@ -114,9 +114,12 @@ def embedding(
     """The normalized sum of three embeddings, each sequence's length, and that sum."""
     ids, segment_ids, words, places, segments, gain, shift, mask, order = (*inputs, None, None)[:9]
     batch, length = shape_of(ids)
-    placed = b.op("Gather", places, order or np.arange(length))
-    summed = b.op("Add", b.op("Gather", words, ids), placed)
-    summed = plus(b, summed, segments and b.op("Gather", segments, segment_ids))
+
+    def rows(table: Input, index: Input) -> ir.Value:  # Unlike Gather, it takes no negative index.
+        return b.op("Gather", table, index and b.checked(index, 0, 2**31 - 1))
+
+    summed = b.op("Add", rows(words, ids), rows(places, order or b.value(np.arange(length))))
+    summed = plus(b, summed, segments and rows(segments, segment_ids))
     if mask is None:
         lengths = b.constant(np.zeros(batch, np.int32))
     else:
@@ -175,7 +178,7 @@ def _hidden(b: Builder, mask: ir.Value, batch: int, length: int) -> ir.Value:
     """Which keys a mask hides. It gives each sequence's length, or is positive at open keys."""
     shape = shape_of(mask)
     if shape == (batch,):
-        lengths = b.op("Reshape", mask, [batch, 1, 1, 1])
+        lengths = b.op("Reshape", b.checked(mask, 0, 2**31 - 1), [batch, 1, 1, 1])
         return b.op("LessOrEqual", lengths, np.arange(length, dtype=np.int32))
     if len(shape) not in (2, 3):
         raise LeftAlone(f"its mask of shape {shape} is not supported")
@@ -205,8 +208,23 @@ def _pool(b: Builder, *inputs: Input, channels_last: int = 0, **attributes: Any)
     x, last = _real(b, *inputs[:3]), len(shape_of(inputs[0])) - 1
     if channels_last:
         x = b.op("Transpose", x, perm=[0, last, *range(1, last)])
+    if attributes.get("ceil_mode") and attributes.get("count_include_pad"):
+        spatial = shape_of(inputs[0])[1:-1] if channels_last else shape_of(inputs[0])[2:]
+        attributes = _with_whole_windows(np.array(spatial), attributes)
     y = _levels(b, b.op(_plain(b), x, **attributes), inputs[0], *inputs[3:])
     return b.op("Transpose", y, perm=[0, *range(2, last + 1), 1]) if channels_last else y
+
+
+def _with_whole_windows(sizes: Array, attributes: dict[str, Any]) -> dict[str, Any]:
+    """`ceil_mode` as more padding: unlike AveragePool, this pool counts what overhangs the pads."""
+    if attributes.get("auto_pad", "").startswith("SAME"):
+        return attributes
+    kernel, strides = np.array(attributes["kernel_shape"]), np.array(attributes.get("strides", 1))
+    before, after = np.reshape(attributes.get("pads", [0] * 2 * len(sizes)), (2, -1))
+    last = -((kernel - sizes - before - after) // strides) * strides
+    last -= strides * (last >= sizes + before)  # No window starts in the padding at the end.
+    pads = np.append(before, np.maximum(last + kernel - sizes - before, 0)).tolist()
+    return attributes | {"auto_pad": "NOTSET", "ceil_mode": 0, "pads": pads}
 
 
 @expands("QLinearSoftmax")

@@ -22,6 +22,7 @@ from jst.graph.nodes import (
     schema_at,
     schema_of,
     signature,
+    static_shape,
     subgraphs,
     use_count,
 )
@@ -163,6 +164,21 @@ def _omit_uncomputed_outputs(function: onnx.FunctionProto) -> None:
     function.input.extend(name for name in function.output if name not in computed)
 
 
+def _as_the_runtime_reads(b: Builder) -> list[ir.Value | None]:
+    """A call's arguments, changed where ONNX's function would take them otherwise."""
+    node, inputs = b.node, list(b.node.inputs)
+    if is_op(node, "RotaryEmbedding") and (positions := input_at(node, 3)):
+        inputs[3] = b.checked(positions, 0, 2**31 - 1)
+    if is_op(node, "Attention"):
+        if (lengths := input_at(node, 6)) and (keys := static_shape(inputs[1])):
+            inputs[6] = b.checked(lengths, 0, keys[-2])
+        if (mask := input_at(node, 3)) and mask.dtype == ir.DataType.FLOAT:
+            # A row of the lowest float gives zeros, as a row of -inf does.
+            closed = b.op("Equal", mask, np.array(np.finfo(np.float32).min))
+            inputs[3] = b.op("Where", closed, np.array(-np.inf, np.float32), mask)
+    return inputs
+
+
 def _inline(
     node: ir.Node, function: ir.Function, defaults: Mapping[str, ir.Attr], model: ir.Model
 ) -> None:
@@ -174,7 +190,8 @@ def _inline(
         if inner.domain == "" and changes_between(inner.op_type, own, written):
             raise LeftAlone(f"its body has {inner.op_type} of opset {written}, newer than {own}")
     builder = Builder(node)
-    builder.replace(*splice(builder, function.graph, node.inputs, {**defaults, **node.attributes}))
+    arguments = _as_the_runtime_reads(builder)
+    builder.replace(*splice(builder, function.graph, arguments, {**defaults, **node.attributes}))
     for added in builder.nodes if written < own else ():
         for inner in (*(each for body in subgraphs(added) for each in body.all_nodes()), added):
             convert(inner, written, own)

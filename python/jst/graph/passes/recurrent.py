@@ -47,6 +47,7 @@ class Layer:
     batch: int
     hidden: int
     batch_first: bool
+    lengths: ir.Value | None
 
 
 class Direction:
@@ -268,7 +269,9 @@ class UnrollRecurrent(NodePass):
         batch_first = bool(node.attributes.get_int("layout", 0))
         steps, batch = (shape[1], shape[0]) if batch_first else shape[:2]
         limits.STEPS.check(steps, f"Unrolling {describe(node)} would take")
-        return Layer(Builder(node), x.dtype, steps, batch, recurrence[2], batch_first)
+        b, given = Builder(node), input_at(node, 4)
+        lengths = given and b.checked(given, 0, steps)
+        return Layer(b, x.dtype, steps, batch, recurrence[2], batch_first, lengths)
 
 
 def _run(d: Direction, rows: ir.Value, reverse: bool) -> list[Sequence[ir.Value | None]]:
@@ -299,8 +302,7 @@ def _run(d: Direction, rows: ir.Value, reverse: bool) -> list[Sequence[ir.Value 
 
 def _active(layer: Layer, step: int) -> ir.Value | None:
     """A column of ones for the sequences that reach this step; None if all do."""
-    b = layer.builder
-    lengths = input_at(b.node, 4)
+    b, lengths = layer.builder, layer.lengths
     known = constant_of(lengths)
     if lengths is None or (known is not None and (known > step).all()):
         return None

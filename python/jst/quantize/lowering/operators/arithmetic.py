@@ -5,7 +5,8 @@ from functools import reduce
 
 import numpy as np
 
-from jst.quantize.algebra import concat, function, step
+from jst.graph.edit import CHECKED
+from jst.quantize.algebra import concat, function, require, step
 from jst.quantize.lowering import integers
 from jst.quantize.lowering.compare import absolute, capped_at, raised_to
 from jst.quantize.lowering.layout import axis_of, broadcast_to, route, take_or_fill
@@ -99,7 +100,9 @@ def _min(*operands: Value) -> Value:
 
 
 @lowers("Clip")
-def _clip(x: Value, low: Value | None = None, high: Value | None = None) -> Value:
+def _clip(x: Value, low: Value | None = None, high: Value | None = None, *, node: Node) -> Value:
+    if CHECKED in node.onnx.meta:
+        return require(x, *node.onnx.meta[CHECKED])
     x = x if low is None else raised_to(x, low)
     return x if high is None else capped_at(x, high)
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 from scipy import special
 
-from jst.quantize.algebra import concat, function, lookup, matmul, reshape
+from jst.quantize.algebra import concat, function, lookup, matmul, require, reshape
 from jst.quantize.lowering.compare import absolute, arg_max, equal, greater, where
 from jst.quantize.lowering.layout import largest, total
 from jst.quantize.lowering.operators.indexing import gather
@@ -28,6 +28,7 @@ def _scaler(x: Value, *, offset: Sequence[float] = (0,), scale: Sequence[float] 
 
 @lowers("Binarizer", domain=ML)
 def _binarizer(x: Value, *, node: Node, threshold: float = 0.0) -> Value:
+    node.origins.refuse_missing(node.onnx.inputs[0])
     return node.compared(0, x).each("GT", np.array(threshold))
 
 
@@ -41,7 +42,8 @@ def _normalizer(x: Value, *, norm: str = "MAX") -> Value:
 
 @lowers("ArrayFeatureExtractor", domain=ML)
 def _array_feature_extractor(x: Value, indices: Value) -> Value:
-    return gather(as_rows(x), reshape(indices, (-1,)), axis=-1)
+    columns = require(reshape(indices, (-1,)), 0, x.shape[-1] - 1)  # Unlike in Gather, not -1.
+    return gather(as_rows(x), columns, axis=-1)
 
 
 @lowers("LinearRegressor", domain=ML, ignores=["targets"])

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from jst.data.values import is_text
+from jst.graph.edit import graph_of
 from jst.quantize.algebra import between, lookup, matmul, reshape
 from jst.quantize.lowering.compare import forbid, where
 from jst.quantize.lowering.dtypes import UNUSED, is_string
@@ -50,7 +51,7 @@ def _one_hot_encoder(
     if not x.integer:
         bits = node.input_type().bitwidth
         operand = Compared(truncate(x), Monotone(operand.origin, bits, np.trunc))
-    hot = _matches(operand, keys)
+    hot = _matches(operand, keys, last=True)
     if not zeros:
         unknown = 1 - matmul(hot, np.ones((len(keys), 1), np.int64))
         hot = hot + forbid(unknown, f"unknown categories of {node.onnx.name}")
@@ -69,7 +70,10 @@ def _label_encoder(
     keys, values = (_listed(lists, side) for side in ("keys", "values"))
     kind = "string" if is_text(values.dtype) else "float" if values.dtype.kind == "f" else "int64"
     default = lists.get("default_tensor", lists.get(f"default_{kind}", _DEFAULTS[kind]))
-    return _mapped(x, node, keys, np.array([*values, np.ravel(default)[0]], _kept(values)))
+    listed = np.array([*values, np.ravel(default)[0]], object if kind == "string" else values.dtype)
+    if keys.dtype.kind == "f" and graph_of(node.onnx).opset_imports[ML] < 4:
+        listed[:-1][np.isnan(keys)] = listed[-1]  # ONNX Runtime finds a key of NaN only since then.
+    return _mapped(x, node, keys, listed, last=False)
 
 
 @lowers("CategoryMapper", domain=ML)
@@ -86,7 +90,7 @@ def _category_mapper(
         keys, values = np.array(cats_int64s), np.array([*cats_strings, default_string], object)
     else:
         keys, values = np.array(cats_strings, object), np.array([*cats_int64s, default_int64])
-    return _mapped(x, node, keys, values)
+    return _mapped(x, node, keys, values, last=True)
 
 
 def _listed(lists: dict[str, Any], side: str) -> Array:
@@ -96,32 +100,31 @@ def _listed(lists: dict[str, Any], side: str) -> Array:
     return np.array(lists[f"{side}_{kind}"], kinds[kind])
 
 
-def _kept(values: Array) -> Any:
-    return object if is_text(values.dtype) else values.dtype
-
-
-def _mapped(x: Value, node: Node, keys: Array, values: Array) -> Value:
+def _mapped(x: Value, node: Node, keys: Array, values: Array, *, last: bool) -> Value:
     """The value of the key that each element equals, or else the last of `values`."""
     keys = node.input_codes(keys) if is_text(keys.dtype) else keys
     values = node.output_codes(values) if is_text(values.dtype) else values
     table, ranks = np.unique(values, return_inverse=True)
-    hot = _matches(node.compared(0, x), keys)
+    hot = _matches(node.compared(0, x), keys, last=last)
     rank = reshape(matmul(hot, (ranks[:-1] - ranks[-1])[:, None]) + ranks[-1], x.shape)
     node.trace(Listed(rank, table))
     if np.isnan(table[-1]):  # trees and comparisons read the origin, and need no number here
-        last = np.full(x.size, len(table) - 1)
-        missing = reshape(between(rank, np.arange(x.size), last, last), x.shape)
+        nan = np.full(x.size, len(table) - 1)
+        missing = reshape(between(rank, np.arange(x.size), nan, nan), x.shape)
         rank = rank + forbid(missing, f"NaN in {node.onnx.outputs[0].name}")
     return lookup(rank, np.where(np.isnan(table), 0, table))
 
 
-def _matches(x: Compared, keys: Array) -> Value:
-    """[elements, keys]: 1 where they are equal. NaN equals NaN, and of equal keys one counts."""
+def _matches(x: Compared, keys: Array, *, last: bool) -> Value:
+    """[elements, keys]: 1 where they are equal, as NaN is to NaN here.
+
+    Of equal keys only one counts. ONNX Runtime's LabelEncoder keeps the first, and its other
+    encoders the `last`.
+    """
     size = x.value.size
     nan = np.tile(np.isnan(keys), size)
     places = np.repeat(np.arange(size), len(keys))
-    hot = x.test("EQ", places, np.tile(keys, size), nan if nan.any() else None)
-    counts = np.isin(np.arange(len(keys)), np.unique(keys, return_index=True)[1])
-    return (
-        reshape(hot, (size, len(keys))) * counts if not counts.all() else reshape(hot, (size, -1))
-    )
+    hot = reshape(x.test("EQ", places, np.tile(keys, size), nan if nan.any() else None), (size, -1))
+    order = np.arange(len(keys))[:: -1 if last else 1]
+    counts = np.isin(np.arange(len(keys)), order[np.unique(keys[order], return_index=True)[1]])
+    return hot if counts.all() else hot * counts

@@ -76,10 +76,12 @@ def _resize(
     chosen = [axis_of(axis, x.rank) for axis in axes or range(x.rank)]
     old = np.array([x.shape[axis] for axis in chosen], np.float32)
     plans = _plan(old, roi, scales, sizes, keep_aspect_ratio_policy)
+    if all(plan.new == plan.old for plan in plans):
+        return x  # ONNX Runtime then copies, whatever the scales and the region are.
     crops = coordinate_transformation_mode == "tf_crop_and_resize"
     inside = lift(1)
     for axis, plan in zip(chosen, plans, strict=True):
-        if plan.scale == 1 and not crops:
+        if plan.scale == 1 or (antialias and plan.new == plan.old):
             continue
         at = _COORDINATES[coordinate_transformation_mode](np.arange(plan.new, dtype="f"), plan)
         inside = inside * along(lift((at >= 0) & (at <= plan.old - 1)), axis, x.rank)

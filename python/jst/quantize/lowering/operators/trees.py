@@ -8,15 +8,16 @@ scores are those leaves times the matrix of their votes.
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from graphlib import CycleError, TopologicalSorter
 from itertools import pairwise, takewhile
 from typing import Any
 
 import numpy as np
 
-from jst.quantize.algebra import between, concat, lookup, matmul, maximum, reshape, take
-from jst.quantize.lowering.compare import arg_max, greater, minimum
-from jst.quantize.lowering.layout import largest
+from jst.quantize.algebra import between, concat, lookup, matmul, maximum, reshape, step, take
+from jst.quantize.lowering.compare import arg_max, forbid, greater, minimum, where
+from jst.quantize.lowering.layout import largest, total
 from jst.quantize.lowering.operators.classical import as_rows, both_classes, labels_of, transformed
 from jst.quantize.lowering.origins import Compared, Monotone
 from jst.quantize.lowering.registry import ML, Node, lowers
@@ -59,7 +60,7 @@ class Branch:
         return cls(Test(mode, feature, threshold, if_missing), yes, no)
 
 
-def reach(
+def _reach(
     x: Compared, roots: Iterable[Hashable], branches: Mapping[Hashable, Branch]
 ) -> tuple[list[Hashable], Value]:
     """The leaves (all nodes but `branches`), and for each a column: 1 where x's row ends there.
@@ -168,19 +169,16 @@ def _regressor(
     post_transform: str = "NONE",
     **lists: Any,
 ) -> Value:
-    roots, branches = _read_nodes(lists)
+    forest = _Forest(_features(x, node), *_read_nodes(lists))
     votes = _read_votes(lists, "target")
     if n_targets == 1:
         # ONNX Runtime then counts a leaf's first vote only, which skl2onnx relies on.
         votes = list({vote[0]: vote for vote in reversed(votes)}.values())
-    base = lift(np.array(_floats(lists, "base_values") or [0]))
-    forest = _features(x, node), roots, branches
-    if n_targets > 1 and np.any(base.constant) and not _always_voted(lists, votes, n_targets):
+    base = lift(np.array(_base_values(lists, {n_targets}) or [0]))
+    if n_targets > 1 and np.any(base.constant):
         # ONNX Runtime gives 0 for a target without a vote, not its base value.
-        ones = [(leaf, target, 1.0) for leaf, target, _ in votes]
-        base = base * _scores(*forest, ones, n_targets, "MAX")
-    scores = _scores(*forest, votes, n_targets, aggregate_function)
-    return transformed(scores + base, post_transform)
+        base = base * forest.voted(votes, n_targets)
+    return transformed(forest.scores(votes, n_targets, aggregate_function) + base, post_transform)
 
 
 @lowers("TreeEnsembleClassifier", domain=ML)
@@ -194,27 +192,34 @@ def _classifier(
     **lists: Any,
 ) -> tuple[Value, Value]:
     labels = classlabels_int64s or classlabels_strings
-    count = len(labels)
-    votes, base = _read_votes(lists, "class"), _floats(lists, "base_values") or [0]
-    scores = _scores(_features(x, node), *_read_nodes(lists), votes, count)
-    voted = {target for _, target, _ in votes}
-    single = count == 2 and voted == {0} and len(base) == 1
-    # With votes for both of two classes, ONNX Runtime gives 1 if the second's score is positive.
-    agreed = _opposed(votes) and list(classlabels_int64s) in ([], [0, 1])
-    if count == 2 and not single and (any(base) or (node.needs(0) and not agreed)):
-        raise UnsupportedError(
-            "runtimes disagree on two classes unless only the first gets votes, or their votes "
-            "are opposite and their labels are words or 0 and 1"
-        )
-    if single:
-        score = take(scores, [0], 1) + base[0]
+    count, votes = len(labels), _read_votes(lists, "class")
+    base = _base_values(lists, {1, 2} if count == 2 else {count})
+    forest = _Forest(_features(x, node), *_read_nodes(lists))
+    scores, voted = forest.scores(votes, count), forest.voted(votes, count)
+    unvoted = f"rows without a vote in {node.onnx.name}"  # ONNX Runtime's result is then arbitrary.
+    if count == 2 and {target for _, target, _ in votes} == {0} and len(base) < 2:
+        score = take(scores, [0], 1)
+        if any(base):
+            score = score + (forbid(1 - take(voted, [0], 1), unvoted) + base[0])
         centred = any(weight < 0 for _, _, weight in votes)
         winner = greater(score, 0 if centred else _half(votes))
-        outputs = both_classes(score, post_transform, centred=centred)
-    else:
-        scores = scores + np.array(base)
-        winner, outputs = arg_max(scores, 1), transformed(scores, post_transform)
-    return labels_of(winner, labels, node), outputs
+        return labels_of(winner, labels, node), both_classes(score, post_transform, centred=centred)
+    scores = ranked = scores + np.array(base or [0])
+    if count == 2:
+        # With votes for both, ONNX Runtime gives 1 if the second's score is positive.
+        agreed = _opposed(votes) and list(classlabels_int64s) in ([], [0, 1])
+        if any(base) or len(base) == 2 or (node.needs(0) and not agreed):
+            raise UnsupportedError(
+                "runtimes disagree on two classes unless only the first gets votes, or their votes "
+                "are opposite, they have no base values, and their labels are words or 0 and 1"
+            )
+        if not _is_everywhere(second := take(voted, [1], 1)):
+            scores = ranked = scores + forbid(1 - second, unvoted)
+    elif not base and not _is_everywhere(voted) and not forest.has_positive_winner(votes):
+        # A class without a vote has the score 0, but cannot win.
+        ranked = where(voted, scores, -largest(-scores, [1]) - 1)
+        ranked += forbid(step(-total(voted, [1])), unvoted)
+    return labels_of(arg_max(ranked, 1), labels, node), transformed(scores, post_transform)
 
 
 @lowers("TreeEnsemble", domain=ML)
@@ -234,22 +239,19 @@ def _ensemble(
     votes = list(zip(leaves, leaf_targetids, leaf_weights.tolist(), strict=True))
     roots, branches = [(0, root) for root in tree_roots], _read_branches(lists)
     aggregate = _AGGREGATES[aggregate_function]
-    scores = _scores(_features(x, node), roots, branches, votes, n_targets, aggregate)
+    scores = _Forest(_features(x, node), roots, branches).scores(votes, n_targets, aggregate)
     return transformed(scores, _POST_TRANSFORMS[post_transform])
 
 
-def _always_voted(lists: Mapping[str, Any], votes: Sequence[Vote], targets: int) -> bool:
-    """Whether each target has a tree in which every leaf votes for it."""
-    leaves: dict[int, list[Hashable]] = {}
-    nodes = zip(lists["nodes_treeids"], lists["nodes_nodeids"], lists["nodes_modes"], strict=True)
-    for tree, number, mode in nodes:
-        if mode == "LEAF":
-            leaves.setdefault(tree, []).append((tree, number))
-    cast = {(leaf, target) for leaf, target, _ in votes}
-    return all(
-        any(all((leaf, target) in cast for leaf in tree) for tree in leaves.values())
-        for target in range(targets)
-    )
+def _base_values(lists: Mapping[str, Any], lengths: set[int]) -> list[float]:
+    base = _floats(lists, "base_values")
+    if base and len(base) not in lengths:
+        raise UnsupportedError(f"it has {len(base)} base values for {max(lengths)} scores")
+    return base
+
+
+def _is_everywhere(flags: Value) -> bool:
+    return flags.constant is not None and bool(flags.constant.all())
 
 
 def _opposed(votes: Sequence[Vote]) -> bool:
@@ -277,29 +279,59 @@ def _features(x: Value, node: Node) -> Compared:
     return Compared(rows.value, Monotone(rows.origin, 64, lambda v: v.astype(np.float32)))
 
 
-def _scores(
-    x: Compared,
-    roots: Sequence[Hashable],
-    branches: Mapping[Hashable, Branch],
-    votes: Sequence[Vote],
-    targets: int,
-    aggregate: str = "SUM",
-) -> Value:
-    if aggregate not in _AGGREGATES:
-        raise UnsupportedError(f"the aggregate function {aggregate} is not supported")
-    leaves, reached = reach(x, roots, branches)
-    columns: dict[Hashable, list[int]] = {}
-    for column, leaf in enumerate(leaves):
-        columns.setdefault(leaf, []).append(column)
-    cast = [(c, target, weight) for leaf, target, weight in votes for c in columns.get(leaf, ())]
-    if aggregate in ("MIN", "MAX"):
-        sign = 1 if aggregate == "MAX" else -1
-        ballots = ([(c, sign * w) for c, t, w in cast if t == target] for target in range(targets))
-        return concat([_largest_vote(reached, ballot) for ballot in ballots], 1) * sign
-    weights = np.zeros((len(leaves), targets))
-    for column, target, weight in cast:
-        weights[column, target] += weight
-    return matmul(reached, weights / (len(roots) if aggregate == "AVERAGE" else 1))
+class _Forest:
+    """The leaves that each row reaches, and what their votes come to."""
+
+    def __init__(
+        self, x: Compared, roots: Sequence[Hashable], branches: Mapping[Hashable, Branch]
+    ) -> None:
+        self._roots, self._branches = roots, branches
+        self._leaves, self._reached = _reach(x, roots, branches)
+
+    def scores(self, votes: Sequence[Vote], targets: int, aggregate: str = "SUM") -> Value:
+        """[rows, targets]: the aggregate of the votes that each row's leaves cast."""
+        if aggregate not in _AGGREGATES:
+            raise UnsupportedError(f"the aggregate function {aggregate} is not supported")
+        columns: dict[Hashable, list[int]] = {}
+        for column, leaf in enumerate(self._leaves):
+            columns.setdefault(leaf, []).append(column)
+        cast = [(c, target, w) for leaf, target, w in votes for c in columns.get(leaf, ())]
+        if aggregate in ("MIN", "MAX"):
+            sign = 1 if aggregate == "MAX" else -1
+            ballots = ([(c, sign * w) for c, t, w in cast if t == each] for each in range(targets))
+            return concat([_largest_vote(self._reached, ballot) for ballot in ballots], 1) * sign
+        weights = np.zeros((len(self._leaves), targets))
+        for column, target, weight in cast:
+            weights[column, target] += weight
+        return matmul(self._reached, weights / (len(self._roots) if aggregate == "AVERAGE" else 1))
+
+    def voted(self, votes: Sequence[Vote], targets: int) -> Value:
+        """1 for each target that gets a vote. It is a constant if no row has a say in that."""
+        voters: dict[int, set[Hashable]] = {target: set() for target in range(targets)}
+        for leaf, target, _ in votes:
+            voters[target].add(leaf)
+        sure = np.array([[self._always_reaches(leaves) for leaves in voters.values()]])
+        if all(sure[0, target] or not leaves for target, leaves in voters.items()):
+            return lift(sure)
+        return step(self.scores([(leaf, target, 1) for leaf, target, _ in votes], targets) - 1)
+
+    def has_positive_winner(self, votes: Sequence[Vote]) -> bool:
+        """Whether some score is sure to be above 0, as where leaves hold probabilities."""
+        voters = {leaf for leaf, _, weight in votes if weight > 0}
+        return all(weight >= 0 for _, _, weight in votes) and self._always_reaches(voters)
+
+    def _always_reaches(self, leaves: set[Hashable]) -> bool:
+        """Whether some tree has no leaves but these."""
+        return any(tree <= leaves for tree in self._leaves_by_tree)
+
+    @cached_property
+    def _leaves_by_tree(self) -> list[set[Hashable]]:
+        trees = []
+        for root in self._roots:
+            forks = [self._branches[x] for level in _levels([root], self._branches) for x in level]
+            nodes = {root, *(child for fork in forks for child in (fork.yes, fork.no))}
+            trees.append({node for node in nodes if node not in self._branches})
+        return trees
 
 
 def _largest_vote(reached: Value, votes: Sequence[tuple[int, float]]) -> Value:

@@ -7,6 +7,7 @@ import pytest
 
 import jst
 from jst.autotune.objective import Point, stage_of
+from jst.autotune.store import PatternCache
 from jst.data.ranges import Range
 from jst.data.samples import random_samples
 from jst.graph.io import check_model, input_specs, load_model, to_proto
@@ -232,9 +233,64 @@ def test_an_imported_placement_is_tried_first(tmp_path, clock):
     assert [node.input[0] for node in best.graph.node if node.op_type == "QuantizeLinear"] == ["f"]
 
 
-def test_real_timing_without_data_warns_and_resumes(tmp_path, caplog):
+def test_guessed_scales_never_reach_the_best_model(tmp_path, clock):
+    clock(lambda count: 20.0 - count)
+    result, best = tune(tmp_path, 0.1, data=None)
+    assert not pairs(best) and result.best == 20 - pairs(onnx.load(result.timing_only)) < 20
+
+
+@pytest.mark.parametrize(
+    "outputs", ["float[1,2] y", "float[1,8] wide, int64[1,1] label"], ids=["column", "label"]
+)
+def test_a_placement_is_held_to_every_measure(tmp_path, clock, outputs):
+    """One scale serves a column of 100 and seven of 0.1, which keeps only the overall error low.
+
+    The labels are judged on too few samples for the columns to count.
+    """
+    last = "y = MatMul(x, pick)"
+    if "label" in outputs:
+        last = (
+            "wide = MatMul(x, eye) small = Slice(wide, one, end, one) label = ArgMax<axis=1>(small)"
+        )
+    model = parse(
+        f"g (float[1,8] x) => ({outputs}) {{ {last} }}",
+        pick=np.eye(8, 2, dtype=np.float32),
+        eye=np.eye(8, dtype=np.float32),
+        one=[1],
+        end=[8],
+    )
+    data = normal(9 if "label" in outputs else 16, 8) * np.float32([100, *[0.1] * 7])
+    clock(lambda count: 20.0 - count)
+    quantize = jst.QuantizeOptions(tolerance=0.05)
+    result = jst.autotune_model(model, tmp_path, data=data, options=OPTIONS, quantize=quantize)
+    assert min(each.error for each in result.trade_off if each.cost < 20) < 0.05
+    assert not pairs(onnx.load(result.path))
+
+
+def test_scales_do_not_give_away_the_extremes_of_the_data():
+    model = load_model(parse("g (float[8] x) => (float[8] y) { y = Mul(x, x) }"))
+
+    def written(low, high):
+        inserter = Inserter(model, [{"x": np.linspace(low, high, 8, dtype=np.float32)}], OPTIONS)
+        return to_proto(inserter.build(all_edges(inserter.model)))
+
+    assert written(-3, 87_500) == written(-2.1, 130_000) != written(-3, 132_000)
+
+
+def test_a_given_cache_adds_to_the_one_in_the_folder(tmp_path, clock):
+    clock(lambda count: 20.0 - count)
+    path = tmp_path / "autotuner_state_pattern_cache.yaml"
+    schemes = [frozenset(Point("input", i, side) for i in range(4)) for side in (0, 1)]
+    for scheme, file in zip(schemes, (path, tmp_path / "given.yaml"), strict=True):
+        cache = PatternCache("latency")
+        cache.add("elsewhere", 4, "", [(scheme, 1.0)])
+        cache.save(file)
+    tune(tmp_path, 0.1, pattern_cache=tmp_path / "given.yaml")
+    assert PatternCache.load(path, "latency").schemes("elsewhere") == schemes[::-1]
+
+
+def test_real_timing_resumes(tmp_path):
     first, _ = tune(tmp_path, 0.1, data=None)
-    assert first.accuracy is None and "timing only" in caplog.text
     state = (tmp_path / "autotuner_state.yaml").read_text()
     assert tune(tmp_path, 0.1, data=None)[0].trials == first.trials > 0
     assert (tmp_path / "autotuner_state.yaml").read_text() == state

@@ -22,6 +22,8 @@ class AutotuneResult(Outcome):
 
     path: Path
     pattern_cache: Path
+    timing_only: Path | None
+    """Without data, the model that `best` timed. `path` then holds the float model."""
 
 
 def autotune_model(
@@ -41,7 +43,8 @@ def autotune_model(
     baseline, best, trials = (Path(output, n) for n in ("baseline.onnx", "best.onnx", "trials.csv"))
     state = Path(options.state_file or Path(output, "autotuner_state.yaml"))
     inputs = (model, data, options.qdq_baseline)
-    for path in (baseline, best, trials):
+    timing_only = Path(output, "timing_only.onnx") if data is None else None
+    for path in filter(None, (baseline, best, trials, timing_only)):
         refuse_overwrite(path, *inputs, state, options.pattern_cache)
     refuse_int64(model)
     if options.objective == "constraints":
@@ -52,7 +55,11 @@ def autotune_model(
     else:
         placed = tune_latency(model, data, quantize, options, state)
         save_model(placed.baseline, baseline)
-        save_model(placed.best, best)
+        save_model(placed.best, timing_only or best)
+        if timing_only:
+            save_model(placed.baseline, best)
         search, outcome = placed.search, placed.outcome
     write_trials(search, trials)
-    return AutotuneResult(**vars(outcome), path=best, pattern_cache=cache_beside(state))
+    return AutotuneResult(
+        **vars(outcome), path=best, pattern_cache=cache_beside(state), timing_only=timing_only
+    )

@@ -7,13 +7,14 @@ an error. So the rate is estimated from all pairs of the two.
 
 import math
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
 from jst.autotune.objective import Measurement
-from jst.data.metrics import ErrorMeter, class_scores
+from jst.data.metrics import Accuracy, ErrorMeter, class_scores
 from jst.data.values import is_float
 from jst.errors import DataError, JstError
 from jst.quantize.planning.search import MARGIN
@@ -48,7 +49,8 @@ class Judge:
     """Holds outputs against their references.
 
     `logits` maps an output to the name under which its scores come before a Softmax or Sigmoid.
-    The references in `others` only add to what is known of the margins.
+    The references in `others` only add to what is known of the margins. `error_of` picks
+    the measure that the tolerance bounds.
     """
 
     def __init__(
@@ -57,7 +59,9 @@ class Judge:
         references: Sequence[Outputs],
         logits: Mapping[str, str] | None = None,
         others: Sequence[Outputs] = (),
+        error_of: Callable[[Accuracy], float] = attrgetter("error"),
     ) -> None:
+        self._error_of = error_of
         self._bound, self._references, self._logits = bound, references, logits or {}
         self._names = [name for name in references[0] if name not in self._logits.values()]
         scored = (name for name in self._names if bound.min_agreement)
@@ -75,17 +79,22 @@ class Judge:
     def __call__(self, cost: float, actuals: Iterable[Outputs]) -> Measurement:
         """The measurement of a model that costs so much, and gave these outputs."""
         meter, scores = ErrorMeter(), {name: list[Array]() for name in self._margins}
+        unscored = ErrorMeter()
         for reference, actual in zip(self._references, actuals, strict=True):
-            meter.add({name: reference[name] for name in self._names}, actual)
+            wanted = {name: reference[name] for name in self._names}
+            meter.add(wanted, actual)
+            if scores:
+                rest = {n: x for n, x in wanted.items() if n not in scores and is_float(x.dtype)}
+                unscored.add(rest, actual)
             for name, seen in scores.items():
                 seen.append(actual[self._logits.get(name, name)])
         result, bound = meter.result(), self._bound
         if bound.min_agreement is None or math.isinf(result.error):
-            return Measurement(cost, result.error, result.error / bound.tolerance)
+            return Measurement(cost, result.error, self._error_of(result) / bound.tolerance)
         counted = most_agreement(result.top1_agreement or 0.0, result.samples)
         agreement = min(counted, *(1 - self._margins[n].flip_rate(x) for n, x in scores.items()))
-        loads = [e / bound.tolerance for name, e in result.per_output.items() if name not in scores]
-        load = max([(1 - agreement) / (1 - bound.min_agreement), *loads])
+        error_load = self._error_of(unscored.result()) / bound.tolerance
+        load = max((1 - agreement) / (1 - bound.min_agreement), error_load)
         return Measurement(cost, result.error, load, agreement)
 
 

@@ -52,11 +52,12 @@ class Search:
         """Every distinct model measured so far, by identity, the baseline first."""
         self.winners: list[Candidate] = []
         """The baseline, then the best model after each stage that improved on it."""
-        self.learned = PatternCache(options.objective, dict(cache.entries))
+        self.learned = PatternCache(options.objective)
         self._cache_path = state.path and cache_beside(state.path)
         if self._cache_path and self._cache_path.exists():
-            earlier = PatternCache.load(self._cache_path, options.objective)
-            self.learned.entries = earlier.entries | cache.entries
+            self.learned = PatternCache.load(self._cache_path, options.objective)
+        for signature, entry in cache.entries.items():
+            self.learned.add(signature, entry.size, entry.context, entry.scores.items())
 
     def run(self) -> None:
         """Measure the baseline, and tune every stage."""

@@ -119,6 +119,7 @@ def _fields(result: "jst.AutotuneResult", options: AutotuneOptions) -> dict[str,
         "best": result.best,
         "output": result.path,
         "pattern_cache": result.pattern_cache,
+        "timing_only": result.timing_only,
         "trials": result.trials,
         "held_back_samples": accuracy.samples if accuracy else 0,
         "error": accuracy and accuracy.error,
@@ -140,11 +141,12 @@ def _lines(result: "jst.AutotuneResult", options: AutotuneOptions) -> Iterator[s
         plain = "float model" if options.objective == "latency" else "plain int64 model"
         yield f"Nothing beat the {plain} within the bound in {result.trials} trials, so it stays."
     if accuracy is None:
-        yield "No data was given, so the result is good for timing only."
-    else:
-        share = accuracy.top1_agreement
-        agreement = "" if share is None else f", top-1 agreement {share:.1%}"
-        yield f"On {accuracy.samples} held-back samples: error {accuracy.error:.2g}{agreement}."
+        yield f"Without data (-d) the scales are guesses: {result.timing_only} is for timing only."
+        yield f"{result.path} is the float model."
+        return
+    share = accuracy.top1_agreement
+    agreement = "" if share is None else f", top-1 agreement {share:.1%}"
+    yield f"On {accuracy.samples} held-back samples: error {accuracy.error:.2g}{agreement}."
     if result.agreement_bound is not None:
         bound = result.agreement_bound
         yield f"Judged by the margins, agreement is at least {bound:.2%}, with 95% confidence."

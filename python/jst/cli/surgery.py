@@ -54,7 +54,7 @@ def surgery(
     target: Hardware = Target.ORIN,
     qdq_type: Types = None,
     qdq_chain_limit: ChainLimit = _DEFAULTS.qdq_chain_limit,
-    qdq_clip: Clip = QdqClip.NONE,
+    qdq_clip: Clip = QdqClip.ALL,
     finite_inputs: Finite = True,
     use_external_data: External = False,
     external_data_name: ExternalName = None,

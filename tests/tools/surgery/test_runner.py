@@ -72,7 +72,7 @@ def test_a_changed_result_writes_nothing(tmp_path):
     text = """g (float[8] x) => (float[8] y) {
         q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, s, z) }"""
     onnx.save(parse(text, 21, s=np.float32(1e-6), z=np.int16(0)), tmp_path / "model.onnx")
-    refused = surgery("remove_qdq", tmp_path / "model.onnx")
+    refused = surgery("remove_qdq", tmp_path / "model.onnx", "--qdq-clip", "none")
     assert refused.exit_code == 1 and "changed the outputs" in refused.stderr
     assert [each.name for each in tmp_path.iterdir()] == ["model.onnx"]
     assert surgery("remove_qdq", tmp_path / "model.onnx", "--qdq-clip", "inputs").exit_code == 0

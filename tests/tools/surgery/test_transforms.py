@@ -33,8 +33,25 @@ def pairs(count, **constants):
 def test_remove_qdq_stops_at_its_chain_limit():
     model = pairs(7, s=np.float32(2**-15), z=np.int16(0))
     sample = {"x": normal(8) / 4}
-    assert ops(operated("remove_qdq", model, sample, 1e-4))[1:-1] == 2 * PAIR
-    assert ops(operated("remove_qdq", model, sample, 1e-4, qdq_chain_limit=7))[1:-1] == []
+    assert ops(operated("remove_qdq", model, sample, 1e-4))[1:-1] == ["Clip", *2 * PAIR]
+    assert ops(operated("remove_qdq", model, sample, 1e-4, qdq_chain_limit=7))[1:-1] == ["Clip"]
+
+
+@pytest.mark.parametrize(
+    ("scale", "left"), [(2**-14, ["Clip"]), (np.linspace(1, 1.5, 8) / 2**14, ["Max", "Min"])]
+)
+def test_remove_qdq_keeps_saturation_that_its_check_never_reaches(scale, left):
+    text = """g (float[8,2] x) => (float[8,2] y) {
+        q = QuantizeLinear<axis=0>(x, s, z)  y = DequantizeLinear<axis=0>(q, s, z) }"""
+    model = parse(text, 21, s=np.float32(scale), z=np.full(np.shape(scale), 9, np.int16))
+    assert ops(operated("remove_qdq", model, {"x": 9 * normal(8, 2)}, 1e-4)) == left
+
+
+def test_remove_qdq_is_refused_where_only_a_small_column_changes():
+    model = pairs(1, s=np.float32(2**-15), z=np.int16(0))
+    data = np.clip(normal(16, 8), -1, 0.9) * np.float32([1e-4, *[1] * 7])
+    with pytest.raises(jst.ModelError, match="column 0 of 'y' is off"):
+        jst.run_graph_surgery("remove_qdq", model, data=data)
 
 
 def test_remove_qdq_takes_8_bits_only_when_asked_and_allowed():
@@ -43,12 +60,12 @@ def test_remove_qdq_takes_8_bits_only_when_asked_and_allowed():
     with pytest.raises(jst.ModelError, match="changed the outputs"):
         jst.run_graph_surgery("remove_qdq", model, qdq_types=["int8"])
     result = operated("remove_qdq", model, close=0.05, qdq_types=["int8"], tolerance=0.1)
-    assert ops(result) == ["Neg", "Neg"]
+    assert ops(result) == ["Neg", "Clip", "Neg"]
 
 
 def test_remove_qdq_keeps_the_relu_that_an_unsigned_pair_stands_for():
     model = pairs(1, s=np.float32(2**-14), z=np.uint16(0))
-    assert ops(operated("remove_qdq", model, close=1e-4)) == ["Neg", "Clip", "Neg"]
+    assert ops(operated("remove_qdq", model, close=1e-4, qdq_clip="none")) == ["Neg", "Clip", "Neg"]
 
 
 def test_remove_qdq_leaves_a_pair_that_rescales():
@@ -61,7 +78,7 @@ def test_remove_qdq_casts_between_types():
     text = """g (float[8] x) => (float16[8] y) {
         q = QuantizeLinear(x, s, z)  y = DequantizeLinear(q, half, z) }"""
     model = parse(text, 21, half=np.float16(FINE["s"]), **FINE)
-    assert ops(operated("remove_qdq", model, close=2e-3)) == ["Cast"]
+    assert ops(operated("remove_qdq", model, close=2e-3)) == ["Cast", "Clip"]
 
 
 @pytest.mark.parametrize(

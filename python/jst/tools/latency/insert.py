@@ -98,7 +98,7 @@ class Inserter:
     def _insert_pair(self, value: ir.Value, edges: list[Edge]) -> None:
         seen, kind = self._ranges[value.name or ""], self._activations
         dtype = (value.dtype or self._default).numpy()
-        low, high = (min(seen.low, 0), max(seen.high, 0)) if kind is UINT8 else (0, seen.peak)
+        low, high = (seen.low, seen.high) if kind is UINT8 else (0, seen.peak)
         scale = _scale(np.asarray(high - low), kind, dtype)
         zero = np.asarray(min(round(-low / float(scale)), kind.top)).astype(kind.dtype)
         parameters = _parameters(edges[0].node, value, scale, zero)
@@ -190,4 +190,16 @@ def _calibrate(
         return {name: x for name, x in arrays if hasattr(x, "dtype") and is_float(x.dtype)}
 
     ranges = collect_ranges(floats, samples)
-    return {name: ranges[name] for name in names if name in ranges}
+    return {name: _in_whole_bits(ranges[name]) for name in names if name in ranges}
+
+
+def _in_whole_bits(seen: Range) -> Range:
+    """A range with each end moved out to a power of two.
+
+    The scales are in the written model, and exact ones would give away the data's extreme values.
+    It also leaves room for new inputs, which would saturate.
+    """
+    ends = np.array([min(seen.low, 0), max(seen.high, 0)])
+    with np.errstate(divide="ignore"):
+        low, high = np.sign(ends) * 2 ** np.ceil(np.log2(np.abs(ends)))
+    return Range(float(low), float(high), seen.shape)

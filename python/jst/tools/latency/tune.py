@@ -1,6 +1,5 @@
 """The latency search from end to end."""
 
-import logging
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +10,7 @@ from jst.autotune.objective import Plan
 from jst.autotune.options import AutotuneOptions
 from jst.autotune.search import Search, Tuned, conclude
 from jst.autotune.store import PatternCache, State, data_fingerprint, model_fingerprint
-from jst.data.metrics import Accuracy, ErrorMeter
+from jst.data.metrics import ErrorMeter
 from jst.data.samples import DataSource, random_samples, read_samples
 from jst.errors import JstError
 from jst.graph.io import ModelSource, input_specs, load_model
@@ -19,11 +18,11 @@ from jst.graph.passes.inputs import FixInputShapes
 from jst.graph.runtime import Session
 from jst.quantize.options import QuantizeOptions
 from jst.tensors import Sample
+from jst.tools.equivalence import worst_error
 from jst.tools.latency.insert import Inserter
 from jst.tools.latency.objective import LEAST_GAIN, Latency, device
 from jst.tools.latency.points import imported_tensors
 
-_log = logging.getLogger(__name__)
 _RANDOM_SAMPLES = 4
 
 
@@ -50,18 +49,23 @@ def tune_latency(
     inserter = Inserter(original, samples, options)
     reference = Session(original, providers=options.providers)
     seen, unseen = (list(map(reference.run, part)) for part in (searched, held))
-    judge = Judge(bound, seen) if seen else None
+    judge = Judge(bound, seen, error_of=worst_error) if seen else None
     baseline = options.qdq_baseline
     imported = set() if baseline is None else imported_tensors(baseline, inserter.model.graph)
     objective = Latency(inserter, options, judge, searched or samples, imported)
     search = Search(objective, state, cache, options)
     search.run()
+    if judge is None:
+        plan, costs = _fastest(search, objective, [])
+        return Tuned(original, objective.model(plan), conclude(search, costs, None, None), search)
 
-    last_judge = Judge(bound, unseen, others=seen) if unseen else None
-    plan, costs = _fastest(search, objective, last_judge, held)
-    outputs = list(map(objective.session(plan).run, held))
-    agreement = last_judge(0, outputs).agreement if last_judge else None
-    outcome = conclude(search, costs, _accuracy(unseen, outputs), agreement)
+    # The searched samples count again, since a stored state may have judged them otherwise.
+    last_judge = Judge(bound, unseen, others=seen, error_of=worst_error)
+    plan, costs = _fastest(search, objective, [(last_judge, held), (judge, searched)])
+    outputs, meter = list(map(objective.session(plan).run, held)), ErrorMeter()
+    for wanted, got in zip(unseen, outputs, strict=True):
+        meter.add(wanted, got)
+    outcome = conclude(search, costs, meter.result(), last_judge(0, outputs).agreement)
     return Tuned(original, objective.model(plan), outcome, search)
 
 
@@ -74,29 +78,22 @@ def _samples(
     specs = input_specs(model, shapes)
     if data is not None:
         return read_samples(data, specs)
-    _log.warning("Without data (-d) the scales are guesses: the result is good for timing only.")
     low, high = quantize.input_range or (-1.0, 1.0)
     return random_samples(specs, _RANDOM_SAMPLES, seed=seed, low=low, high=high)
 
 
 def _fastest(
-    search: Search, objective: Latency, judge: Judge | None, held: Sequence[Sample]
+    search: Search, objective: Latency, checks: Sequence[tuple[Judge, Sequence[Sample]]]
 ) -> tuple[Plan, tuple[float, float]]:
-    """The last winner that the held-back samples accept and that beats the float model."""
+    """The last winner that each judge accepts on its samples, and that beats the float model."""
     for winner in search.winners[:0:-1]:
-        if judge is None or judge(0, map(objective.session(winner.plan).run, held)).acceptable:
+        run = objective.session(winner.plan).run
+        if all(judge(0, map(run, samples)).acceptable for judge, samples in checks):
             baseline, best = objective.compare({}, winner.plan)
             if baseline >= LEAST_GAIN * best:
                 return winner.plan, (baseline, best)
     (baseline,) = objective.compare({})
     return {}, (baseline, baseline)
-
-
-def _accuracy(references: Sequence[Sample], outputs: Sequence[Sample]) -> Accuracy | None:
-    meter = ErrorMeter()
-    for reference, actual in zip(references, outputs, strict=True):
-        meter.add(reference, actual)
-    return meter.result() if references else None
 
 
 def _configuration(

@@ -42,7 +42,7 @@ class SurgeryOptions:
     target: str = Target.ORIN
     qdq_types: Sequence[str] = (QdqType.INT16, QdqType.UINT16)
     qdq_chain_limit: int = 5
-    qdq_clip: str = QdqClip.NONE
+    qdq_clip: str = QdqClip.ALL
     finite_inputs: bool = True
     """Whether `where` may take it that no input holds an infinity or a NaN."""
 

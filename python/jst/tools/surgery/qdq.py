@@ -25,11 +25,16 @@ from jst.tools.surgery.rewrite import (
     stored_dequantize,
 )
 
+_BOUNDED = {"Tanh": (-1.0, 1.0), "Sigmoid": (0.0, 1.0), "Softmax": (0.0, 1.0)}
+
+_Limits = tuple[Array | float, Array | float]
+
 
 class RemoveQdq(Rewrite):
     """Bypass Q→DQ pairs of the given types, at most `chain_limit` in a row.
 
-    This drops the pair's rounding, and its saturation unless a Clip is kept.
+    This drops the pair's rounding, which the check of the result measures. Samples seldom reach
+    its saturation, so by default a Clip keeps that, unless the source is known to stay in range.
     """
 
     op_types = ("DequantizeLinear",)
@@ -40,6 +45,7 @@ class RemoveQdq(Rewrite):
     def begin(self, model: ir.Model) -> None:
         super().begin(model)
         self._place: dict[ir.Node | None, int] = {}
+        self._clipped: dict[ir.Value, _Limits] = {}
         for node in model.graph.all_nodes():
             if is_op(node, "DequantizeLinear") and (q := made_by(node.inputs[0], "QuantizeLinear")):
                 removable = q.outputs[0].dtype in self.types and _is_round_trip(q, node)
@@ -51,10 +57,24 @@ class RemoveQdq(Rewrite):
         if quantize is None or not 0 < self._place[node] <= self.chain_limit:
             return None
         source, dtype = required_input(quantize, 0), dtype_of(node.outputs[0])
-        clipped = self._keeps_clip(quantize, source)
-        ends = [write.number(end, dtype) for end in _limits(quantize)] if clipped else []
+        if not self._keeps_clip(quantize, source):
+            return [write.cast(source, dtype)]
+        low, high = _limits(quantize)
+        least, most = self._known_limits(source)
         result = write.cast(source, dtype)
-        return [write.op("Clip", result, *ends) if clipped else result]
+        if np.any(least < low) or np.any(most > high):
+            with np.errstate(over="ignore"):
+                ends = [write.constant(end.astype(dtype.numpy())) for end in (low, high)]
+            if low.ndim:  # Clip takes scalars only.
+                return [write.op("Min", write.op("Max", result, ends[0]), ends[1])]
+            result = write.op("Clip", result, *ends)
+            self._clipped[result] = low, high
+        return [result]
+
+    def _known_limits(self, value: ir.Value) -> _Limits:
+        if node := made_by(value, *_BOUNDED):
+            return _BOUNDED[node.op_type]
+        return self._clipped.get(value, (-np.inf, np.inf))
 
     def _keeps_clip(self, quantize: ir.Node, source: ir.Value) -> bool:
         if self.clip == QdqClip.ALL or (self.clip == QdqClip.INPUTS and source.is_graph_input()):
@@ -89,12 +109,15 @@ def _is_round_trip(quantize: ir.Node, dequantize: ir.Node) -> bool:
     return first == second
 
 
-def _limits(quantize: ir.Node) -> list[float]:
+def _limits(quantize: ir.Node) -> tuple[Array, Array]:
+    """The least and greatest result of a pair, in a shape that broadcasts with it."""
     scale, zero = constant_of(quantize.inputs[1]), _zero_point(quantize)
-    if scale is None or zero is None or scale.size != 1:
-        raise LeftAlone("its range is not one constant interval, which a Clip needs")
-    dtype = dtype_of(quantize.outputs[0])
-    return sorted((end - zero.item()) * float(scale.item()) for end in (dtype.min, dtype.max))
+    if scale is None or zero is None or quantize.attributes.get_int("block_size"):
+        raise LeftAlone("its range is not constant along each channel, as a Clip needs")
+    dtype, axis = dtype_of(quantize.outputs[0]), quantized_axis(quantize)
+    shape = [] if axis is None else [-1, *[1] * (rank_of(required_input(quantize, 0)) - axis - 1)]
+    ends = np.sort([(end - zero) * scale.astype(np.float64) for end in (dtype.min, dtype.max)], 0)
+    return np.reshape(ends[0], shape), np.reshape(ends[1], shape)
 
 
 class FoldDequantize(FoldConstants):

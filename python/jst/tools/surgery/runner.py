@@ -8,22 +8,22 @@ import onnx_ir as ir
 
 from jst import progress
 from jst.data.metrics import Accuracy
-from jst.data.samples import DataSource, random_samples, read_samples
+from jst.data.samples import DataSource, read_samples
 from jst.errors import ModelError
 from jst.graph.io import check_model, input_specs, load_model
 from jst.graph.nodes import all_values, describe, is_op, static_shape
 from jst.graph.passes.base import why_left
 from jst.tensors import Sample
-from jst.tools.equivalence import Baseline
+from jst.tools.equivalence import Baseline, worst_error
 from jst.tools.surgery.hardware import Violation, find_violations
-from jst.tools.surgery.options import SurgeryOptions
+from jst.tools.surgery.options import QdqClip, SurgeryOptions
 from jst.tools.surgery.registry import PIPELINE, Surgery
 
 _log = logging.getLogger(__name__)
 
 _TOLERANCE = 1e-4
 _HALF_TOLERANCES = {ir.DataType.FLOAT16: 2.0**-8, ir.DataType.BFLOAT16: 2.0**-5}
-_RANDOM_SAMPLES = 4
+_COLUMN_SLACK = 16  # A column may be much smaller than the terms that were summed into it.
 _REPORT = "Run the transforms one at a time to find the one at fault, and report it."
 
 
@@ -52,13 +52,12 @@ def operate(
         shapes = {name: array.shape for name, array in samples[0].items()} | shapes
     model = surgery(load_model(original), replace(options, input_shapes=shapes))
     _keep_declared_outputs(original, model)
-    if _report_fixed_inputs(original, model, options) and samples is None:
-        samples = random_samples(input_specs(model), _RANDOM_SAMPLES)
+    _report_fixed_inputs(original, model, options)
     with progress.stage("Checking the result"):
         _check_valid(surgery, original, model)
-        accuracy = Baseline(original, samples).compare(model)
+        accuracy = Baseline(original, samples, specs=input_specs(model)).compare(model)
     tolerance = _default_tolerance(original) if options.tolerance is None else options.tolerance
-    _check_unchanged(surgery, accuracy, tolerance, _remedy(original, model))
+    _check_unchanged(surgery, accuracy, tolerance, _remedy(original, model, options))
     skipped = [f"{describe(node)}: {why}" for node in model.graph if (why := why_left(node))]
     violations = find_violations(model, options.target) if surgery.name == PIPELINE else None
     return SurgeryResult(model, accuracy, tolerance, len(original.graph), skipped, violations)
@@ -71,17 +70,14 @@ def _keep_declared_outputs(original: ir.Model, model: ir.Model) -> None:
             new.shape = old.shape
 
 
-def _report_fixed_inputs(original: ir.Model, model: ir.Model, options: SurgeryOptions) -> bool:
-    pairs = zip(input_specs(original), input_specs(model), strict=True)
-    fixed = [new for old, new in pairs if old.shape != new.shape]
-    for spec in fixed:
-        if spec.name not in options.input_shapes:
+def _report_fixed_inputs(original: ir.Model, model: ir.Model, options: SurgeryOptions) -> None:
+    for old, new in zip(input_specs(original), input_specs(model), strict=True):
+        if old.shape != new.shape and new.name not in options.input_shapes:
             _log.warning(
                 "Input '%s' now has the static shape %s; --input-shape chooses another.",
-                spec.name,
-                list(spec.shape),
+                new.name,
+                list(new.shape),
             )
-    return bool(fixed)
 
 
 def _check_valid(surgery: Surgery, original: ir.Model, model: ir.Model) -> None:
@@ -117,6 +113,9 @@ def _check_unchanged(surgery: Surgery, accuracy: Accuracy, tolerance: float, rem
         for name, error in accuracy.per_output.items()
         if error > tolerance
     ]
+    worst = accuracy.worst_sample
+    if not changes and worst and worst_error(accuracy, _COLUMN_SLACK) > tolerance:
+        changes = [f"{worst.place} is off by {worst.error:.3g} of its own size"]
     if changes:
         raise ModelError(
             f"{surgery.name} changed the outputs, so nothing was written: "
@@ -125,14 +124,15 @@ def _check_unchanged(surgery: Surgery, accuracy: Accuracy, tolerance: float, rem
         )
 
 
-def _remedy(original: ir.Model, model: ir.Model) -> str:
+def _remedy(original: ir.Model, model: ir.Model, options: SurgeryOptions) -> str:
     before, after = (
         sum(is_op(node, "QuantizeLinear") for node in each.graph) for each in (original, model)
     )
-    general = "To accept a small error in a float output, raise --tolerance."
-    if after >= before:
-        return general
-    return (
-        "A removed Q→DQ pair no longer rounds or saturates: --qdq-clip all keeps the saturation, "
-        f"and --qdq-chain-limit 0 keeps the pairs. {general}"
-    )
+    remedies = ["To accept a small error in a float output, raise --tolerance."]
+    if after < before:
+        remedies.append(
+            "A removed Q→DQ pair no longer rounds: --qdq-chain-limit 0 keeps the pairs."
+        )
+    if after < before and options.qdq_clip != QdqClip.ALL:
+        remedies.append("--qdq-clip all keeps their saturation.")
+    return " ".join(remedies)

@@ -108,8 +108,8 @@ class _CacheFile(msgspec.Struct):
 class PatternCache:
     """Entries by signature, for one objective."""
 
-    def __init__(self, objective: str, entries: dict[str, Entry] | None = None) -> None:
-        self.objective, self.entries = objective, entries or {}
+    def __init__(self, objective: str) -> None:
+        self.objective, self.entries = objective, dict[str, Entry]()
 
     def schemes(self, signature: str) -> list[Scheme]:
         """A pattern's schemes, best first."""

@@ -113,6 +113,14 @@ def test_a_quantized_model_is_held_to_its_own_jumps(tmp_path, last):
     assert {"up", "down"} <= set(result.fp32_nodes)
 
 
+def test_a_fine_quantizer_excuses_no_cancellation(tmp_path):
+    text = """(float[1,64] x) => (float[1,64] y) { up = Add(x, big)
+        q = QuantizeLinear(up, s, z) d = DequantizeLinear(q, s, z) y = Sub(d, big) }"""
+    model = build(text, 21, big=[400.1], s=0.01, z=np.uint16(0))
+    result = autocast(model, tmp_path, uniform(16, 64), low_precision_type="bf16")
+    assert result.tolerance == pytest.approx(0.06, abs=1e-3) and result.accuracy.error < 0.02
+
+
 def test_the_parts_on_either_side_of_an_unknown_operator_are_measured(tmp_path):
     text = """(float[4] x) => (float[4] y) <float[4] b> { a = Add(x, big) c = Sub(a, big)
         n = Neg(c) b = my.Op(n) d = Add(b, big) e = Sub(d, big) y = Sin(e) }"""

@@ -1,6 +1,5 @@
 """Rewriting a sanitised model so that the chosen nodes compute in the low type."""
 
-import logging
 from collections.abc import Collection, Mapping
 
 import numpy as np
@@ -18,8 +17,6 @@ from jst.tensors import Array
 from jst.tools.autocast.options import FP16_MAX, AutocastOptions
 from jst.tools.autocast.rules import FLOATS, FP32, LOW_TYPES, input_types, retype_outputs
 
-_log = logging.getLogger(__name__)
-
 _FP16_TINY = 2.0**-24
 _CHUNK_ELEMENTS = 1 << 20
 
@@ -30,33 +27,26 @@ _TAKE_ANY_TYPE = ("Cast", "Shape", "Size")
 
 
 def convert(
-    sanitised: ir.Model,
-    low_nodes: Collection[str],
-    original: ir.Model,
-    options: AutocastOptions,
-    *,
-    quiet: bool = False,
-) -> ir.Model:
-    """A copy with `low_nodes` low, the other nodes FP32, and the ports of the `original`."""
-    model = load_model(sanitised)
+    sanitised: ir.Model, low_nodes: Collection[str], original: ir.Model, options: AutocastOptions
+) -> tuple[ir.Model, Collection[str]]:
+    """A copy with `low_nodes` low, the other nodes FP32, and the ports of the `original`.
+
+    With it comes a warning for each way in which weights had to be changed beyond rounding.
+    """
+    model, supplier = load_model(sanitised), _Supplier(options.init_conversion_max_bytes)
     ports = {value.name: value for value in (*original.graph.inputs, *original.graph.outputs)}
-    _Converter(model, set(low_nodes), options, _WeightRounder(quiet=quiet)).run(ports)
-    return model
+    _Converter(model, set(low_nodes), options, supplier).run(ports)
+    return model, supplier.warnings.values()
 
 
 class _Converter:
     """Plans every type on the untouched model, then rewires it in one walk."""
 
     def __init__(
-        self,
-        model: ir.Model,
-        low_nodes: set[str],
-        options: AutocastOptions,
-        rounder: "_WeightRounder",
+        self, model: ir.Model, low_nodes: set[str], options: AutocastOptions, supplier: "_Supplier"
     ) -> None:
-        self._model, self._options, self._rounder = model, options, rounder
+        self._model, self._options, self._supplier = model, options, supplier
         self._low = LOW_TYPES[options.low_precision_type]
-        self._supplier = _Supplier(rounder, options.init_conversion_max_bytes)
         self._low_nodes = {node for node in model.graph.all_nodes() if node.name in low_nodes}
         self._needs = {node: self._needs_of(node) for node in model.graph.all_nodes()}
         self._results = {
@@ -131,7 +121,7 @@ class _Converter:
             node.attributes.add(ir.AttrInt64("to", int(self._low)))
         else:
             fill = node.attributes.get_tensor("value") or ir.tensor([0.0], FP32)
-            low_fill = self._rounder.convert(fill, self._low, node.name or "")
+            low_fill = self._supplier.rounded(fill, self._low, node.name or "")
             node.attributes.add(ir.AttrTensor("value", low_fill))
         value.type = ir.TensorType(self._low)
 
@@ -173,8 +163,9 @@ def _is_bypassable(node: ir.Node) -> bool:
 class _Supplier:
     """Makes each (tensor, type) once: constants are converted offline, and the rest get a Cast."""
 
-    def __init__(self, rounder: "_WeightRounder", max_bytes: float | None) -> None:
-        self._rounder, self._max_bytes = rounder, max_bytes
+    def __init__(self, max_bytes: float | None) -> None:
+        self.warnings: dict[float, str] = {}
+        self._max_bytes = max_bytes
         self._constants: dict[tuple[ir.Value, ir.DataType], ir.Value] = {}
         self._casts: dict[tuple[ir.Graph, ir.Value, ir.DataType], ir.Value] = {}
 
@@ -205,6 +196,27 @@ class _Supplier:
             if gone and graph is not None and original.name not in graph.initializers:
                 copy.name = original.name
 
+    def rounded(
+        self, tensor: ir.TensorProtocol, dtype: ir.DataType, name: str
+    ) -> ir.TensorProtocol:
+        """`tensor` in `dtype`, in chunks. In fp16, finite values stay finite and nonzero."""
+        source = array_of(tensor).reshape(-1)
+        result = np.empty(source.shape, dtype.numpy())
+        for start in range(0, source.size, _CHUNK_ELEMENTS):
+            chunk = source[start : start + _CHUNK_ELEMENTS].astype(np.float32)
+            if dtype == ir.DataType.FLOAT16:
+                size = np.abs(chunk)
+                self._clamp(chunk, (size > FP16_MAX) & (size < np.inf), FP16_MAX, name)
+                self._clamp(chunk, (size < _FP16_TINY) & (size > 0), _FP16_TINY, name)
+            result[start : start + _CHUNK_ELEMENTS] = chunk
+        return ir.Tensor(result.reshape(tensor.shape.numpy()), dtype)
+
+    def _clamp(self, values: Array, outside: Array, bound: float, name: str) -> None:
+        if outside.any():
+            values[outside] = np.copysign(bound, values[outside])
+            fault = f"too {'large' if bound > 1 else 'small'} for fp16; they become ±{bound:.5g}"
+            self.warnings.setdefault(bound, f"Weights, first in '{name}', are {fault}.")
+
     def _is_convertible(self, value: ir.Value) -> bool:
         if 0 in (static_shape(value) or ()) or made_by(value, "Constant"):
             return True
@@ -215,7 +227,7 @@ class _Supplier:
         original = tensor_of(value)
         if original is None:
             original = ir.tensor(np.zeros(static_shape(value) or 0, np.float32))
-        tensor = self._rounder.convert(original, dtype, value.name or "")
+        tensor = self.rounded(original, dtype, value.name or "")
         graph, producer = value.graph, made_by(value, "Constant")
         assert graph is not None
         if producer is None:
@@ -238,41 +250,3 @@ def _node(
 ) -> ir.Node:
     output = ir.Value(name=_name(like, dtype), type=ir.TensorType(dtype), shape=like.shape)
     return ir.node(op_type, inputs, attributes, outputs=[output], name=f"{output.name}/{op_type}")
-
-
-class _WeightRounder:
-    """Converts tensors. For fp16 it keeps values finite and nonzero, and warns once of each."""
-
-    def __init__(self, *, quiet: bool = False) -> None:
-        self._quiet = quiet
-        self._warned: set[str] = set()
-
-    def convert(
-        self, tensor: ir.TensorProtocol, dtype: ir.DataType, name: str
-    ) -> ir.TensorProtocol:
-        """`tensor` in `dtype`; `name` is for the warnings."""
-        source = array_of(tensor).reshape(-1)
-        result = np.empty(source.shape, dtype.numpy())
-        for start in range(0, source.size, _CHUNK_ELEMENTS):
-            chunk = source[start : start + _CHUNK_ELEMENTS].astype(np.float32)
-            if dtype == ir.DataType.FLOAT16:
-                self._fit_fp16(chunk, name)
-            result[start : start + _CHUNK_ELEMENTS] = chunk
-        return ir.Tensor(result.reshape(tensor.shape.numpy()), dtype)
-
-    def _fit_fp16(self, values: Array, name: str) -> None:
-        size = np.abs(values)
-        for outside, bound, warning in (
-            (
-                (size > FP16_MAX) & (size < np.inf),
-                FP16_MAX,
-                "too large for fp16; they are clamped to",
-            ),
-            ((size < _FP16_TINY) & (size > 0), _FP16_TINY, "too small for fp16; they become"),
-        ):
-            if not outside.any():
-                continue
-            values[outside] = np.copysign(bound, values[outside])
-            if not self._quiet and warning not in self._warned:
-                self._warned.add(warning)
-                _log.warning("Weights, first in '%s', are %s ±%.5g.", name, warning, bound)

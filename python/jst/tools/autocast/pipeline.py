@@ -74,8 +74,10 @@ def mix_precision(
         fitted, tolerance = trials.fit(verdict), trials.tolerance
         accuracy = fitted if measured is model else None
     with progress.stage(f"Converting to {options.low_precision_type}"):
-        result = convert(model, verdict.low, original, options)
+        result, warnings = convert(model, verdict.low, original, options)
         check_model(result)
+    for warning in warnings:
+        _log.warning("%s", warning)
     return MixedModel(result, original, verdict, accuracy, tolerance, _zipmaps(source, original))
 
 

@@ -18,10 +18,10 @@ import onnx_ir as ir
 from jst import progress
 from jst.data.metrics import Accuracy
 from jst.errors import ModelError
-from jst.graph.constants import add_constant, tensor_of
-from jst.graph.edit import graph_of
+from jst.graph.constants import constant_of, tensor_of
+from jst.graph.edit import Builder, UniqueNames
 from jst.graph.io import load_model
-from jst.graph.nodes import all_values, is_op, required_input
+from jst.graph.nodes import all_values, input_at, is_op, required_input
 from jst.graph.reference import RoundAfterEachNode
 from jst.tools.autocast.convert import convert
 from jst.tools.autocast.options import TOLERANCES, AutocastOptions
@@ -45,14 +45,12 @@ class Trials:
         self._model, self._original, self._baseline = model, original, baseline
         self._options = options
         # The 8- and 16-bit outputs of a quantized model are scores, not labels.
-        small = [
-            n for n, x in baseline.outputs[0].items() if x.dtype.kind in "iu" and x.itemsize < 4
-        ]
-        self._scores = small if _quantizers(model) else []
+        outputs = baseline.outputs[0].items() if _quantizers(model) else ()
+        self._scores = [name for name, x in outputs if x.dtype.kind in "iu" and x.itemsize < 4]
         # An original in bf16 has that type's errors already.
         in_bf16 = any(value.dtype == ir.DataType.BFLOAT16 for value in all_values(model.graph))
         self.tolerance = TOLERANCES["bf16" if in_bf16 else options.low_precision_type]
-        self._slack = 1.0
+        self._slack = 1.0  # The columns may be off by this many times the tolerance.
         if options.tolerance is not None:
             self.tolerance = options.tolerance
         elif _quantizers(model):
@@ -91,11 +89,8 @@ class Trials:
 
         with progress.stage("Finding where the error enters"):
             raised = nodes_to_raise(kinds, error, _MARGIN * self.tolerance)
-        needs, low_type = (
-            f"the tolerance {self.tolerance:.2g} needs it",
-            self._options.low_precision_type,
-        )
-        return {n: f"{needs}: in {low_type} the error was {x:.2g}" for n, x in raised.items()}
+        why = f"the tolerance {self.tolerance:.2g} needs it: in {self._options.low_precision_type}"
+        return {name: f"{why} the error was {found:.2g}" for name, found in raised.items()}
 
     def _measure(
         self, low: Collection[str], only: Collection[int] = (), *, keep_io_types: bool = False
@@ -105,26 +100,25 @@ class Trials:
         On `only` some samples, the latter alone.
         """
         options = replace(self._options, keep_io_types=True) if keep_io_types else self._options
-        mixed = convert(self._model, low, self._original, options, quiet=True)
+        mixed, _ = convert(self._model, low, self._original, options)
         has_kernels = options.low_precision_type == "fp16" or tuple(options.providers) != ("cpu",)
         as_run = has_kernels and len(mixed.graph) <= _MOST_NODES_AS_RUN and not only
         variants = [*([load_model(mixed)] if as_run else []), RoundAfterEachNode()(mixed).model]
-        return max(
-            (self._baseline.compare(x, only, self._scores) for x in variants), key=self._error
-        )
+        results = [self._baseline.compare(each, only, self._scores) for each in variants]
+        return max(results, key=self._error)
 
     def _allow_for_jumps(self) -> None:
         """Widen the tolerance by the size of a quantized model's own jumps, by each measure.
 
         Where one of its roundings falls the other way, such a model moves by whole steps, in any
-        float type. To see how far, scale what each quantizer reads by one rounding of the low type.
+        float type. To see how far, move what each quantizer reads by one rounding of the low type.
         """
         jumps, rounding = [], _ROUNDINGS[self._options.low_precision_type]
-        for factor in (1 - rounding, 1 + rounding):
+        for share in (-rounding, rounding):
             nudged = load_model(self._model)
             for node in _quantizers(nudged):
-                _scale_input(node, factor)
-            jumps.append(self._baseline.compare(nudged, (), self._scores))
+                _nudge(node, share)
+            jumps.append(self._baseline.compare(UniqueNames()(nudged).model, (), self._scores))
         jumps = [each for each in jumps if math.isfinite(worst_error(each))]
         by_column = self.tolerance + max(map(worst_error, jumps), default=0.0)
         self.tolerance += max((worst_error(each, math.inf) for each in jumps), default=0.0)
@@ -177,9 +171,7 @@ def _split(group: list[str], kinds: Mapping[str, Hashable]) -> list[list[str]]:
     present = list(dict.fromkeys(kinds[name] for name in group))
     if len(present) > 1:
         first = set(present[: len(present) // 2])
-        return [
-            [name for name in group if (kinds[name] in first) == side] for side in (True, False)
-        ]
+        return [[x for x in group if (kinds[x] in first) == side] for side in (True, False)]
     return [group[: len(group) // 2], group[len(group) // 2 :]] if len(group) > 1 else []
 
 
@@ -211,10 +203,17 @@ def _quantizers(model: ir.Model) -> list[ir.Node]:
     return [node for node in found if tensor_of(node.inputs[0]) is None]
 
 
-def _scale_input(node: ir.Node, factor: float) -> None:
-    value = required_input(node, 0)
-    if value.dtype is not None and value.dtype.is_floating_point():
-        constant = add_constant(graph_of(node), "nudge", np.array(factor, value.dtype.numpy()))
-        product = ir.node("Mul", [value, constant])
-        graph_of(node).insert_before(node, product)
-        node.replace_input_with(0, product.outputs[0])
+def _nudge(quantizer: ir.Node, share: float) -> None:
+    """Move what a quantizer reads by a share of itself, and by half a step at most."""
+    value, scale = required_input(quantizer, 0), constant_of(input_at(quantizer, 1))
+    if value.dtype is None or not value.dtype.is_floating_point():
+        return
+    # A scale that is computed follows the values, so a rounding of theirs is within its step.
+    most = math.inf if scale is None else float(np.abs(scale).min()) / 2
+    factor, low, high = (np.array(x, value.dtype.numpy()) for x in (share, -most, most))
+    builder = Builder(quantizer)
+    moved = builder.op(
+        "Add", value, builder.op("Clip", builder.op("Mul", value, factor), low, high)
+    )
+    inputs, attributes = [moved, *quantizer.inputs[1:]], dict(quantizer.attributes)
+    builder.replace(*builder.ops(len(quantizer.outputs), quantizer.op_type, *inputs, **attributes))

@@ -73,13 +73,13 @@ def _just(*passes: Callable[[], ir.passes.PassBase]) -> Callable[[SurgeryOptions
     return lambda _: [make() for make in passes]
 
 
-def _where(options: SurgeryOptions) -> Passes:
-    return [WhereToMul(finite_inputs=options.finite_inputs)]
-
-
 def _remove_qdq(options: SurgeryOptions) -> Passes:
     types = [ir.DataType[name.upper()] for name in options.qdq_types]
     return [RemoveQdq(types, options.qdq_chain_limit, options.qdq_clip)]
+
+
+def _where(options: SurgeryOptions) -> Passes:
+    return [WhereToMul(finite_inputs=options.finite_inputs)]
 
 
 def _cleanup(_: SurgeryOptions) -> Passes:

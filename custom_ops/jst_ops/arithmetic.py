@@ -18,8 +18,8 @@ from jst_ops.weights import Weights, times
 from jst_ops.window import Window
 from jst_ops.winograd import BY_FOUR, BY_TWO
 
-_BLOCK_ELEMENTS = 1 << 18
-_MANY_WEIGHTS = 1 << 18
+BLOCK_ELEMENTS = 1 << 18
+MANY_WEIGHTS = 1 << 18
 """More than these are converted a block at a time, if each is read once."""
 
 
@@ -134,7 +134,7 @@ def _are_even(edges: Array) -> bool:
 
 
 def _float_matmul(a: Array, b: Array) -> Array:
-    if b.ndim == 2 and b.size > _MANY_WEIGHTS:
+    if b.ndim == 2 and b.size > MANY_WEIGHTS:
         rows = a.reshape(-1, len(b)).astype(np.float64)
         return times(rows, b).astype(np.int64, order="C").reshape(*a.shape[:-1], b.shape[1])
     return np.asarray(a.astype(np.float64) @ b.astype(np.float64), np.int64)
@@ -146,9 +146,9 @@ def _conv(
     """One matrix product per group and per block of output rows that fits the cache."""
     rows, *others = positions = window.output_shape(x.shape[2:])
     terms, row_size = math.prod(w.shape[1:]), math.prod(others)
-    step = max(1, max(_BLOCK_ELEMENTS, w.size) // max(1, group * terms * row_size))
+    step = max(1, max(BLOCK_ELEMENTS, w.size) // max(1, group * terms * row_size))
     is_read_once = group == len(x) == 1 and step >= rows
-    if is_read_once and w.size > _MANY_WEIGHTS and w.dtype == np.int64 and work is np.float64:
+    if is_read_once and w.size > MANY_WEIGHTS and w.dtype == np.int64 and work is np.float64:
         whole = _patches(x, window, work).reshape(terms, -1)
         product = times(whole.T, w.reshape(len(w), terms).T).T
         return product.astype(result).reshape(1, len(w), *positions)

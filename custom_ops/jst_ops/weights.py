@@ -8,9 +8,9 @@ import numpy as np
 from jst_ops.limbs import EXACT_BITS, Array, peak, split
 from jst_ops.winograd import Tiling
 
-_BLOCK_ELEMENTS = 1 << 16
+BLOCK_ELEMENTS = 1 << 16
 """So many weights stay in the processor's cache while they are converted and multiplied."""
-_LEAST_ROWS = 32
+LEAST_ROWS = 32
 _LEAST_LIMB_BITS = 8
 
 
@@ -64,7 +64,7 @@ def times(x: Array, matrix: Array) -> Array:
     if matrix.T.flags.c_contiguous:
         return np.concatenate([block @ x.T for _, block in _blocks(matrix.T, len(x))]).T
     total = np.zeros((len(x), matrix.shape[1]))
-    width = _BLOCK_ELEMENTS // _LEAST_ROWS
+    width = BLOCK_ELEMENTS // LEAST_ROWS
     for start in range(0, total.shape[1], width):
         columns = slice(start, start + width)
         for rows, block in _blocks(matrix[:, columns], len(x)):
@@ -74,7 +74,7 @@ def times(x: Array, matrix: Array) -> Array:
 
 def _blocks(matrix: Array, readers: int) -> Iterator[tuple[slice, Array]]:
     """Runs of rows in float64, in one buffer. More `readers` make longer runs worthwhile."""
-    step = max(_BLOCK_ELEMENTS // max(matrix.shape[1], 1), 4 * readers, _LEAST_ROWS)
+    step = max(BLOCK_ELEMENTS // max(matrix.shape[1], 1), 4 * readers, LEAST_ROWS)
     buffer = np.empty((min(step, len(matrix)), matrix.shape[1]))
     for start in range(0, max(len(matrix), 1), step):
         rows = slice(start, start + step)

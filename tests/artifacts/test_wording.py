@@ -87,8 +87,9 @@ def test_what_proves_little_is_warned_of():
         "Every input is private",
         "Every output is privat",
     ]
-    assert weaknesses(door()) == weaknesses(door(), {"inputs.enrolled"}) == []
-    assert "--input-digest NAME=DIGEST" in weaknesses(door(), set())[0]
+    (steers,) = weaknesses(door(), {"inputs.enrolled"})
+    assert "private `probe`" in steers and weaknesses(door()) == [steers]
+    assert "--input-digest NAME=DIGEST" in weaknesses(door(), set())[1]
 
 
 def test_text_can_neither_leave_its_quotes_nor_steer_the_terminal():

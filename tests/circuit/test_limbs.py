@@ -1,11 +1,11 @@
 """Values wider than the field allows give the kernels' results, and no others."""
 
+from collections import Counter
 from dataclasses import replace
 
 import numpy as np
 import pytest
 from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
 
 from jst.backends.transparent.poseidon2 import GOLDILOCKS
 from jst.circuit import program as p
@@ -71,27 +71,39 @@ def test_without_limbs_the_field_wraps_and_the_check_says_so():
         require_no_wrap(program)
 
 
-@pytest.mark.parametrize("weights", ["fixed", "hashed"])
-@pytest.mark.parametrize("first", range(len(STEPS)))
-@settings(max_examples=3, phases=[Phase.generate])
-@given(data=st.data())
-def test_models_of_up_to_64_bits_agree_with_the_kernels(first, weights, data):
-    graph = data.draw(graphs(first=STEPS[first], steps=3, bits=62, max_size=40))
+def compare_with_the_kernels(graph, weights, seed):
+    """What became of two samples: each is "proved" or "refused", as the kernels have it."""
     try:
         circuit = compile_graph(graph, Visibility("public", "public", weights), GOLDILOCKS)
     except ModelError as error:
         assert "widths alone" in str(error) or "can pass" in str(error)
         return
     for extreme in (False, True):
-        sample = random_sample(graph, first, extreme=extreme)
+        sample = random_sample(graph, seed, extreme=extreme)
         privates = privates_of(circuit, graph, sample)
         try:
             outputs = evaluate(graph, sample)
         except OutOfRangeError:
             assert list(violations(circuit.program, solve(circuit.program, privates)))
-            continue
-        expected = {"inputs": flat(scale_inputs(graph, sample)), "outputs": flat(outputs)}
-        assert claim_of(circuit, privates).values == expected
+            yield "refused"
+        else:
+            expected = {"inputs": flat(scale_inputs(graph, sample)), "outputs": flat(outputs)}
+            assert claim_of(circuit, privates).values == expected
+            yield "proved"
+
+
+@pytest.mark.parametrize("weights", ["fixed", "hashed"])
+@pytest.mark.parametrize("first", range(len(STEPS)))
+def test_models_of_up_to_64_bits_agree_with_the_kernels(first, weights):
+    seen = Counter()
+
+    @settings(max_examples=4, phases=[Phase.generate])
+    @given(graphs(first=STEPS[first], steps=3, bits=62, max_size=40))
+    def compare(graph):
+        seen.update(compare_with_the_kernels(graph, weights, first))
+
+    compare()
+    assert seen.total() >= 4 and seen["proved"] >= 2, seen
 
 
 @pytest.mark.parametrize("seed", [0, 1, 2, 4])

@@ -12,12 +12,14 @@ from jst.backends.transparent.poseidon2 import GOLDILOCKS, PRIME
 from jst.circuit import compile as compiler
 from jst.circuit import program as p
 from jst.circuit.builder import Builder
+from jst.circuit.gadgets.digest import hash_message, pack_naturals, salt
 from jst.circuit.wrap.bounds import Bounds
 from jst.circuit.wrap.check import require_no_wrap
 from jst.errors import ModelError
 from jst.int64 import ops
 from jst.int64.file import save_graph
 from jst.int64.graph import apply
+from jst.int64.interval import Interval
 from tests.circuit.cases import NARROW_CASES
 from tests.circuit.helpers import graph_of, without
 from tests.circuit.search import witnesses
@@ -138,6 +140,53 @@ def test_advice_that_no_range_bounds_is_refused():
 
     with pytest.raises(ModelError, match=r"'dense_7'.*no constraint bounds"):
         require_no_wrap(program_of(rescale))
+
+
+def packed(bounds, show, derived=None):
+    """A program that packs two values into slots of 4 bits."""
+    builder = Builder(GOLDILOCKS)
+    x = builder.private("x", (2,))
+    if bounds:
+        builder.assert_range(x, *bounds)
+    builder.public("x", show(pack_naturals(x, 4, derived)))
+    return builder.finish()
+
+
+def hashed(x):
+    return hash_message(x.builder.concatenate([salt(x.builder, "salt"), x]))
+
+
+@pytest.mark.parametrize("show", [lambda x: x, hashed], ids=["public", "hashed"])
+def test_a_packed_value_must_stay_in_its_slot(show):
+    """Otherwise [16, 0] and [0, 1] would be one statement."""
+    require_no_wrap(packed((0, 15), show))
+    require_no_wrap(packed((0, 31), show, Interval(0, 15)))
+    for bounds, derived in [((0, 16), None), ((-1, 14), None), ((0, 31), Interval(1, 16))]:
+        with pytest.raises(ModelError, match="may leave its slot"):
+            require_no_wrap(packed(bounds, show, derived))
+    with pytest.raises(ModelError, match="no constraint bounds"):
+        require_no_wrap(packed(None, show, Interval(0, 15)))
+
+
+def test_slots_must_not_outgrow_the_field():
+    builder = Builder(GOLDILOCKS)
+    x = builder.private("x", (2,))
+    builder.assert_range(x, 0, 2**32 - 1)
+    builder.public("x", x.dot(np.array([1, 2**32])))
+    with pytest.raises(ModelError, match="may leave its slot"):
+        require_no_wrap(builder.finish())
+
+
+@pytest.mark.parametrize("side", ["inputs", "outputs"])
+def test_a_compiled_tensor_in_too_narrow_slots_is_refused(side):
+    graph = graph_of(lambda x: apply(ops.Rescale(3), x), (-100, 100), shape=(3,))
+    subject = compiler.make_subject(graph, GOLDILOCKS, jst.Visibility("hashed"))
+    require_no_wrap(compiler.compile_subject(subject).program)
+    section = getattr(subject.layout, side)
+    narrow = tuple(replace(x, bits=x.bits - 1) for x in section.tensors)
+    layout = replace(subject.layout, **{side: replace(section, tensors=narrow)})
+    with pytest.raises(ModelError, match="may leave its slot"):
+        require_no_wrap(compiler.compile_subject(replace(subject, layout=layout)).program)
 
 
 def test_compile_refuses_by_name_should_the_limbs_ever_be_missing(tmp_path, monkeypatch):

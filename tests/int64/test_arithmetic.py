@@ -29,7 +29,7 @@ def wrapped(values):
 @settings(max_examples=60)
 @given(window=windows(), block=st.integers(0, 6), rng=GENERATORS)
 def test_conv_equals_big_integers(window, block, rng, monkeypatch):
-    monkeypatch.setattr(arithmetic, "_BLOCK_ELEMENTS", 4**block)
+    monkeypatch.setattr(arithmetic, "BLOCK_ELEMENTS", 4**block)
     group, channels, filters = rng.integers(1, 3, 3).tolist()
     bits_x, bits_w = rng.integers(1, 64, 2).tolist()
     x = draw(rng, bits_x, 2, group * channels, *(s + rng.integers(0, 3) for s in window.spans))

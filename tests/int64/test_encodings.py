@@ -78,11 +78,9 @@ def test_words_are_numbered_and_all_others_share_the_next_number(tmp_path):
     assert result.reals["y"].tolist() == np.load(tmp_path / "y.npz")["y"].tolist() == [list("cdba")]
 
 
-def test_version_2_is_written_only_where_it_is_needed(tmp_path):
+def test_the_names_of_columns_are_kept(tmp_path):
     ports = ((1, 2), np.float32, Encoding(4), Encoding(4))
-    assert version(echo(tmp_path / "m.onnx", *ports)) == "1"
     path = echo(tmp_path / "m.onnx", *ports, columns=("age", "income"))
-    assert version(path) == "2"
     assert load_graph(path).inputs[0].spec.columns == ("age", "income")
 
 

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from onnx import helper
 
 from jst.errors import FormatError, JstError, ModelError
-from jst.int64 import container, ops, writer
+from jst.int64 import container, ops
 from jst.int64.evaluate import evaluate
 from jst.int64.file import is_int64_model, load_graph, save_graph, to_proto
 from jst.int64.graph import Graph, apply, constant
@@ -91,7 +91,7 @@ def test_a_long_chain_needs_no_recursion(path):
 
 
 def test_large_weights_go_to_a_data_file(path, monkeypatch):
-    monkeypatch.setattr(container, "_PROTOBUF_BYTES", 10_000)
+    monkeypatch.setattr(container, "PROTOBUF_BYTES", 10_000)
     graph = dense(width=1000)
     save_graph(graph, path)
     assert outputs(Int64Session(path).run, SAMPLE) == {"y": evaluate(graph, SAMPLE)["y"].tolist()}
@@ -139,11 +139,11 @@ def test_other_files_get_their_own_message(path):
         load_graph(path)
 
 
-def test_a_newer_version_asks_for_an_upgrade(path, monkeypatch):
-    with monkeypatch.context() as patch:
-        patch.setattr(writer, "_version", lambda _: 3)
-        patch.setitem(container.OPSETS, 3, {})
-        save_graph(dense(), path)
+def test_a_newer_version_asks_for_an_upgrade(path):
+    proto = to_proto(dense())
+    properties = {entry.key: entry.value for entry in proto.metadata_props}
+    helper.set_model_props(proto, properties | {"jst.version": "3"})
+    onnx.save(proto, path)
     with pytest.raises(FormatError, match=r"(?s)version 3.*Upgrade"):
         load_graph(path)
 

@@ -41,21 +41,20 @@ def model(bits):
 
 @pytest.fixture
 def path(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "_MANY_WEIGHTS", 1)
+    monkeypatch.setattr(writer, "MANY_WEIGHTS", 1)
     return tmp_path / "model.int64.onnx"
 
 
-def test_a_small_model_stays_in_version_1():
+def test_a_small_model_is_stored_as_int64():
     proto = to_proto(model(8))
     assert {tensor.data_type for tensor in proto.graph.initializer} == {onnx.TensorProto.INT64}
-    assert {p.key: p.value for p in proto.metadata_props}["jst.version"] == "1"
 
 
 @pytest.mark.parametrize("external", [False, True])
 @pytest.mark.parametrize("bits", [8, 16, 32])
 def test_a_large_model_is_stored_narrow_and_runs_alike(bits, external, path, monkeypatch):
     if external:
-        monkeypatch.setattr(container, "_PROTOBUF_BYTES", 50_000)
+        monkeypatch.setattr(container, "PROTOBUF_BYTES", 50_000)
     save_graph(model(bits), path)
     size = sum(file.stat().st_size for file in path.parent.iterdir())
     assert size < 256 * 256 * (4 + bits // 8) + 5000
@@ -82,7 +81,7 @@ def test_circuits_are_the_same_and_keep_the_weights_narrow(bits, path):
 
 
 def test_a_model_with_a_data_file_is_compiled_and_proved(path, monkeypatch):
-    monkeypatch.setattr(container, "_PROTOBUF_BYTES", 50_000)
+    monkeypatch.setattr(container, "PROTOBUF_BYTES", 50_000)
     monkeypatch.chdir(path.parent)
     save_graph(model(8), path)
     jst.compile_model(path, "c", backend="transparent")

@@ -18,9 +18,9 @@ WIDTHS = [(8, 8), (20, 19), (24, 20), (40, 12), (6, 48)]
 def _everything_is_large(monkeypatch):
     for name in ("_LEAST_CHANNELS", "_LEAST_TILES", "_BLOCK_TILES"):
         monkeypatch.setattr(winograd, name, 1)
-    monkeypatch.setattr(weights, "_BLOCK_ELEMENTS", 16)
-    monkeypatch.setattr(weights, "_LEAST_ROWS", 4)
-    monkeypatch.setattr(arithmetic, "_MANY_WEIGHTS", 1)
+    monkeypatch.setattr(weights, "BLOCK_ELEMENTS", 16)
+    monkeypatch.setattr(weights, "LEAST_ROWS", 4)
+    monkeypatch.setattr(arithmetic, "MANY_WEIGHTS", 1)
 
 
 def near_the_ends(shape, bits):

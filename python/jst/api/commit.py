@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jst.artifacts.folder import SALT_FILE, WEIGHTS_FILE, open_folder
-from jst.artifacts.records import normal_digest, parse_element, show_element
+from jst.artifacts.records import normal_digest, parse_element, require_path, show_element
 from jst.artifacts.salts import Opening, Salt, SaltSource, load_salts, read_salt
 from jst.errors import DataError, JstError
 from jst.files import StrPath
@@ -20,14 +20,16 @@ def commit(
     """Commit to a hashed input. Publish the result's `digest`, and keep the rest of it secret.
 
     `input` says which, if several have digests of their own, and `data` needs only that one.
-    A verifier folder is enough.
+    An input that leaves a checked range is refused, since no proof could ever open its digest.
+    A verifier folder is enough, but it knows only the input's own range.
     """
-    from jst.proving.inputs import read_inputs
+    from jst.proving.inputs import encoded, read_inputs, require_provable
 
     with open_folder(circuit) as folder:
         section = hashed_section(folder.manifest.layout, "inputs", input)
-    values = read_inputs(folder.manifest, data, sample, section.names)
-    return Salt({section.key: Opening.fresh(section, values)})
+        given = read_inputs(folder.manifest, data, sample, section.names)
+        require_provable(folder, given)
+    return Salt({section.key: Opening.fresh(section, encoded(folder.manifest, given))})
 
 
 def commit_input(
@@ -39,6 +41,7 @@ def commit_input(
     input: str | None = None,
 ) -> str:
     """As `commit`, but write the salt and return the digest. No file is ever replaced."""
+    require_path(salt)
     with open_folder(circuit) as folder:
         folder.protect(salt)
     if Path(salt).exists():
@@ -61,7 +64,7 @@ def open_input(
     input: str | None = None,
 ) -> str:
     """Raise unless input and salt give `digest`, by default the one in the salt. Return it."""
-    from jst.proving.inputs import read_inputs
+    from jst.proving.inputs import encoded, read_inputs
 
     with open_folder(circuit) as folder:
         layout = folder.manifest.layout
@@ -74,7 +77,8 @@ def open_input(
         raise DataError(f"{loaded.place} holds no salt for the {section.title}.", "Give its own.")
     opening = openings.get(section.key, next(iter(openings.values())))
     wanted = opening.digest if digest is None else parse_element(normal_digest(digest))
-    opening.check(section, read_inputs(folder.manifest, data, sample, section.names), wanted)
+    given = read_inputs(folder.manifest, data, sample, section.names)
+    opening.check(section, encoded(folder.manifest, given), wanted)
     return show_element(wanted)
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from jst import progress
 from jst.artifacts.folder import STRUCTURE_FILE, open_folder
 from jst.artifacts.keys import read_keys
-from jst.artifacts.wording import sentence
+from jst.artifacts.wording import sentence, weaknesses
+from jst.circuit.facts.pruning import count_read
 from jst.errors import FormatError, JstError
 from jst.files import StrPath
-from jst.int64.graph import Graph
 from jst.int64.primitive import Primitive
 from jst.proving.recompile import recompile
 
@@ -17,14 +17,16 @@ from jst.proving.recompile import recompile
 class ConfirmResult:
     """A confirmed circuit's digest, and what it computes.
 
-    `layers` has each layer's operators in order, `weights` is the number of hidden values, and
-    `sentence` is what each proof states.
+    `layers` has each layer's operators in order, and `weights` is the number of hidden values.
+    Both leave out what no stated result reads. `sentence` is what each proof states, and
+    `warnings` say where that proves little.
     """
 
     digest: str
     layers: dict[str, list[str]]
     weights: int
     sentence: str
+    warnings: tuple[str, ...] = ()
 
 
 def confirm_circuit(circuit: StrPath) -> ConfirmResult:
@@ -42,20 +44,17 @@ def confirm_circuit(circuit: StrPath) -> ConfirmResult:
             )
         read_keys(folder)
         with progress.stage("Compiling"):
-            model, digest = recompile(folder)
+            subject, digest = recompile(folder)
     if digest != manifest.digest:
         raise FormatError(
             f"{structure} compiles to the circuit {digest[:12]}, not to {manifest.digest[:12]}.",
             f"Until they agree, do not rely on its proofs.{folder.version_advice()}",
         )
-    weights = sum(tensor.size for tensor in model.weights)
-    said = sentence(manifest.layout, {}, {}, None)
-    return ConfirmResult(digest, _layers(model.graph), weights, said)
-
-
-def _layers(graph: Graph) -> dict[str, list[str]]:
+    layout, model, read = manifest.layout, subject.model, count_read(subject.stated)
     layers: dict[str, list[str]] = {}
-    for tensor in graph.tensors:
-        if isinstance(tensor.op, Primitive):
+    for tensor in model.graph.tensors:
+        if tensor in read and isinstance(tensor.op, Primitive):
             layers.setdefault(tensor.layer, []).append(type(tensor.op).__name__)
-    return layers
+    weights = sum(read.get(tensor, 0) for tensor in model.weights)
+    said = sentence(layout, {}, {}, None)
+    return ConfirmResult(digest, layers, weights, said, tuple(weaknesses(layout)))

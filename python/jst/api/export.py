@@ -12,6 +12,7 @@ from jst.artifacts.folder import (
     COMPILER_FILE,
     KEYS_FOLDER,
     MANIFEST_FILE,
+    RANGES_FILE,
     SLICES_FOLDER,
     STRUCTURE_FILE,
     SYSTEM_FILE,
@@ -32,7 +33,7 @@ ExportFormat = Literal["r1cs", "verifier", "solidity", "web"]
 _SLICE = rf"{SLICES_FOLDER}(/\d+)?"
 _VERIFIER_PATH = re.compile(
     rf"{MANIFEST_FILE}|{KEYS_FOLDER}(/{KEYS_FILE}|(/{_SLICE})?(/{VERIFYING_FILE})?)"
-    rf"|{STRUCTURE_FILE}|{COMPILER_FILE}|{_SLICE}|({_SLICE}/)?{SYSTEM_FILE}"
+    rf"|{STRUCTURE_FILE}|{COMPILER_FILE}|{RANGES_FILE}|{_SLICE}|({_SLICE}/)?{SYSTEM_FILE}"
 )
 
 
@@ -85,6 +86,8 @@ def _write_r1cs(folder: Folder, output: Path) -> None:
 
 
 def _write_verifier(folder: Folder, output: Path, more: Mapping[str, bytes] = {}) -> None:
+    from jst.proving.inputs import ranges_file
+
     read_keys(folder)
     names = [Path(MANIFEST_FILE), *verifying_files(folder.manifest)]
     if folder.manifest.backend.setup:
@@ -104,7 +107,7 @@ def _write_verifier(folder: Folder, output: Path, more: Mapping[str, bytes] = {}
         for name in names:
             (target / name).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(folder.path / name, target / name)
-        for file, content in more.items():
+        for file, content in {**more, **ranges_file(folder)}.items():
             (target / file).write_bytes(content)
 
 

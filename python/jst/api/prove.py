@@ -4,6 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from jst.artifacts.records import require_path
 from jst.artifacts.salts import Salt, Salts, listed_salts, load_salts
 from jst.errors import DataError, FormatError, JstError
 from jst.files import StrPath, refuse_overwrite
@@ -93,6 +94,7 @@ class Prover:
         """Prove what `make_witness` wrote, in its context if it has one, or else in `context`."""
         from jst.artifacts.witness import Witness
 
+        require_path(witness)
         if Path(witness).suffix.lower() == ".wtns":
             raise FormatError(
                 f"{witness} is in iden3's format, which serves the exported .r1cs.",

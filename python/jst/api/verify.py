@@ -11,6 +11,7 @@ from jst.artifacts.proof_file import ProofSource
 from jst.artifacts.salts import Salts, load_salts
 from jst.artifacts.statement import Statement
 from jst.artifacts.wording import weaknesses
+from jst.errors import DataError
 from jst.files import StrPath
 from jst.proving import expected
 from jst.proving.verifier import CircuitVerifier
@@ -53,10 +54,15 @@ class Verifier:
         """Return what the proof states. Raises a JstError unless it is valid and states all given.
 
         `context` is needed if, and only if, the circuit binds one. `digests` are those expected,
-        under "inputs", "outputs", "weights", "inputs.NAME" or "outputs.NAME". `data` needs only
-        the public inputs. With its `salt`, a hashed input is compared with `data` too, and hashed
-        outputs are opened. The statement's `warnings` say where it proves little.
+        under "inputs", "outputs", "weights", "inputs.NAME" or "outputs.NAME". `data` holds the
+        public inputs, and the hashed ones whose `salt` is given, and no others. A salt also opens
+        hashed outputs. The statement's `warnings` say where it proves little.
         """
+        if sample is not None and data is None and output is None:
+            raise DataError(
+                "--sample chooses from data or outputs, and neither was given.",
+                "Give the data that the proof must be about with -i, or leave --sample out.",
+            )
         manifest = self._manifest
         context = manifest.context(context)
         statement = self._verifier.verify(CircuitProof.read(proof, manifest))

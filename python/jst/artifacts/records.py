@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -15,6 +16,9 @@ from jst.errors import DataError, FormatError, check_version
 from jst.files import StrPath, write_bytes
 
 Record = dict[str, Any]
+
+_CONTENT = re.compile(r"""\A\W*(0[xX])?[0-9a-fA-F]{40,}\W*\Z|["']salt\\?["']|\n|[\w+=]{120}""")
+"""A long number alone, a salt's JSON, several lines, or a long run such as base64."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +50,7 @@ class Format:
     @contextmanager
     def read(self, path: StrPath, most_bytes: int = 1 << 28) -> Iterator[Record]:
         """Yield a file's fields. If the block trips over them, the file is called damaged."""
+        require_path(path)
         with self.parse(self._content(Path(path), most_bytes), str(path), most_bytes) as record:
             yield record
 
@@ -58,8 +63,9 @@ class Format:
             )
         try:
             record = json.loads(content, object_pairs_hook=_without_repeats)
-        except (ValueError, RecursionError) as error:
-            raise self._error(f"{place} is no {self.name} file, or it is cut short.") from error
+        except (ValueError, RecursionError):
+            cut_short = self._error(f"{place} is no {self.name} file, or it is cut short.")
+            raise cut_short from None  # The decoder's error holds the content, which may be secret.
         with self.check(record, place):
             yield record
 
@@ -97,6 +103,16 @@ class Format:
         return FormatError(message, self.remedy)
 
 
+def require_path(path: StrPath) -> None:
+    """Refuse a salt or a file's content in place of a path, before any message can quote it."""
+    text = os.fspath(path)
+    if _CONTENT.search(text) and not os.path.lexists(text):
+        raise FormatError(
+            "What was given as a path is no file, and looks like a salt or a file's content.",
+            "Give the file's path. In Python, a salt or a proof can also be given as bytes.",
+        )
+
+
 def file_digest(path: Path) -> str:
     """A file's SHA-256."""
     with path.open("rb") as stream:
@@ -109,9 +125,12 @@ def show_element(element: int, digits: int = 64) -> str:
 
 
 def parse_element(text: str, digits: int = 64) -> int:
-    """The number that `show_element` wrote. Raises ValueError for any other spelling."""
+    """The number that `show_element` wrote. Raises ValueError for any other spelling.
+
+    The error does not quote the text, which may be a salt.
+    """
     if not re.fullmatch(f"0x[0-9a-f]{{{digits}}}", text):
-        raise ValueError(f"{text[:70]!r} is not a field element in canonical form")
+        raise ValueError("a number is not a field element in canonical form")
     return int(text, 16)
 
 
@@ -119,7 +138,10 @@ def normal_digest(text: str) -> str:
     """A digest as a person gave it, in `show_element`'s spelling."""
     digits = text.strip().lower().removeprefix("0x")
     if not re.fullmatch("[0-9a-f]{64}", digits):
-        raise DataError(f"{text[:70]!r} is not a digest.", "Give 0x and all 64 hexadecimal digits.")
+        raise DataError(
+            f"A text of {len(text)} characters is not a digest.",
+            "Give 0x and all 64 hexadecimal digits.",
+        )
     return f"0x{digits}"
 
 

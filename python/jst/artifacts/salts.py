@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from jst.artifacts.records import Format, Record, parse_element, show_element
+from jst.artifacts.records import Format, Record, parse_element, require_path, show_element
 from jst.circuit.layout import Section
 from jst.errors import DataError
 from jst.files import StrPath
@@ -34,14 +34,14 @@ class Opening:
     def check(self, section: Section, values: Flat, digest: int) -> None:
         """Raise unless `values` and this salt give `digest`."""
         if section.digest(values, self.salt) != digest:
-            raise self.mismatch(section, digest)
+            raise self.mismatch(section)
 
     @staticmethod
-    def mismatch(section: Section, digest: int) -> DataError:
-        """The refusal of values and a salt that do not give `digest`."""
+    def mismatch(section: Section) -> DataError:
+        """The refusal of values and a salt that do not give the digest. It quotes neither."""
         return DataError(
             f"{'These' if section.name is None else 'The'} {section.title} and this salt do not "
-            f"give {show_element(digest)}.",
+            "give the digest.",
             f"Give the {section.role} that were committed to, and their own salt file, to a "
             "circuit of the same backend that reads them at the same scale and width.",
         )
@@ -100,7 +100,11 @@ Salts = SaltSource | Sequence[SaltSource] | None
 
 def listed_salts(salts: Salts) -> list[SaltSource]:
     """None, one or several salts as a list."""
-    return [salts] if isinstance(salts, Salt | bytes | str | os.PathLike) else list(salts or ())
+    each = [salts] if isinstance(salts, Salt | bytes | str | os.PathLike) else list(salts or ())
+    for salt in each:
+        if not isinstance(salt, Salt | bytes):
+            require_path(salt)
+    return each
 
 
 def load_salts(salts: Salts) -> list[Salt]:

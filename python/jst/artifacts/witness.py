@@ -24,8 +24,8 @@ class Witness:
     The stored program derives every other value from these.
     """
 
-    inputs: Flat
-    outputs: Flat
+    inputs: Flat = field(repr=False)
+    outputs: Flat = field(repr=False)
     openings: dict[str, Opening]
     facts: Flat = field(default_factory=dict)
     context: str | None = None

@@ -42,10 +42,17 @@ def sentence(
 def weaknesses(layout: Layout, checked: Collection[str] | None = None) -> list[str]:
     """Where a statement proves little. `checked` are the digests that a verifier has compared."""
     found = []
-    if all(part.visibility == "private" for part in layout.inputs.parts):
+    free = [x for part in layout.inputs.parts if part.visibility == "private" for x in part.names]
+    if len(free) == len(layout.inputs.tensors):
         found.append(
             "Every input is private, so a proof only shows that some input gives this result. "
             "To tie it to one, compile with --input-visibility hashed or public."
+        )
+    elif free:
+        found.append(
+            f"The prover is free to choose the private {_listed([quoted(x) for x in free])}, and "
+            "so can steer the result, whatever the other inputs are. To tie an input down, "
+            "compile with --input-visibility NAME=hashed or NAME=public."
         )
     if not layout.revealed and all(part.visibility == "private" for part in layout.outputs.parts):
         found.append(

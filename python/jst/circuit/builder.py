@@ -11,6 +11,7 @@ from jst.circuit.field import Field
 from jst.circuit.program import Program, Ref
 from jst.circuit.solve import gather
 from jst.circuit.wire import ONE, Operand, Wire
+from jst.int64.interval import Interval
 from jst.tensors import Array, Shape
 
 
@@ -21,12 +22,13 @@ class Builder:
         self.field = field
         self.layer = ""
         self.instructions: list[p.Instruction] = []
+        self.derived: dict[Ref, Interval] = {}
         self._layers: list[str] = []
         self._tables: dict[object, Array] = {}
 
     def finish(self) -> Program:
         """The program so far."""
-        return Program(tuple(self.instructions), tuple(self._layers), self.field)
+        return Program(tuple(self.instructions), tuple(self._layers), self.field, self.derived)
 
     def emit(self, instruction: p.Instruction) -> Ref:
         """Append an instruction as it is."""

@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from jst.circuit import integers
 from jst.circuit.builder import Builder
 from jst.circuit.context import CONTEXT_BITS, CONTEXT_NAME
 from jst.circuit.demands import find_demands
 from jst.circuit.field import Field
 from jst.circuit.gadgets import GADGETS
-from jst.circuit.gadgets.digest import digest, pack
+from jst.circuit.gadgets.digest import hash_message, pack, salt
 from jst.circuit.gadgets.ranges import ANYTHING, Bounded, confine
 from jst.circuit.gadgets.registry import Call
 from jst.circuit.layout import Layout, Section, Visibility
@@ -63,7 +64,8 @@ def compile_subject(subject: Subject) -> Circuit:
 
     wires = constrain(builder, subject.tensors, supply)
     for section in subject.layout.sections:
-        _publish(builder, section, [wires[x].wire for x in subject.members.get(section.key, [])])
+        members = subject.members.get(section.key, [])
+        _publish(builder, section, [(x, wires[x].wire) for x in members])
     if subject.layout.binds_context:
         publish_context(builder)
     return Circuit(builder.finish(), subject.layout, subject.weights)
@@ -109,10 +111,17 @@ def publish_context(builder: Builder) -> None:
     builder.public("context", context)
 
 
-def _publish(builder: Builder, section: Section, tensors: list[Wire]) -> None:
-    builder.layer = f"({section.role})"
-    if section.visibility == "hashed":
-        builder.public(f"digest of {section.key}", digest(builder, section, tensors))
-    elif section.visibility == "public":
-        for packing, x in zip(section.tensors, tensors, strict=True):
-            builder.public(packing.name, pack(x, packing))
+def _publish(builder: Builder, section: Section, members: list[tuple[Tensor, Wire]]) -> None:
+    """State a section's packed values, or their `Section.digest` under a private salt."""
+    if section.visibility not in ("public", "hashed"):
+        return
+    builder.layer, is_hashed = f"({section.role})", section.visibility == "hashed"
+    message = [salt(builder, section.salt_name)] if is_hashed else []
+    for packing, (tensor, x) in zip(section.tensors, members, strict=True):
+        packed = pack(x, packing, tensor.interval if tensor.op else None)
+        if is_hashed:
+            message += [builder.lift(integers.array(packing.header)), packed]
+        else:
+            builder.public(packing.name, packed)
+    if is_hashed:
+        builder.public(f"digest of {section.key}", hash_message(builder.concatenate(message)))

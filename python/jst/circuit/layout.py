@@ -97,11 +97,17 @@ class Layout:
             elif section.visibility == "public":
                 values = claim.values.setdefault(section.role, {})
                 for tensor in section.tensors:
-                    values[tensor.name] = tensor.unpack(list(islice(rest, tensor.count)))
+                    found = tensor.unpack(list(islice(rest, tensor.count)))
+                    # A fact may be revealed twice, but then it has one value.
+                    if values.setdefault(tensor.name, found) != found:
+                        raise FormatError(f"The public values give {tensor.name!r} two values.")
         return claim
 
     def to_json(self) -> dict[str, Any]:
-        """The layout as plain data, in the lowest version that holds it."""
+        """The layout as plain data, in the lowest version that holds it.
+
+        The circuit's digest covers the version, so a model keeps its digest and its keys.
+        """
         is_first_version = (
             all(t.encoding.is_plain for section in self.sections for t in section.tensors)
             and not (self.inputs.modes or self.revealed or self.binds_context)

@@ -5,11 +5,13 @@ its witness from the inputs alone, whatever the gadgets look like by then. Coeff
 are int64, or object arrays of Python integers where int64 is too small.
 """
 
-from collections.abc import Callable
+import dataclasses
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from jst.circuit.field import Field
+from jst.int64.interval import Interval
 from jst.tensors import Array, Ints, Shape
 from jst_ops.window import Window
 
@@ -149,6 +151,8 @@ class Program:
     instructions: tuple[Instruction, ...]
     layers: tuple[str, ...]
     field: Field
+    derived: Mapping[Ref, Interval] = dataclasses.field(default_factory=dict)
+    """For the wrap check, the intervals that the model gives to packed results. Never stored."""
 
     def shape(self, ref: Ref) -> Shape:
         """The shape of the tensor `ref`."""

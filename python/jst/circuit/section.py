@@ -117,8 +117,8 @@ class Section:
             part.visibility not in MODES[role] for part in section.parts
         ):
             raise ValueError(f"unknown visibility {modes!r}")
-        if role == "inputs" and len(set(section.names)) < len(section.names):
-            raise ValueError("two inputs have one name, so a statement would show only one")
+        if role != "revealed" and len(set(section.names)) < len(section.names):
+            raise ValueError(f"two {role} have one name, so a statement would show only one")
         return section
 
 

@@ -59,6 +59,9 @@ def rebuild(record: Record) -> Hidden:
     outputs = [_port(each, tensors[each["tensor"]]) for each in record["outputs"]]
     zeros = {x: np.broadcast_to(np.int64(0), x.shape) for x in weights}
     model = Hidden(Graph(tuple(inputs), tuple(outputs)), zeros)
+    model.graph.require_distinct_names()
+    if not set(weights) <= set(model.graph.tensors):
+        raise ValueError("it lists weights that no node reads")
     if any(record[key] != found for key, found in describe(model).items()):
         raise ValueError("it says something that its nodes do not compute")
     return model

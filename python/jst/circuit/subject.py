@@ -34,6 +34,8 @@ class Subject:
     weights: dict[str, Ints]
     model: Hidden
     """The whole model, before any fact, pruning or limb."""
+    stated: list[Tensor]
+    """The outputs of `model` that are not private, and the facts about them, before pruning."""
 
     def layer(self, supplied: Tensor) -> str:
         """The layer under which an input or a weight is counted."""
@@ -63,12 +65,13 @@ def subject_of(model: Graph | Hidden, field: Field, visibility: Visibility) -> S
     if facts := fact_ports(hidden.graph, visibility.reveal):
         fact_side = Section.of("revealed", "public", [_fact(port, field) for port in facts], field)
         members[fact_side.key] = [port.tensor for port in facts]
+    stated = [x for each in members.values() for x in each]
     if facts or any(part.visibility == "private" for part in output_side.parts):
-        pruned = iter(prune([x for each in members.values() for x in each]))
+        pruned = iter(prune(stated))
         members = {key: list(islice(pruned, len(each))) for key, each in members.items()}
-    stated = (x for each in members.values() for x in each)
+    results = (x for each in members.values() for x in each)
     # An input keeps its range check even if nothing reads it, and so its width in a digest.
-    tensors = walk([*inputs, *stated, *_input_checks(hidden.graph).values()])
+    tensors = walk([*inputs, *results, *_input_checks(hidden.graph).values()])
     for tensor in tensors:
         _require_room(tensor)
     needed = filter(set(tensors).__contains__, hidden.weights)
@@ -83,7 +86,7 @@ def subject_of(model: Graph | Hidden, field: Field, visibility: Visibility) -> S
     members[weight_side.key] = list(weights)
     layout = Layout(input_side, output_side, weight_side, fact_side, visibility.bind_context)
     values = {name: hidden.weights[tensor] for tensor, name in weights.items()}
-    return Subject(tensors, layout, inputs | weights, members, values, hidden)
+    return Subject(tensors, layout, inputs | weights, members, values, hidden, stated)
 
 
 def input_section(graph: Graph, field: Field, modes: str | tuple[str, ...] = "hashed") -> Section:

@@ -29,7 +29,7 @@ from jst.cli import (
     verify,
     witness,
 )
-from jst.cli.frame import Command, Group
+from jst.cli.frame import CheckingCommand, Command, Group
 
 _ROAD, _TOOLS = "From a model to a proof, in order", "Tools"
 _DEPLOY = "Deploying"
@@ -49,7 +49,7 @@ app.command("compile", cls=Command, rich_help_panel=_ROAD)(compile.compile_)
 app.command("witness", cls=Command, rich_help_panel=_ROAD)(witness.witness)
 app.command("setup", cls=Command, rich_help_panel=_ROAD)(setup.setup)
 app.command("prove", cls=Command, rich_help_panel=_ROAD)(prove.prove)
-app.command("verify", cls=Command, rich_help_panel=_ROAD)(verify.verify)
+app.command("verify", cls=CheckingCommand, rich_help_panel=_ROAD)(verify.verify)
 app.command("commit", cls=Command, rich_help_panel=_DEPLOY)(commit.commit)
 app.command("export", cls=Command, rich_help_panel=_DEPLOY)(export.export)
 app.command("confirm", cls=Command, rich_help_panel=_DEPLOY)(confirm.confirm)

@@ -1,6 +1,7 @@
 """`jst confirm`."""
 
 import jst
+from jst.artifacts.wording import visible
 from jst.cli.options import CircuitPath
 from jst.cli.output import Report
 
@@ -13,10 +14,12 @@ def confirm(circuit: CircuitPath) -> Report:
         "layers": result.layers,
         "weights": result.weights,
         "statement": result.sentence,
+        "warnings": result.warnings,
     }
     lines = [
-        *(f"{name}: {' '.join(each)}" for name, each in result.layers.items()),
+        *(f"{visible(name)}: {' '.join(each)}" for name, each in result.layers.items()),
         f"This model, with {result.weights:,} hidden weights, compiles to circuit {result.digest}.",
         f"Each proof states: {result.sentence}",
+        *(f"Warning: {warning}" for warning in result.warnings),
     ]
     return Report(fields, lines, ["verify", "-c", circuit, "-p", "proof.json"])

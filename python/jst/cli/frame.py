@@ -4,6 +4,7 @@ import logging
 import signal
 import sys
 import threading
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
@@ -78,6 +79,18 @@ class Command(TyperCommand):
             show(report, as_json=as_json)
         if report.failure:
             raise typer.Exit(1)
+
+
+class CheckingCommand(Command):
+    """A command that vouches for all that it is given, so no value may replace an earlier one."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Refuse a flag that is given twice, unless it is repeatable."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for each, count in Counter(given).items():
+            if count > 1 and isinstance(each, TyperOption) and not (each.multiple or each.is_flag):
+                raise typer.BadParameter("give it once: only one would be checked.", ctx, each)
+        return super().parse_args(ctx, args)
 
 
 def _is_stdout(value: object) -> bool:

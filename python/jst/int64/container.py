@@ -25,7 +25,7 @@ OPSETS = {1: {"": 21, DOMAIN: 1}, 2: {"": 21, DOMAIN: 1, ML_DOMAIN: 2}}
 IR_VERSION = 10
 
 _VERSION_KEY, _DESCRIPTION_KEY, _CHECKSUM_KEY = "jst.version", "jst.model", "jst.sha256"
-_PROTOBUF_BYTES = 2**31 - 1
+PROTOBUF_BYTES = 2**31 - 1
 _INLINE_BYTES = 1024
 _STORED = "{} (narrow)"
 """The initializer from which a Cast makes an array that is stored in a narrow type."""
@@ -38,8 +38,6 @@ class Contents:
     graph: onnx.GraphProto
     arrays: dict[str, Ints]
     description: str
-    version: int = 1
-    """The lowest that can hold the model, so that earlier releases open what they can."""
 
     def checksum(self) -> str:
         """SHA-256 of all that the model says, however its arrays are stored."""
@@ -55,7 +53,7 @@ class Contents:
 
 def pack(contents: Contents, data_file: str | None = None) -> onnx.ModelProto:
     """The ONNX model. Large arrays are only referred to if `data_file` is to hold them."""
-    opsets = [onnx.helper.make_opsetid(*opset) for opset in OPSETS[contents.version].items()]
+    opsets = [onnx.helper.make_opsetid(*opset) for opset in OPSETS[VERSION].items()]
     casts = [_cast(name) for name, array in contents.arrays.items() if is_narrow(array)]
     model = onnx.helper.make_model(
         _with_nodes(contents.graph, [*casts, *contents.graph.node]),
@@ -63,7 +61,7 @@ def pack(contents: Contents, data_file: str | None = None) -> onnx.ModelProto:
         ir_version=IR_VERSION,
         producer_name="jst",
     )
-    properties = {_VERSION_KEY: str(contents.version), _DESCRIPTION_KEY: contents.description}
+    properties = {_VERSION_KEY: str(VERSION), _DESCRIPTION_KEY: contents.description}
     onnx.helper.set_model_props(model, {**properties, _CHECKSUM_KEY: contents.checksum()})
     offset = 0
     for name, array in contents.arrays.items():
@@ -86,7 +84,7 @@ def save(contents: Contents, path: StrPath) -> None:
     size += sum(
         a.nbytes + len(name.encode()) + _INLINE_BYTES for name, a in contents.arrays.items()
     )
-    if size <= _PROTOBUF_BYTES:
+    if size <= PROTOBUF_BYTES:
         write_bytes(path, pack(contents).SerializeToString())
         return
     data = Path(f"{Path(path)}.data")
@@ -122,7 +120,7 @@ def parse(path: StrPath) -> onnx.ModelProto:
     try:
         if Path(path).exists() and not Path(path).is_file():
             raise ModelError(f"{path} is not a file.", "Give the path of an .onnx file.")
-        if Path(path).stat().st_size > _PROTOBUF_BYTES:
+        if Path(path).stat().st_size > PROTOBUF_BYTES:
             raise DecodeError
         model = onnx.ModelProto.FromString(Path(path).read_bytes())
         if not model.HasField("graph"):
@@ -167,7 +165,7 @@ def _unpack(model: onnx.ModelProto, version: Any, description: object, folder: P
     fit = len(named) == len(arrays) and [cast.input[0] for cast in casts] == stored
     if not fit or graph.node[: len(casts)] != casts or (casts and version < 2):
         raise ValueError("a narrow initializer is not cast to int64 as this format has it")
-    return Contents(_with_nodes(graph, graph.node[len(casts) :]), named, description, version)
+    return Contents(_with_nodes(graph, graph.node[len(casts) :]), named, description)
 
 
 def _cast(name: str) -> onnx.NodeProto:

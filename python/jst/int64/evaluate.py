@@ -5,12 +5,13 @@ from contextlib import suppress
 
 import numpy as np
 
+from jst.encoding import Encoding
 from jst.int64.graph import Graph, Port, Tensor
 from jst.int64.inputs import encode_input, take_input
 from jst.int64.narrow import is_narrow
-from jst.int64.ops import Conv, MatMul
+from jst.int64.ops import Conv, MatMul, RangeCheck
 from jst.int64.overflow import Excess, Given, find_excess, out_of_range
-from jst.tensors import Array, Ints, Sample
+from jst.tensors import Array, Ints, Sample, TensorSpec
 
 
 def scale_inputs(graph: Graph, sample: Sample) -> dict[str, Ints]:
@@ -36,6 +37,20 @@ def evaluate(graph: Graph, sample: Sample) -> dict[str, Ints]:
     wanted = {port.tensor for port in graph.outputs}
     values = {tensor: value for tensor, value in trace(graph, sample) if tensor in wanted}
     return {p.spec.name: np.array(values[p.tensor], np.int64, order="C") for p in graph.outputs}
+
+
+def check_ranges(graph: Graph, sample: Sample) -> None:
+    """Raise OutOfRangeError at any check that `sample` decides. It may lack some inputs."""
+    given = tuple(port for port in graph.inputs if port.spec.name in sample)
+    undecided = {port.tensor for port in graph.inputs} - {port.tensor for port in given}
+    checks = []
+    for x in graph.tensors:
+        if undecided.intersection(x.operands):
+            undecided.add(x)
+        elif isinstance(x.op, RangeCheck):
+            checks.append(Port(TensorSpec("", np.dtype(np.int64), x.shape), Encoding(), x))
+    for _ in trace(Graph(given, tuple(checks), graph.notes), sample):
+        pass
 
 
 def _unchecked(

@@ -140,6 +140,12 @@ class Graph:
         """Every tensor, inputs first, and operands before their results."""
         return walk(port.tensor for port in (*self.inputs, *self.outputs))
 
+    def require_distinct_names(self) -> None:
+        """Raise ValueError if two inputs or two outputs share a name: one would hide the other."""
+        for role, ports in (("inputs", self.inputs), ("outputs", self.outputs)):
+            if len({port.spec.name for port in ports}) < len(ports):
+                raise ValueError(f"two {role} have one name")
+
     def factors(self, tensor: Tensor) -> Array:
         """By how much a tensor's columns or channels are held larger than its source's."""
         columns = self.notes.get("column_factors", {}).get(tensor.source, 1.0)

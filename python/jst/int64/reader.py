@@ -182,6 +182,7 @@ class _Reader:
     def _require_checks(self, graph: Graph) -> None:
         """No input is used unchecked, and no check fails a run that the graph would pass."""
         self.place = "the graph"
+        graph.require_distinct_names()
         if not set(self.tensors.values()) <= set(graph.tensors):
             raise ValueError("a node leads to no output")
         unchecked = {port.tensor for port in graph.outputs}

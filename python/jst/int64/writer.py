@@ -14,15 +14,15 @@ from jst.int64 import ops
 from jst.int64.container import Contents
 from jst.int64.graph import Graph, Port, Tensor, takes_narrow
 from jst.int64.interval import INT64
-from jst.int64.narrow import is_narrow, type_for
+from jst.int64.narrow import type_for
 from jst.int64.nodes import GUARD, PRODUCTS, TIED, input_nodes, make_node, node_of
 from jst.int64.primitive import NodeSpec
 from jst.int64.tied import are_tied
 from jst.tensors import Ints
 
 _NAMED_AS_LAYER = (*PRODUCTS, "Int64Relu", "Int64MaxPool")
-_MANY_WEIGHTS = 1 << 24
-"""A model with fewer is stored as int64, which earlier releases and other tools read."""
+MANY_WEIGHTS = 1 << 24
+"""A model with fewer is stored as int64, which other tools expect."""
 
 
 def write(graph: Graph) -> Contents:
@@ -81,8 +81,7 @@ class _Writer:
         }
         text = json.dumps(description, sort_keys=True, separators=(",", ":"))
         graph = helper.make_graph(self.nodes, "int64", inputs, outputs)
-        narrow = any(map(is_narrow, self.arrays.values()))
-        return Contents(graph, self.arrays, text, 2 if narrow else _version(self.graph))
+        return Contents(graph, self.arrays, text)
 
     def _input(self, port: Port) -> None:
         name = port.spec.name
@@ -153,19 +152,13 @@ class _Writer:
         return list(named)
 
 
-def _version(graph: Graph) -> int:
-    """Version 1 has plain scales only, and would read a table's columns without their names."""
-    plain = all(p.encoding.is_plain and not p.spec.hints() for p in (*graph.inputs, *graph.outputs))
-    return 1 if plain and not any(isinstance(x.op, ops.Between) for x in graph.tensors) else 2
-
-
 def _narrow_types(graph: Graph) -> dict[Tensor, np.dtype[Any]]:
     """The types in which a large model's weights and tables are stored."""
     weights = {x for x in graph.tensors if x.value is not None}
     weights -= {port.tensor for port in graph.outputs}
     for tensor in graph.tensors:
         weights -= {x for i, x in enumerate(tensor.operands) if not takes_narrow(tensor.op, i)}
-    if sum(x.size for x in weights) < _MANY_WEIGHTS:
+    if sum(x.size for x in weights) < MANY_WEIGHTS:
         return {}
     return {x: type_for(x.interval, x.size) for x in weights}
 

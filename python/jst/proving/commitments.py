@@ -64,7 +64,7 @@ def committed_inputs(layout: Layout, salts: Sequence[Salt], inputs: Flat) -> dic
         ranked = sorted(sections.values(), key=lambda x: (x.key != key, x.key in found))
         opened = (x for x in ranked if x.digest(inputs, opening.salt) == opening.digest)
         if (section := next(opened, None)) is None:
-            raise opening.mismatch(ranked[0], opening.digest)
+            raise opening.mismatch(ranked[0])
         if found.setdefault(section.key, opening) != opening:
             raise DataError(
                 f"{place} is a second commitment to the {section.title}.", "Give one salt for each."

@@ -83,7 +83,10 @@ def check_inputs(
     sample: int | None,
     openings: Mapping[str, Opening],
 ) -> set[str]:
-    """Raise unless `data` has the public inputs, and those that are opened. Return their keys."""
+    """Raise unless `data` has the public inputs and the opened ones, and no other.
+
+    Returns the keys of their sections.
+    """
     layout = manifest.layout
     sections = [x for x in layout.inputs.parts if x.visibility == "public" or x.key in openings]
     if not sections and layout.hashed("inputs"):
@@ -96,9 +99,12 @@ def check_inputs(
             "This circuit's input is private, so no proof can be checked against an input.",
             "Leave -i out, or compile with --input-visibility public or hashed.",
         )
-    from jst.proving.inputs import read_inputs
+    from jst.proving.inputs import encoded, inputs_held, read_inputs
 
-    given = read_inputs(manifest, data, sample, [name for x in sections for name in x.names])
+    names = [name for section in sections for name in section.names]
+    for name in inputs_held(manifest, data, beside=names):
+        raise _uncheckable(layout, name)
+    given = encoded(manifest, read_inputs(manifest, data, sample, names))
     for name, values in (statement.inputs or {}).items():
         if given[name] != values:
             raise InvalidProofError(
@@ -108,6 +114,19 @@ def check_inputs(
         if opening := openings.get(section.key):
             opening.check(section, given, parse_element(statement.digests[section.key]))
     return {section.key for section in sections}
+
+
+def _uncheckable(layout: Layout, name: str) -> DataError:
+    """Passing over this input would let a reader believe that the proof is about its value."""
+    if any(name in section.names for section in layout.hashed("inputs")):
+        return DataError(
+            f"The data holds the hashed input {name!r}, which cannot be checked without its salt.",
+            "Give its --salt too, or leave it out of the data and give its --input-digest.",
+        )
+    return DataError(
+        f"The data holds the private input {name!r}, and no proof says what that was.",
+        "Leave it out of the data.",
+    )
 
 
 def open_outputs(statement: Statement, openings: Mapping[str, Opening]) -> Statement:

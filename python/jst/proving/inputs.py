@@ -1,44 +1,128 @@
-"""Encoding inputs as the model would, from the manifest alone."""
+"""Reading inputs as the model would, and holding them to its ranges."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from contextlib import suppress
 
 import ml_dtypes  # noqa: F401  (teaches numpy the names of its types)
+import msgspec
 import numpy as np
 
+from jst.artifacts.folder import MODEL_FILE, RANGES_FILE, Folder
 from jst.artifacts.manifest import MANIFEST, Manifest
+from jst.artifacts.records import Format, check_circuit
 from jst.artifacts.salts import Flat
 from jst.artifacts.witness import flat
 from jst.data.samples import DataSource, pick_sample, read_samples
 from jst.errors import DataError, FormatError
+from jst.int64.evaluate import check_ranges
+from jst.int64.graph import Graph, Port, Tensor
 from jst.int64.inputs import encode_input
-from jst.tensors import Sample, Shape, TensorSpec
+from jst.int64.interval import INT64, Interval
+from jst.int64.ops import RangeCheck
+from jst.tensors import Sample, TensorSpec
+
+RANGES = Format("ranges", 1, "Export the verifier's folder again.")
+"""The checked range of each hashed input. The manifest has only its width."""
 
 
 def read_inputs(
     manifest: Manifest, data: DataSource, sample: int | None, names: Collection[str]
-) -> Flat:
-    """The integers that the circuit takes for these inputs of one sample. Others may be absent."""
-    tensors = manifest.layout.inputs.tensors
-    specs = [_spec(manifest, t.name, t.shape) for t in tensors]
-    values = pick_sample(_samples(data, specs, names), sample)
-    wanted = (t for t in tensors if t.name in names)
-    return flat({t.name: encode_input(values[t.name], t.encoding) for t in wanted})
-
-
-def _samples(data: DataSource, specs: list[TensorSpec], names: Collection[str]) -> Sequence[Sample]:
-    """Data that gives inputs by their order is told from data of a few by reading all first."""
+) -> Sample:
+    """These inputs of one sample. The data may hold the others, or lack them."""
+    specs = _specs(manifest)
     others = [spec.name for spec in specs if spec.name not in names]
-    if others:
+    samples = None
+    if others:  # Data that gives all inputs by their order can only be read as a whole.
         with suppress(DataError):
-            return read_samples(data, specs)
-    return read_samples(data, [spec for spec in specs if spec.name in names], beside=others)
+            samples = read_samples(data, specs)
+    if samples is None:
+        samples = read_samples(data, [x for x in specs if x.name in names], beside=others)
+    return {name: x for name, x in pick_sample(samples, sample).items() if name in names}
 
 
-def _spec(manifest: Manifest, name: str, shape: Shape) -> TensorSpec:
-    try:
-        spec = TensorSpec(name, np.dtype(manifest.input_types[name]), shape)
-        return spec.with_hints(manifest.input_hints.get(name, {}))
-    except (TypeError, ValueError) as error:
-        message = f"The circuit's description of input '{name}' is damaged ({error})."
-        raise FormatError(message, MANIFEST.remedy) from error
+def inputs_held(manifest: Manifest, data: DataSource, beside: Collection[str]) -> list[str]:
+    """The inputs that the data holds `beside` these."""
+    specs = _specs(manifest)
+    others = [spec.name for spec in specs if spec.name not in beside]
+    with suppress(DataError):
+        return others if others and read_samples(data, specs) else []
+    return []
+
+
+def encoded(manifest: Manifest, sample: Sample) -> Flat:
+    """The integers that the circuit takes for the inputs in `sample`."""
+    given = (x for x in manifest.layout.inputs.tensors if x.name in sample)
+    return flat({x.name: encode_input(sample[x.name], x.encoding) for x in given})
+
+
+def require_provable(folder: Folder, sample: Sample) -> None:
+    """Raise OutOfRangeError if the folder shows that no proof could be made with these inputs.
+
+    A prover's folder has the model, and so all its checks. A verifier's has the inputs' own.
+    """
+    check_ranges(_model(folder) if folder.can_prove else _input_checks(folder), sample)
+
+
+def ranges_file(folder: Folder) -> dict[str, bytes]:
+    """What a verifier's folder needs for `require_provable`, by the name of its file."""
+    manifest = folder.manifest
+    hashed = {name for section in manifest.layout.hashed("inputs") for name in section.names}
+    if not hashed:
+        return {}
+    graph = _model(folder) if folder.can_prove else _input_checks(folder)
+    names = {port.tensor: port.spec.name for port in graph.inputs if port.spec.name in hashed}
+    ranges = {
+        names[x.operands[0]]: _shareable(x.op)
+        for x in graph.tensors
+        if isinstance(x.op, RangeCheck) and x.operands[0] in names
+    }
+    return {RANGES_FILE: RANGES.dump({"circuit": manifest.digest, "inputs": ranges})}
+
+
+def _shareable(check: RangeCheck) -> list[int]:
+    """The ends of a range. Those that calibration chose are moved out to whole bits."""
+    low, high = check.bounds.low, check.bounds.high
+    if check.peak is None:
+        return [low, high]
+    return [-_whole_bits(-low), _whole_bits(high)]
+
+
+def _whole_bits(end: int) -> int:
+    """The least of 0, 2^k − 1 and 2^k that is not below `end`."""
+    return min(1 << (end - 1).bit_length(), (1 << end.bit_length()) - 1) if end > 0 else 0
+
+
+def _model(folder: Folder) -> Graph:
+    from jst.int64.file import load_graph  # It loads onnx, which a verifier can do without.
+
+    return load_graph(folder.checked(MODEL_FILE))
+
+
+def _input_checks(folder: Folder) -> Graph:
+    """A model of nothing but the inputs' range checks. A width stands in for an unknown range."""
+    manifest, ranges = folder.manifest, {}
+    if (folder.path / RANGES_FILE).exists():
+        with RANGES.read(folder.path / RANGES_FILE) as record:
+            check_circuit(folder.path / RANGES_FILE, record["circuit"], manifest.digest)
+            ranges = msgspec.convert(record["inputs"], dict[str, tuple[int, int]])
+    inputs, outputs = [], []
+    for spec, x in zip(_specs(manifest), manifest.layout.inputs.tensors, strict=True):
+        bounds = Interval(*ranges.get(x.name, (-x.offset, x.offset - 1)))
+        given = Tensor(x.shape, INT64)
+        check = Tensor(x.shape, bounds, RangeCheck(bounds, x.name), (given,))
+        check.layer = check.source = x.name
+        inputs.append(Port(spec, x.encoding, given))
+        outputs.append(Port(spec, x.encoding, check))
+    return Graph(tuple(inputs), tuple(outputs))
+
+
+def _specs(manifest: Manifest) -> list[TensorSpec]:
+    specs = []
+    for x in manifest.layout.inputs.tensors:
+        try:
+            spec = TensorSpec(x.name, np.dtype(manifest.input_types[x.name]), x.shape)
+            specs.append(spec.with_hints(manifest.input_hints.get(x.name, {})))
+        except (TypeError, ValueError) as error:
+            message = f"The circuit's description of input '{x.name}' is damaged ({error})."
+            raise FormatError(message, MANIFEST.remedy) from error
+    return specs

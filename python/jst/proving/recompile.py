@@ -11,7 +11,7 @@ from jst.artifacts.records import Format
 from jst.circuit.compile import fitted
 from jst.circuit.hiding import Hidden
 from jst.circuit.structure import describe, rebuild
-from jst.circuit.subject import subject_of
+from jst.circuit.subject import Subject, subject_of
 from jst.proving.build import build_slices
 
 STRUCTURE = Format("structure", 1, MANIFEST.remedy)
@@ -22,8 +22,8 @@ def write_structure(folder: Path, model: Hidden, budget: int) -> None:
     STRUCTURE.write(folder / STRUCTURE_FILE, {"max_memory": budget, **describe(model)})
 
 
-def recompile(folder: Folder) -> tuple[Hidden, str]:
-    """The folder's model, and the digest that it compiles to with the folder's visibility."""
+def recompile(folder: Folder) -> tuple[Subject, str]:
+    """The folder's model under the folder's visibility, and the digest that it compiles to."""
     manifest = folder.manifest
     with STRUCTURE.read(folder.path / STRUCTURE_FILE) as record:
         model, budget = rebuild(record), msgspec.convert(record["max_memory"], int)
@@ -32,4 +32,4 @@ def recompile(folder: Folder) -> tuple[Hidden, str]:
         built = build_slices(Path(path), manifest.backend, subject, budget)
     specs, entries = [port.spec for port in model.graph.inputs], [each.entry for each in built]
     fields = manifest_fields(manifest.backend, subject.layout, specs, entries)
-    return model, MANIFEST.record(fields)["digest"]
+    return subject, MANIFEST.record(fields)["digest"]

@@ -2,14 +2,15 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cache, partial, reduce
+from operator import or_
 
 import numpy as np
 
 from jst.circuit import integers
 from jst.circuit.builder import Builder
 from jst.circuit.compile import constrain, publish_context
-from jst.circuit.gadgets.digest import absorb, pack, salt
+from jst.circuit.gadgets.digest import absorb, hash_message, pack, pack_naturals, salt
 from jst.circuit.gadgets.ranges import ANYTHING, Bounded
 from jst.circuit.layout import link_salt_name
 from jst.circuit.program import Program, Ref
@@ -19,7 +20,7 @@ from jst.int64.graph import Tensor
 from jst.int64.interval import Interval
 from jst.slicing.chunks import Chunk, Message, Portion
 from jst.slicing.elements import Elements, is_supplied
-from jst.slicing.links import Link, link_digest
+from jst.slicing.links import Link, slot_bits
 from jst.slicing.order import Order
 from jst.slicing.pieces import Piece
 from jst.slicing.slice_graph import SliceGraph
@@ -27,6 +28,8 @@ from jst.tensors import Ints
 
 LINKS = "(links)"
 """The layer under which hashing and checking what crosses is counted."""
+
+_Members = Sequence[tuple[Tensor, Wire]]
 
 
 @dataclass(frozen=True)
@@ -85,12 +88,12 @@ class _Assembler:
         wires = constrain(self._builder, held.tensors, self._supply)
         shows = []
         for chunk in chunks:
-            shows += self._state(chunk, [wires[x].wire for x in stated[chunk]])
+            shows += self._state(chunk, [(x, wires[x].wire) for x in stated[chunk]])
         if plan.subject.layout.binds_context:
             publish_context(self._builder)
             shows.append(plan.subject.layout.context_run)
         for k in self._links:
-            self._link(k, [(wires[x].wire, x.interval) for x in members[k]])
+            self._link(k, [(x, wires[x].wire) for x in members[k]])
         return Slice(self._builder.finish(), shows, list(self._links), self._sends)
 
     def _supply(self, supplied: Tensor) -> Bounded:
@@ -134,17 +137,17 @@ class _Assembler:
         picked = given.move(lambda x: x.ravel()[positions])
         return self._builder.advice("copy/1", positions.shape, [picked])
 
-    def _state(self, chunk: Chunk, values: Sequence[Wire]) -> list[tuple[int, int]]:
+    def _state(self, chunk: Chunk, values: _Members) -> list[tuple[int, int]]:
         """Publish or absorb a chunk, and return the run of the statement that this shows."""
         builder, message, section = self._builder, chunk.message, chunk.message.section
         first = self._plan.subject.layout.first(section)
         builder.layer = f"({section.role})"
         salted = message.hashed and not chunk.start
         parts = [salt(builder, section.salt_name)] if salted else []
-        for portion, x in zip(chunk.portions(), values, strict=True):
+        for portion, (tensor, x) in zip(chunk.portions(), values, strict=True):
             if portion.header:
                 parts.append(builder.lift(integers.array(portion.header)))
-            parts.append(pack(x, portion.packing))
+            parts.append(pack(x, portion.packing, _derived(tensor)))
         if not message.hashed:
             builder.public(section.role, builder.concatenate(parts))
             return [(first + chunk.start, first + chunk.stop)]
@@ -164,16 +167,34 @@ class _Assembler:
         (k,) = (k for k, x in self._links.items() if x.carries == key and x.sender != self._number)
         return self._private(_member_name(k, 0), (sponge.size,))
 
-    def _link(self, k: int, members: Sequence[tuple[Wire, Interval | None]]) -> None:
+    def _link(self, k: int, members: _Members) -> None:
+        """State the sponge over a secret salt and what crosses: packed values, or a capacity.
+
+        Sender and receiver each hold every value to its interval, so it fills its own slot and no
+        other. Equal digests then mean equal values, short of a collision of the hash.
+        """
         builder, link = self._builder, self._links[k]
         builder.layer, sending = LINKS, link.sender == self._number
+        crossing = [x for _, x in members]
         if link.carries and sending:
-            members = [(self._capacities[link.carries], None)]
+            crossing = [self._capacities[link.carries]]
         elif link.carries:
-            members = [(self._private(_member_name(k, 0), (builder.field.sponge.size,)), None)]
+            crossing = [self._private(_member_name(k, 0), (builder.field.sponge.size,))]
         if sending:
-            self._sends |= {_member_name(k, i): x.ref for i, (x, _) in enumerate(members)}
-        builder.public(f"link {k}", link_digest(salt(builder, link_salt_name(k)), members))
+            self._sends |= {_member_name(k, i): x.ref for i, x in enumerate(crossing)}
+        message = [salt(builder, link_salt_name(k)), *(crossing if link.carries else ())]
+        for tensor, x in members:
+            low, derived = tensor.interval.low, _derived(tensor)
+            shifted = derived and derived - Interval(low, low)
+            message.append(pack_naturals(x - low, slot_bits(tensor.interval), shifted))
+        builder.public(f"link {k}", hash_message(builder.concatenate(message)))
+
+
+def _derived(gathered: Tensor) -> Interval | None:
+    """The interval of the tensors that were gathered, unless the prover supplies them all."""
+    if all(map(is_supplied, gathered.operands)):
+        return None
+    return reduce(or_, (x.interval for x in gathered.operands))
 
 
 def _joined(chunks: list[Chunk]) -> list[Chunk]:

@@ -6,9 +6,6 @@ from itertools import pairwise
 
 import numpy as np
 
-from jst.circuit import integers
-from jst.circuit.gadgets.digest import hash_message, pack_naturals
-from jst.circuit.wire import Wire
 from jst.int64.interval import Interval
 from jst.slicing.chunks import Chunk
 from jst.slicing.order import Order, distinct
@@ -44,21 +41,6 @@ def find_links(order: Order, ends: Sequence[int]) -> list[Link]:
 def slot_bits(interval: Interval) -> int:
     """The narrowest slot for a value of `interval`. It is never cut into limbs."""
     return max((interval.high - interval.low).bit_length(), 1)
-
-
-def link_digest(salt: Wire, members: Sequence[tuple[Wire, Interval | None]]) -> Wire:
-    """The sponge over a secret salt and the members: flat values, or any field elements.
-
-    Sender and receiver each hold every value to its interval, so it fills its own slot and no
-    other. Equal digests then mean equal values, short of a collision of the hash.
-    """
-    message = [salt]
-    for x, interval in members:
-        if interval is None:
-            message.append(x)
-        else:
-            message.append(pack_naturals(x - integers.array(interval.low), slot_bits(interval)))
-    return hash_message(salt.builder.concatenate(message))
 
 
 def _value_links(order: Order, ends: Sequence[int]) -> list[Link]:

@@ -9,12 +9,14 @@ from hypothesis import Phase, given, settings
 
 import jst
 from jst import backends
+from jst.artifacts.folder import read_folder
 from jst.circuit.compile import make_subject
 from jst.circuit.hiding import hide_weights
+from jst.circuit.layout import Layout
 from jst.circuit.structure import describe, rebuild
-from jst.int64 import ops
+from jst.int64 import movement, ops
 from jst.int64.file import load_graph, save_graph
-from jst.int64.graph import apply
+from jst.int64.graph import apply, constant
 from jst.proving.install import install
 from jst.proving.recompile import STRUCTURE
 from tests.circuit.helpers import graph_of
@@ -104,6 +106,64 @@ def test_another_model_beside_the_circuit_is_found_out(change, cause):
     exported()
     forge(change)
     assert cause in refused("confirm", "-c", "v")
+
+
+def test_weights_that_no_node_reads_are_refused():
+    def add_weight(fields):
+        place = len(fields["inputs"]) + len(fields["weights"])
+        fields["weights"].append({"shape": [1000, 1000], "bits": 8})
+        for node in fields["nodes"]:
+            node["reads"] = [each + (each >= place) for each in node["reads"]]
+        fields["outputs"][0]["tensor"] += 1
+
+    exported()
+    forge(add_weight)
+    assert "no node reads" in refused("confirm", "-c", "v")
+
+
+def test_only_what_a_stated_result_reads_is_confirmed():
+    def layers(x):
+        small, large = (
+            apply(ops.MatMul(), x, constant(np.full((2, n), 3)), constant(0), layer=name)
+            for name, n in (("small", 2), ("large", 50))
+        )
+        both = apply(movement.Concat(1), small, large, layer="pick")
+        return apply(movement.Take(1, np.array([0, 1])), both, layer="pick"), large
+
+    def confirmed(*flags):
+        exported("two.onnx", "v", *flags)
+        result = jst.confirm_circuit("v")
+        return "large" in result.layers, result.weights
+
+    save_graph(graph_of(layers, (0, 9), shape=(1, 2)), "two.onnx")
+    assert confirmed() == (True, 5 + 101)
+    assert confirmed("--output-visibility", "y1=private") == (False, 5)
+    assert confirmed("--reveal", "y1[0,7] > 2") == (True, 2 + 1)
+    assert "Every input is private" in ok("confirm", "-c", "v")["warnings"][0]
+
+
+def test_no_output_hides_behind_another_of_its_name():
+    graph = graph_of(lambda x: (x, apply(ops.Add(), x, x)), (0, 9))
+    twins = tuple(replace(port, spec=graph.outputs[0].spec) for port in graph.outputs)
+    save_graph(replace(graph, outputs=twins), "twins.onnx")
+    assert "two outputs" in refused("compile", "twins.onnx", "-c", "twins")
+    exported()
+    forge(lambda fields: fields["outputs"].append(fields["outputs"][0]))
+    assert "two outputs" in refused("confirm", "-c", "v")
+    layout = read_folder(Path("v")).manifest.layout
+    record = layout.to_json()
+    record["outputs"]["tensors"] *= 2
+    with pytest.raises(jst.FormatError, match="two outputs"):
+        Layout.from_json(record, layout.field)
+
+
+def test_a_fact_that_is_revealed_twice_has_one_value():
+    exported("m.onnx", "v", *["--reveal", "y[0,0] > 0"] * 2)
+    layout = read_folder(Path("v")).manifest.layout
+    (yes,), (no,) = (layout.revealed.tensors[0].pack([truth]) for truth in (1, 0))
+    assert layout.read([yes, yes, 0, 0, 0, 0]).values["revealed"] == {"y[0,0] > 0": [1]}
+    with pytest.raises(jst.FormatError, match="two values"):
+        layout.read([no, yes, 0, 0, 0, 0])
 
 
 def test_no_input_hides_behind_another_of_its_name():

@@ -28,7 +28,7 @@ SMALL = {
 @pytest.mark.parametrize("field", FIELDS)
 @pytest.mark.parametrize(("text", "group"), [*((text, 64) for text in SMALL), ("argmax(y)", 2)])
 def test_all_advice_gives_exactly_the_fact(text, group, field, monkeypatch):
-    monkeypatch.setattr(tensors, "_GROUP", group)
+    monkeypatch.setattr(tensors, "GROUP", group)
     graph = SMALL[text]
     case = Case(with_facts(graph, text), 71)
     (packing,) = case.circuit.layout.outputs.tensors

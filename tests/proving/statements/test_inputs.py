@@ -7,8 +7,13 @@ import numpy as np
 import pytest
 
 import jst
+from jst.int64 import ops
+from jst.int64.file import save_graph
+from jst.int64.graph import apply
+from tests.circuit.helpers import checked, graph_of
 from tests.commands import call, ok, refused
 from tests.proving.statements.helpers import sample
+from tests.refusals import out_of_range
 
 CHECK = ["verify", "-c", "c", "-p", "p.json", "--context", "door 7"]
 BOTH = ["--input-visibility", "probe=hashed", "--input-visibility", "enrolled=hashed"]
@@ -20,7 +25,8 @@ def test_the_proof_holds_the_digest_the_public_input_and_the_facts_only(door):
     terms = (sample(0)["probe"] * sample(0)["enrolled"]).ravel()
     score = terms @ np.linspace(0.5, 1, 6) + sample(0)["bias"].item()
     assert shown["revealed"] == [[int(score >= 0.62)], [terms.argmax()]]
-    assert shown["digests"] == {"inputs.enrolled": digest} and shown["warnings"] == []
+    assert shown["digests"] == {"inputs.enrolled": digest}
+    assert ["private `probe`" in warning for warning in shown["warnings"]] == [True]
     assert shown["inputs"].keys() == {"bias"} and shown["rescaled_output"] is None
     assert not {"output", "outputs"} & json.loads(Path("p.json").read_text()).keys()
     assert not Path("p.json.salt").exists()
@@ -34,14 +40,44 @@ def test_another_digest_or_public_input_is_refused(door):
         assert "another input" in refused(*CHECK, "--input-digest", named + other["digest"])
     assert "is private" in refused(*CHECK, "--input-digest", "probe=" + other["digest"])
     assert "no input 'nose'" in refused(*CHECK, "--input-digest", "nose=" + other["digest"])
-    assert "another input 'bias'" in refused(*CHECK, "-i", "other.npz")
-    assert "lacks the input 'bias'" in refused(*CHECK, "-i", "probe.npz")
-    assert "prover chose the input `enrolled`" in ok(*CHECK, "-i", "all.npz")["warnings"][0]
-    assert ok(*CHECK, "-i", "all.npz", "--salt", "s")["warnings"] == []
-    refused(*CHECK, "-i", "all.npz", "--salt", "t")
-    refused(*CHECK, "-i", "all.npz", "--salt", "s", "--salt", "t")
+    np.savez("changed.npz", bias=sample(1)["bias"])
+    np.savez("shown.npz", bias=sample(0)["bias"], enrolled=sample(0)["enrolled"])
+    assert "another input 'bias'" in refused(*CHECK, "-i", "changed.npz")
+    assert "prover chose the input `enrolled`" in ok(*CHECK, "-i", "bias.npz")["warnings"][1]
+    assert len(ok(*CHECK, "-i", "shown.npz", "--salt", "s")["warnings"]) == 1
+    assert "do not give" in refused(*CHECK, "-i", "shown.npz", "--salt", "t")
+    assert "second salt" in refused(*CHECK, "-i", "shown.npz", "--salt", "s", "--salt", "t")
     prove = ["prove", "-c", "c", "-i", "all.npz", "-p", "q.json", "--context", "1"]
     assert "do not give" in refused(*prove, "--salt", "t")
+
+
+def test_verify_passes_over_nothing_that_it_is_given(door):
+    assert "private input 'probe'" in refused(*CHECK, "-i", "all.npz", "--salt", "s")
+    assert "--sample" in refused(*CHECK, "--sample", 3)
+    for flag, value in (("-i", "bias.npz"), ("-p", "p.json"), ("--context", "door 8")):
+        assert call("verify", flag, value, *CHECK[1:], "-i", "bias.npz").exit_code == 2
+
+
+def test_commit_refuses_what_could_never_be_proved(tmp_path, monkeypatch):
+    def layers(a, b):
+        inner = checked(apply(ops.Mul(), a, a), 0, 25)
+        return checked(apply(ops.Add(), inner, b), 0, 20)
+
+    def commit(folder, a):
+        return jst.commit(folder, {"x0": np.array([a], float)}, input="x0")
+
+    monkeypatch.chdir(tmp_path)
+    save_graph(graph_of(layers, (-2, 10), (-9, 9)), "m.onnx")
+    ok("compile", "m.onnx", "-c", "c", "--input-visibility", "x0=hashed")
+    jst.export_circuit("c", "verifier", "first", with_weights=True)
+    jst.export_circuit("first", "verifier", "v", with_weights=True)
+    for folder in ("c", "v"):
+        assert commit(folder, -2).digest and commit(folder, 5).digest  # 25 + b can pass.
+        for a in (-3, 11):
+            with out_of_range(rf"holds {a}, outside its checked range \[-2, 10\]"):
+                commit(folder, a)
+    with out_of_range("holds 36"):
+        commit("c", 6)
 
 
 def test_one_input_is_read_from_any_data_that_has_it(door):

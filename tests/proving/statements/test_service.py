@@ -24,7 +24,7 @@ def test_a_proof_and_its_salt_need_no_file(door):
     with jst.Verifier("c") as verifier:
         for proof in (made.proof, made.proof.to_bytes()):
             statement = verifier.verify(proof, context="a", digests=salt.digests)
-            assert statement.revealed == made.statement.revealed and not statement.warnings
+            assert statement.revealed == made.statement.revealed and len(statement.warnings) == 1
         verifier.verify(fresh.proof, context="a", data=sample(2), salt=fresh.salt)
         with pytest.raises(jst.InvalidProofError, match="another input"):
             verifier.verify(fresh.proof, context="a", digests={"enrolled": salt.digest})

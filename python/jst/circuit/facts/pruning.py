@@ -1,5 +1,6 @@
 """Computing only the rows of each tensor that a statement needs."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import accumulate
@@ -27,15 +28,30 @@ def prune(roots: Sequence[Tensor]) -> list[Tensor]:
             kept[tensor] = _all(tensor.shape)
         elif tensor in kept:
             kept[tensor], reads[tensor] = _needs(tensor, kept[tensor])
-            for operand, rows in zip(tensor.operands, reads[tensor], strict=True):
-                if rows is not None:
-                    kept[operand] = _union(rows, kept[operand]) if operand in kept else rows
+            _keep(kept, tensor.operands, reads[tensor])
     made = {tensor: tensor for tensor in kept}
     for tensor in filter(reads.__contains__, tensors):
         pairs = zip(tensor.operands, reads[tensor], strict=True)
         operands = tuple(_cut(made[x], kept[x], rows) for x, rows in pairs if rows is not None)
         made[tensor] = _remade(tensor, kept[tensor], reads[tensor], operands)
     return [made[root] for root in roots]
+
+
+def count_read(roots: Sequence[Tensor]) -> dict[Tensor, int]:
+    """The tensors on which `roots` depend, each with the size of the rows that are read of it."""
+    kept, counts = {root: _all(root.shape) for root in roots}, {}
+    for tensor in reversed(walk(roots)):
+        if tensor in kept and (count := math.prod(_shape(kept[tensor]))):
+            counts[tensor] = count
+            if tensor.op is not None:
+                _keep(kept, tensor.operands, _needs(tensor, kept[tensor])[1])
+    return counts
+
+
+def _keep(kept: dict[Tensor, Rows], operands: Sequence[Tensor], reads: list[Rows | None]) -> None:
+    for operand, rows in zip(operands, reads, strict=True):
+        if rows is not None:
+            kept[operand] = _union(rows, kept[operand]) if operand in kept else rows
 
 
 def _is_fixed(tensor: Tensor) -> bool:

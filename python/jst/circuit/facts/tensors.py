@@ -17,7 +17,7 @@ from jst.int64.interval import INT64, Interval
 from jst.tensors import Array, TensorSpec
 
 LAYER = "(revealed)"
-_GROUP = 64
+GROUP = 64
 """Classes meet in groups first, so that nearly all comparisons carry a short tie-breaker."""
 _WORD = 1 << 62
 
@@ -94,7 +94,7 @@ def _arg_max(x: Tensor) -> Tensor:
     The last group is filled up with the last value, under lower ranks that cannot win.
     """
     axis, count = len(x.shape) - 1, x.shape[-1]
-    width = min(count, _GROUP)
+    width = min(count, GROUP)
     places = np.arange(-(-count // width) * width).reshape(-1, width)
     groups = _apply(movement.Take(axis, np.minimum(places, count - 1)), x)
     best, rank = _knockout(groups, constant(places[0, ::-1]))

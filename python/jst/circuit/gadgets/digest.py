@@ -1,43 +1,42 @@
 """Packing bounded tensors into field elements, and hashing those as `layout` does."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from jst.circuit import integers
 from jst.circuit.builder import Builder
-from jst.circuit.layout import Section
 from jst.circuit.packing import Packing
 from jst.circuit.wire import Wire
+from jst.int64.interval import Interval
 
 
-def pack(x: Wire, packing: Packing) -> Wire:
+def pack(x: Wire, packing: Packing, derived: Interval | None = None) -> Wire:
     """The field elements of x. Each value is bounded to its slot, so no two tensors share them.
 
-    If the packing is wide, x holds the limbs.
+    If the packing is wide, x holds the limbs. `derived` is as in `pack_naturals`.
     """
     packing = packing.in_limbs
-    return pack_naturals((x + packing.offset).reshape(packing.size), packing.bits)
+    shifted = derived and derived + Interval(packing.offset, packing.offset)
+    return pack_naturals((x + packing.offset).reshape(packing.size), packing.bits, shifted)
 
 
-def pack_naturals(flat: Wire, bits: int) -> Wire:
-    """Values from 0 to 2^bits − 1, as many to a field element as fit."""
-    slots = min(flat.builder.field.element_bits // bits, max(flat.size, 1))
-    return _in_rows(flat, slots).dot(integers.array([1 << i * bits for i in range(slots)]))
+def pack_naturals(flat: Wire, bits: int, derived: Interval | None = None) -> Wire:
+    """Values from 0 to 2^bits − 1, as many to a field element as fit.
+
+    The wrap check requires that they are. It sees that from their assertions, or for a gadget's
+    result from the interval that was `derived` for it.
+    """
+    builder = flat.builder
+    slots = min(builder.field.element_bits // bits, max(flat.size, 1))
+    rows = _in_rows(flat, slots)
+    if derived and rows.constant is None:
+        builder.derived[rows.ref] = derived | Interval(0, 0)  # The last row is filled with zeros.
+    return rows.dot(integers.array([1 << i * bits for i in range(slots)]))
 
 
 def salt(builder: Builder, name: str) -> Wire:
     """The private field elements that salt a digest. They may be any."""
     sponge = builder.field.sponge
     return builder.private(name, sponge.shape).reshape(sponge.size)
-
-
-def digest(builder: Builder, section: Section, tensors: Sequence[Wire]) -> Wire:
-    """`Section.digest` of `tensors` under a private salt."""
-    message = [salt(builder, section.salt_name)]
-    for packing, x in zip(section.tensors, tensors, strict=True):
-        message += [builder.lift(integers.array(packing.header)), pack(x, packing)]
-    return hash_message(builder.concatenate(message))
 
 
 def hash_message(message: Wire) -> Wire:

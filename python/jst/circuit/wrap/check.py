@@ -1,5 +1,7 @@
 """Refusing a program in which an equation or a lookup could wrap the field."""
 
+from collections.abc import Iterator
+
 from jst.circuit import program as p
 from jst.circuit.wrap.bounds import Bounds
 from jst.errors import ModelError
@@ -9,7 +11,8 @@ from jst.int64.interval import Interval
 def require_no_wrap(program: p.Program) -> None:
     """Raise ModelError, naming the node, unless every assertion holds in the integers too.
 
-    Only the sponge is meant to wrap: whatever reads its advice is passed over.
+    Only the sponge is meant to wrap: whatever reads its advice is passed over. Values that are
+    packed, to be stated or hashed, must each stay in their slot.
     """
     bounds, hashed = Bounds(program.field.prime), set()
     bounds.follow(program.instructions)
@@ -23,7 +26,34 @@ def require_no_wrap(program: p.Program) -> None:
         elif isinstance(instruction, p.Assertion | p.Public):
             sides = _differences(instruction, bounds)
             if sides is None or not all(side in room for side in sides):
-                raise _refusal(program, ref, sides)
+                raise _refusal(program, ref, _cause(sides))
+    for ref, digits, radix in _packings(program):
+        if (found := bounds[digits]) is None:
+            raise _refusal(program, ref, _cause(None))
+        fits = found & program.derived.get(digits, found) in Interval(0, radix - 1)
+        if not fits or radix ** program.shape(digits)[-1] > program.field.prime:
+            raise _refusal(program, ref, "packs a value that may leave its slot")
+
+
+def _packings(program: p.Program) -> Iterator[tuple[p.Ref, p.Ref, int]]:
+    """Each sum Σ digit[i] × radix^i that is stated or hashed: its place, its digits and its radix.
+
+    Such a sum tells its digits only if each lies from 0 to radix − 1, and the sum below the prime.
+    """
+    instructions, shown = program.instructions, set[p.Ref]()
+    for ref, instruction in reversed(list(enumerate(instructions))):
+        match instruction:
+            case p.Public(x=x) | p.Advice(hint=program.field.sponge.hint, operands=(x, _)):
+                shown.add(x)
+            case p.Select(_, sources) if ref in shown:
+                shown.update(sources)
+            case p.Product(_, p.Contraction(), digits, b) if ref in shown:
+                column = instructions[b]
+                if isinstance(column, p.Constant) and column.shape[1:] == (1,):
+                    powers = column.values.ravel().tolist()
+                    radix = powers[1] if len(powers) > 1 else program.field.prime
+                    if radix > 1 and all(x == radix**i for i, x in enumerate(powers)):
+                        yield ref, digits, radix
 
 
 def _differences(instruction: p.Assertion | p.Public, bounds: Bounds) -> list[Interval] | None:
@@ -45,10 +75,13 @@ def _differences(instruction: p.Assertion | p.Public, bounds: Bounds) -> list[In
     return known
 
 
-def _refusal(program: p.Program, ref: p.Ref, sides: list[Interval] | None) -> ModelError:
-    cause = "reads a value that no constraint bounds"
-    if sides is not None:
-        cause = f"has an equation of {max(side.peak for side in sides).bit_length()} bits"
+def _cause(sides: list[Interval] | None) -> str:
+    if sides is None:
+        return "reads a value that no constraint bounds"
+    return f"has an equation of {max(side.peak for side in sides).bit_length()} bits"
+
+
+def _refusal(program: p.Program, ref: p.Ref, cause: str) -> ModelError:
     return ModelError(
         f"Node '{program.layers[ref]}' {cause}, which could wrap the "
         f"{program.field.prime.bit_length()}-bit field and let a false proof through.",

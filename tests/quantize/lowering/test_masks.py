@@ -16,6 +16,7 @@ from tests.quantize.lowering.helpers import (
     build,
     circuit_outputs,
     float_outputs,
+    floats,
     normal,
     problems,
     real_graph_outputs,
@@ -131,6 +132,10 @@ def test_a_mask_swallows_scores_even_if_something_else_reads_it():
 
 def test_a_large_number_that_is_no_mask_is_plain_arithmetic():
     agrees("s = Mul(x, large) y = Softmax(s)", {"x": SCORES / 1e6}, large=1e6)
+
+
+def test_a_large_factor_before_a_comparison_is_no_mask():
+    agrees("s = Mul(x, large) y = Equal(s, large)", {"x": floats(1, 0.5, 2)}, large=2.0**30)
 
 
 def test_fraction_of_a_mask_is_a_named_error():

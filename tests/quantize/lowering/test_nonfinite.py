@@ -54,6 +54,7 @@ def test_infinite_masks(test, low):
         "c = Greater(x, zero) l = Log(x) y = Where(c, l, zero)",
         "c = Equal(x, zero) r = Reciprocal(x) t = Tanh(r) y = Where(c, zero, t)",
         "s = Sqrt(x) a = Add(s, x) c = IsNaN(a) y = Where(c, x, a)",
+        "s = Sqrt(x) f = Floor(s) t = ai.onnx.ml.Scaler<offset=[1.0], scale=[2.0]>(f) y = IsNaN(t)",
         "h = Asin(x) s = Sqrt(h) y = IsNaN(s)",
         "a = Abs(x) d = Div(x, a) y = ai.onnx.ml.Imputer<imputed_value_floats=[7.0], "
         "replaced_value_float=nan>(d)",
@@ -61,6 +62,14 @@ def test_infinite_masks(test, low):
 )
 def test_nan_that_the_model_discards(body):
     agrees(body, {"x": floats(-2, -0.5, 0, 0.3, 0.6, 3)}, zero=0.0)
+
+
+@pytest.mark.parametrize("term", ["t = Div(x, x)", "l = Log(x) t = Mul(l, zero)"])
+def test_nan_that_a_where_keeps_is_an_error(term):
+    sample = {"x": floats(1, 3), "c": np.array([True, False])}
+    graph = agrees(f"{term} u = Add(t, x) y = Where(c, u, zero)", sample, zero=0.0)
+    with pytest.raises(OutOfRangeError):
+        circuit_outputs(graph, sample | {"x": floats(0, 3)})
 
 
 @pytest.mark.parametrize(

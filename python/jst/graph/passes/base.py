@@ -1,7 +1,8 @@
 """What the passes are built on."""
 
 import abc
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any
 
 import onnx_ir as ir
 
@@ -9,6 +10,9 @@ from jst.errors import ModelError
 from jst.graph import limits
 from jst.graph.edit import UniqueNames
 from jst.graph.nodes import describe, subgraphs
+
+Pattern = Callable[..., Any]
+"""An idiom in the notation of ONNX Script's rewriter: a function of `op` and of its variables."""
 
 _WHY_LEFT = "jst.why_left"
 
@@ -36,6 +40,28 @@ class NodePass(ir.passes.InPlacePass):
     def begin(self, model: ir.Model) -> None:
         """Start on a model."""
         self.model = model
+        self._matchers: dict[Pattern, Sequence[Any]] = {}
+
+    def match(
+        self, node: ir.Node, *patterns: Pattern, private: bool = False
+    ) -> Mapping[str, ir.Value] | None:
+        """The named values of the first pattern that ends in this node; None if none does.
+
+        Sums and products match in either order. With `private`, nothing else may read the values
+        inside a match. Check the node's operator first: ONNX Script is imported only when needed.
+        """
+        from onnxscript.rewriter import RewriteRule
+
+        for pattern in patterns:
+            if pattern not in self._matchers:  # A matcher has state, so passes cannot share one.
+                self._matchers[pattern] = RewriteRule(pattern, lambda: None).commute()
+            for matcher in self._matchers[pattern]:
+                found = matcher.match(
+                    self.model, node.graph, node, check_nodes_are_removable=private
+                )
+                if found:
+                    return dict(found.bindings)
+        return None
 
     @abc.abstractmethod
     def rewrite(self, node: ir.Node) -> bool:

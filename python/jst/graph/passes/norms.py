@@ -1,7 +1,7 @@
 """Normalization layers: BatchNormalization folded away, and LayerNormalization made whole."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import onnx_ir as ir
@@ -14,6 +14,9 @@ from jst.graph.passes.cleanup import RemoveDeadCode
 from jst.graph.passes.opset import UpgradeOpset
 from jst.graph.traits import reduced_axes
 from jst.tensors import Array
+
+_Call = tuple[list[Operand], dict[str, Any]]
+"""The operands and attributes of a new node."""
 
 
 def _conv(_: ir.Node, weight: Array, factor: Array) -> Array:
@@ -88,86 +91,62 @@ def _folded(layer: ir.Node, norm: ir.Node) -> tuple[Array, Array] | None:
     return (new_weight, new_bias) if finite else None
 
 
-_OPSET = 17
+def _layer_norm(op: Any, x: Any, two: Any, epsilon: Any, scale: Any) -> Any:
+    """What exporters write before opset 17, in which the axes are an attribute or an input."""
+    centred = x - op.ReduceMean(x, _allow_other_inputs=True, _outputs=["mean"])
+    variance = op.ReduceMean(op.Pow(centred, two), _allow_other_inputs=True, _outputs=["variance"])
+    return centred / op.Sqrt(variance + epsilon) * scale
+
+
+def _biased(op: Any, x: Any, scale: Any, bias: Any) -> Any:
+    return op.LayerNormalization(x, scale, _outputs=["normalized"]) + bias
 
 
 class FuseLayerNorm(NodePass):
-    """Fuse the pattern over trailing axes, if nothing else reads its inner values.
+    """Make one node of a layer norm over trailing axes, if nothing else reads its inner values.
 
     The opset rises to 17 if there is a match. Shapes come from `InferShapes`.
     """
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
-        if not any(map(_match, model.graph.all_nodes())):
+        self.begin(model)
+        if not any(map(self._spelled_out, model.graph.all_nodes())):
             return ir.passes.PassResult(model, False)
-        UpgradeOpset(_OPSET)(model)
+        UpgradeOpset(17)(model)
+        self._fused: dict[ir.Value | None, dict[str, Any]] = {}
         super().call(model)
         RemoveDeadCode()(model)
         return ir.passes.PassResult(model, True)
 
     def rewrite(self, node: ir.Node) -> bool:
-        if (match := _match(node)) is None:
+        if (found := self._spelled_out(node) or self._with_bias(node)) is None:
             return False
-        builder = Builder(match.last)
-        attributes = {"axis": -match.count, "epsilon": match.epsilon}
-        builder.replace(builder.op("LayerNormalization", match.x, *match.affine, **attributes))
+        builder, (operands, attributes) = Builder(node), found
+        result = builder.op("LayerNormalization", *operands, **attributes)
+        self._fused[result] = attributes
+        builder.replace(result)
         return True
 
+    def _spelled_out(self, node: ir.Node) -> _Call | None:
+        scales_quotient = is_op(node, "Mul") and any(made_by(x, "Div") for x in node.inputs)
+        if not (found := scales_quotient and self.match(node, _layer_norm, private=True)):
+            return None
+        x = found["x"]
+        count, other = (_trailing_axes(found[name], x) for name in ("mean", "variance"))
+        rank = count if x.shape is None else len(x.shape)
+        epsilon, power = (_scalar(found[name], rank) for name in ("epsilon", "two"))
+        if not count or count != other or epsilon is None or power != 2:
+            return None
+        scale = _per_element(found["scale"], x, count)
+        return None if scale is None else ([x, scale], {"axis": -count, "epsilon": epsilon})
 
-@dataclass(frozen=True)
-class _Match:
-    x: ir.Value
-    count: int
-    epsilon: float
-    affine: list[Operand]
-    last: ir.Node
-
-
-def _match(div: ir.Node) -> _Match | None:
-    if not is_op(div, "Div"):
-        return None
-    sub, sqrt = _before(div, 0, "Sub", readers=2), _before(div, 1, "Sqrt")
-    add = _before(sqrt, 0, "Add")
-    variance = _before(add, 0, "ReduceMean") or _before(add, 1, "ReduceMean")
-    power, mean = _before(variance, 0, "Pow"), _before(sub, 1, "ReduceMean")
-    if sub is None or add is None or variance is None or power is None or mean is None:
-        return None
-    x, count = required_input(sub, 0), _trailing_axes(mean)
-    if mean.inputs[0] is not x or power.inputs[0] is not sub.outputs[0]:
-        return None
-    if not count or _trailing_axes(variance, x) != count:
-        return None
-    rank = count if x.shape is None else len(x.shape)
-    epsilon = _scalar(_other(add, variance), rank)
-    if epsilon is None or _scalar(power.inputs[1], rank) != 2:
-        return None
-    affine: list[Operand] = []
-    last = div
-    for op_type in ("Mul", "Add"):
-        after = _after(last, op_type)
-        operand = None if after is None else _per_element(_other(after, last), x, count)
-        if after is None or operand is None:
-            break
-        affine.append(operand)
-        last = after
-    return _Match(x, count, epsilon, affine, last) if affine else None
-
-
-def _before(node: ir.Node | None, index: int, op_type: str, readers: int = 1) -> ir.Node | None:
-    value = None if node is None else node.inputs[index]
-    return made_by(value, op_type) if value and use_count(value) == readers else None
-
-
-def _after(node: ir.Node, op_type: str) -> ir.Node | None:
-    value = node.outputs[0]
-    if use_count(value) != 1 or value.is_graph_output():
-        return None
-    reader = value.consumers()[0]
-    return reader if is_op(reader, op_type) and reader.graph is node.graph else None
-
-
-def _other(node: ir.Node, producer: ir.Node) -> ir.Value:
-    return required_input(node, int(node.inputs[0] is producer.outputs[0]))
+    def _with_bias(self, node: ir.Node) -> _Call | None:
+        follows = is_op(node, "Add") and not self._fused.keys().isdisjoint(node.inputs)
+        found = follows and self.match(node, _biased, private=True)
+        if not found or (attributes := self._fused.get(found["normalized"])) is None:
+            return None
+        bias = _per_element(found["bias"], found["x"], -attributes["axis"])
+        return None if bias is None else ([found["x"], found["scale"], bias], attributes)
 
 
 def _scalar(value: ir.Value | None, rank: int) -> float | None:
@@ -175,10 +154,10 @@ def _scalar(value: ir.Value | None, rank: int) -> float | None:
     return None if array is None or array.size != 1 or array.ndim > rank else float(array.item())
 
 
-def _trailing_axes(mean: ir.Node, like: ir.Value | None = None) -> int:
-    """How many axes a ReduceMean reduces, if it keeps them and they are the last; else 0."""
-    shape = (like or required_input(mean, 0)).shape
-    rank = None if shape is None else len(shape)
+def _trailing_axes(reduced: ir.Value, x: ir.Value) -> int:
+    """How many axes of x a mean is taken over, if it keeps them and they are the last; else 0."""
+    mean, rank = reduced.producer(), None if x.shape is None else len(x.shape)
+    assert mean is not None
     axes = reduced_axes(mean, rank) or ()
     from_end = sorted(axis - (rank or 0) if axis >= 0 else axis for axis in axes)
     keeps = mean.attributes.get_int("keepdims", 1) != 0

@@ -1,5 +1,7 @@
 """What skl2onnx spells in ways that fixed shapes or fixed point cannot follow."""
 
+from typing import Any
+
 import numpy as np
 import onnx_ir as ir
 
@@ -14,7 +16,11 @@ _ROWS, _TRAINING, _NEIGHBOURS = 1, 8, 9  # that function's inputs
 
 
 class FixKnnImputer(NodePass):
-    """Replace the chain of calls, and the Compress that ends it, before functions are inlined."""
+    """KNNImputer with fixed shapes. Run it before functions are inlined.
+
+    skl2onnx picks out the rows that have gaps, calls a local function for each column, and ends in
+    a Compress. Here every cell gets its neighbours' mean, and keeps it only if it was missing.
+    """
 
     def rewrite(self, node: ir.Node) -> bool:
         if not is_op(node, "Compress") or not (calls := _calls_before(node)):
@@ -84,9 +90,10 @@ _SUMS = ("ReduceSum", "ReduceSumSquare", "ReduceL1", "ReduceL2")
 
 
 class BatchRowScans(NodePass):
-    """Run the body once, on every pair of a sample and a row, at opset 18 or later.
+    """Distances to the rows of a table, which skl2onnx finds by a Scan, for all rows at once.
 
-    Unrolled, a training set of thousands of rows would make as many copies of the body.
+    The body runs once, on every pair of a sample and a row, at opset 18 or later. Unrolled, a
+    training set of thousands of rows would make as many copies of it.
     """
 
     def rewrite(self, node: ir.Node) -> bool:
@@ -131,13 +138,31 @@ def _is_by_row(body: ir.Graph) -> bool:
     return carrier is not None and carrier.inputs[0] is state and ranks.get(result) == 1
 
 
+def _sigmoid_shares(op: Any, u: Any, one: Any, axes: Any, classes: Any) -> Any:
+    """Sigmoids of -u divided by their sum, or equal shares where that is 0."""
+    p = op.Reciprocal(op.Exp(u) + one)
+    total = op.ReduceSum(p, axes, _outputs=["total"])
+    empty = op.Cast(op.Not(op.Cast(total)))
+    return (p + empty) / (total + empty * classes)
+
+
 class SigmoidSharesToSoftmax(NodePass):
-    """Rewrite (p + z) / (Σp + n z), where p = 1 / (exp(u) + 1), and z says that Σp is 0."""
+    """An SGDClassifier's probabilities, as a Softmax of its sigmoids' logarithms.
+
+    The shares are the same. But its scores reach hundreds, so their exponentials and the sum
+    would span more than fixed point holds.
+    """
 
     def rewrite(self, node: ir.Node) -> bool:
-        u = _exponent(node) if is_op(node, "Div") else None
-        if u is None or u.dtype is None:
+        of_sums = is_op(node, "Div") and all(made_by(x, "Add") for x in node.inputs)
+        if not (found := of_sums and self.match(node, _sigmoid_shares)):
             return False
+        u, shape = found["u"], static_shape(found["u"]) or ()
+        if u.dtype is None or len(shape) != 2 or static_shape(found["total"]) != (shape[0], 1):
+            return False
+        for name, number in {"one": 1, "axes": 1, "classes": shape[1]}.items():
+            if (given := constant_of(found[name])) is None or given.ravel().tolist() != [number]:
+                return False
         b, limits = Builder(node), np.finfo(u.dtype.numpy())
         # In floats p is exactly 1 below `low`, and 0 above `high`. Those ties decide labels.
         low, high = np.log(limits.eps / 2), np.log(limits.max)
@@ -149,38 +174,3 @@ class SigmoidSharesToSoftmax(NodePass):
                 reader.replace_input_with(0, scores)
         b.replace(b.op("Softmax", b.op("Neg", b.op("Softplus", u)), axis=1))
         return True
-
-
-def _exponent(quotient: ir.Node) -> ir.Value | None:
-    """The u of the pattern, if this Div ends it."""
-    (p, z), (total, extra) = (_operands(each, "Add") for each in quotient.inputs)
-    power, one = _operands(_source(p, "Reciprocal"), "Add")
-    (summed, axes), (flag, count) = _operands(total, "ReduceSum"), _operands(extra, "Mul")
-    shape = static_shape(p) or ()
-    matches = (
-        len(shape) == 2
-        and static_shape(total) == (shape[0], 1)
-        and summed is p
-        and flag is z
-        and _source(z, "Cast", "Not", "Cast") is total
-        and all(map(_equals, (one, axes, count), (1, 1, shape[1])))
-    )
-    return _source(power, "Exp") if matches else None
-
-
-def _operands(x: ir.Value | None, op_type: str) -> tuple[ir.Value | None, ...]:
-    node = made_by(x, op_type)
-    return tuple(node.inputs) if node and len(node.inputs) == 2 else (None, None)
-
-
-def _source(x: ir.Value | None, *op_types: str) -> ir.Value | None:
-    """What x is computed from by these operators, of which the last is applied first."""
-    for op_type in op_types:
-        node = made_by(x, op_type)
-        x = node.inputs[0] if node else None
-    return x
-
-
-def _equals(x: ir.Value | None, number: int) -> bool:
-    constant = constant_of(x)
-    return constant is not None and constant.ravel().tolist() == [number]

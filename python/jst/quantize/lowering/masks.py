@@ -43,7 +43,8 @@ _LEAST_FACTOR = 2.0**-5
 """A smaller factor brings a number down to size, so that number was no mask."""
 _MOST_CASES = 64
 
-_SINKS = {"Softmax", "Exp", "IsInf", "IsNaN", "Equal"}
+_EXPONENTIALS = {"Softmax", "Exp"}
+_TESTS = {"IsInf", "IsNaN", "Equal"}
 _MOVES = traits.MOVES | {"Trilu", "Pad", "Concat", "ScatterND"}
 
 Lower = Callable[[Sequence[Value | None]], list[Value]]
@@ -89,15 +90,18 @@ class Masks:
     """Finds the masks of one graph, and lowers the nodes that they pass through."""
 
     def __init__(self, graph: ir.Graph) -> None:
-        self._leads_to_sink: set[ir.Value] = set()
+        self._before_exponential = _leading_to(graph, _EXPONENTIALS)
+        self._before_test = _leading_to(graph, _TESTS)
         biases = [0.0]
-        for node in reversed(graph):
+        for node in graph:
             for index, tensor in enumerate(node.inputs):
-                if tensor is not None and self._takes_masks(node, index):
-                    self._leads_to_sink.add(tensor)
-                constant = constant_of(tensor) if self._may_start(node, index) else None
-                if constant is not None and node.op_type not in _SINKS:
-                    sizes = np.abs(constant.astype(np.float64))
+                starts = _may_start(node, index, self._before_exponential)
+                if (
+                    starts
+                    and (array := constant_of(tensor)) is not None
+                    and array.dtype.kind == "f"
+                ):
+                    sizes = np.abs(array)
                     biases.append(sizes.max(initial=0, where=sizes < _COARSE))
         # A mask such as -1e4 is plain arithmetic, so a few of them must fit among the scores.
         self._stand_in = STAND_IN if max(biases) < STAND_IN / 4 else 8 * float(max(biases))
@@ -114,34 +118,24 @@ class Masks:
         if node.op_type in ("Softmax", "ReduceMax"):
             return [self._reduce(node, self._split(given[0]), given[0].shape, lower)]
         shape = np.broadcast_shapes(*(x.shape for x in given))
-        if node.op_type in ("Equal", "IsInf", "IsNaN"):
-            return [broadcast_to(self._test(node, given), shape)]
+        if node.op_type in _TESTS:
+            return [broadcast_to(self._test(node, given, lower), shape)]
         with np.errstate(all="ignore"):
             return [self._tensor(node.outputs[0], shape, self._elementwise(node, given, lower))]
 
-    def _takes_masks(self, node: ir.Node, index: int) -> bool:
-        """Whether a mask at this input is one still when it comes to an exponential or a test."""
-        if node.op_type == "Equal":
-            other = constant_of(node.inputs[1 - index])
-            return other is None or other.size == 1
-        if node.op_type in _SINKS:
-            return True
-        return _carries(node, index) and not self._leads_to_sink.isdisjoint(node.outputs)
-
-    def _may_start(self, node: ir.Node, index: int) -> bool:
-        """Whether a constant at this input could be a mask, if need be times a computed switch."""
-        scaled = node.op_type == "Mul" and node.outputs[0] in self._leads_to_sink
-        return scaled or self._takes_masks(node, index)
-
     def _is_mask(self, node: ir.Node, index: int, x: Value | Masked | None) -> bool:
-        if isinstance(x, Masked):  # A Where may yet discard the NaN of a Softmax.
-            follows = node.op_type in {"Where", *_MOVES} and _carries(node, index)
-            return follows or self._takes_masks(node, index)
+        kind = node.op_type
+        if isinstance(x, Masked):  # A later Where may discard the NaN of a Softmax.
+            read = (self._before_exponential, self._before_test)
+            wanted = kind in {"Where", *_MOVES} or any(node.outputs[0] in each for each in read)
+            return kind in _EXPONENTIALS | _TESTS or (wanted and _carries(node, index))
         if x is None or x.constant is None or x.constant.dtype.kind != "f":
             return False
-        if node.op_type == "Equal":
+        if kind in _EXPONENTIALS or _may_start(node, index, self._before_exponential):
+            return _looks_like_mask(node, x.constant)
+        if kind in _TESTS:
             return bool(np.isinf(x.constant).any())
-        return self._may_start(node, index) and _looks_like_mask(node, x.constant)
+        return _may_start(node, index, self._before_test) and bool((abs(x.constant) >= HUGE).any())
 
     def _split(self, x: Value | Masked) -> Sequence[Case]:
         """Any operand as cases."""
@@ -248,7 +242,7 @@ class Masks:
         far = abs(a.level - b.level) >= HUGE
         return Case(winner.level, at, winner.score if far else self._bounded(winner.score))
 
-    def _test(self, node: ir.Node, given: Sequence[Value | Masked]) -> Value:
+    def _test(self, node: ir.Node, given: Sequence[Value | Masked], lower: Lower) -> Value:
         """Equal, IsInf or IsNaN."""
         first, *others = map(self._split, given)
         if node.op_type == "IsNaN":
@@ -259,7 +253,7 @@ class Masks:
             return _either(*(x.at for x in first if x.level in sought))
         pairs = [(a, b) for a in first for b in others[0] if self._are_near(a.level, b.level)]
         hits = [
-            _both(_both(a.at, b.at), equal(a.score, _plus(b.score, _finite(b.level - a.level))))
+            _both(_both(a.at, b.at), *lower([a.score, _plus(b.score, _finite(b.level - a.level))]))
             for a, b in pairs
         ]
         ordinary = [x for x in given if isinstance(x, Value) and x.constant is None]
@@ -340,9 +334,27 @@ def plain(x: Value | Masked) -> Value:
     return x.plain if isinstance(x, Masked) else x
 
 
+def _leading_to(graph: ir.Graph, op_types: set[str]) -> set[ir.Value | None]:
+    """The tensors in which a mask would still be one when it comes to such an operator."""
+    found: set[ir.Value | None] = set()
+    for node in reversed(graph):
+        if node.op_type in op_types:
+            found.update(node.inputs)
+        elif not found.isdisjoint(node.outputs):
+            found.update(x for index, x in enumerate(node.inputs) if _carries(node, index))
+    return found
+
+
+def _may_start(node: ir.Node, index: int, leading: set[ir.Value | None]) -> bool:
+    """Whether a constant at this input would be a mask in such a tensor, perhaps by a switch."""
+    return not leading.isdisjoint(node.outputs) and (node.op_type == "Mul" or _carries(node, index))
+
+
 def _carries(node: ir.Node, index: int) -> bool:
     """Whether a mask at this input is still one in the node's result."""
     match node.op_type:
+        case _ if node.domain:
+            return False
         case "Add" | "Sub" | "Max" | "Min" | "Concat":
             return True
         case "Where":
@@ -371,7 +383,9 @@ def _looks_like_mask(node: ir.Node, constant: Array) -> bool:
     size = np.abs(constant).max(initial=0)
     if not _COARSE <= size < _ENORMOUS:
         return bool(size >= _ENORMOUS)
-    if node.op_type == "Mul" and any(x.op_type in _SINKS for x in node.outputs[0].consumers()):
+    if node.op_type == "Mul" and any(
+        x.op_type in _EXPONENTIALS for x in node.outputs[0].consumers()
+    ):
         return False
     selected = node.op_type in ("Where", "Mul") or not constant.all()
     return selected and len(np.unique(constant[constant != 0])) == 1

@@ -26,6 +26,9 @@ ML = "ai.onnx.ml"
 EXPANDED = {
     **dict.fromkeys(("GRU", "LSTM", "RNN"), "unrolled over a fixed sequence length"),
     **dict.fromkeys(("Loop", "Scan"), "unrolled over a fixed number of steps"),
+    **dict.fromkeys(("Constant", "ConstantOfShape", "Range"), "computed from constants"),
+    **dict.fromkeys(("Shape", "Size"), "computed from a fixed shape"),
+    "CastLike": "read as a Cast to a known type",
     "If": "resolved by a constant condition",
     "ZipMap": "dropped in favour of its tensor",
 }

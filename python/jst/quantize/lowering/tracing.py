@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
+from jst.graph.passes.nonfinite import expects_nonfinite, keeps_nan
 from jst.int64.graph import walk
 from jst.int64.movement import Movement
 from jst.quantize.lowering.layout import positions
@@ -15,9 +16,6 @@ from jst.quantize.real import Ordinals, Value
 from jst.tensors import Array, TensorSpec
 
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE)
-_HANDLE_NAN = ("Imputer", "IsNaN", "LabelEncoder", "TreeEnsemble")
-_KEEP_NAN = {"Add", "Sub", "Mul", "Div", "Neg", "Scaler", "Floor", "Ceil", "Round", "Cast"}
-"""Runtimes differ in what the other steps make of NaN."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,7 @@ class Origins:
             return
         given = [(t, x) for t, x in zip(node.inputs, operands, strict=True) if x is not None]
         stepped = self._stepped(node, given, results[0])
-        lost = stepped is not None and not _keeps_nan(node)
+        lost = stepped is not None and not keeps_nan(node)
         if stepped is not None:
             self._known[node.outputs[0]] = stepped
         elif any(tensor in self._known for tensor, _ in given):
@@ -141,13 +139,8 @@ class Origins:
 
 
 def may_handle_missing(model: ir.Model) -> bool:
-    """Whether any node gives NaN a meaning. Only lowering tells in which inputs."""
-    graphs = (model.graph, *(function.graph for function in model.functions.values()))
-    return any(node.op_type.startswith(_HANDLE_NAN) for x in graphs for node in x.all_nodes())
-
-
-def _keeps_nan(node: ir.Node) -> bool:
-    return node.op_type in _KEEP_NAN and node.outputs[0].dtype in _FLOATS
+    """Whether NaN may have a meaning in some input. Only lowering tells in which."""
+    return expects_nonfinite(model)
 
 
 def _step(node: ir.Node, x: ir.Value | None, source: ir.DataType, dtype: np.dtype) -> _Step | None:

@@ -5,8 +5,8 @@ import onnx_ir as ir
 from jst.graph.constants import constant_of
 from jst.graph.nodes import is_op, made_by, required_input
 from jst.graph.passes.base import LeftAlone
+from jst.graph.passes.nonfinite import finite_tensors
 from jst.graph.traits import MOVES
-from jst.tools.surgery.finite import finite_tensors
 from jst.tools.surgery.rewrite import Results, Rewrite, Writer, dims_of, dtype_of
 from jst.tools.surgery.values import holds, integer_range
 

@@ -95,12 +95,14 @@ def _where(condition: Value, a: Value, b: Value, *, node: Node) -> Value:
 def _cast(x: Value, *, node: Node, to: int) -> Value:
     if to == ir.DataType.BOOL and (zero := _exactly(node, x, lift(0), "EQ", "EQ")):
         return 1 - zero
-    return _convert(x, node.input_type(), ir.DataType(to))
-
-
-@lowers("CastLike", note="as Cast", ignores=["saturate", "round_mode"])
-def _cast_like(x: Value, like: Value, *, node: Node) -> Value:
-    return _convert(x, node.input_type(), node.input_type(1))
+    source, target = node.input_type(), ir.DataType(to)
+    if source == ir.DataType.STRING != target:
+        raise UnsupportedError("it reads numbers out of text")
+    if source in (target, ir.DataType.BOOL) or not dtypes.is_integer(dtypes.check_target(target)):
+        return x
+    if target == ir.DataType.BOOL:
+        return 1 - compare.equal(x, 0)
+    return dtypes.fit(integers.truncate(x), target)
 
 
 def _exactly(node: Node, a: Value, b: Value, mode: str, mirrored: str) -> Value | None:
@@ -111,16 +113,6 @@ def _exactly(node: Node, a: Value, b: Value, mode: str, mirrored: str) -> Value 
         if traced and limit.constant is not None and (shape := static_shape(tensor[0])) is not None:
             return node.compared(index, broadcast_to(x, shape)).each(way, limit.constant)
     return None
-
-
-def _convert(x: Value, source: ir.DataType, target: ir.DataType) -> Value:
-    if source == ir.DataType.STRING != target:
-        raise UnsupportedError("it reads numbers out of text")
-    if source in (target, ir.DataType.BOOL) or not dtypes.is_integer(dtypes.check_target(target)):
-        return x
-    if target == ir.DataType.BOOL:
-        return 1 - compare.equal(x, 0)
-    return dtypes.fit(integers.truncate(x), target)
 
 
 def _counts_up(x: Value) -> bool:

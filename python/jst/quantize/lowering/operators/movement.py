@@ -1,4 +1,4 @@
-"""Shapes, constants and movement."""
+"""Reshaping, slicing, joining and padding."""
 
 import math
 from collections.abc import Sequence
@@ -68,40 +68,6 @@ def _transpose(x: Value, *, perm: Sequence[int] = ()) -> Value:
 @lowers("Expand")
 def _expand(x: Value, shape: Array) -> Value:
     return broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape.tolist())))
-
-
-@lowers("Shape")
-def _shape(x: Value, *, start: int = 0, end: int | None = None) -> Value:
-    return lift(np.array(x.shape[start:end], np.int64))
-
-
-@lowers("Size")
-def _size(x: Value) -> Value:
-    return lift(x.size)
-
-
-@lowers("Constant")
-def _constant(
-    *,
-    value: Array | None = None,
-    value_float: float | None = None,
-    value_floats: Sequence[float] | None = None,
-    value_int: int | None = None,
-    value_ints: Sequence[int] | None = None,
-) -> Value:
-    forms = (value, value_float, value_floats, value_int, value_ints)
-    (given,) = (form for form in forms if form is not None)
-    return lift(np.asarray(given))
-
-
-@lowers("ConstantOfShape")
-def _constant_of_shape(shape: Array, *, value: Array | None = None) -> Value:
-    return broadcast_to(lift(0.0 if value is None else value.reshape(())), shape.tolist())
-
-
-@lowers("Range", ignores=["stash_type"])
-def _range(start: Array, limit: Array, delta: Array) -> Value:
-    return lift(np.arange(start.item(), limit.item(), delta.item()))
 
 
 _PAD_MODES: dict[str, Literal["edge", "reflect", "wrap"]] = {

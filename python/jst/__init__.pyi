@@ -47,7 +47,7 @@ from .artifacts.proof_file import Proof as Proof
 from .artifacts.salts import Salt as Salt
 from .artifacts.statement import Statement as Statement
 from .autotune.options import AutotuneOptions as AutotuneOptions
-from .circuit.visibility import Visibility as Visibility
+from .circuit.layout import Visibility as Visibility
 from .data.formats.images import Images as Images
 from .data.metrics import Accuracy as Accuracy
 from .data.sizes import WorstCase as WorstCase

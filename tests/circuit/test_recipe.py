@@ -5,7 +5,7 @@ import pytest
 
 from jst import backends
 from jst.circuit.builder import Builder
-from jst.circuit.recipe import same_witness
+from jst.circuit.check import same_witness
 from jst.circuit.solve import solve
 
 

@@ -8,11 +8,11 @@ import pytest
 from jst.backends.groth16.poseidon import BN254
 from jst.backends.transparent.poseidon2 import GOLDILOCKS
 from jst.circuit import program as p
-from jst.circuit.gadgets import GADGETS
+from jst.circuit.gadgets import GADGETS, division
 from jst.circuit.layout import Visibility
-from jst.circuit.limbs import division
 from jst.int64 import movement, ops
-from jst.slicing import slice_graph
+from jst.int64.graph import Op
+from jst.slicing import assemble
 from tests.circuit.cases import ALL_CASES, CASES, IMPLIED, forgery, lookup
 from tests.circuit.helpers import compile_graph, graph_of, without
 from tests.circuit.search import relation
@@ -35,9 +35,10 @@ def test_dropping_any_assertion_lets_a_forgery_through(name):
 
 def test_every_primitive_has_a_gadget_and_all_but_movement_are_searched():
     classes = [
-        kind for module in (ops, movement, slice_graph, division) for kind in vars(module).values()
+        kind for module in (ops, movement, assemble, division) for kind in vars(module).values()
     ]
-    primitives = {kind for kind in classes if isinstance(kind, type) and hasattr(kind, "evaluate")}
+    primitives = {x for x in classes if isinstance(x, type) and "evaluate" in vars(x)} - {Op}
+    assert all(GADGETS[kind].limb_rule for kind in primitives - {division.QuotientLimb})
     searched = {type(tensor.op) for case in CASES.values() for tensor in case.graph.tensors}
     assert set(GADGETS) == primitives
     searched.add(division.QuotientLimb)  # in test_limbs.py

@@ -11,9 +11,8 @@ import jst_ops
 from jst.errors import ModelError
 from jst.files import StrPath
 from jst.int64.container import damaged
-from jst.int64.evaluate import evaluate
+from jst.int64.evaluate import evaluate, take_input
 from jst.int64.file import load_graph
-from jst.int64.inputs import take_input
 from jst.tensors import Array, Ints, Sample
 
 _FATAL_ONLY = 4

@@ -11,9 +11,9 @@ import pytest
 import jst
 import jst_ops
 from jst.encoding import NAN_ORDINAL, Encoding
+from jst.int64.evaluate import encode_input
 from jst.int64.file import load_graph, save_graph
 from jst.int64.graph import Graph
-from jst.int64.inputs import encode_input
 from tests.int64.helpers import checked_input, output
 from tests.refusals import out_of_range
 

@@ -13,9 +13,8 @@ from onnx import helper
 from jst.errors import FormatError, JstError, ModelError
 from jst.int64 import container, ops
 from jst.int64.evaluate import evaluate
-from jst.int64.file import is_int64_model, load_graph, save_graph, to_proto
+from jst.int64.file import is_int64_model, load_graph, save_graph, to_proto, write
 from jst.int64.graph import Graph, apply, constant
-from jst.int64.writer import write
 from tests.int64.helpers import checked_input, graphs, output, passing_sample, random_graph
 from tests.int64.reference import PRIMITIVES
 from tests.int64.runtime import Int64Session

@@ -13,7 +13,7 @@ from jst.circuit.check import check
 from jst.circuit.program import AssertTable, Constant
 from jst.circuit.solve import solve
 from jst.errors import FormatError
-from jst.int64 import container, ops, writer
+from jst.int64 import container, file, ops
 from jst.int64.evaluate import evaluate
 from jst.int64.file import load_graph, save_graph, to_proto
 from jst.int64.graph import Graph, Tensor, apply, constant
@@ -41,7 +41,7 @@ def model(bits):
 
 @pytest.fixture
 def path(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "MANY_WEIGHTS", 1)
+    monkeypatch.setattr(file, "MANY_WEIGHTS", 1)
     return tmp_path / "model.int64.onnx"
 
 
@@ -116,7 +116,7 @@ def test_other_readers_get_int64():
 
 
 def test_a_narrow_array_in_any_other_place_is_refused(path):
-    contents = writer.write(model(8))
+    contents = file.write(model(8))
     for name, array in contents.arrays.items():
         if array.dtype == np.int64:
             arrays = contents.arrays | {name: array.astype(np.int32)}

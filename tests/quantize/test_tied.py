@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import jst
-from jst.int64 import writer
+from jst.int64 import file
 from jst.int64.file import load_graph, to_proto
 from tests.quantize import tiny_transformers as tiny
 from tests.quantize.lowering.helpers import agrees_on_all, assert_close, build, float_outputs
@@ -35,7 +35,7 @@ def test_only_equal_weights_are_stored_once(tied):
 
 
 def test_a_narrow_table_is_stored_once_in_the_circuit_too(tmp_path, monkeypatch):
-    monkeypatch.setattr(writer, "MANY_WEIGHTS", 0)
+    monkeypatch.setattr(file, "MANY_WEIGHTS", 0)
     model, path, circuit = decoder(), tmp_path / "model.int64.onnx", tmp_path / "circuit"
     jst.quantize_model(model, path, data=TEXTS[1:])
     table, head = (x.value for x in load_graph(path).tensors if x.size == WORDS * WIDTH)

@@ -13,10 +13,8 @@ from jst.circuit.program import Private
 from jst.circuit.solve import public_values, solve
 from jst.circuit.wrap.check import require_no_wrap
 from jst.slicing.assemble import Plan, assemble
-from jst.slicing.elements import Elements, is_computed
-from jst.slicing.links import find_links
-from jst.slicing.order import Order
-from jst.slicing.tiles import Tiling
+from jst.slicing.order import Order, find_links
+from jst.slicing.tiles import Elements, Tiling, is_computed
 from tests.circuit.helpers import SALT, salt_array
 from tests.quantize.helpers import normal, parse
 

@@ -15,9 +15,8 @@ from jst.errors import ModelError, OutOfRangeError
 from jst.int64 import movement, ops
 from jst.int64.evaluate import evaluate
 from jst.int64.graph import apply, constant
-from jst.int64.reach import reaches
-from jst.slicing.pieces import Piece, tile
 from jst.slicing.slicer import Slicer
+from jst.slicing.tiles import Piece, tile
 from jst_ops.window import Window
 from tests.backends.groth16.helpers import RealProver
 from tests.circuit.cases import relu, rescale
@@ -63,7 +62,7 @@ def test_every_row_of_every_split_is_that_of_the_whole(seed):
             x: rng.integers(x.interval.low, x.interval.high, x.shape, endpoint=True)
             for x in tensor.operands
         }
-        for axis in reaches(tensor):
+        for axis in tensor.reaches:
             wanted = tensor.op.evaluate(*(values[x] for x in tensor.operands))
             for start, length in itertools.product(range(tensor.shape[axis]), (1, 2)):
                 piece = tile(tensor, axis, start, min(start + length, tensor.shape[axis]))

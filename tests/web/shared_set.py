@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from jst.artifacts.folder import read_folder
 from jst.artifacts.proof import CircuitProof
-from jst.circuit.context import context_elements
+from jst.circuit.layout import context_elements
 from tests.proving.statements.helpers import restated
 from tests.web import forged_points
 from tests.web.circuits import BYTES, CONTEXT

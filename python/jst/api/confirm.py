@@ -6,10 +6,9 @@ from jst import progress
 from jst.artifacts.folder import STRUCTURE_FILE, open_folder
 from jst.artifacts.keys import read_keys
 from jst.artifacts.wording import sentence, weaknesses
-from jst.circuit.facts.pruning import count_read
+from jst.circuit.pruning import count_read
 from jst.errors import FormatError, JstError
 from jst.files import StrPath
-from jst.int64.primitive import Primitive
 from jst.proving.recompile import recompile
 
 
@@ -53,7 +52,7 @@ def confirm_circuit(circuit: StrPath) -> ConfirmResult:
     layout, model, read = manifest.layout, subject.model, count_read(subject.stated)
     layers: dict[str, list[str]] = {}
     for tensor in model.graph.tensors:
-        if tensor in read and isinstance(tensor.op, Primitive):
+        if tensor in read and tensor.op is not None:
             layers.setdefault(tensor.layer, []).append(type(tensor.op).__name__)
     weights = sum(read.get(tensor, 0) for tensor in model.weights)
     said = sentence(layout, {}, {}, None)

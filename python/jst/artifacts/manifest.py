@@ -9,8 +9,7 @@ import msgspec
 from jst import backends
 from jst.artifacts.records import Format, Record
 from jst.backends.base import Backend
-from jst.circuit.context import normal_context
-from jst.circuit.layout import Layout
+from jst.circuit.layout import Layout, normal_context
 from jst.errors import DataError, JstError
 
 if TYPE_CHECKING:

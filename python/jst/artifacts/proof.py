@@ -11,7 +11,7 @@ from jst.artifacts.proof_file import PROOF, Proof, ProofSource
 from jst.artifacts.records import Record, check_circuit, parse_element, show_element
 from jst.artifacts.statement import Statement
 from jst.backends.base import Backend
-from jst.circuit.context import MOST_CHARACTERS, context_elements, normal_context
+from jst.circuit.layout import MOST_CHARACTERS, context_elements, normal_context
 from jst.errors import InvalidProofError
 from jst.files import StrPath
 

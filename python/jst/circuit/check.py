@@ -1,15 +1,20 @@
-"""The checker: whether a witness satisfies a program, in the field and with no prover."""
+"""Checks that need no prover: that a witness satisfies a program, and that two programs agree."""
 
-from collections.abc import Iterator
+import secrets
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from itertools import dropwhile
 
 import numpy as np
 
 from jst.circuit import hints, integers
 from jst.circuit import program as p
 from jst.circuit.program import Program, Ref
-from jst.circuit.solve import Values
+from jst.circuit.solve import Values, solve
 from jst.errors import JstError
 from jst.tensors import Array
+
+_RANDOM_BITS = 48
 
 
 class UnsatisfiedError(JstError):
@@ -47,3 +52,66 @@ def _holds(instruction: p.Assertion, values: Values, prime: int) -> Array:
         case p.AssertTable(x, table):
             rows = integers.array(table)
             return np.asarray(hints.row(values[x][..., 0], rows[:, 0], rows) == values[x])
+
+
+Recipe = tuple[Program, Sequence[Ref]]
+"""A program, and the tensors of it that make the witness."""
+
+
+def same_witness(first: Recipe, second: Recipe) -> bool:
+    """Whether both give the same witness and statement for all private values.
+
+    They must have the same private values, advice and products, in order, and the same assertions,
+    which stop `witness`. All else is linear in the first three. So those are given random values,
+    alike in both, and what each reads is compared: linear maps that differ agree there once in
+    2^48 times.
+    """
+    seed = secrets.randbits(128)
+    return _trace(*first, seed) == _trace(*second, seed)
+
+
+def _trace(program: Program, supplied: Sequence[Ref], seed: int) -> list[object]:
+    values = _random_values(program, seed)
+    trace: list[object] = []
+    for ref, instruction in enumerate(program.instructions):
+        operands = [values[operand] for operand in p.reads(instruction)]
+        match instruction:
+            case p.Private(shape, name):
+                trace.append((shape, name))
+            case p.Advice(_, hint, _, data):
+                trace.append((hint, _contents([*operands, *data])))
+            case p.Product(shape, p.Elementwise()):
+                trace.append(_flat([np.broadcast_to(x, shape) for x in operands]))
+            case p.Product(_, form):
+                trace.append((form, _contents(operands)))
+            case p.Public():
+                trace.append(_flat([values[ref]]))
+            case p.AssertBilinear(form):
+                trace.append((form, _contents(operands)))
+            case p.AssertZero():
+                trace.append((0, 0, _flat(operands)))
+            case p.AssertRange(_, low, high):
+                trace.append((low, high, _flat(operands)))
+            case p.AssertTable(_, table):
+                trace.append((integers.content(table), _flat(operands)))
+    return [*trace, *(ref in values and _flat([values[ref]]) for ref in supplied)]
+
+
+def _random_values(program: Program, seed: int) -> Values:
+    generator = np.random.default_rng(seed)
+    instructions, privates = list(program.instructions), {}
+    for ref, instruction in enumerate(instructions):
+        if isinstance(instruction, p.Private | p.Advice | p.Product):
+            instructions[ref] = p.Private(instruction.shape, str(ref))
+            privates[str(ref)] = generator.integers(1 << _RANDOM_BITS, size=instruction.shape)
+    return solve(replace(program, instructions=tuple(instructions)), privates)
+
+
+def _contents(arrays: Sequence[Array]) -> list[object]:
+    """Leading axes of one element are left out: no others leave broadcasting as it is."""
+    shapes = (tuple(dropwhile(lambda size: size == 1, array.shape)) for array in arrays)
+    return [*shapes, *_flat(arrays)]
+
+
+def _flat(arrays: Sequence[Array]) -> list[object]:
+    return [integers.content(integers.array(array.ravel())) for array in arrays]

@@ -1,23 +1,20 @@
 """From an int64 graph to the program that proves it."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from jst.circuit import integers
-from jst.circuit.builder import Builder
-from jst.circuit.context import CONTEXT_BITS, CONTEXT_NAME
-from jst.circuit.demands import find_demands
+from jst.circuit.builder import Builder, Wire
 from jst.circuit.field import Field
 from jst.circuit.gadgets import GADGETS
+from jst.circuit.gadgets.base import ANYTHING, Bounded, Call, Demand, confine
 from jst.circuit.gadgets.digest import hash_message, pack, salt
-from jst.circuit.gadgets.ranges import ANYTHING, Bounded, confine
-from jst.circuit.gadgets.registry import Call
-from jst.circuit.layout import Layout, Section, Visibility
-from jst.circuit.limbs.rewrite import cut_into_limbs
+from jst.circuit.layout import CONTEXT_BITS, CONTEXT_NAME, Layout, Section, Visibility
+from jst.circuit.narrow import Room, cut_into_limbs
 from jst.circuit.program import Program
-from jst.circuit.room import Room
 from jst.circuit.subject import Subject, subject_of
-from jst.circuit.wire import Wire
+from jst.errors import ModelError
+from jst.int64 import ops
 from jst.int64.graph import Graph, Tensor
 from jst.progress import track
 from jst.tensors import Ints
@@ -94,7 +91,8 @@ def constrain(
         else:
             demand = room.make(tensor, wires, demand) if room else demand
             operands = tuple(wires[operand] for operand in tensor.operands)
-            made = GADGETS[type(tensor.op)](tensor.op, Call(builder, tensor, operands, demand))
+            call = Call(builder, tensor, operands, demand)
+            made = GADGETS[type(tensor.op)].constrain(tensor.op, call)
         wires[tensor] = confine(made, demand)
     return wires
 
@@ -125,3 +123,30 @@ def _publish(builder: Builder, section: Section, members: list[tuple[Tensor, Wir
             builder.public(packing.name, packed)
     if is_hashed:
         builder.public(f"digest of {section.key}", hash_message(builder.concatenate(message)))
+
+
+def find_demands(tensors: Sequence[Tensor]) -> dict[Tensor, Demand]:
+    """The demand on every tensor. A range check passes its own on to its operand.
+
+    Every range check must hold for a run to succeed, so it may be enforced for all readers.
+    """
+    demands = {tensor: Demand(tensor.interval) for tensor in tensors}
+    for tensor in reversed(tensors):
+        if not tensor.operands:
+            continue
+        operand = tensor.operands[0]
+        demand = demands[operand]
+        if isinstance(tensor.op, ops.RangeCheck):
+            demands[operand] = _both(demand, demands[tensor], tensor.op.subject)
+        elif isinstance(tensor.op, ops.Relu):
+            demands[operand] = replace(demand, rectified=True)
+        elif domain := tensor.table_domain:
+            demands[operand] = replace(demand, tabled=demand.tabled & domain)
+    return demands
+
+
+def _both(a: Demand, b: Demand, subject: str) -> Demand:
+    interval = a.interval & b.interval
+    if interval.low > interval.high:
+        raise ModelError(f"No value of '{subject}' can pass all of its range checks.")
+    return Demand(interval, a.rectified or b.rectified, a.tabled & b.tabled)

@@ -7,10 +7,7 @@ import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
-
-if TYPE_CHECKING:
-    from jst.circuit.wire import Wire
+from typing import Any
 
 MOST_BITS = 120
 """The widest signed value of any circuit."""
@@ -38,8 +35,8 @@ class Sponge(ABC):
         """The next capacity, followed by the digest of the message up to `block`."""
 
     @abstractmethod
-    def constrain(self, capacities: "Wire", blocks: "Wire") -> "Wire":
-        """`step` on each row of `capacities` [B, size] and `blocks` [B, rate], as a gadget."""
+    def constrain(self, capacities: Any, blocks: Any) -> Any:
+        """`step` as a gadget, on rows of the wires `capacities` [B, size], `blocks` [B, rate]."""
 
     @property
     def shape(self) -> tuple[int, ...]:

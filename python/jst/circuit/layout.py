@@ -1,22 +1,201 @@
-"""How a circuit's inputs, outputs, facts, digests and context lie in its public field elements.
+"""What a proof states, and how that lies in its public field elements.
 
-Only the standard library is used, so that verifying stays quick.
+A `Visibility` is the choice of what to show. It compiles to a `Layout` of sections: tensors that
+are shown, hashed or left out together. Last may come a context, the text that ties a proof to one
+request. Only the standard library is used, so that verifying stays quick.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import hashlib
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from itertools import islice
-from typing import Any
+from typing import Any, Literal, get_args
 
-from jst.circuit.field import Field
-from jst.circuit.section import Section
-from jst.circuit.visibility import Visibility
-from jst.errors import FormatError, check_version
+from jst.circuit.field import MOST_BITS, Field
+from jst.circuit.packing import KINDS, Packing
+from jst.encoding import Encoding
+from jst.errors import DataError, FormatError, JstError, check_version
 
-__all__ = ["Claim", "Layout", "Section", "Visibility", "link_salt_name"]
-
+OTHERS = "*"
+"""In a mapping of modes, the key for the tensors that it does not name."""
+_MIXED = "mixed"
 VERSION = 2
+CONTEXT_NAME = "jst.context"
+"""The private value that a program publishes as the context."""
+CONTEXT_BITS = 248
+MOST_CHARACTERS = 4096
+_BYTES = re.compile("0x([0-9a-fA-F]{2})+")
+
+
+Mode = Literal["private", "public", "hashed"]
+WeightMode = Literal["fixed", "hashed"]
+
+MODES = {
+    "inputs": get_args(Mode),
+    "outputs": get_args(Mode),
+    "weights": get_args(WeightMode),
+    "revealed": ("public",),
+}
+
+
+@dataclass(frozen=True)
+class Visibility:
+    """What a proof shows of the inputs, the outputs and the weights.
+
+    A mapping gives a mode to each tensor by name, and under "*" to the others. Each that is hashed
+    then has a digest of its own, where a lone "hashed" is one digest of them all. The facts to
+    `reveal` take the place of public outputs, but for those that a mapping makes public.
+    """
+
+    inputs: Mode | Mapping[str, Mode] = "private"
+    outputs: Mode | Mapping[str, Mode] = "public"
+    weights: WeightMode = "fixed"
+    _: KW_ONLY
+    reveal: Sequence[str] = ()
+    bind_context: bool = False
+
+    def __post_init__(self) -> None:
+        facts = (self.reveal,) if isinstance(self.reveal, str) else tuple(self.reveal)
+        object.__setattr__(self, "reveal", facts)
+        for role in ("inputs", "outputs", "weights"):
+            given = getattr(self, role)
+            by_name = isinstance(given, Mapping) and role != "weights"
+            for mode in given.values() if by_name else [given]:
+                if mode not in MODES[role]:
+                    raise JstError(f"The {role} cannot be {mode!r}.", f"Choose from {MODES[role]}.")
+
+    def modes(self, role: str, names: Sequence[str]) -> str | tuple[str, ...]:
+        """The mode of the inputs or outputs with these names: one for all, or one for each."""
+        given = self.inputs if role == "inputs" else self.outputs
+        usual = "public" if role == "outputs" and not self.reveal else "private"
+        if isinstance(given, str):
+            return usual if (role, given) == ("outputs", "public") else given
+        for name in given.keys() - {*names, OTHERS}:
+            raise JstError(
+                f"--{role[:-1]}-visibility names {name!r}, which is no {role[:-1]} of the model.",
+                f"Its {role} are {', '.join(map(repr, names))}.",
+            )
+        each = tuple(given.get(name, given.get(OTHERS, usual)) for name in names)
+        alike = len(set(each)) == 1 and (each[0] != "hashed" or len(each) == 1)
+        return each[0] if alike else each
+
+
+@dataclass(frozen=True)
+class Section:
+    """The inputs, the outputs, the revealed facts or the weights, and what is stated of them.
+
+    If its tensors have `modes` of their own, each is a section too, under its `name`.
+    """
+
+    role: str
+    visibility: str
+    tensors: tuple[Packing, ...]
+    field: Field
+    modes: tuple[str, ...] = ()
+    name: str | None = None
+
+    @classmethod
+    def of(
+        cls, role: str, modes: str | tuple[str, ...], tensors: Sequence[Packing], field: Field
+    ) -> "Section":
+        """The section with one mode for all tensors, or one for each."""
+        if isinstance(modes, str):
+            return cls(role, modes, tuple(tensors), field)
+        return cls(role, _MIXED, tuple(tensors), field, modes)
+
+    @property
+    def parts(self) -> tuple["Section", ...]:
+        """The sections of one mode that make it up: itself, or one for each tensor."""
+        if self.visibility != _MIXED:
+            return (self,)
+        return tuple(
+            replace(self, visibility=mode, tensors=(tensor,), modes=(), name=tensor.name)
+            for tensor, mode in zip(self.tensors, self.modes, strict=True)
+        )
+
+    @property
+    def key(self) -> str:
+        """What its digest and its salt are filed under: "inputs", or "inputs.NAME"."""
+        return self.role if self.name is None else f"{self.role}.{self.name}"
+
+    @property
+    def title(self) -> str:
+        """What messages call it: "inputs", or "input 'NAME'"."""
+        return self.role if self.name is None else f"{self.role[:-1]} {self.name!r}"
+
+    @property
+    def names(self) -> list[str]:
+        """Those of its tensors."""
+        return [tensor.name for tensor in self.tensors]
+
+    @property
+    def count(self) -> int:
+        """The number of public field elements."""
+        if self.visibility == _MIXED:
+            return sum(part.count for part in self.parts)
+        if self.visibility == "public":
+            return sum(tensor.count for tensor in self.tensors)
+        return self.field.sponge.size if self.visibility == "hashed" else 0
+
+    @property
+    def salt_name(self) -> str:
+        """The private value that salts the digest."""
+        return f"jst.salt.{self.key}"
+
+    def digest(self, values: Mapping[str, Sequence[int]], salt: int) -> int:
+        """The sponge over the salt, then each tensor's header and its flat values, packed."""
+        message = self.salt_elements(salt)
+        for tensor in self.tensors:
+            message += [*tensor.header, *tensor.pack(values[tensor.name])]
+        return self.field.join(self.field.sponge.hash(message))
+
+    def salt_elements(self, salt: int) -> list[int]:
+        """The field elements of a salt, which may come from another backend's circuit."""
+        try:
+            return self.field.split(salt)
+        except ValueError as error:
+            raise FormatError(
+                f"The salt of the {self.title} is not made of this circuit's field elements.",
+                "Give a salt that was made for a circuit of the same backend.",
+            ) from error
+
+    def to_json(self) -> dict[str, Any]:
+        """The section as plain data."""
+        tensors = [
+            {"name": t.name, "shape": list(t.shape), **t.encoding.to_json(), "bits": t.bits}
+            | ({"kind": t.kind} if t.kind else {})
+            for t in self.tensors
+        ]
+        for tensor, mode in zip(tensors, self.modes, strict=False):
+            tensor["visibility"] = mode
+        return {"visibility": self.visibility, "tensors": tensors}
+
+    @classmethod
+    def from_json(cls, role: str, data: Any, field: Field) -> "Section":
+        """The section that `to_json` wrote. Raises KeyError, TypeError or ValueError otherwise."""
+        modes, tensors = data["visibility"], data["tensors"]
+        if modes == _MIXED and role in ("inputs", "outputs"):
+            modes = tuple(tensor["visibility"] for tensor in tensors)
+        section = cls.of(role, modes, [_packing(tensor, field) for tensor in tensors], field)
+        if not isinstance(modes, str | tuple) or any(
+            part.visibility not in MODES[role] for part in section.parts
+        ):
+            raise ValueError(f"unknown visibility {modes!r}")
+        if role != "revealed" and len(set(section.names)) < len(section.names):
+            raise ValueError(f"two {role} have one name, so a statement would show only one")
+        return section
+
+
+def _packing(record: dict[str, Any], field: Field) -> Packing:
+    """Checked without msgspec, whose refusal would not name the tensor."""
+    name, shape, bits = record["name"], tuple(record["shape"]), record["bits"]
+    kind = record.get("kind", "")
+    natural = all(type(n) is int and n >= 0 for n in (*shape, bits))
+    if not (isinstance(name, str) and natural and 0 < bits <= MOST_BITS and kind in KINDS):
+        raise ValueError(f"bad shape, width or kind of {name!r}")
+    return Packing(name, shape, Encoding.from_json(record, shape), bits, field, kind)
 
 
 @dataclass(frozen=True)
@@ -136,3 +315,27 @@ class Layout:
 def link_salt_name(link: int) -> str:
     """The private value that salts the digest of a link between slices."""
     return f"jst.salt.link.{link}"
+
+
+def normal_context(text: str) -> str:
+    """A context as proofs show it: as given, but for bytes in hexadecimal, in lower case."""
+    if not isinstance(text, str) or not 0 < len(text) <= MOST_CHARACTERS:
+        raise DataError(
+            f"A context must be a text of 1 to {MOST_CHARACTERS:,} characters.",
+            "Give a nonce, an address or a request id.",
+        )
+    if re.search("[\ud800-\udfff]", text):
+        raise DataError("The context is not valid Unicode.", "Give bytes as 0x and their digits.")
+    return text.lower() if _BYTES.fullmatch(text) else text
+
+
+def context_elements(text: str, field: Field) -> list[int]:
+    """The first 248 bits of a SHA-256, in as many elements as a digest has, the highest first.
+
+    Hashed is a 0 and the text's UTF-8, or for 0x and hexadecimal digits a 1 and those bytes. So a
+    contract needs no text: `sha256(abi.encodePacked(uint8(1), msg.sender, nonce))`.
+    """
+    message = b"\1" + bytes.fromhex(text[2:]) if _BYTES.fullmatch(text) else b"\0" + text.encode()
+    number = int.from_bytes(hashlib.sha256(message).digest()[: CONTEXT_BITS // 8])
+    width = CONTEXT_BITS // field.sponge.size
+    return [number >> shift & (1 << width) - 1 for shift in range(0, CONTEXT_BITS, width)][::-1]

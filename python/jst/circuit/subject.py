@@ -3,12 +3,12 @@
 from dataclasses import dataclass, replace
 from itertools import islice
 
-from jst.circuit.context import CONTEXT_NAME
-from jst.circuit.facts import fact_ports, prune
+from jst.circuit.facts import fact_ports
 from jst.circuit.field import MOST_BITS, Field
 from jst.circuit.hiding import Hidden, hide_weights
-from jst.circuit.layout import Layout, Section, Visibility
+from jst.circuit.layout import CONTEXT_NAME, Layout, Section, Visibility
 from jst.circuit.packing import Packing
+from jst.circuit.pruning import prune
 from jst.encoding import Encoding
 from jst.errors import ModelError
 from jst.int64 import ops

@@ -9,7 +9,7 @@ import typer
 import jst
 from jst import backends
 from jst.backends.base import Estimate
-from jst.circuit.visibility import MODES, OTHERS, Visibility, WeightMode
+from jst.circuit.layout import MODES, OTHERS, Visibility, WeightMode
 from jst.cli.options import CalibrationData, CircuitPath, Model
 from jst.cli.output import Report, Table
 from jst.cli.proving_options import by_name

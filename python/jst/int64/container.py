@@ -1,9 +1,9 @@
-"""The ONNX file around an int64 model: its version, its checksum and where its arrays lie."""
+"""The form of the int64 file: its version, its checksum, where its arrays lie, and its nodes."""
 
 import hashlib
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,8 +12,11 @@ import onnx
 from google.protobuf.message import DecodeError
 from onnx import numpy_helper
 
+from jst.data.values import is_float, is_text
+from jst.encoding import Encoding
 from jst.errors import FormatError, ModelError, check_version
 from jst.files import StrPath, atomic_path, write_bytes
+from jst.int64.graph import NodeSpec, Tensor, ints
 from jst.int64.narrow import NARROW_TYPES, is_narrow
 from jst.tensors import Ints
 from jst_ops import DOMAIN
@@ -23,12 +26,22 @@ ML_DOMAIN = "ai.onnx.ml"
 OPSETS = {1: {"": 21, DOMAIN: 1}, 2: {"": 21, DOMAIN: 1, ML_DOMAIN: 2}}
 """By the format's version."""
 IR_VERSION = 10
-
 _VERSION_KEY, _DESCRIPTION_KEY, _CHECKSUM_KEY = "jst.version", "jst.model", "jst.sha256"
 PROTOBUF_BYTES = 2**31 - 1
 _INLINE_BYTES = 1024
 _STORED = "{} (narrow)"
 """The initializer from which a Cast makes an array that is stored in a narrow type."""
+_DOMAINS = {"LabelEncoder": ML_DOMAIN}
+_INPUT_TYPES = {
+    *("bool", "bfloat16", "float16", "float32", "float64"),
+    *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
+}
+GUARD = NodeSpec("Gather", (ints(0),), {"axis": 0})
+"""Follows Int64RangeCheck, whose result is the index: gives 0, or fails the run."""
+TIED = NodeSpec("Transpose", (), {"perm": (1, 0)})
+"""Of a large table that a lookup has read, it gives constant weights."""
+PRODUCTS = ("Int64Conv", "Int64Gemm", "Int64MatMul")
+"""The operators that can rescale their own result."""
 
 
 @dataclass(frozen=True)
@@ -190,3 +203,62 @@ def _raw(array: Ints) -> memoryview:
 
 def _number(text: Any) -> int | None:
     return int(text) if isinstance(text, str) and text.isdecimal() and len(text) < 10 else None
+
+
+def make_node(spec: NodeSpec, inputs: Sequence[str], output: str, name: str) -> onnx.NodeProto:
+    """The node under these names."""
+    domain = DOMAIN if spec.op_type.startswith("Int64") else _DOMAINS.get(spec.op_type)
+    node = onnx.helper.make_node(spec.op_type, inputs, [output], name, domain=domain)
+    for key, value in sorted(spec.attributes.items()):
+        kind = onnx.AttributeProto.INTS if isinstance(value, tuple) else None
+        node.attribute.append(onnx.helper.make_attribute(key, value, attr_type=kind))
+    return node
+
+
+def node_of(tensor: Tensor, divisor: int | None = None) -> NodeSpec:
+    """The node that makes `tensor`; for a product, with the Rescale by `divisor` that follows."""
+    assert tensor.op is not None
+    spec = tensor.op.write(tensor.shape)
+    if spec.op_type not in PRODUCTS:
+        return spec
+    attributes = {**spec.attributes, "rescale": int(divisor is not None)}
+    return replace(spec, parameters=(ints(divisor or 1),), attributes=attributes)
+
+
+def input_nodes(dtype: np.dtype[Any], encoding: Encoding) -> tuple[NodeSpec, ...]:
+    """The nodes that encode an input: for numbers, a Cast that loses nothing, and a kernel."""
+    if is_text(dtype):
+        return (_word_node(encoding),)
+    if dtype.name not in _INPUT_TYPES:
+        raise ModelError(
+            f"An int64 model cannot take inputs of type {dtype.name}.",
+            "Export the model with float32 or integer inputs.",
+        )
+    if is_float(dtype) and not encoding.words:
+        return NodeSpec("Cast", (), {"to": onnx.TensorProto.DOUBLE}), _real_node(encoding)
+    if not encoding.is_plain:
+        raise ValueError(f"an input of type {dtype.name} cannot have {encoding}")
+    if dtype == np.uint64:
+        op_type, wide = "Int64FromUnsigned", onnx.TensorProto.UINT64
+    else:
+        op_type, wide = "Int64FromInteger", onnx.TensorProto.INT64
+    return NodeSpec("Cast", (), {"to": wide}), NodeSpec(op_type, (ints(encoding.broadcast_scale),))
+
+
+def _real_node(encoding: Encoding) -> NodeSpec:
+    if encoding.ordinal:
+        return NodeSpec("Int64FromOrder", (), {"bits": encoding.ordinal})
+    if encoding.is_plain:
+        return NodeSpec("Int64FromReal", (ints(encoding.broadcast_scale),))
+    fractions, exponents = np.frexp(np.array(encoding.broadcast_scale, np.float64))
+    if (fractions != 0.5).any():
+        raise ValueError("an input's scales are not powers of two")
+    return NodeSpec("Int64FromColumns", (np.array(exponents - 1, np.int64),))
+
+
+def _word_node(encoding: Encoding) -> NodeSpec:
+    count = len(encoding.words)
+    if len(set(encoding.words)) != max(count, 1):
+        raise ValueError("an input of text needs words, each of them once")
+    numbers = {"values_int64s": tuple(range(count)), "default_int64": count}
+    return NodeSpec("LabelEncoder", (), {"keys_strings": list(encoding.words), **numbers})

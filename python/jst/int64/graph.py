@@ -1,11 +1,11 @@
 """The int64 model in memory: tensors that know the primitive and operands that make them."""
 
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from fractions import Fraction
 from functools import cached_property
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 
@@ -17,18 +17,88 @@ from jst.int64.narrow import is_narrow
 from jst.tensors import Array, Ints, Shape, TensorSpec
 from jst_ops.weights import Weights
 
+Attributes = Mapping[str, Any]
 
-class Op(Protocol):
-    """A primitive. Instances are immutable and hold only attributes."""
+PRIMITIVES: dict[str, type["Op"]] = {}
+"""The classes of `ops` and `movement`, by the operator that each is written as."""
+
+
+@dataclass(frozen=True, eq=False)
+class NodeSpec:
+    """An ONNX node without its names. `parameters` are initializers that follow its operands."""
+
+    op_type: str
+    parameters: tuple[Ints, ...] = ()
+    attributes: Attributes = field(default_factory=dict)
+
+
+def ints(*values: int) -> Ints:
+    """A parameter that holds these numbers."""
+    return np.array(values, np.int64)
+
+
+@dataclass(frozen=True)
+class Reach:
+    """Row i of a result reads `span` rows along an operand's `axis`, from i × stride − pad on."""
+
+    axis: int
+    stride: int = 1
+    pad: int = 0
+    span: int = 1
+
+    def rows(self, start: int, stop: int) -> tuple[int, int]:
+        """What the rows from `start` to `stop` read, padding included."""
+        return start * self.stride - self.pad, (stop - 1) * self.stride - self.pad + self.span
+
+
+Reaches = dict[int, list[Reach | None]]
+"""For each axis along which a result can be split: each operand's reach, or None for all of it."""
+
+
+class Op:
+    """A primitive. Instances are immutable and hold only attributes.
+
+    A subclass names the operators that it is written as, and how many operands it has (None: any
+    number). Unless it says otherwise, its fields are arrays, which are its node's parameters.
+    """
+
+    op_type: ClassVar[str]
+    arity: ClassVar[int | None]
+    weights_at: ClassVar[int | None] = None
+    """The operand that may be a constant of a narrow type."""
+
+    def __init_subclass__(cls, written_as: str = "", arity: int | None = 1) -> None:
+        for op_type in written_as.split():
+            PRIMITIVES[op_type], cls.op_type, cls.arity = cls, op_type, arity
 
     def shape(self, *shapes: Shape) -> Shape:
         """The result's shape. Raises ValueError for operands that do not fit."""
+        raise NotImplementedError
 
     def interval(self, *operands: "Tensor") -> Interval:
         """Bounds on the result. Raises ValueError if a precondition is not proved."""
+        raise NotImplementedError
 
     def evaluate(self, *operands: Array) -> Array:
         """The result: exact for int64 operands, ordinary arithmetic for float64."""
+        raise NotImplementedError
+
+    def domain(self, *operands: "Tensor") -> Interval | None:
+        """The values that the first operand may have, if the result is read from a table."""
+        return None
+
+    def reaches(self, result: "Tensor") -> Reaches:
+        """The ways to compute some rows of the result alone. Slices and facts use them."""
+        return {}
+
+    def write(self, shape: Shape) -> NodeSpec:
+        """The node that makes a result of that shape."""
+        return NodeSpec(self.op_type, tuple(vars(self).values()))
+
+    @classmethod
+    def read(cls, attributes: Attributes, *parameters: Ints) -> Self:
+        """The reverse of `write`. It may guess: a node counts only if it is written back alike."""
+        return cls(*parameters)
 
 
 class NoRoomError(ModelError):
@@ -59,6 +129,17 @@ class Tensor:
         """The number of elements."""
         return math.prod(self.shape)
 
+    @property
+    def table_domain(self) -> Interval | None:
+        """The values that its first operand may have, if it is read from a table."""
+        return self.op.domain(*self.operands) if self.op else None
+
+    @property
+    def reaches(self) -> Reaches:
+        """The ways to split it."""
+        found = self.op.reaches(self) if self.op else {}
+        return {axis: each for axis, each in found.items() if self.shape[axis] > 1}
+
     @cached_property
     def columns(self) -> Weights:
         """A constant as the right side of matrix products."""
@@ -86,7 +167,7 @@ def transposed(matrix: Tensor) -> Tensor:
 
 def takes_narrow(op: Op | None, position: int) -> bool:
     """Whether the operand at `position` may be a constant of a narrow type."""
-    return getattr(op, "weights_at", None) == position
+    return op is not None and op.weights_at == position
 
 
 def widened(x: Tensor) -> Tensor:

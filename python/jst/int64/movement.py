@@ -8,13 +8,12 @@ from typing import Self
 
 import numpy as np
 
-from jst.int64.graph import Tensor
+from jst.int64.graph import Attributes, NodeSpec, Op, Tensor, ints
 from jst.int64.interval import Interval
-from jst.int64.primitive import Attributes, NodeSpec, Primitive, ints
 from jst.tensors import Array, Ints, Shape
 
 
-class Movement(Primitive):
+class Movement(Op):
     """`evaluate` takes arrays of any type, so applied to positions it gives the route."""
 
     def interval(self, *operands: Tensor) -> Interval:

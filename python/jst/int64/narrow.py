@@ -1,14 +1,17 @@
-"""Large weights and tables in the narrowest type that holds them.
+"""Holding large weights and tables in little memory.
 
-Arithmetic in such a type would wrap, so only products and lookups get to see it.
+They take the narrowest type that holds them. Arithmetic in such a type would wrap, so only products
+and lookups get to see it. A language model often scores its tokens with the transpose of its
+embedding table, and such tied weights are held once.
 """
 
+import math
 from typing import Any
 
 import numpy as np
 
 from jst.int64.interval import Interval
-from jst.tensors import Array
+from jst.tensors import Array, Shape
 
 LARGE = 1 << 16
 """The fewest elements for which a narrow type is worth having."""
@@ -24,3 +27,15 @@ def type_for(interval: Interval, size: int) -> np.dtype[Any]:
 def is_narrow(values: Array | None) -> bool:
     """Whether these are integers in a type narrower than int64."""
     return values is not None and values.dtype in NARROW_TYPES
+
+
+def can_be_tied(table: Shape) -> bool:
+    """Whether a table of this shape is a matrix, and large enough to be worth storing once."""
+    return len(table) == 2 and math.prod(table) >= LARGE
+
+
+def are_tied(table: Array, weights: Array) -> bool:
+    """Whether a matrix of weights is the transpose of such a table."""
+    if not can_be_tied(table.shape) or weights.shape != table.shape[::-1]:
+        return False
+    return np.array_equal(table[0], weights[:, 0]) and np.array_equal(table, weights.T)

@@ -1,4 +1,4 @@
-"""The arithmetic primitives: for each, its shape, derived interval, value and node."""
+"""The arithmetic primitives: for each, its shape, derived interval, value, reach and node."""
 
 import math
 from dataclasses import dataclass
@@ -6,9 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from jst.int64.graph import Tensor
+from jst.int64.graph import Attributes, NodeSpec, Op, Reach, Reaches, Tensor, ints
 from jst.int64.interval import INT64, Interval
-from jst.int64.primitive import Attributes, NodeSpec, Primitive, ints
 from jst.tensors import Array, Ints, Shape
 from jst_ops import arithmetic
 from jst_ops.attributes import integers, read_window
@@ -19,11 +18,14 @@ _ZERO = Interval(0, 0)
 _WINDOW = ("kernel_shape", "strides", "pads", "dilations")
 
 
-class Elementwise(Primitive):
+class Elementwise(Op):
     """Operands broadcast as in numpy."""
 
     def shape(self, *shapes: Shape) -> Shape:
         return np.broadcast_shapes(*shapes)
+
+    def reaches(self, result: Tensor) -> Reaches:
+        return _broadcast_reaches(result)
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Relu(Elementwise, written_as="Int64Relu"):
 
 
 @dataclass(frozen=True, eq=False)
-class Between(Primitive, written_as="Int64Between", arity=3):
+class Between(Op, written_as="Int64Between", arity=3):
     """For each i, 1 if low[i] ≤ x[positions[i]] ≤ high[i], else 0. Positions are row-major."""
 
     positions: Ints
@@ -167,7 +169,7 @@ class RangeCheck(Elementwise, written_as="Int64RangeCheck"):
 
 
 @dataclass(frozen=True)
-class Lookup(Primitive, written_as="Int64Lookup", arity=2):
+class Lookup(Op, written_as="Int64Lookup", arity=2):
     """table[x], for a constant table with any number of trailing axes and x proved a row."""
 
     weights_at = 1
@@ -180,9 +182,15 @@ class Lookup(Primitive, written_as="Int64Lookup", arity=2):
         x, table = operands
         if table.value is None or not table.shape:
             raise ValueError("the table is not a constant array")
-        if x.interval not in Interval(0, table.shape[0] - 1):
+        if x.interval not in self.domain(*operands):
             raise ValueError("the index is not proved to be a row of the table")
         return table.interval
+
+    def domain(self, *operands: Tensor) -> Interval:
+        return Interval(0, operands[1].shape[0] - 1)
+
+    def reaches(self, result: Tensor) -> Reaches:
+        return {axis: [Reach(axis), None] for axis in range(len(result.operands[0].shape))}
 
     def evaluate(self, *operands: Array) -> Array:
         x, table = operands
@@ -206,16 +214,19 @@ class Piecewise(Elementwise, written_as="Int64Piecewise"):
         fits = widths.shape == self.values.shape == self.slopes.shape == (max(1, widths.size),)
         if not fits or (widths < 1).any():
             raise ValueError("the table's edges, values and slopes do not fit together")
-        if x.interval not in Interval(int(self.edges[0]), int(self.edges[-1]) - 1):
+        if x.interval not in self.domain():
             raise ValueError("the operand is not proved to lie inside the table")
         return Interval.of(self.values) | Interval.of(self.values + self.slopes * (widths - 1))
+
+    def domain(self, *operands: Tensor) -> Interval:
+        return Interval(int(self.edges[0]), int(self.edges[-1]) - 1)
 
     def evaluate(self, *operands: Array) -> Array:
         return arithmetic.piecewise(operands[0], self.edges, self.values, self.slopes)
 
 
 @dataclass(frozen=True)
-class MaxPool(Primitive, written_as="Int64MaxPool"):
+class MaxPool(Op, written_as="Int64MaxPool"):
     """The largest element of each window over [N, C, ...]. Padding never wins."""
 
     window: Window
@@ -226,6 +237,9 @@ class MaxPool(Primitive, written_as="Int64MaxPool"):
 
     def interval(self, *operands: Tensor) -> Interval:
         return operands[0].interval
+
+    def reaches(self, result: Tensor) -> Reaches:
+        return {axis: [x] for axis, x in (_window_reaches(self.window) | {1: Reach(1)}).items()}
 
     def evaluate(self, *operands: Array) -> Array:
         return arithmetic.max_pool(operands[0], self.window)
@@ -239,7 +253,7 @@ class MaxPool(Primitive, written_as="Int64MaxPool"):
 
 
 @dataclass(frozen=True)
-class Conv(Primitive, written_as="Int64Conv", arity=3):
+class Conv(Op, written_as="Int64Conv", arity=3):
     """Convolution of x [N, C, ...] with w [M, C / group, ...], plus the constant bias [M]."""
 
     window: Window
@@ -258,6 +272,10 @@ class Conv(Primitive, written_as="Int64Conv", arity=3):
         if w.value is None or bias.value is None:
             return _sum_of(math.prod(w.shape[1:]), seen * w.interval) + bias.interval
         return _weighted_sum(seen, w.filters, bias.value[:, None])
+
+    def reaches(self, result: Tensor) -> Reaches:
+        found: Reaches = {axis: [x, None, None] for axis, x in _window_reaches(self.window).items()}
+        return found | ({1: [None, Reach(0), Reach(0)]} if self.group == 1 else {})
 
     def evaluate(self, *operands: Array) -> Array:
         x, w, bias = operands
@@ -282,7 +300,7 @@ class Conv(Primitive, written_as="Int64Conv", arity=3):
 
 
 @dataclass(frozen=True)
-class MatMul(Primitive, written_as="Int64Gemm Int64MatMul", arity=3):
+class MatMul(Op, written_as="Int64Gemm Int64MatMul", arity=3):
     """a @ b over the last two axes, batches broadcast, plus a constant bias that broadcasts."""
 
     weights_at = 1
@@ -304,6 +322,11 @@ class MatMul(Primitive, written_as="Int64Gemm Int64MatMul", arity=3):
             return _weighted_sum(b.interval, Weights(a.value, -1), bias.value)
         return _sum_of(a.shape[-1], a.interval * b.interval) + bias.interval
 
+    def reaches(self, result: Tensor) -> Reaches:
+        found, rank = _broadcast_reaches(result), len(result.shape)
+        found[rank - 2][1] = found[rank - 1][0] = None
+        return found
+
     def evaluate(self, *operands: Array) -> Array:
         a, b, bias = operands
         return np.asarray(arithmetic.matmul(a, b.astype(np.result_type(a, b), copy=False)) + bias)
@@ -323,6 +346,25 @@ class MatMul(Primitive, written_as="Int64Gemm Int64MatMul", arity=3):
     @classmethod
     def read(cls, attributes: Attributes, *parameters: Ints) -> Self:
         return cls()
+
+
+def _broadcast_reaches(result: Tensor) -> Reaches:
+    """Along each axis, the same rows of each operand that is not repeated along it."""
+
+    def reach(x: Tensor, axis: int) -> Reach | None:
+        own = axis - len(result.shape) + len(x.shape)
+        return Reach(own) if own >= 0 and x.shape[own] > 1 else None
+
+    return {axis: [reach(x, axis) for x in result.operands] for axis in range(len(result.shape))}
+
+
+def _window_reaches(window: Window) -> dict[int, Reach]:
+    """The batch, and each spatial axis on which no window lies wholly in the padding."""
+    found, rank = {0: Reach(0)}, len(window.kernel)
+    for i, span in enumerate(window.spans):
+        if max(window.pads[i::rank]) < span:
+            found[i + 2] = Reach(i + 2, window.strides[i], window.pads[i], span)
+    return found
 
 
 def _write_window(window: Window) -> dict[str, str]:

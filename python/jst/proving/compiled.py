@@ -8,10 +8,9 @@ from jst.artifacts import folder as files
 from jst.artifacts.salts import Opening, Salt, read_salts
 from jst.artifacts.stored import StoredSlice
 from jst.artifacts.witness import Witness, encodings, flat, shaped
-from jst.circuit.context import CONTEXT_NAME, context_elements
 from jst.circuit.facts import fact_values
-from jst.circuit.layout import link_salt_name
-from jst.circuit.limbs.rewrite import private_values
+from jst.circuit.layout import CONTEXT_NAME, context_elements, link_salt_name
+from jst.circuit.narrow import private_values
 from jst.data.formats.numpy_files import load_npz
 from jst.data.outputs import write_outputs
 from jst.data.samples import DataSource, read_samples

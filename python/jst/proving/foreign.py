@@ -12,8 +12,8 @@ from jst.artifacts.records import file_digest
 from jst.artifacts.salts import read_salts
 from jst.artifacts.stored import StoredSlice
 from jst.artifacts.witness import flat
+from jst.circuit.check import same_witness
 from jst.circuit.compile import make_subject
-from jst.circuit.recipe import same_witness
 from jst.data.formats.numpy_files import load_npz
 from jst.errors import FormatError
 from jst.int64.file import load_graph

@@ -14,9 +14,8 @@ from jst.artifacts.salts import Flat
 from jst.artifacts.witness import flat
 from jst.data.samples import DataSource, pick_sample, read_samples
 from jst.errors import DataError, FormatError
-from jst.int64.evaluate import check_ranges
+from jst.int64.evaluate import check_ranges, encode_input
 from jst.int64.graph import Graph, Port, Tensor
-from jst.int64.inputs import encode_input
 from jst.int64.interval import INT64, Interval
 from jst.int64.ops import RangeCheck
 from jst.tensors import Sample, TensorSpec

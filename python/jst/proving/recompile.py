@@ -9,8 +9,7 @@ from jst.artifacts.folder import STRUCTURE_FILE, Folder
 from jst.artifacts.manifest import MANIFEST, manifest_fields
 from jst.artifacts.records import Format
 from jst.circuit.compile import fitted
-from jst.circuit.hiding import Hidden
-from jst.circuit.structure import describe, rebuild
+from jst.circuit.hiding import Hidden, describe, rebuild
 from jst.circuit.subject import Subject, subject_of
 from jst.proving.build import build_slices
 

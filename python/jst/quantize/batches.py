@@ -11,9 +11,8 @@ import numpy as np
 
 from jst import progress
 from jst.int64 import movement, ops
-from jst.int64.evaluate import result_of, scale_inputs
+from jst.int64.evaluate import find_excess, result_of, scale_inputs
 from jst.int64.graph import Graph, Tensor
-from jst.int64.overflow import find_excess
 from jst.quantize.real import Value
 from jst.tensors import Array, Ints, Sample, Shape
 

@@ -13,8 +13,8 @@ import numpy as np
 from jst.encoding import Encoding
 from jst.errors import DataError, ModelError
 from jst.int64 import ops
+from jst.int64.evaluate import encode_input
 from jst.int64.graph import walk
-from jst.int64.inputs import encode_input
 from jst.quantize.ordinals import width_of
 from jst.tensors import Array, Ints, Reals, Sample, Shape, TensorSpec
 from jst_ops import arithmetic, scaling

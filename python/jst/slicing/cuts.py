@@ -1,24 +1,173 @@
-"""Where slices end: the cheapest way through the order in which every slice fits."""
+"""Where slices end: the cheapest way through the order in which every slice fits.
 
-from dataclasses import dataclass
+Pieces and links are priced by running the real gadgets on them. The cuts are then a shortest path:
+best[end] is the least, over all starts, of best[start] + the effort of the slice from start to end.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from typing import NamedTuple
 
 import numpy as np
 
-from jst.backends.costs import Sizes
+from jst.backends.costs import Costs, Sizes
+from jst.circuit.builder import Builder
+from jst.circuit.compile import constrain
+from jst.circuit.field import Field
+from jst.circuit.gadgets.base import Bounded
+from jst.circuit.gadgets.digest import hash_message
+from jst.circuit.layout import Section
+from jst.circuit.subject import Subject
 from jst.int64 import ops
-from jst.slicing.chunks import Chunk
-from jst.slicing.elements import Elements
-from jst.slicing.link_prices import LinkPrices
-from jst.slicing.order import Order, Step
-from jst.slicing.pieces import Piece
-from jst.slicing.prices import Prices
+from jst.int64.graph import Tensor
+from jst.int64.interval import Interval
+from jst.slicing.order import NOBODY, Chunk, Order, Step, slot_bits
+from jst.slicing.tiles import Elements, Part, Piece, is_supplied
+from jst.tensors import Array, Ints
 
+_PARTS = 1 << 16
+"""A value's share of a field element is counted in these parts."""
 NO_WAY = 2**62
 """The effort where no cuts fit."""
 _MARGIN_PER_THOUSAND = 15
 """Keeps a slice that was priced just under a power of two from ending just over it."""
 _SPARE_BLOCKS = 2
 """For the salts of links, and their last blocks, which are not full."""
+
+
+class Prices:
+    """The sizes of `pieces`, row by row, in slices that each hold about `share` of them.
+
+    `block` is the sizes of one block of the sponge.
+    """
+
+    def __init__(
+        self, costs: Costs, field: Field, pieces: Sequence[Piece], share: Fraction = Fraction(1)
+    ) -> None:
+        self.costs, self.field = costs, field
+        builder = Builder(field)
+        constrain(
+            builder,
+            _apart(pieces),
+            lambda x: Bounded(builder.private("", x.shape), x.interval),
+            for_pricing=True,
+        )
+        self._sketch = costs.sketch(builder.finish(), share)
+        self.shared = self._sketch.shared
+        rows = [self._sketch.layers[str(number)] for number in range(len(pieces))]
+        self.pieces: Sizes = np.array(rows, np.int64).reshape(-1, len(self.shared))
+        block = Builder(field)
+        block.public("", hash_message(block.private("", (field.sponge.rate,))))
+        self.block = costs.sizes(block.finish())
+
+    def checks(self, interval: Interval) -> int:
+        """The lookups that hold one value to `interval`."""
+        return self._sketch.checks(interval.high - interval.low + 1)
+
+    def hashing(self, count: Array | int, per_element: int = 1) -> Sizes:
+        """The sizes of hashing `count` parts, of which `per_element` fill a field element."""
+        return np.multiply.outer(count, self.block) // (per_element * self.field.sponge.rate)
+
+    def stating(self, section: Section, count: int) -> Sizes:
+        """The sizes of stating so many field elements of a section."""
+        if section.visibility == "hashed":
+            return self.hashing(count)
+        return self.costs.public * (count if section.visibility == "public" else 0)
+
+    def unsliced(self, subject: Subject) -> Sizes:
+        """The sizes of a circuit that holds all the pieces, and so needs no links."""
+        supplied = sum(x.size for x in subject.tensors if is_supplied(x))
+        total = self.shared + self.pieces.sum(0) + self.costs.checked(2 * supplied)
+        for section in subject.layout.sections:
+            total += self.stating(section, sum(each.count for each in section.tensors))
+        return np.asarray(total)
+
+
+def _apart(pieces: Sequence[Piece]) -> list[Tensor]:
+    """The pieces, with their numbers as layers. Only one that is read whole is connected."""
+    made: dict[Part, Tensor] = {}
+    tensors = []
+    for number, piece in enumerate(pieces):
+        operands = {}
+        for part in piece.reads:
+            if part not in made and part not in operands:
+                value = None if part.tensor.value is None else part.of(part.tensor.value)
+                operands[part] = Tensor(part.shape, part.tensor.interval, value=value)
+        tensor = piece.tensor(tuple(made.get(part) or operands[part] for part in piece.reads))
+        made[piece.makes] = tensor = replace(tensor, layer=str(number))
+        for operand in operands.values():
+            operand.layer = tensor.layer
+        tensors += [*operands.values(), tensor]
+    return tensors
+
+
+class _Handovers(NamedTuple):
+    """Groups of values that the step `reader` reads, which `owner` made and `previous` last had.
+
+    A group fills so many `parts` of field elements, and takes so many `lookups` to check.
+    """
+
+    owner: Ints
+    previous: Ints
+    reader: Ints
+    parts: Ints
+    lookups: Ints
+
+
+class LinkPrices:
+    """`supplied` is, for each step, the sizes of checking the inputs and weights that it owns."""
+
+    def __init__(self, order: Order, elements: Elements, prices: Prices) -> None:
+        self._steps, self._prices = len(order.steps), prices
+        slots = [prices.field.element_bits // slot_bits(x) for x in elements.intervals]
+        parts = elements.spread([_PARTS // count for count in slots])
+        lookups = elements.spread([prices.checks(interval) for interval in elements.intervals])
+        self._handovers = _handovers(order, parts, lookups)
+        owned = elements.spread(list(map(is_supplied, elements.origins))) & (order.owner != NOBODY)
+        self.supplied = prices.costs.checked(_sums(order.owner[owned], lookups[owned], self._steps))
+
+    def starting_at(self, start: int) -> Sizes:
+        """The sizes of the links of a slice that begins at `start`, for each end.
+
+        It receives a group if it has the reader but not the previous step. It sends a group if it
+        has the owner and the previous step, but not the reader. So no value counts twice.
+        """
+        owner, previous, reader, parts, lookups = self._handovers
+        from_earlier, made_here = (previous < start) & (reader >= start), owner >= start
+        received = self._before_each_end(reader, parts, from_earlier)
+        held = self._before_each_end(previous, parts, made_here)
+        read_here = self._before_each_end(reader, parts, made_here)
+        checked = self._prices.costs.checked(self._before_each_end(reader, lookups, from_earlier))
+        return self._prices.hashing(received + held - read_here, _PARTS) + checked
+
+    def _before_each_end(self, steps: Ints, amounts: Ints, chosen: Array) -> Ints:
+        """For each end, the total of the chosen groups whose step lies before it."""
+        return np.cumsum(_sums(steps[chosen] + 1, amounts[chosen], self._steps + 1))
+
+
+def _handovers(order: Order, parts: Ints, lookups: Ints) -> _Handovers:
+    steps, previous, found = len(order.steps), order.owner.copy(), []
+    for reader, ids in enumerate(order.reads):
+        pairs, group = np.unique(order.owner[ids] * steps + previous[ids], return_inverse=True)
+        found.append(
+            _Handovers(
+                owner=pairs // steps,
+                previous=pairs % steps,
+                reader=np.full(len(pairs), reader),
+                parts=_sums(group, parts[ids], len(pairs)),
+                lookups=_sums(group, lookups[ids], len(pairs)),
+            )
+        )
+        previous[ids] = reader
+    return _Handovers(*map(np.concatenate, zip(*found, strict=True)))
+
+
+def _sums(places: Ints, amounts: Ints, count: int) -> Ints:
+    """The `amounts` added up by their `places`."""
+    sums = np.zeros(count, np.int64)
+    np.add.at(sums, places, amounts)
+    return sums
 
 
 @dataclass(frozen=True)

@@ -10,13 +10,9 @@ from jst.backends.costs import Costs, Sizes
 from jst.circuit.subject import Subject
 from jst.int64.graph import Tensor
 from jst.slicing.assemble import Plan
-from jst.slicing.cuts import NO_WAY, Cuts, choose_cuts, step_sizes
-from jst.slicing.elements import Elements, is_computed
-from jst.slicing.links import find_links
-from jst.slicing.order import Order
-from jst.slicing.pieces import untiled
-from jst.slicing.prices import Prices
-from jst.slicing.tiles import Tiling
+from jst.slicing.cuts import NO_WAY, Cuts, Prices, choose_cuts, step_sizes
+from jst.slicing.order import Order, find_links
+from jst.slicing.tiles import Elements, Tiling, is_computed, untiled
 
 _GRAINS = (1, Fraction(7, 5), 2, Fraction(14, 5), 4, 8, 16, 32, 64)
 """How many of the heaviest tiles would fill a slice. Finer ones are tried while they help."""

@@ -11,9 +11,8 @@ import jst
 from jst import backends
 from jst.artifacts.folder import read_folder
 from jst.circuit.compile import make_subject
-from jst.circuit.hiding import hide_weights
+from jst.circuit.hiding import describe, hide_weights, rebuild
 from jst.circuit.layout import Layout
-from jst.circuit.structure import describe, rebuild
 from jst.int64 import movement, ops
 from jst.int64.file import load_graph, save_graph
 from jst.int64.graph import apply, constant

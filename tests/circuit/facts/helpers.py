@@ -6,7 +6,8 @@ import numpy as np
 
 from jst.backends.groth16.poseidon import BN254
 from jst.backends.transparent.poseidon2 import GOLDILOCKS
-from jst.circuit.facts import fact_ports, fact_values, prune
+from jst.circuit.facts import fact_ports, fact_values
+from jst.circuit.pruning import prune
 from jst.encoding import Encoding
 from jst.int64.graph import Graph
 from tests.circuit.helpers import claim_of, compile_graph, privates_of

@@ -3,10 +3,10 @@
 import numpy as np
 import pytest
 
-from jst.circuit import integers
+from jst.circuit import facts, integers
 from jst.circuit import program as p
 from jst.circuit.check import violations
-from jst.circuit.facts import fact_values, tensors
+from jst.circuit.facts import fact_values
 from jst.circuit.solve import public_values, solve
 from tests.backends.groth16.helpers import RealProver
 from tests.backends.transparent.helpers import sides, with_advice, with_free_advice
@@ -28,7 +28,7 @@ SMALL = {
 @pytest.mark.parametrize("field", FIELDS)
 @pytest.mark.parametrize(("text", "group"), [*((text, 64) for text in SMALL), ("argmax(y)", 2)])
 def test_all_advice_gives_exactly_the_fact(text, group, field, monkeypatch):
-    monkeypatch.setattr(tensors, "GROUP", group)
+    monkeypatch.setattr(facts, "GROUP", group)
     graph = SMALL[text]
     case = Case(with_facts(graph, text), 71)
     (packing,) = case.circuit.layout.outputs.tensors

@@ -50,7 +50,7 @@ def restated(circuit, path, changes, *, context=None, only=None):
 
 def lies(circuit, path):
     """For each thing that a proof states, one that states another, and the context to expect."""
-    from jst.circuit.context import context_elements
+    from jst.circuit.layout import context_elements
 
     honest = restated(circuit, path, {})
     layout = honest.manifest.layout

@@ -11,7 +11,7 @@ import jst
 from jst.artifacts.manifest import MANIFEST
 from jst.backends.groth16.poseidon import BN254
 from jst.backends.transparent.poseidon2 import GOLDILOCKS
-from jst.circuit.context import context_elements, normal_context
+from jst.circuit.layout import context_elements, normal_context
 from tests.commands import call, edit, ok, refused
 from tests.proving.statements.helpers import lies
 

@@ -7,7 +7,7 @@ import pytest
 
 import jst
 from jst.backends import by_name
-from jst.circuit.context import context_elements
+from jst.circuit.layout import context_elements
 from jst.int64.file import load_graph
 from jst.proving import build, install
 from jst.proving.prover import SliceProver

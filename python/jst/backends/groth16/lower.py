@@ -10,9 +10,8 @@ from jst.backends.base import SHARED
 from jst.backends.groth16.limbs import Tables, choose_tables
 from jst.backends.groth16.poseidon import PRIME
 from jst.circuit import integers
-from jst.circuit.builder import Builder
+from jst.circuit.builder import Builder, Wire
 from jst.circuit.program import Advice, AssertRange, AssertTable, Program, Ref
-from jst.circuit.wire import Wire
 from jst.errors import ModelError
 from jst.tensors import Array
 

@@ -13,7 +13,7 @@ from jst.backends.grain import grain
 from jst.circuit.field import Field, Sponge
 
 if TYPE_CHECKING:
-    from jst.circuit.wire import Wire
+    from jst.circuit.builder import Wire
 
 PRIME = 21888242871839275222246405745257275088548364400416034343698204186575808495617
 WIDTH = 17

@@ -6,7 +6,7 @@ import numpy as np
 
 from jst.backends.groth16 import poseidon
 from jst.circuit import integers
-from jst.circuit.wire import Wire
+from jst.circuit.builder import Wire
 from jst.tensors import Array
 
 

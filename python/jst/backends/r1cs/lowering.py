@@ -7,8 +7,7 @@ import numpy as np
 from jst.backends.terms import PADDING, fan_in, taps
 from jst.circuit import integers
 from jst.circuit import program as p
-from jst.circuit.builder import Builder, rewrite
-from jst.circuit.wire import Wire
+from jst.circuit.builder import Builder, Wire, rewrite
 from jst.tensors import Array
 
 _LONGEST_REPEATED = 8

@@ -16,7 +16,7 @@ from jst.backends.transparent.runs import find_runs
 from jst.backends.transparent.system import System, Table, compact, mixes
 from jst.circuit import integers
 from jst.circuit import program as p
-from jst.int64.tied import are_tied
+from jst.int64.narrow import are_tied
 from jst.tensors import Array, Shape
 
 VERSION = 1

@@ -24,9 +24,8 @@ from jst.backends.transparent.system import (
 )
 from jst.circuit import integers
 from jst.circuit import program as p
-from jst.circuit.builder import Builder
+from jst.circuit.builder import ONE, ZERO, Builder, Wire
 from jst.circuit.program import Ref
-from jst.circuit.wire import ONE, ZERO, Wire
 from jst.tensors import Array
 from jst_ops.window import Window
 

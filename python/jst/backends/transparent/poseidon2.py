@@ -12,7 +12,7 @@ from jst.backends.grain import grain
 from jst.circuit.field import Field, Sponge
 
 if TYPE_CHECKING:
-    from jst.circuit.wire import Wire
+    from jst.circuit.builder import Wire
 
 PRIME = 2**64 - 2**32 + 1
 WIDTH = 12

@@ -4,7 +4,7 @@ import numpy as np
 
 from jst.backends.transparent.poseidon2 import WIDTH, mix_full, mix_partial, round_constants
 from jst.circuit import integers
-from jst.circuit.wire import Wire
+from jst.circuit.builder import Wire
 
 
 def permute(states: Wire) -> Wire:

@@ -1,11 +1,14 @@
 """Comparisons with thresholds. Many on one value cost a constraint each, as a tree needs."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from jst.circuit.gadgets.ranges import Bounded, all_ones, assert_natural
-from jst.circuit.gadgets.registry import Call, gadget
-from jst.circuit.wire import Wire
-from jst.int64 import ops
+from jst.circuit.builder import Wire
+from jst.circuit.gadgets.base import Bounded, Call, all_ones, assert_natural, gadget
+from jst.circuit.limbs import Arithmetic, Limbs
+from jst.int64 import movement, ops
+from jst.int64.graph import Tensor
 from jst.int64.interval import Interval
 from jst.tensors import Array
 
@@ -26,6 +29,20 @@ def between(op: ops.Between, call: Call) -> Bounded:
     stops = np.maximum(high.wire.constant.astype(object) + 1, starts)
     reached = _reached(flat, np.tile(op.positions, 2), np.concatenate([starts, stops]))
     return call.result(reached[:count] - reached[count:])
+
+
+@between.on_limbs
+def _between_limbs(op: ops.Between, make: Arithmetic, tensor: Tensor, *operands: Limbs) -> Limbs:
+    x, low, high = operands
+    flat = make.moved(movement.Reshape((tensor.operands[0].size,)), x)
+    x = make.moved(movement.Take(0, op.positions), flat)
+    above, below = (make.is_natural(make.subtract(*pair)) for pair in ((x, low), (high, x)))
+    return {0: make.apply(ops.Mul(), above, below)}
+
+
+@between.magnitude
+def _ladder_peak(op: ops.Between, tensor: Tensor, peaks: Sequence[int]) -> int:
+    return 4 * (op.positions.size + 1) * max(peaks)
 
 
 def reaches(difference: Wire, known: Interval) -> Wire:

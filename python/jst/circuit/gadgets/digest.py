@@ -3,9 +3,8 @@
 import numpy as np
 
 from jst.circuit import integers
-from jst.circuit.builder import Builder
+from jst.circuit.builder import Builder, Wire
 from jst.circuit.packing import Packing
-from jst.circuit.wire import Wire
 from jst.int64.interval import Interval
 
 

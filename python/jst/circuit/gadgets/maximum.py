@@ -4,10 +4,11 @@ from functools import partial
 
 import numpy as np
 
-from jst.circuit.gadgets.ranges import Bounded, assert_natural
-from jst.circuit.gadgets.registry import Call, gadget
-from jst.circuit.wire import Wire
-from jst.int64 import ops
+from jst.circuit.builder import Wire
+from jst.circuit.gadgets.base import Bounded, Call, assert_natural, gadget
+from jst.circuit.limbs import Arithmetic, Limbs
+from jst.int64 import movement, ops
+from jst.int64.graph import Op, Tensor
 from jst.int64.interval import Interval
 from jst_ops.window import Window
 
@@ -37,6 +38,11 @@ def maximum(op: ops.Max, call: Call) -> Bounded:
     return call.result(larger(*call.operands))
 
 
+@maximum.on_limbs
+def _max_limbs(op: Op, make: Arithmetic, tensor: Tensor, a: Limbs, b: Limbs) -> Limbs:
+    return make.add(b, _relu_limbs(op, make, tensor, make.subtract(a, b)))
+
+
 @gadget(ops.Relu)
 def relu(op: ops.Relu, call: Call) -> Bounded:
     """The positive part that bounding the operand has given, or else the `larger` of it and 0."""
@@ -45,13 +51,18 @@ def relu(op: ops.Relu, call: Call) -> Bounded:
     return call.result(x.positive or larger(x, zero))
 
 
+@relu.on_limbs
+def _relu_limbs(op: Op, make: Arithmetic, tensor: Tensor, x: Limbs) -> Limbs:
+    return make.product(ops.Mul(), x, {0: make.is_natural(x)})
+
+
 @gadget(ops.MaxPool)
 def max_pool(op: ops.MaxPool, call: Call) -> Bounded:
     """Trees of `larger`, one axis after another, over real elements only: padding has no wire."""
     (x,) = call.operands
     wire, plans = x.wire, {}
     for axis, count in enumerate(call.tensor.shape[2:], start=2):
-        windows = window_positions(op.window, axis - 2, wire.shape[axis], count)
+        windows = _window_positions(op.window, axis - 2, wire.shape[axis], count)
         used = sorted({place for window in windows for place in window})
         wire = _take(wire, used, axis)
         plans[axis] = [np.searchsorted(used, window).tolist() for window in windows]
@@ -60,7 +71,23 @@ def max_pool(op: ops.MaxPool, call: Call) -> Bounded:
     return call.result(wire)
 
 
-def window_positions(window: Window, axis: int, size: int, count: int) -> list[list[int]]:
+@max_pool.on_limbs
+def _pool_limbs(op: ops.MaxPool, make: Arithmetic, tensor: Tensor, x: Limbs) -> Limbs:
+    """One axis after another. A window that padding shortens repeats its last element."""
+    for axis, count in enumerate(tensor.shape[2:], start=2):
+        windows = _window_positions(op.window, axis - 2, tensor.operands[0].shape[axis], count)
+        taps = [
+            movement.Take(axis, np.array([window[min(i, len(window) - 1)] for window in windows]))
+            for i in range(max(map(len, windows)))
+        ]
+        first, *others = (make.moved(tap, x) for tap in taps)
+        for other in others:
+            first = _max_limbs(op, make, tensor, first, other)
+        x = first
+    return x
+
+
+def _window_positions(window: Window, axis: int, size: int, count: int) -> list[list[int]]:
     """The positions along one axis that each window covers."""
     starts = (i * window.strides[axis] - window.pads[axis] for i in range(count))
     taps = range(0, window.spans[axis], window.dilations[axis])

@@ -1,31 +1,24 @@
 """Functions given by tables. Each gadget also keeps any operand at all inside its table."""
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
+from jst.circuit import integers
+from jst.circuit.builder import Wire
 from jst.circuit.gadgets.algebra import bilinear
-from jst.circuit.gadgets.ranges import Bounded, assert_natural
-from jst.circuit.gadgets.registry import Call, gadget
+from jst.circuit.gadgets.base import Bounded, Call, assert_natural, gadget
+from jst.circuit.limbs import Arithmetic, Limbs
 from jst.circuit.program import Contraction
-from jst.circuit.wire import Wire
 from jst.int64 import ops
-from jst.int64.graph import Tensor
+from jst.int64.graph import Tensor, constant
 from jst.int64.interval import Interval
 from jst.int64.narrow import is_narrow, type_for
-from jst.tensors import Array
+from jst.tensors import Array, Ints
 
 _ROWS_WORTH_A_SEGMENT = 4
 """A lookup by segment costs about this many constraints more than a direct one."""
-
-
-def table_domain(tensor: Tensor) -> Interval | None:
-    """The values that the first operand may have, if `tensor` is read from a table."""
-    if isinstance(tensor.op, ops.Piecewise):
-        return Interval(int(tensor.op.edges[0]), int(tensor.op.edges[-1]) - 1)
-    if isinstance(tensor.op, ops.Lookup):
-        return Interval(0, tensor.operands[1].shape[0] - 1)
-    return None
 
 
 @gadget(ops.Lookup)
@@ -39,6 +32,17 @@ def lookup(op: ops.Lookup, call: Call) -> Bounded:
     else:
         found = _row(x, np.arange(table.shape[0]), rows.constant)
     return call.result(found.reshape(*call.tensor.shape))
+
+
+@lookup.on_limbs
+def _lookup_limbs(op: ops.Lookup, make: Arithmetic, tensor: Tensor, x: Limbs, rows: Limbs) -> Limbs:
+    return make.product(op, x, rows)
+
+
+@lookup.magnitude
+def _hidden_row_peak(op: ops.Lookup, tensor: Tensor, peaks: Sequence[int]) -> int:
+    table = tensor.operands[1]
+    return table.shape[0] * peaks[1] if table.value is None else 0
 
 
 @gadget(ops.Piecewise)
@@ -67,6 +71,29 @@ def piecewise(op: ops.Piecewise, call: Call) -> Bounded:
         assert_natural(inside, max(widths) - 1)
         assert_natural(row[..., -1] - x, max(widths) - 1)
     return call.result(row[..., 1] + row[..., 2] * inside if sloped else row[..., 1])
+
+
+@piecewise.on_limbs
+def _piecewise_limbs(op: ops.Piecewise, make: Arithmetic, tensor: Tensor, x: Limbs) -> Limbs:
+    """Find the segment by bisection. Tables are filled up with the last edge, which x is below."""
+    steps, index = (len(op.values) - 1).bit_length(), constant(0)
+
+    def read(table: Ints, at: Tensor) -> Limbs:
+        filled = np.pad(table, (0, 1 << steps), "edge")[: 1 << steps]
+        return make.product(ops.Lookup(), {0: at}, make.constant(filled))
+
+    for stride in (constant(1 << step) for step in reversed(range(steps))):
+        edge = read(op.edges, make.apply(ops.Add(), index, stride))
+        reached = make.is_natural(make.subtract(x, edge))
+        index = make.apply(ops.Add(), index, make.apply(ops.Mul(), reached, stride))
+    inside = make.subtract(x, read(op.edges, index))
+    return make.add(read(op.values, index), make.product(ops.Mul(), read(op.slopes, index), inside))
+
+
+@piecewise.magnitude
+def _segment_peak(op: ops.Piecewise, tensor: Tensor, peaks: Sequence[int]) -> int:
+    rise = integers.peak(op.slopes) * 2 * max(np.diff(op.edges.astype(object)))
+    return max(integers.peak(op.values) + int(rise), 2 * integers.peak(op.edges))
 
 
 def _row(x: Wire, keys: Array, rows: Array) -> Wire:

@@ -6,7 +6,8 @@ these bounds hold for every witness that satisfies the program, forged ones too.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from functools import reduce
 from operator import or_
 
@@ -14,14 +15,56 @@ import numpy as np
 
 from jst.circuit import integers
 from jst.circuit import program as p
-from jst.circuit.wrap.sums import Sum
 from jst.int64.interval import Interval
 from jst.tensors import Array, Shape
+
+_ZERO, _ONE = Interval(0, 0), Interval(1, 1)
+
 
 Fact = tuple[p.Ref, Interval]
 """Each element of the tensor is congruent to an integer of the interval."""
 
-_ZERO = Interval(0, 0)
+
+@dataclass(frozen=True)
+class Sum:
+    """Σ coefficient × tensor + offset, with each array of numbers known by its interval."""
+
+    terms: list[tuple[p.Ref, Interval]]
+    offset: Interval
+
+    @classmethod
+    def of(cls, ref: p.Ref, instruction: p.Instruction) -> "Sum":
+        """The sum that a Combine defines. Any other tensor is its own only term."""
+        if not isinstance(instruction, p.Combine):
+            return cls([(ref, _ONE)], _ZERO)
+        if not math.prod(instruction.shape):
+            return cls([], _ZERO)
+        coefficients = map(Interval.of, instruction.coefficients)
+        terms = list(zip(instruction.terms, coefficients, strict=True))
+        return cls(terms, Interval.of(instruction.offset))
+
+    def bounds(self, known: Mapping[p.Ref, Interval]) -> Interval | None:
+        """Its bounds, if all its terms are `known`."""
+        if any(ref not in known for ref, _ in self.terms):
+            return None
+        return sum((factor * known[ref] for ref, factor in self.terms), self.offset)
+
+    def solved(
+        self, total: Interval, known: Mapping[p.Ref, Interval]
+    ) -> Iterator[tuple[p.Ref, Interval]]:
+        """Where each term with a coefficient of ±1 lies, if the sum lies in `total`."""
+        for i, (ref, factor) in enumerate(self.terms):
+            if factor in (_ONE, -_ONE):
+                others = Sum(self.terms[:i] + self.terms[i + 1 :], self.offset)
+                if rest := others.bounds(known):
+                    yield ref, factor * (total - rest)
+
+    def is_sum_of(self, a: "Sum", b: "Sum") -> bool:
+        """Whether it is a + b in every element. Only single numbers as coefficients show that."""
+        offset, left = a.offset + b.offset - self.offset, dict[p.Ref, Interval]()
+        for ref, factor in (*a.terms, *b.terms, *((ref, -factor) for ref, factor in self.terms)):
+            left[ref] = left.get(ref, _ZERO) + factor
+        return all(interval == _ZERO for interval in (offset, *left.values()))
 
 
 class Bounds:

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from jst.int64 import movement, ops
-from jst.int64.tied import are_tied
+from jst.int64.narrow import are_tied
 from jst.quantize.algebra import reshape
 from jst.quantize.optimize.norms import gather_norms
 from jst.quantize.real import RealGraph, Value, apply, lift

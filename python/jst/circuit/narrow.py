@@ -1,16 +1,27 @@
-"""A circuit's subject with every tensor that is too wide for its field cut into limbs."""
+"""Keeping every equation inside a narrow field.
+
+`cut_into_limbs` turns a graph into one of the same primitives in which every tensor fits, so that
+gadgets and slices need not know. Every bound that a limb relies on is derived or asserted in it.
+
+The wrap check knows a tensor by its assertions only, which often allow a little more than its
+derived interval. Where the difference could matter, `Room` asserts the interval.
+"""
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from jst.circuit import integers
+from jst.circuit.builder import Builder
+from jst.circuit.gadgets import GADGETS
+from jst.circuit.gadgets.base import ANYTHING, Bounded, Demand, has_room
 from jst.circuit.layout import Layout
-from jst.circuit.limbs.arithmetic import Arithmetic, Limbs
-from jst.circuit.limbs.primitives import compute, within
+from jst.circuit.limbs import Arithmetic, Limbs
 from jst.circuit.packing import Packing
 from jst.circuit.subject import Subject
+from jst.circuit.wrap.bounds import Bounds
 from jst.int64 import movement, ops
 from jst.int64.graph import Tensor, constant, walk
 from jst.int64.interval import Interval
@@ -19,7 +30,7 @@ from jst.tensors import Array
 
 def cut_into_limbs(subject: Subject) -> Subject:
     """The same statement from tensors that all fit. What fits already stays as it is."""
-    make = Arithmetic(subject.layout.field)
+    make = Arithmetic(subject.layout.field, partial(has_room, subject.layout.field))
     given = [x for x in subject.layout.sections if x.role in ("inputs", "weights")]
     packings = {
         tensor: packing
@@ -65,9 +76,11 @@ def _value(make: Arithmetic, tensor: Tensor, operands: list[Limbs]) -> Limbs:
         same = tensor if narrow == tensor.operands else replace(tensor, operands=narrow)
         if make.fits(same):
             return {0: same}
-    value = compute(make, tensor, operands)
+    rule = GADGETS[type(tensor.op)].limb_rule
+    assert rule is not None, f"{tensor.op} has no rule for limbs"
+    value = rule(tensor.op, make, tensor, *operands)
     if tensor.interval.signed_bits <= make.field.most_bits:
-        value = within(make, value, tensor.interval)
+        value = make.within(value, tensor.interval)
     return {shift: make.broadcast(limb, tensor.shape) for shift, limb in value.items()}
 
 
@@ -83,7 +96,7 @@ def _supplied(make: Arithmetic, tensor: Tensor, packing: Packing) -> tuple[Tenso
         for i in range(limbs.shape[-1])
     }
     value = make.add(unsigned, make.constant(-packing.offset))
-    value = within(make, value, tensor.interval & Interval(-packing.offset, packing.offset - 1))
+    value = make.within(value, tensor.interval & Interval(-packing.offset, packing.offset - 1))
     return given, {shift: make.broadcast(limb, tensor.shape) for shift, limb in value.items()}
 
 
@@ -99,3 +112,38 @@ def _stated(make: Arithmetic, value: Limbs, packing: Packing) -> Tensor:
         piece = make.broadcast(make.apply(ops.Add(), piece, constant(-limbs.offset)), packing.shape)
         pieces.append(make.apply(movement.Reshape((*packing.shape, 1)), piece))
     return make.apply(movement.Concat(len(packing.shape)), *pieces)
+
+
+class Room:
+    """Watches what the wrap check will know of a growing program."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder, self._bounds = builder, Bounds(builder.field.prime)
+
+    def make(self, tensor: Tensor, wires: dict[Tensor, Bounded], demand: Demand) -> Demand:
+        """Assert the operands' intervals if need be, and return the demand that is safe."""
+        if isinstance(tensor.op, ops.RangeCheck):
+            return demand
+        peaks = self._peaks(tensor, wires)
+        crowded = not has_room(self._builder.field, tensor, peaks)
+        for operand, peak in dict(zip(tensor.operands, peaks, strict=True)).items():
+            x = wires[operand]
+            if crowded and peak > x.interval.peak:
+                self._builder.assert_range(x.wire, x.interval.low, x.interval.high)
+                wires[operand] = replace(x, wire=self._builder.wire(x.wire.ref))
+        divisor = tensor.op.divisor if isinstance(tensor.op, ops.Rescale) else 1
+        if isinstance(tensor.op, ops.Divide):
+            divisor = self._peaks(tensor, wires)[1]
+        if demand.tabled.peak * divisor > 1 << self._builder.field.most_bits:
+            return replace(demand, tabled=ANYTHING)  # The table would allow too large a quotient.
+        return demand
+
+    def _peaks(self, tensor: Tensor, wires: dict[Tensor, Bounded]) -> list[int]:
+        self._bounds.follow(self._builder.instructions)
+        peaks = [wires[operand].wire.peak(self._peak) for operand in tensor.operands]
+        if (domain := tensor.table_domain) and peaks[0] >= ANYTHING.peak:
+            peaks[0] = domain.peak  # The table itself will bound it.
+        return peaks
+
+    def _peak(self, ref: int) -> int:
+        return (self._bounds[ref] or ANYTHING).peak

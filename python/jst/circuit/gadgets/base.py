@@ -1,8 +1,13 @@
-"""Bounding wires as cheaply as what is already known about them allows."""
+"""What gadgets share: bounding a wire as cheaply as possible, and the registry."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from jst.circuit.wire import Wire
+from jst.circuit.builder import Builder, Wire
+from jst.circuit.field import Field
+from jst.circuit.limbs import Limbs
+from jst.int64.graph import Tensor
 from jst.int64.interval import Interval
 
 ANYTHING = Interval(-(2**512), 2**512)
@@ -88,3 +93,71 @@ def _assert_cheapest(x: Wire, known: Interval, wanted: Interval) -> None:
     wider = (Interval(wanted.low, wanted.low + span), Interval(wanted.high - span, wanted.high))
     chosen = next((bounds for bounds in wider if bounds & known == wanted), wanted)
     x.builder.assert_range(x, chosen.low, chosen.high)
+
+
+@dataclass(frozen=True)
+class Call:
+    """One tensor to be constrained. A gadget may meet the `demand`; the compiler does the rest."""
+
+    builder: Builder
+    tensor: Tensor
+    operands: tuple[Bounded, ...]
+    demand: Demand
+
+    @property
+    def wires(self) -> list[Wire]:
+        """The operands' wires."""
+        return [operand.wire for operand in self.operands]
+
+    def result(self, wire: Wire) -> Bounded:
+        """A wire that equals the primitive's result, and so lies in its derived interval."""
+        return Bounded(wire.broadcast(self.tensor.shape), self.tensor.interval)
+
+
+LimbRule = Callable[..., Limbs]
+MagnitudeRule = Callable[[Any, Tensor, Sequence[int]], int]
+
+
+@dataclass
+class Gadget:
+    """All that a circuit needs to know of a primitive. Its methods are decorators."""
+
+    constrain: Callable[[Any, Call], Bounded]
+    limb_rule: LimbRule | None = None
+    magnitude_rule: MagnitudeRule | None = None
+
+    def on_limbs(self, rule: LimbRule) -> LimbRule:
+        """Register `rule(op, make, tensor, *operands)`, which computes the tensor from limbs.
+
+        It serves where the tensor or its constraints are too wide for the field.
+        """
+        self.limb_rule = rule
+        return rule
+
+    def magnitude(self, rule: MagnitudeRule) -> MagnitudeRule:
+        """Register `rule(op, tensor, peaks)`, if the constraints hold more than their operands.
+
+        It bounds their largest sum or product for operands of these peaks, were nothing to cancel.
+        """
+        self.magnitude_rule = rule
+        return rule
+
+
+GADGETS: dict[type, Gadget] = {}
+
+
+def gadget(*primitives: type) -> Callable[[Callable[[Any, Call], Bounded]], Gadget]:
+    """Register a function of the op and its call as the constraints of `primitives`."""
+
+    def register(constrain: Callable[[Any, Call], Bounded]) -> Gadget:
+        made = Gadget(constrain)
+        GADGETS.update(dict.fromkeys(primitives, made))
+        return made
+
+    return register
+
+
+def has_room(field: Field, tensor: Tensor, peaks: Sequence[int]) -> bool:
+    """Whether the gadget of `tensor` is safe on operands of these magnitudes."""
+    rule = GADGETS[type(tensor.op)].magnitude_rule
+    return max(rule(tensor.op, tensor, peaks) if rule else 0, *peaks) <= 1 << field.most_bits

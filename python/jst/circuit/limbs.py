@@ -1,12 +1,16 @@
-"""Sums, products and carries of limbs, written as tensors of an int64 graph."""
+"""Values that are too wide for a narrow field, as sums of limbs that fit.
 
+This is schoolbook arithmetic on x = Σ limb × 2^shift, with carries put off until a sign or a digit
+is needed. Each step is written as tensors of an int64 graph, so it needs no gadget of its own.
+"""
+
+from collections.abc import Callable, Sequence
 from functools import cache, reduce
 
 import numpy as np
 
 from jst.circuit import integers
 from jst.circuit.field import Field
-from jst.circuit.room import has_room
 from jst.errors import ModelError
 from jst.int64 import ops
 from jst.int64.graph import Op, Tensor, constant
@@ -23,10 +27,13 @@ def shifted(x: Limbs, bits: int) -> Limbs:
 
 
 class Arithmetic:
-    """Makes tensors under the current `layer`. `checks` must hold, though nothing reads them."""
+    """Makes tensors under the current `layer`. `checks` must hold, though nothing reads them.
 
-    def __init__(self, field: Field) -> None:
-        self.field, self.layer = field, ""
+    `has_room` says whether a tensor's gadget fits the field, given the peaks of its operands.
+    """
+
+    def __init__(self, field: Field, has_room: Callable[[Tensor, Sequence[int]], bool]) -> None:
+        self.field, self.layer, self._has_room = field, "", has_room
         self.checks: list[Tensor] = []
         self._divmod = cache(self._quotient_and_remainder)
 
@@ -36,7 +43,7 @@ class Arithmetic:
             return False
         if tensor.op is None or isinstance(tensor.op, ops.RangeCheck):
             return True
-        return has_room(self.field, tensor, [operand.interval.peak for operand in tensor.operands])
+        return self._has_room(tensor, [operand.interval.peak for operand in tensor.operands])
 
     def apply(self, op: Op, *operands: Tensor) -> Tensor:
         """The result of `op`, whether it fits or not. Constants that fit are computed at once."""
@@ -105,14 +112,32 @@ class Arithmetic:
                 return digits | shifted(rest, top)
             x = digits | shifted(rest, top)
 
-    def sign(self, x: Limbs) -> Tensor:
-        """−1 where x is negative, and 0 elsewhere."""
-        return self.apply(ops.Rescale(1 << self.field.most_bits), self._top(x))
+    def is_natural(self, x: Limbs) -> Tensor:
+        """0 where x is negative, and 1 elsewhere."""
+        sign = self.apply(ops.Rescale(1 << self.field.most_bits), self._top(x))
+        return self.apply(ops.Add(), sign, constant(1))
 
     def require_natural(self, x: Limbs) -> None:
         """Check that x is not negative."""
         top = self._top(x)
         self.checks.append(self.check(top, Interval(0, max(top.interval.high, 0))))
+
+    def within(self, x: Limbs, bounds: Interval) -> Limbs:
+        """x, held to `bounds`."""
+        if bounds.signed_bits <= self.field.most_bits:
+            return {0: self.joined(x, bounds)}
+        self.require_natural(self.add(x, self.constant(-bounds.low)))
+        self.require_natural(self.subtract(self.constant(bounds.high), x))
+        return x
+
+    def moved(self, op: Op, *operands: Limbs) -> Limbs:
+        """Movement, limb by limb. Zeros stand in for a limb that an operand lacks."""
+        shapes = (np.broadcast_shapes(*(limb.shape for limb in x.values())) for x in operands)
+        pairs = list(zip(operands, (constant(np.zeros(shape)) for shape in shapes), strict=True))
+        return {
+            shift: self.apply(op, *(self.broadcast(x.get(shift, z), z.shape) for x, z in pairs))
+            for shift in sorted(set[int]().union(*operands))
+        }
 
     def joined(self, x: Limbs, bounds: Interval) -> Tensor:
         """x as one tensor, held to `bounds`, which fit.

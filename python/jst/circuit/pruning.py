@@ -8,8 +8,7 @@ from itertools import accumulate
 import numpy as np
 
 from jst.int64 import movement, ops
-from jst.int64.graph import Op, Tensor, walk
-from jst.int64.reach import Reach, reaches
+from jst.int64.graph import Op, Reach, Tensor, walk
 from jst.tensors import Ints, Shape
 
 Rows = tuple[Ints, ...]
@@ -65,7 +64,7 @@ def _needs(tensor: Tensor, wanted: Rows) -> tuple[Rows, list[Rows | None]]:
     if isinstance(tensor.op, movement.Movement):
         return wanted, _moved_rows(tensor, wanted)
     computed, reads = list(_all(tensor.shape)), [list(_all(x.shape)) for x in tensor.operands]
-    for axis, each in reaches(tensor).items():
+    for axis, each in tensor.reaches.items():
         if all(reach is None or reach == Reach(reach.axis) for reach in each):
             computed[axis] = wanted[axis]
             for rows, reach in zip(reads, each, strict=True):

@@ -1,0 +1,352 @@
+"""Facts about a model's outputs, which a statement can hold in their place.
+
+An expression is matched against this grammar, and never evaluated:
+
+    EXPR  = "argmax(" T ")" | T (">=" | ">" | "<=" | "<") DECIMAL | T
+    T     = NAME { "[" ENTRY { "," ENTRY } "]" }
+    ENTRY = INTEGER | [INTEGER] ":" [INTEGER] [":" [INTEGER]] | "..." | "None" | "[" INTEGERS "]"
+
+NAME is an output's name as it stands, whatever its characters, or in JSON's double quotes.
+
+Each kind of fact says what it means in exact rationals, by which the prover checks the circuit. In
+the circuit it is made of int64 primitives and adds no advice, so their gadgets make it unique.
+"""
+
+import json
+import logging
+import math
+import operator
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from fractions import Fraction
+from types import EllipsisType
+
+import numpy as np
+
+from jst.circuit.field import MOST_BITS
+from jst.encoding import Encoding
+from jst.errors import JstError, ModelError
+from jst.int64 import movement, ops
+from jst.int64.graph import Graph, Op, Port, Tensor, constant, walk
+from jst.int64.interval import INT64, Interval
+from jst.tensors import Array, Ints, TensorSpec
+
+_INTEGER = r"[+-]?[0-9]{1,18}"
+_DECIMAL = r"[+-]?(?:[0-9]{1,400}(?:\.[0-9]{0,400})?|\.[0-9]{1,400})(?:[eE][+-]?[0-9]{1,3})?"
+# No entry starts or ends with a space. A space that two parts could each match would double the
+# time that it takes to refuse a mistyped index.
+_SLICE = rf"(?:{_INTEGER} *)?:(?: *{_INTEGER})?(?: *:(?: *{_INTEGER})?)?"
+_LIST = rf"\[ *{_INTEGER}(?: *, *{_INTEGER})* *\]"
+_ENTRY = rf"(?:{_LIST}|{_SLICE}|{_INTEGER}|\.\.\.|None)"
+_INDEX = rf"\[ *{_ENTRY}(?: *, *{_ENTRY})*(?: *,)? *\]"
+_FORMS = "Write argmax(T), T >= C, T > C, T <= C, T < C or T, where C is a decimal number"
+LAYER = "(revealed)"
+GROUP = 64
+"""Classes meet in groups first, so that nearly all comparisons carry a short tie-breaker."""
+_WORD = 1 << 62
+
+
+def fact_ports(graph: Graph, expressions: Sequence[str]) -> tuple[Port, ...]:
+    """A port for each expression, under its text. The tensors behind them may pass int64.
+
+    Hashed weights must be hidden already: thresholds are public, and the intervals shape the facts.
+    """
+    return tuple(port_of(parse(text, graph.outputs)) for text in expressions)
+
+
+def fact_values(
+    graph: Graph, expressions: Sequence[str], outputs: Mapping[str, Array]
+) -> list[list[int]]:
+    """The flat integers of each port, worked out from the model's `outputs` without a circuit."""
+    facts = (parse(text, graph.outputs) for text in expressions)
+    return [fact.values(outputs[fact.part.port.spec.name]) for fact in facts]
+
+
+RELATIONS: dict[str, Callable[[Fraction, Fraction], bool]] = {
+    ">=": operator.ge,
+    ">": operator.gt,
+    "<=": operator.le,
+    "<": operator.lt,
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """The elements of an output at row-major `positions`."""
+
+    port: Port
+    positions: Ints
+
+    @property
+    def scales(self) -> Array:
+        """The scale of each element, as Python's numbers."""
+        scale = np.array(self.port.encoding.broadcast_scale, object)
+        return self.of(np.broadcast_to(scale, self.port.tensor.shape))
+
+    def of(self, whole: Array) -> Array:
+        """These elements of an array that has the output's size."""
+        return np.ravel(whole)[self.positions.ravel()].reshape(self.positions.shape)
+
+    def reals(self, output: Array) -> list[Fraction]:
+        """What these elements of `output` stand for, flat."""
+        pairs = zip(self.of(output).ravel().tolist(), self.scales.ravel(), strict=True)
+        return [x / Fraction(scale) for x, scale in pairs]
+
+
+@dataclass(frozen=True)
+class Itself:
+    """The part's own integers."""
+
+    text: str
+    part: Part
+
+    def values(self, output: Array) -> list[int]:
+        """The fact's flat integers."""
+        return [int(x) for x in self.part.of(output).ravel()]
+
+
+@dataclass(frozen=True)
+class ArgMax:
+    """The place of the largest value along the last axis. Of equals, the first."""
+
+    text: str
+    part: Part
+
+    def values(self, output: Array) -> list[int]:
+        """The fact's flat integers. Floats pick the few of a vocabulary that need a close look."""
+        count = self.part.positions.shape[-1]
+        xs, scales = (each.reshape(-1, count) for each in (self.part.of(output), self.part.scales))
+        rough = xs.astype(float) / scales.astype(float)
+        close = np.isclose(rough, rough.max(1, keepdims=True), rtol=1e-9, atol=1e-300)
+        return [
+            max(np.flatnonzero(near).tolist(), key=lambda i: x.item(i) / Fraction(scale.item(i)))
+            for x, scale, near in zip(xs, scales, close, strict=True)
+        ]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    """1 for each value that stands in the `relation` to the `threshold`, else 0."""
+
+    text: str
+    part: Part
+    relation: str
+    threshold: Fraction
+
+    def values(self, output: Array) -> list[int]:
+        """The fact's flat integers."""
+        holds = RELATIONS[self.relation]
+        return [int(holds(x, self.threshold)) for x in self.part.reals(output)]
+
+
+Fact = Itself | ArgMax | Comparison
+
+
+def parse(text: str, outputs: Sequence[Port]) -> Fact:
+    """The fact that `text` states about one of `outputs`."""
+    text = text.strip()
+    readings = [(port, match) for port in outputs for match in _matches(text, port.spec.name)]
+    if len(readings) != 1:
+        raise _unreadable(text, [port for port, _ in readings], outputs)
+    port, match = readings[0]
+    part, found = Part(port, _positions(text, port, match["indices"])), match.groupdict()
+    if not found.get("argmax") and not found.get("relation"):
+        return Itself(text, part)
+    if port.encoding.words or port.encoding.ordinal:
+        raise _refusal(
+            text,
+            f"'{port.spec.name}' holds labels, which have no order",
+            "Reveal that output itself, or a fact about the scores.",
+        )
+    if found.get("relation"):
+        return Comparison(text, part, found["relation"], Fraction(found["threshold"]))
+    if not part.positions.shape:
+        raise _refusal(text, "a single value has no last axis", "Give one index fewer.")
+    return ArgMax(text, part)
+
+
+def _matches(text: str, name: str) -> Iterator[re.Match[str]]:
+    spellings = "|".join(map(re.escape, (name, _quoted(name), json.dumps(name))))
+    part = rf"(?:{spellings})(?P<indices>(?: *{_INDEX})*)"
+    forms = (
+        rf"(?P<argmax>argmax) *\( *{part} *\)",
+        rf"{part}(?: *(?P<relation>[<>]=?) *(?P<threshold>{_DECIMAL}))?",
+    )
+    return (match for form in forms if (match := re.fullmatch(form, text)))
+
+
+def _positions(text: str, port: Port, indices: str) -> Ints:
+    positions = np.arange(port.tensor.size).reshape(port.tensor.shape)
+    remedy = f"'{port.spec.name}' has the shape {list(port.tensor.shape)}."
+    try:
+        for index in re.findall(_INDEX, indices):
+            entries = re.findall(_ENTRY, index[1:-1])
+            positions = np.asarray(positions[tuple(map(_entry, entries))])
+    except (IndexError, ValueError) as error:
+        raise _refusal(text, str(error).strip(), remedy) from error
+    if not positions.size:
+        raise _refusal(text, "it selects no value", remedy)
+    return positions
+
+
+def _entry(text: str) -> int | slice | list[int] | EllipsisType | None:
+    text = text.replace(" ", "")
+    if text.startswith("["):
+        return [int(each) for each in text[1:-1].split(",")]
+    if ":" in text:
+        return slice(*(int(each) if each else None for each in text.split(":")))
+    return ... if text == "..." else None if text == "None" else int(text)
+
+
+def _unreadable(text: str, meant: Sequence[Port], outputs: Sequence[Port]) -> JstError:
+    if meant:
+        names = " or ".join(_quoted(port.spec.name) for port in meant)
+        return _refusal(text, f"it could be about {names}", "Put the name in double quotes.")
+    named = any(re.search(rf"(?<!\w){re.escape(port.spec.name)}(?!\w)", text) for port in outputs)
+    shapes = ", ".join(f"{port.spec.name} (shape {list(port.tensor.shape)})" for port in outputs)
+    return _refusal(
+        text,
+        "it has none of the allowed forms" if named else "it names no output of the model",
+        f"{_FORMS} and T is an output, or a part of it such as T[0,-1]. Outputs: {shapes}.",
+    )
+
+
+def _quoted(name: str) -> str:
+    return json.dumps(name, ensure_ascii=False)
+
+
+def _refusal(text: str, cause: str, remedy: str) -> JstError:
+    return JstError(f"Cannot reveal {text!r}: {cause}.", remedy)
+
+
+def port_of(fact: Fact) -> Port:
+    """The fact as an output of the model."""
+    port = _port_of(fact)
+    bits = max(x.interval.signed_bits for x in walk([port.tensor], {fact.part.port.tensor}))
+    if bits > MOST_BITS:
+        raise ModelError(
+            f"Revealing {fact.text!r} needs {bits} bits, and a circuit allows {MOST_BITS}.",
+            "Reveal a fact about columns of like size, or quantize with calibration data.",
+        )
+    return port
+
+
+def _port_of(fact: Fact) -> Port:
+    part = fact.part
+    if isinstance(fact, Comparison):
+        return _port(fact.text, np.dtype(bool), Encoding(), _compare(fact))
+    if isinstance(fact, ArgMax):
+        return _port(fact.text, np.dtype(np.int64), Encoding(), _arg_max(_on_one_scale(part)))
+    x, encoding = _select(part), part.port.encoding
+    if isinstance(encoding.scale, tuple):
+        x = _apply(movement.Reshape((x.size,)), x)
+        encoding = replace(encoding, scale=Encoding.of(part.scales.ravel()).scale, axis=-1)
+    return _port(fact.text, part.port.spec.dtype, encoding, x)
+
+
+def _port(name: str, dtype: np.dtype[np.generic], encoding: Encoding, x: Tensor) -> Port:
+    return Port(TensorSpec(name, dtype, x.shape), encoding, x)
+
+
+def _compare(fact: Comparison) -> Tensor:
+    """The sign of x − edge, where the edge is the least integer on the threshold's upper side."""
+    x = _select(fact.part)
+
+    def edge(scale: float) -> int:
+        exact = fact.threshold * Fraction(scale)
+        least = math.ceil(exact) if fact.relation in (">=", "<") else math.floor(exact) + 1
+        return min(max(least, x.interval.low), x.interval.high + 1)
+
+    scales = fact.part.scales
+    edges = {scale: edge(scale) for scale in set(scales.flat)}
+    sign = _add(x, -np.array([edges[scale] for scale in scales.flat], object).reshape(x.shape))
+    while sign.interval not in Interval(-1, 0):
+        sign = _apply(ops.Rescale(_WORD), sign)
+    holds = _add(sign, 1) if fact.relation.startswith(">") else _multiply(sign, -1)
+    if holds.interval.low == holds.interval.high:
+        logging.getLogger(__name__).warning(
+            f"{fact.text!r} is {'true' if holds.interval.low else 'false'} for every input that "
+            "passes the range checks, since the threshold lies outside the output's range."
+        )
+    return holds  # Never a constant: its interval rests on the checks behind x, which must stay.
+
+
+def _on_one_scale(part: Part) -> Tensor:
+    """The part, times the least integers that give all of its columns the same scale."""
+    scales = part.scales
+    if (scales == scales[..., :1]).all():
+        return _select(part)
+    units = {scale: 1 / Fraction(scale) for scale in set(scales.flat)}
+    common = Fraction(
+        math.gcd(*(unit.numerator for unit in units.values())),
+        math.lcm(*(unit.denominator for unit in units.values())),
+    )
+    factors = np.array([int(units[scale] / common) for scale in scales.flat], object)
+    return _multiply(_select(part), factors.reshape(scales.shape))
+
+
+def _arg_max(x: Tensor) -> Tensor:
+    """Each value gets a rank that falls along the axis. The winner's rank gives its place.
+
+    The last group is filled up with the last value, under lower ranks that cannot win.
+    """
+    axis, count = len(x.shape) - 1, x.shape[-1]
+    width = min(count, GROUP)
+    places = np.arange(-(-count // width) * width).reshape(-1, width)
+    groups = _apply(movement.Take(axis, np.minimum(places, count - 1)), x)
+    best, rank = _knockout(groups, constant(places[0, ::-1]))
+    if len(places) > 1:
+        _, rank = _knockout(best, _add(rank, places[::-1, 0]))
+    index = _within(_add(_multiply(rank, -1), places.size - 1), count)
+    return _apply(movement.Reshape(x.shape[:-1]), index)
+
+
+def _knockout(x: Tensor, ranks: Tensor) -> tuple[Tensor, Tensor]:
+    """The largest value along the last axis, and the highest of the distinct ranks that have it.
+
+    Keys x·span + rank are ordered by value first. Each Max takes one of them out.
+    """
+    axis, span = len(x.shape) - 1, 1 << ranks.interval.high.bit_length()
+    keys = _apply(ops.Add(), _multiply(x, span), ranks)
+    while (count := keys.shape[-1]) > 1:
+        sides = np.split(np.arange(count), [count // 2, count // 2 * 2])
+        left, right, odd = (movement.Take(axis, side) for side in sides)
+        larger = _apply(ops.Max(), _apply(left, keys), _apply(right, keys))
+        keys = _apply(movement.Concat(axis), larger, _apply(odd, keys)) if count % 2 else larger
+    key = _apply(movement.Reshape(x.shape[:-1]), keys)
+    best = _apply(ops.Rescale(span), key)
+    return best, _within(_apply(ops.Add(), key, _multiply(best, -span)), span)
+
+
+def _within(x: Tensor, count: int) -> Tensor:
+    """x, which is always below `count` and not negative, though its interval does not show it."""
+    return _apply(ops.RangeCheck(Interval(0, count - 1), LAYER), x)
+
+
+def _select(part: Part) -> Tensor:
+    whole = part.port.tensor
+    return _apply(movement.Take(0, part.positions), _apply(movement.Reshape((whole.size,)), whole))
+
+
+def _add(x: Tensor, numbers: Array | int) -> Tensor:
+    return _apply(ops.Add(), x, _constant(numbers))
+
+
+def _multiply(x: Tensor, numbers: Array | int) -> Tensor:
+    return _apply(ops.Mul(), x, _constant(numbers))
+
+
+def _constant(numbers: Array | int) -> Tensor:
+    """Integers of any size."""
+    array = np.asarray(numbers, object)
+    if (interval := Interval.of(array)) in INT64:
+        return constant(array)
+    total = _add(_multiply(_constant(array // _WORD), _WORD), array % _WORD)
+    return replace(total, interval=interval)
+
+
+def _apply(op: Op, *operands: Tensor) -> Tensor:
+    """As `graph.apply`, but a circuit has room for more than int64."""
+    shape = op.shape(*(operand.shape for operand in operands))
+    return Tensor(shape, op.interval(*operands), op, operands, layer=LAYER)

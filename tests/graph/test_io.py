@@ -31,8 +31,8 @@ def test_external_data_out_and_back_in(tmp_path):
 
 
 def test_large_models_go_through_files(tmp_path, monkeypatch):
-    monkeypatch.setattr(io, "_IN_MEMORY_BYTES", 0)
-    monkeypatch.setattr(io, "_ONE_FILE_BYTES", 0)
+    monkeypatch.setattr(io, "IN_MEMORY_BYTES", 0)
+    monkeypatch.setattr(io, "ONE_FILE_BYTES", 0)
     save_model(load_model(layer()), tmp_path / "m.onnx", external_data_name="weights.bin")
     assert sorted(path.name for path in tmp_path.iterdir()) == ["m.onnx", "weights.bin"]
     model = load_model(tmp_path / "m.onnx")

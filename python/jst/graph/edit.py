@@ -19,6 +19,8 @@ Operand = ir.Value | Array | Sequence[int] | int | None
 CHECKED = "jst.checked"
 """In the `meta` of a Clip, the range outside which it must fail and not clip."""
 
+_Named = TypeVar("_Named", ir.Node, ir.Value)
+
 
 def graph_of(node: ir.Node) -> ir.Graph:
     """The graph that holds a node."""
@@ -211,9 +213,6 @@ class _Copier:
                 yield ir.AttrGraphs(name, [self._graph(graph) for graph in source.as_graphs()])
             else:
                 yield source
-
-
-_Named = TypeVar("_Named", ir.Node, ir.Value)
 
 
 class UniqueNames(ir.passes.InPlacePass):

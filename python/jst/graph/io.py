@@ -24,8 +24,8 @@ from jst.tensors import TensorSpec
 ModelSource = StrPath | onnx.ModelProto | ir.Model
 
 _ALIGNMENT = 64
-_ONE_FILE_BYTES = 2**31 - 2**26  # Protobuf's limit, less room for the nodes.
-_IN_MEMORY_BYTES = 2**27
+ONE_FILE_BYTES = 2**31 - 2**26  # Protobuf's limit, less room for the nodes.
+IN_MEMORY_BYTES = 2**27  # A larger model goes to ONNX and its runtime as a file.
 
 
 def load_model(source: ModelSource) -> ir.Model:
@@ -55,7 +55,7 @@ def save_model(
     path = Path(path)
     sources = weight_files(model)
     refuse_overwrite(path, *sources)
-    if not external_data and weight_bytes(model) < _ONE_FILE_BYTES:
+    if not external_data and weight_bytes(model) < ONE_FILE_BYTES:
         write_bytes(path, to_proto(model).SerializeToString())
         return
     name = external_data_name or f"{path.name}_data"
@@ -85,7 +85,7 @@ def check_model(model: ir.Model) -> None:
 @contextmanager
 def serialized(model: ir.Model) -> Iterator[bytes | str]:
     """A small model as bytes, a large one as the path of a temporary file."""
-    if weight_bytes(model) < _IN_MEMORY_BYTES:
+    if weight_bytes(model) < IN_MEMORY_BYTES:
         yield to_proto(model).SerializeToString()
         return
     with tempfile.TemporaryDirectory(prefix="jst-", ignore_cleanup_errors=True) as folder:

@@ -13,6 +13,8 @@ from jst.graph.passes.base import NodePass, run_passes
 from jst.graph.passes.cleanup import RemoveDeadCode
 from jst.graph.passes.opset import InlineFunctions
 
+_log = logging.getLogger(__name__)
+
 
 def normalize(model: ir.Model, *, flatten: bool = True, cut_at: Sequence[str] = ()) -> ir.Model:
     """Give `model` valid nodes, unique names and only true inputs, in place.
@@ -49,9 +51,6 @@ class Validate(NodePass):
         except onnx.checker.ValidationError as error:
             raise ValueError(str(error).splitlines()[0]) from error
         return False
-
-
-_log = logging.getLogger(__name__)
 
 
 class CutAt(ir.passes.InPlacePass):

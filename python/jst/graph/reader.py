@@ -22,6 +22,9 @@ DATA_FILES = "jst.data_files"
 _Body = onnx.GraphProto | onnx.FunctionProto
 _Parts = dict[type, list[Any]]
 
+EXTERNAL_FROM_BYTES = 1024
+_COPY_IT = "Copy the data file itself into the model's folder."
+
 
 def read_proto(proto: onnx.ModelProto, file: Path | None) -> ir.Model:
     """Take over `proto`, which was parsed from `file`."""
@@ -182,10 +185,6 @@ def _definitions(body: _Body) -> dict[str, int]:
 
 def _describe(node: onnx.NodeProto) -> str:
     return f"{node.op_type} node '{node.name or ', '.join(node.output)}'"
-
-
-EXTERNAL_FROM_BYTES = 1024
-_COPY_IT = "Copy the data file itself into the model's folder."
 
 
 def _check_tensor(tensor: onnx.TensorProto, data_file: Path | None, *, inline: bool) -> None:

@@ -20,6 +20,12 @@ from jst.graph.traits import HEAVY, QUANTIZABLE, SYMMETRIC
 MOST_STEPS = 10
 """A join must be fewer than this many steps from its fork, along every branch."""
 
+MAX_SEQUENCE_SIZE = 10
+_REFINED_FROM = 10
+_MOST_HEAVY = 3
+_AFTER_JOIN = 2
+_Positions = Mapping[ir.Node, int]
+
 
 class Wiring:
     """A snapshot of a graph's edges. A node also reads what its subgraphs read."""
@@ -161,12 +167,6 @@ class Region:
         return found
 
 
-MAX_SEQUENCE_SIZE = 10
-_REFINED_FROM = 10
-_MOST_HEAVY = 3
-_AFTER_JOIN = 2
-
-
 def find_regions(graph: ir.Graph, max_sequence_size: int = MAX_SEQUENCE_SIZE) -> Region:
     """The root of a sorted graph's regions. Each node is in one leaf; ids are breadth-first."""
     if max_sequence_size < 1:
@@ -242,9 +242,6 @@ def _pieces(wiring: Wiring, nodes: Sequence[int], limit: int) -> list[Sequence[i
 
 def _is_light(wiring: Wiring, nodes: Sequence[int]) -> bool:
     return sum(wiring.nodes[index].op_type in HEAVY for index in nodes) <= _MOST_HEAVY
-
-
-_Positions = Mapping[ir.Node, int]
 
 
 @dataclass(frozen=True, eq=False)

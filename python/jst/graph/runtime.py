@@ -21,6 +21,22 @@ _FATAL_ONLY = 4
 # Types that ONNX Runtime cannot exchange with numpy, and which float32 holds exactly.
 _AS_FLOAT = ("BFLOAT16", "FLOAT8", "FLOAT4", "INT4", "UINT4", "INT2", "UINT2")
 
+_INT8, _UINT8 = ir.DataType.INT8, ir.DataType.UINT8
+_SHIFT = 128
+_FACTORS = {
+    ("", "MatMulInteger"): ((0, 2), (1, 3)),
+    ("", "ConvInteger"): ((0, 2), (1, 3)),
+    ("", "QLinearMatMul"): ((0, 2), (3, 5)),
+    ("", "QLinearConv"): ((0, 2), (3, 5)),
+    ("com.microsoft", "QGemm"): ((0, 2), (3, 5)),
+    ("com.microsoft", "MatMulIntegerToFloat"): ((0, 4), (1, 5)),
+    ("com.microsoft", "DynamicQuantizeMatMul"): ((1, 3),),
+    ("com.microsoft", "DynamicQuantizeLSTM"): ((1, 9), (2, 11)),
+    ("com.microsoft", "QAttention"): ((0, 6), (1, 7)),
+}
+"""For each 8-bit factor, its place among the inputs and that of its zero point."""
+_RESULT_ZERO_POINT = {"QLinearMatMul": 7, "QLinearConv": 7, "QGemm": 8}
+
 
 class Session:
     """A model loaded in ONNX Runtime, by default with its optimizations off and exact 8-bit sums.
@@ -172,24 +188,6 @@ def _newest_versions() -> tuple[int, int]:
     ir_version = next(v for v in range(onnx.IR_VERSION, 0, -1) if loads(v, 13))
     newest = onnx.defs.onnx_opset_version()
     return ir_version, next(v for v in range(newest, 0, -1) if loads(ir_version, v))
-
-
-_INT8, _UINT8 = ir.DataType.INT8, ir.DataType.UINT8
-_SHIFT = 128
-
-_FACTORS = {
-    ("", "MatMulInteger"): ((0, 2), (1, 3)),
-    ("", "ConvInteger"): ((0, 2), (1, 3)),
-    ("", "QLinearMatMul"): ((0, 2), (3, 5)),
-    ("", "QLinearConv"): ((0, 2), (3, 5)),
-    ("com.microsoft", "QGemm"): ((0, 2), (3, 5)),
-    ("com.microsoft", "MatMulIntegerToFloat"): ((0, 4), (1, 5)),
-    ("com.microsoft", "DynamicQuantizeMatMul"): ((1, 3),),
-    ("com.microsoft", "DynamicQuantizeLSTM"): ((1, 9), (2, 11)),
-    ("com.microsoft", "QAttention"): ((0, 6), (1, 7)),
-}
-"""For each 8-bit factor, its place among the inputs and that of its zero point."""
-_RESULT_ZERO_POINT = {"QLinearMatMul": 7, "QLinearConv": 7, "QGemm": 8}
 
 
 class UnsignedProducts(ir.passes.InPlacePass):

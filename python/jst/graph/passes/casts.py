@@ -24,6 +24,10 @@ _INTEGERS = {
     },
 }
 
+_Types = tuple[ir.DataType, ...]
+_FLOAT = ir.DataType.FLOAT
+_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "precision", "stash_type")
+
 
 def is_lossless(source: ir.DataType | None, target: ir.DataType | None) -> bool:
     """Whether `target` holds every value of `source` exactly."""
@@ -82,12 +86,6 @@ def _skip_lossless(node: ir.Node, target: ir.DataType) -> bool:
     if not use_count(middle):
         remove(first)
     return True
-
-
-_Types = tuple[ir.DataType, ...]
-
-_FLOAT = ir.DataType.FLOAT
-_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "precision", "stash_type")
 
 
 class HalfToFloat(ir.passes.InPlacePass):

@@ -26,6 +26,9 @@ from jst.tensors import Array
 
 _Values = Sequence[ir.Value | None]
 
+_VARIES = "the number of its steps depends on the input"
+_Items = list[ir.Value | None]
+
 
 class InlineBranches(NodePass):
     """Replace an If whose condition is constant with the branch that it takes."""
@@ -154,9 +157,6 @@ def _axes_and_directions(
     return get(f"scan_{side}_axes", [0] * count), get(f"scan_{side}_directions", [0] * count)
 
 
-_VARIES = "the number of its steps depends on the input"
-
-
 def trip_count(loop: ir.Node, model: ir.Model) -> int:
     """The number of steps; `LeftAlone` if the model's input has a say in it."""
     body = loop.attributes["body"].as_graph()
@@ -210,9 +210,6 @@ def _deciders(body: ir.Graph, updates: dict[ir.Value, ir.Value]) -> set[ir.Value
                 raise LeftAlone(_VARIES)
             pending += (source for source in node.inputs if source is not None)
     return needed
-
-
-_Items = list[ir.Value | None]
 
 
 class ResolveSequences(NodePass):

@@ -32,6 +32,13 @@ from jst.graph.traits import REDUCTIONS
 
 OLDEST_OPSET = 7
 
+_POOLS = ("AveragePool", "LpPool", "MaxPool")
+# ONNX Runtime defines these itself, with other inputs or results than ONNX does.
+_OTHER_MEANING = ("Attention", "RotaryEmbedding", "Unique", "Pad", "GatherND")
+Conversion = Callable[[ir.Node], object]
+_SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
+NEED_TYPES = (*_SOFTMAXES, "BatchNormalization", "Clip", "Pad")
+
 
 class UpgradeOpset(NodePass):
     """Raise the default domain to opset `target`, inlining functions. A newer model stays."""
@@ -68,9 +75,6 @@ class UpgradeOpset(NodePass):
         return node in self._old and convert(node, self._source, self.target)
 
 
-_POOLS = ("AveragePool", "LpPool", "MaxPool")
-
-
 class SettleCeilMode(ir.passes.InPlacePass):
     """Raise a model that pools with `ceil_mode` to opset 22.
 
@@ -82,10 +86,6 @@ class SettleCeilMode(ir.passes.InPlacePass):
         if any(node.attributes.get_int("ceil_mode", 0) for node in pools):
             return UpgradeOpset(22)(model)
         return ir.passes.PassResult(model, False)
-
-
-# ONNX Runtime defines these itself, with other inputs or results than ONNX does.
-_OTHER_MEANING = ("Attention", "RotaryEmbedding", "Unique", "Pad", "GatherND")
 
 
 class StandardDomain(NodePass):
@@ -195,11 +195,6 @@ def _inline(
     for added in builder.nodes if written < own else ():
         for inner in (*(each for body in subgraphs(added) for each in body.all_nodes()), added):
             convert(inner, written, own)
-
-
-Conversion = Callable[[ir.Node], object]
-_SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
-NEED_TYPES = (*_SOFTMAXES, "BatchNormalization", "Clip", "Pad")
 
 
 def convert(node: ir.Node, source: int, target: int) -> bool:

@@ -36,6 +36,8 @@ _ACTIVATIONS: dict[str, dict[str, float | None]] = {
     "ThresholdedRelu": {"alpha": None},
 }
 
+_DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
+
 
 @dataclass(frozen=True)
 class Layer:
@@ -227,9 +229,6 @@ def read_activations(node: ir.Node, directions: int) -> list[list[Activation]]:
             parameters[parameter] = number
         found.append((known, parameters))
     return [found[index * count : (index + 1) * count] for index in range(directions)]
-
-
-_DIRECTIONS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}
 
 
 class UnrollRecurrent(NodePass):

@@ -14,6 +14,9 @@ from jst.tensors import Array
 _COLUMN_FUNCTION = ("local_domain", "knn_imputer_column", "")
 _ROWS, _TRAINING, _NEIGHBOURS = 1, 8, 9  # that function's inputs
 
+_ELEMENTWISE = ("Identity", "Add", "Sub", "Mul", "Div", "Abs", "Pow", "Sqrt")
+_SUMS = ("ReduceSum", "ReduceSumSquare", "ReduceL1", "ReduceL2")
+
 
 class FixKnnImputer(NodePass):
     """KNNImputer with fixed shapes. Run it before functions are inlined.
@@ -83,10 +86,6 @@ def _mean(b: Builder, distances: ir.Value, weights: ir.Value, column: Array, k: 
     values = b.op("Mul", b.op("Gather", column[donors] - usual, nearest), weights)
     count = b.op("Max", b.op("ReduceSum", weights, [1]), np.ones((), column.dtype))
     return b.op("Add", b.op("Div", b.op("ReduceSum", values, [1]), count), usual)
-
-
-_ELEMENTWISE = ("Identity", "Add", "Sub", "Mul", "Div", "Abs", "Pow", "Sqrt")
-_SUMS = ("ReduceSum", "ReduceSumSquare", "ReduceL1", "ReduceL2")
 
 
 class BatchRowScans(NodePass):

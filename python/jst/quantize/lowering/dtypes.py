@@ -19,6 +19,18 @@ HUGE = 2.0**63
 
 _FLOATS = {ir.DataType.FLOAT, ir.DataType.DOUBLE, ir.DataType.FLOAT16, ir.DataType.BFLOAT16}
 
+_LISTS = (
+    "classlabels_strings",
+    "classes_strings",
+    "cats_strings",
+    "keys_strings",
+    "values_strings",
+)
+_TENSORS = ("keys_tensor", "values_tensor", "default_tensor")
+_ENCODERS = ("LabelEncoder", "CategoryMapper")
+UNUSED = "_Unused"
+"""What ONNX's encoders give for an unknown key, unless they say otherwise."""
+
 
 def is_integer(dtype: ir.DataType) -> bool:
     """Whether the type holds integers, booleans, or strings, whose numbers are integers."""
@@ -74,19 +86,6 @@ def check_representable(x: Value) -> None:
                 f"it needs the constant {extreme:g}, which int64 cannot hold "
                 "(such masks work only on the way to a Softmax or an Exp)"
             )
-
-
-_LISTS = (
-    "classlabels_strings",
-    "classes_strings",
-    "cats_strings",
-    "keys_strings",
-    "values_strings",
-)
-_TENSORS = ("keys_tensor", "values_tensor", "default_tensor")
-_ENCODERS = ("LabelEncoder", "CategoryMapper")
-UNUSED = "_Unused"
-"""What ONNX's encoders give for an unknown key, unless they say otherwise."""
 
 
 class Vocabulary:

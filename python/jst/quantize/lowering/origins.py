@@ -21,6 +21,9 @@ from jst.tensors import Array, Ints
 
 _FAR = 2**62
 
+COARSE = 2**8
+"""Multiples of 1 / this are held exactly at the scales that comparisons get."""
+
 
 @dataclass(frozen=True)
 class Question:
@@ -220,9 +223,6 @@ def _bisect(passes: Callable[[Ints], Array], count: int, bits: int) -> Ints:
         low, high = np.where(open_ & ~passed, middle + 1, low), np.where(passed, middle, high)
     return low
 
-
-COARSE = 2**8
-"""Multiples of 1 / this are held exactly at the scales that comparisons get."""
 
 _ROUNDED: dict[str, Callable[[Value, Array], Value]] = {
     "GTE": compare.at_least,

@@ -20,6 +20,13 @@ from jst.tensors import Array, Ints, Reals
 _MANY = 8
 """With so many rows of this length, it pays to divide once for each row."""
 
+_DEPTH = 8
+"""How many steps before a Softmax are looked at."""
+VANISHES = 128
+"""So far below its row's maximum, a score's share is 0 in float32."""
+_ELEMENTWISE = ops.Add | ops.Mul | Require | Round
+_RISING = (decay, np.exp, np.log, np.sqrt, special.expit)
+
 
 def softmax(x: Value, axis: int) -> Value:
     """exp(x), divided by its sum along the axis. Stating that the sum is 1 or more proves it."""
@@ -61,13 +68,6 @@ def _log_total(shifted: Value, axes: Sequence[int]) -> Value:
     summed = total(function(decay, shifted), axes)
     count = shifted.size // summed.size
     return function(lambda s: np.log(np.clip(s, 1, count)), summed)
-
-
-_DEPTH = 8
-"""How many steps before a Softmax are looked at."""
-VANISHES = 128
-"""So far below its row's maximum, a score's share is 0 in float32."""
-_ELEMENTWISE = ops.Add | ops.Mul | Require | Round
 
 
 def with_rounded_scores(x: Value, depth: int = _DEPTH) -> Value:
@@ -138,9 +138,6 @@ def _limits(x: Value, depth: int) -> tuple[Reals, Reals]:
         return a[0] + b[0], a[1] + b[1]
     corners = np.broadcast_arrays(*(np.where((i == 0) | (j == 0), 0, i * j) for i in a for j in b))
     return np.min(corners, 0), np.max(corners, 0)
-
-
-_RISING = (decay, np.exp, np.log, np.sqrt, special.expit)
 
 
 def before_squashing(x: Value, axis: int) -> tuple[Value, Callable[[Value], Value]]:

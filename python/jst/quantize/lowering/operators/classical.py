@@ -20,6 +20,9 @@ from jst.quantize.real import UnsupportedError, Value
 from jst.quantize.rows import decay
 from jst.tensors import Reals
 
+_ZERO = 1e-7
+"""SOFTMAX_ZERO leaves out the scores that are no larger than this."""
+
 
 @lowers("Scaler", domain=ML)
 def _scaler(x: Value, *, offset: Sequence[float] = (0,), scale: Sequence[float] = (1,)) -> Value:
@@ -79,10 +82,6 @@ def _linear_classifier(
 def _affine(x: Value, coefficients: Sequence[float], intercepts: Sequence[float]) -> Value:
     weights = np.reshape(coefficients, (-1, x.shape[-1]))
     return matmul(as_rows(x), weights.T) + np.array(intercepts or [0])
-
-
-_ZERO = 1e-7
-"""SOFTMAX_ZERO leaves out the scores that are no larger than this."""
 
 
 def _probit(p: Reals) -> Reals:

@@ -13,6 +13,8 @@ from jst.quantize.lowering.origins import COARSE, Imputed, banded
 from jst.quantize.lowering.registry import Node, lowers
 from jst.quantize.real import UnsupportedError, Value, lift
 
+_NOTE = "see [infinity and NaN](#infinity-and-nan)"
+
 
 @lowers("Greater")
 def _greater(a: Value, b: Value, *, node: Node) -> Value:
@@ -140,9 +142,6 @@ def _copies(x: Value) -> bool:
         factor = x.operands[1].constant
         return factor is not None and bool((factor == -1).all())
     return isinstance(x.op, Movement | ops.Max | ops.MaxPool)
-
-
-_NOTE = "see [infinity and NaN](#infinity-and-nan)"
 
 
 @lowers("IsNaN", note=_NOTE)

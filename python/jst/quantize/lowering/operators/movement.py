@@ -18,6 +18,12 @@ from jst.quantize.lowering.registry import Node, lowers
 from jst.quantize.real import UnsupportedError, Value, lift
 from jst.tensors import Array
 
+_PAD_MODES: dict[str, Literal["edge", "reflect", "wrap"]] = {
+    "edge": "edge",
+    "reflect": "reflect",
+    "wrap": "wrap",
+}
+
 
 @lowers("Identity")
 def _identity(x: Value) -> Value:
@@ -68,13 +74,6 @@ def _transpose(x: Value, *, perm: Sequence[int] = ()) -> Value:
 @lowers("Expand")
 def _expand(x: Value, shape: Array) -> Value:
     return broadcast_to(x, np.broadcast_shapes(x.shape, tuple(shape.tolist())))
-
-
-_PAD_MODES: dict[str, Literal["edge", "reflect", "wrap"]] = {
-    "edge": "edge",
-    "reflect": "reflect",
-    "wrap": "wrap",
-}
 
 
 @lowers("Concat")

@@ -28,6 +28,14 @@ from jst.tensors import Array, Reals
 _SUREST = 1e-7
 """No pair of classes gets a probability nearer than this to 0 or 1."""
 
+_STOP = 0.005
+"""Divided by the number of classes, the residual below which the search stops."""
+_SWEEPS = 5
+_UNIT = 2**18
+"""Probabilities are multiples of 1 / this, and the entries of Q of its square."""
+_FINE = 2**38
+"""The same for products of the two."""
+
 
 @lowers("SVMRegressor", domain=ML)
 def _svm_regressor(
@@ -132,17 +140,6 @@ def _probabilities(logits: Value, classes: int) -> Value:
         return coupled(function(pairwise, logits), classes)
     first = function(lambda v: coupled_pair(pairwise(v)), logits)
     return concat([first, 1 - first], 1)
-
-
-_STOP = 0.005
-"""Divided by the number of classes, the residual below which the search stops."""
-
-_SWEEPS = 5
-_UNIT = 2**18
-"""Probabilities are multiples of 1 / this, and the entries of Q of its square."""
-
-_FINE = 2**38
-"""The same for products of the two."""
 
 
 def coupled(pairs: Value, classes: int) -> Value:

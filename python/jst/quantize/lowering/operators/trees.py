@@ -28,6 +28,13 @@ _OPPOSITES = {"LEQ": "GT", "LT": "GTE", "NEQ": "EQ"}
 _CHEAP_LEVELS = 8
 """Subtracting saves a product but doubles the derived interval, so only the last levels do it."""
 
+Vote = tuple[Hashable, int, float]
+"""A leaf, a target, and what the one adds to the other."""
+_TIE = 2.0**-24
+_MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")
+_AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
+_POST_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
+
 
 @dataclass(frozen=True)
 class Test:
@@ -148,15 +155,6 @@ def _outcomes(x: Compared, tests: list[Test]) -> Value:
         if_missing = np.tile([test.if_missing for test in chosen], len(starts))
         parts.append(reshape(x.test(mode, places.ravel(), thresholds, if_missing), places.shape))
     return concat(parts, 1)
-
-
-Vote = tuple[Hashable, int, float]
-"""A leaf, a target, and what the one adds to the other."""
-
-_TIE = 2.0**-24
-_MODES = ("LEQ", "LT", "GTE", "GT", "EQ", "NEQ", "MEMBER")
-_AGGREGATES = ("AVERAGE", "SUM", "MIN", "MAX")
-_POST_TRANSFORMS = ("NONE", "SOFTMAX", "LOGISTIC", "SOFTMAX_ZERO", "PROBIT")
 
 
 @lowers("TreeEnsembleRegressor", domain=ML)

@@ -1,4 +1,4 @@
-/** A context: text that ties a proof to one request. `jst/circuit/context.py` defines it. */
+/** A context: text that ties a proof to one request. `jst/circuit/layout.py` defines it. */
 
 import { bytesToNumberBE } from "@noble/curves/utils.js";
 import { sha256 } from "@noble/hashes/sha2.js";

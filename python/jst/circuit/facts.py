@@ -41,6 +41,7 @@ _LIST = rf"\[ *{_INTEGER}(?: *, *{_INTEGER})* *\]"
 _ENTRY = rf"(?:{_LIST}|{_SLICE}|{_INTEGER}|\.\.\.|None)"
 _INDEX = rf"\[ *{_ENTRY}(?: *, *{_ENTRY})*(?: *,)? *\]"
 _FORMS = "Write argmax(T), T >= C, T > C, T <= C, T < C or T, where C is a decimal number"
+
 LAYER = "(revealed)"
 GROUP = 64
 """Classes meet in groups first, so that nearly all comparisons carry a short tie-breaker."""

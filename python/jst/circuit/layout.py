@@ -18,10 +18,8 @@ from jst.circuit.packing import KINDS, Packing
 from jst.encoding import Encoding
 from jst.errors import DataError, FormatError, JstError, check_version
 
-OTHERS = "*"
-"""In a mapping of modes, the key for the tensors that it does not name."""
-_MIXED = "mixed"
 VERSION = 2
+
 CONTEXT_NAME = "jst.context"
 """The private value that a program publishes as the context."""
 CONTEXT_BITS = 248
@@ -38,6 +36,9 @@ MODES = {
     "weights": get_args(WeightMode),
     "revealed": ("public",),
 }
+OTHERS = "*"
+"""In a mapping of modes, the key for the tensors that it does not name."""
+_MIXED = "mixed"
 
 
 @dataclass(frozen=True)

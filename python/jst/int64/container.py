@@ -26,6 +26,7 @@ ML_DOMAIN = "ai.onnx.ml"
 OPSETS = {1: {"": 21, DOMAIN: 1}, 2: {"": 21, DOMAIN: 1, ML_DOMAIN: 2}}
 """By the format's version."""
 IR_VERSION = 10
+
 _VERSION_KEY, _DESCRIPTION_KEY, _CHECKSUM_KEY = "jst.version", "jst.model", "jst.sha256"
 PROTOBUF_BYTES = 2**31 - 1
 _INLINE_BYTES = 1024
@@ -36,6 +37,7 @@ _INPUT_TYPES = {
     *("bool", "bfloat16", "float16", "float32", "float64"),
     *(f"{kind}{bits}" for kind in ("int", "uint") for bits in (8, 16, 32, 64)),
 }
+
 GUARD = NodeSpec("Gather", (ints(0),), {"axis": 0})
 """Follows Int64RangeCheck, whose result is the index: gives 0, or fails the run."""
 TIED = NodeSpec("Transpose", (), {"perm": (1, 0)})

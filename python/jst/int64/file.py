@@ -21,11 +21,7 @@ from jst.encoding import Encoding
 from jst.errors import JstError, ModelError
 from jst.files import StrPath
 from jst.graph import limits
-from jst.int64 import (
-    container,
-    movement,  # noqa: F401  (both fill PRIMITIVES)
-    ops,
-)
+from jst.int64 import container, movement, ops  # noqa: F401  (movement fills PRIMITIVES too)
 from jst.int64.container import GUARD, PRODUCTS, TIED, Contents, input_nodes, make_node, node_of
 from jst.int64.graph import (
     PRIMITIVES,

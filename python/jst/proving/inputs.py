@@ -1,5 +1,6 @@
 """Reading inputs as the model would, and holding them to its ranges."""
 
+import math
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -71,24 +72,19 @@ def ranges_file(folder: Folder) -> dict[str, bytes]:
     graph = _model(folder) if folder.can_prove else _input_checks(folder)
     names = {port.tensor: port.spec.name for port in graph.inputs if port.spec.name in hashed}
     ranges = {
-        names[x.operands[0]]: _shareable(x.op)
+        names[x.operands[0]]: [x.op.bounds.low, x.op.bounds.high]
         for x in graph.tensors
-        if isinstance(x.op, RangeCheck) and x.operands[0] in names
+        if isinstance(x.op, RangeCheck) and x.operands[0] in names and _may_show(x.op, manifest)
     }
     return {RANGES_FILE: RANGES.dump({"circuit": manifest.digest, "inputs": ranges})}
 
 
-def _shareable(check: RangeCheck) -> list[int]:
-    """The ends of a range. Those that calibration chose are moved out to whole bits."""
-    low, high = check.bounds.low, check.bounds.high
-    if check.peak is None:
-        return [low, high]
-    return [-_whole_bits(-low), _whole_bits(high)]
+def _may_show(check: RangeCheck, manifest: Manifest) -> bool:
+    """Whether a range tells no more than whole bits of calibration, or the folder has it anyway.
 
-
-def _whole_bits(end: int) -> int:
-    """The least of 0, 2^k − 1 and 2^k that is not below `end`."""
-    return min(1 << (end - 1).bit_length(), (1 << end.bit_length()) - 1) if end > 0 else 0
+    The int64 files of 0.2.0 and before have ranges that are a multiple of the exact peak.
+    """
+    return not check.peak or math.frexp(check.peak)[0] == 0.5 or manifest.backend.setup is None
 
 
 def _model(folder: Folder) -> Graph:

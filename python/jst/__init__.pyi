@@ -48,8 +48,9 @@ from .artifacts.salts import Salt as Salt
 from .artifacts.statement import Statement as Statement
 from .autotune.options import AutotuneOptions as AutotuneOptions
 from .circuit.layout import Visibility as Visibility
-from .data.formats.images import Images as Images
+from .data.images import Images as Images
 from .data.metrics import Accuracy as Accuracy
+from .data.reading import TableFile as TableFile
 from .data.sizes import WorstCase as WorstCase
 from .errors import DataError as DataError
 from .errors import FormatError as FormatError

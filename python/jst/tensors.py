@@ -1,6 +1,6 @@
 """Names for the arrays and shapes that every layer of the package passes around."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -33,6 +33,14 @@ class TensorSpec:
     fixed: FixedInputs = field(default_factory=dict, compare=False)
     """The model's inputs that were made constant. Data may hold them beside this one."""
 
+    words: tuple[str, ...] = field(default=(), compare=False)
+    """The words that the model knows, in an input of text."""
+
+    @property
+    def takes_missing(self) -> bool:
+        """Whether NaN may stand for a missing value in this input."""
+        return self.missing and "float" in self.dtype.name
+
     def hints(self) -> dict[str, Any]:
         """Those of `columns`, `image`, `missing` and `fixed` that are set, as a file holds them."""
         fields = {"columns": list(self.columns), "image": list(self.image), "missing": self.missing}
@@ -48,3 +56,7 @@ class TensorSpec:
             missing=msgspec.convert(record.get("missing", False), bool),
             fixed=msgspec.convert(record.get("fixed", {}), FixedInputs),
         )
+
+
+Specs = Sequence[TensorSpec]
+"""A model's inputs, in its order."""

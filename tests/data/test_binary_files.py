@@ -5,7 +5,7 @@ import zlib
 import numpy as np
 import onnx
 import pytest
-from PIL import Image
+from PIL import Image, TiffImagePlugin
 from typer.testing import CliRunner
 
 from jst import Images, quantize_model
@@ -144,13 +144,49 @@ def test_16_bit_grey_keeps_its_depth(tmp_path, name, dtype, expected):
     np.testing.assert_array_equal(read(tmp_path, spec(2, 2, dtype=dtype))[0], expected)
 
 
-def test_16_bit_colour_keeps_its_depth(tmp_path):
-    colours = np.stack([DEEP, DEEP.T, DEEP // 3], axis=2)
-    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in colours)
+def test_16_bit_colour_is_not_cut_to_8(tmp_path):
+    colours = np.stack([DEEP, DEEP.T, DEEP // 3], axis=2).astype(">u2")
+    rows = b"".join(b"\0" + row.tobytes() for row in colours)
     size = png_chunk(b"IHDR", struct.pack(">IIBBBBB", 2, 2, 16, 2, 0, 0, 0))
     chunks = size + png_chunk(b"IDAT", zlib.compress(rows)) + png_chunk(b"IEND", b"")
     (tmp_path / "a.png").write_bytes(b"\x89PNG\r\n\x1a\n" + chunks)
-    np.testing.assert_array_equal(read(tmp_path, spec(2, 2, 3, dtype="uint16"))[0], colours)
+    (tmp_path / "a.ppm").write_bytes(b"P6 2 2 65535 " + colours.tobytes())
+    for path in tmp_path.iterdir():
+        with pytest.raises(DataError, match="kind of pixels"):
+            read(path, spec(2, 2, 3, dtype="uint16"))
+
+
+def save_tiff(path, pixels, **fields):
+    """Pillow's TIFF of these pixels, with other values in its one-number fields."""
+    tags = {getattr(TiffImagePlugin, name): value for name, value in fields.items()}
+    Image.fromarray(pixels).save(path, tiffinfo=dict.fromkeys(tags, 1))
+    content = bytearray(path.read_bytes())
+    for tag, value in tags.items():
+        at = content.index(struct.pack("<HHI", tag, 3, 1))
+        struct.pack_into("<H", content, at + 8, value)
+    path.write_bytes(content)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("pixels", "fields"),
+    [
+        (DEEP, {"PHOTOMETRIC_INTERPRETATION": 0}),
+        (DEEP, {"PLANAR_CONFIGURATION": 2}),
+        (DEEP, {"BITSPERSAMPLE": 12}),
+        (PIXELS[:2, :2, 0], {"SAMPLEFORMAT": 2}),
+        (np.float32(DEEP), {}),
+    ],
+)
+def test_rare_tiffs_are_refused(tmp_path, pixels, fields):
+    with pytest.raises(DataError, match="kind of pixels"):
+        read(save_tiff(tmp_path / "a.tif", pixels, **fields), spec(2, 2))
+
+
+def test_an_uncompressed_tiff_is_turned_upright(tmp_path):
+    Image.fromarray(PIXELS[..., 0]).save(tmp_path / "a.tif", tiffinfo={0x0112: 6})
+    got = read(tmp_path, spec(5, 4, dtype="uint8"))
+    np.testing.assert_array_equal(got, [np.rot90(PIXELS[..., 0], -1)])
 
 
 def test_a_folder_gives_every_image_and_names_the_rest(tmp_path, caplog):

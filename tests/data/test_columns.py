@@ -3,13 +3,11 @@
 import json
 
 import numpy as np
-import openpyxl
 import pandas as pd
 import pyarrow
 import pytest
 
-from jst.data.labels import read_labels
-from jst.data.samples import read_samples
+from jst.data.samples import read_labels, read_samples
 from jst.errors import DataError
 from tests.data.helpers import read, spec, write
 
@@ -17,21 +15,21 @@ BIG = 2**53 + 1
 CREDIT = pd.DataFrame(
     {
         "Annual Income ($)": [52000.5, np.nan, 81000.0],
-        "2nd-home": ["own", "rent, shared", None],
+        "2nd-home": ["own", "rent, shared", np.nan],
         "age": [31, 45, 27],
-        "default": [0, 1, 0],
+        "target": [0, 1, 0],
     }
 )
 BY_COLUMN = [
     spec(None, 1, name="age", dtype="int64"),
-    spec(None, 1, name="_2nd_home", dtype=object),
+    spec(None, 1, name="_2nd_home", dtype=object, words=("own", "rent, shared", "nan")),
     spec(None, 1, name="Annual_Income____", missing=True),
 ]
 
 
 def arrays(frame):
     return {
-        name: cells.to_numpy() if cells.dtype.kind in "if" else cells.fillna("").to_numpy(str)
+        name: cells.to_numpy() if cells.dtype.kind in "if" else cells.fillna("nan").to_numpy(str)
         for name, cells in frame.items()
     }
 
@@ -78,7 +76,7 @@ def saved(request, tmp_path):
 def test_each_column_feeds_its_own_input(saved):
     samples = read_samples(saved(CREDIT), BY_COLUMN)
     age, home, income = ([each[s.name].item() for each in samples] for s in BY_COLUMN)
-    assert age == [31, 45, 27] and home == ["own", "rent, shared", ""]
+    assert age == [31, 45, 27] and home == ["own", "rent, shared", "nan"]
     np.testing.assert_array_equal(income, [52000.5, np.nan, 81000])
 
 
@@ -98,7 +96,7 @@ def test_a_missing_value_is_named_where_the_model_needs_one(saved):
 def test_a_lacking_column_is_named(saved):
     with pytest.raises(DataError, match="lacks the column 'height'"):
         read(saved(CREDIT), spec(1, 2, columns=("age", "height")))
-    with pytest.raises(DataError, match="lacks the input 'age'"):
+    with pytest.raises(DataError, match="lacks the column 'age'"):
         read(saved(CREDIT.drop(columns="age")), *BY_COLUMN)
 
 
@@ -109,12 +107,11 @@ STORED = spec(1, 3, columns=("lag3", "lag2", "lag1"))
     ("text", "declared"),
     [
         ("lag3,lag2,lag1\n1.5,2,3", spec(1, 3)),
-        ("q3,q1,q2\n1.5,2,3", spec(1, 3)),
         ("lag2,lag1,lag0\n1.5,2,3", spec(1, 3)),
-        ("patient_id,a,b,c,y\n7,1.5,2,3,0", spec(1, 3)),
+        ("id,a,b,c,label\n7,1.5,2,3,0", spec(1, 3)),
         ("lag1,lag2,lag3\n3,2,1.5", STORED),
         ("1.5,2,3", STORED),
-        ("0,1,2\n1.5,2,3", STORED),
+        (",0,1,2\n0,1.5,2,3", STORED),
         ("x_2,x_1,x_0\n3,2,1.5", STORED),
         ("30,10,20\n3,1.5,2", spec(1, 3, columns=("10", "20", "30"))),
         ("a,b,c\n1.5,2,3", spec(1, 3, columns=("x_0", "x_1", "x_2"))),
@@ -130,6 +127,10 @@ def test_the_order_of_columns(tmp_path, text, declared):
         ("a,b,c\n1,2,3", STORED, "lacks the column 'lag3', 'lag2', 'lag1'"),
         ("lag2\n1\n2\n3", STORED, "lacks the column 'lag3', 'lag1'"),
         ("lag1,lag2,lag3,lag1\n1,2,3,4", STORED, "'lag1' twice"),
+        *(
+            (f"{names}\n1,2,3", spec(3), "--columns")
+            for names in ("f2,f0,f1", "f2,f1,f0", "q3,q1,q2")
+        ),
         ("x,y,z,kind\n1,2,3,4", spec(1, 3, name="in"), "4 columns.*'kind'"),
     ],
 )
@@ -142,23 +143,6 @@ def test_the_files_of_a_folder_follow_the_first(tmp_path):
     write(tmp_path / "a.csv", "age,height\n1,2")
     write(tmp_path / "b.csv", "height,age\n4,3")
     assert read(tmp_path, spec(2)).tolist() == [[1, 2], [3, 4]]
-
-
-@pytest.mark.parametrize(
-    ("text", "words"),
-    [
-        ("x\nNew York\n007\nNone\n", ["New York", "007", "None"]),
-        ("n,x\n1, Private\n2, State", [" Private", " State"]),
-        ('n, x\n1, "a, b"\n2, "c"', ["a, b", "c"]),
-        ("n, x\n1, own\n2, rent", ["own", "rent"]),
-        ("city\nRome\nOslo\n", ["Rome", "Oslo"]),
-        ("red\nblue\nred\n", ["red", "blue", "red"]),
-        ("#ff0000\nblue\n#ff0000\n", ["#ff0000", "blue", "#ff0000"]),
-    ],
-)
-def test_text_stays_text(tmp_path, text, words):
-    got = read(write(tmp_path / "a.csv", text), spec(None, 1, dtype=object))
-    assert got.ravel().tolist() == words
 
 
 @pytest.mark.parametrize(
@@ -203,24 +187,38 @@ def test_the_ends_of_the_integers(tmp_path):
         read(write(path, f"{-(2**63) - 1},1.0"), spec(2, dtype="int64"))
 
 
-def test_a_parquet_column_of_lists_is_a_whole_input(tmp_path):
-    pd.DataFrame({"x": [[1.0, 2.0], [3.0, 4.0]]}).to_parquet(tmp_path / "a.parquet")
-    assert read(tmp_path / "a.parquet", spec(2)).tolist() == [[1, 2], [3, 4]]
+def test_a_parquet_column_of_lists_is_a_whole_input_in_its_own_shape(tmp_path):
+    path, values = tmp_path / "a.parquet", np.arange(24.0).reshape(2, 2, 2, 3)
+    for lists in (values, values.reshape(2, 12)):
+        pd.DataFrame({"id": ["a", "b"], "x": lists.tolist()}).to_parquet(path)
+        np.testing.assert_array_equal(read(path, spec(2, 2, 3)), values)
+    tensors = pyarrow.table({"x": pyarrow.FixedShapeTensorArray.from_numpy_ndarray(values)})
+    np.testing.assert_array_equal(read(tensors, spec(2, 2, 3)), values)
+    for table in (tensors, pyarrow.table({"x": values.tolist()})):
+        with pytest.raises(DataError, match="looks like NHWC"):
+            read(table, spec(1, 3, 2, 2))
+    with pytest.raises(DataError, match="unequal lengths"):
+        read(pyarrow.table({"x": [[[1], [2, 3, 4]]]}), spec(2, 2))
 
 
-def test_the_sheet_with_the_data_is_read_and_formulas_need_results(tmp_path, caplog):
-    book = openpyxl.Workbook()
-    book.active.append(["Read me first"])
-    sheet = book.create_sheet("Data")
-    for row in (["a", "b"], [1, 2]):
-        sheet.append(row)
-    book.save(tmp_path / "a.xlsx")
-    assert read(tmp_path / "a.xlsx", spec(2)).tolist() == [[1, 2]]
-    assert "'Data' is read, and 'Sheet' left out" in caplog.text
-    sheet.append([3, "=A3+1"])
-    book.save(tmp_path / "a.xlsx")
-    with pytest.raises(DataError, match="line 3, column 2 has a formula"):
-        read(tmp_path / "a.xlsx", spec(2, missing=True))
+MASKED = np.ma.masked_equal([[1, -99], [3, 4]], -99)
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        MASKED,
+        {"x": MASKED},
+        {"x": list(MASKED)},
+        [{"x": list(row)} for row in MASKED],
+        {"a": MASKED[:, 0], "b": MASKED[:, 1]},
+        np.ma.array([(1, -99), (3, 4)], "i4,i4", mask=[(0, 1), (0, 0)]),
+    ],
+)
+def test_a_masked_value_is_missing(data):
+    np.testing.assert_array_equal(read(data, spec(2, missing=True)), [[1, np.nan], [3, 4]])
+    with pytest.raises(DataError, match="needs a number"):
+        read(data, spec(2))
 
 
 @pytest.mark.parametrize(
@@ -233,9 +231,15 @@ def test_labels(tmp_path, text):
         read_labels(tmp_path / "a.csv", 4)
 
 
+def test_the_count_of_samples_settles_whether_labels_have_a_header(tmp_path):
+    path = write(tmp_path / "a.csv", "animal\ncat\ndog")
+    assert read_labels(path, 2, ["dog", "cat"]).tolist() == [1, 0]
+    assert read_labels(write(path, "0,1,2"), 3).tolist() == [0, 1, 2]
+
+
 def test_labels_come_from_a_table_of_samples_or_as_words():
     assert read_labels(pd.Series([1, 2], index=["a", "b"]), 2).tolist() == [1, 2]
     assert read_labels(CREDIT, 3).tolist() == [0, 1, 0]
     assert read_labels(np.array(["no", "yes"]), 2, ["yes", "no"]).tolist() == [1, 0]
-    with pytest.raises(DataError, match="'No', which the model never gives"):
+    with pytest.raises(DataError, match="'No', but the model knows 'no'"):
         read_labels(np.array(["No", "yes"]), 2, ["yes", "no"])

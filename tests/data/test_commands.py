@@ -43,6 +43,19 @@ def test_columns_in_another_order_run_prove_and_verify(jst, tmp_path):
     jst("verify -c verifier -p proof.json -i swapped.csv", status=1)
 
 
+def test_the_flags_for_tables_reach_every_command_that_reads_data(jst, tmp_path):
+    echo("float[1,2]")
+    write(tmp_path / "a.csv", "é;f1;f0;label\n7;1,500;2;0\nTotal;1,500;2;0\n", "cp1252")
+    flags = "--encoding cp1252 --decimal , --columns f0,f1 --skip-lines 3 --header 1"
+    assert "--encoding" in jst("quantize m.onnx -d a.csv", status=1).stderr
+    jst(f"quantize m.onnx -d a.csv {flags}")
+    assert "y: 2 1.5" in jst(f"run m.int64.onnx -i a.csv {flags}").stdout
+    report = jst(f"compare m.onnx m.int64.onnx -d a.csv --labels a.csv --json {flags}")
+    assert json.loads(report.stdout)["int64_accuracy"] == 1
+    for name in ("compile", "autotune", "autocast", "commit", "witness", "prove", "verify"):
+        assert "--skip-lines" in jst(f"{name} --help").stdout
+
+
 def test_the_size_of_calibration_images_is_kept(jst):
     echo("float[1,16]")
     Image.new("L", (4, 4), 200).save("square.png")

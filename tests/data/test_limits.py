@@ -4,12 +4,16 @@ import os
 import struct
 import subprocess
 import sys
+import tracemalloc
 import zipfile
 
 import numpy as np
 import onnx
+import openpyxl
+import pyarrow
 import pytest
 from PIL import Image
+from pyarrow import parquet
 
 from jst.errors import DataError
 from tests.data.helpers import png_chunk, read, spec, write
@@ -52,6 +56,11 @@ def test_files_past_the_limits_are_refused_in_little_memory_and_time(tmp_path):
     write(tmp_path / "deep.json", "[" * 200_000)
     for name, length in (("long.csv", 1 << 29), ("long.npy", 9 << 30)):
         os.truncate(write(tmp_path / name, ""), length)
+    (tmp_path / "hollow.npy").write_bytes(header(10**12, 0))
+    Image.new("1", (8000, 8000)).save(tmp_path / "blank.png")
+    write(tmp_path / "keys.json", json.dumps([{f"k{i}": 1} for i in range(5000)]))
+    write(tmp_path / "twice.json", json.dumps({f"k{i}": {f"r{i}": 1} for i in range(5000)}))
+    write(tmp_path / "text.json", json.dumps({"x": ["a" * 50_000, *["1"] * 50_000]}))
     os.mkfifo(tmp_path / "pipe.json")
     causes = {
         "inflates.npz": "unpacked, takes 144 MiB",
@@ -63,6 +72,11 @@ def test_files_past_the_limits_are_refused_in_little_memory_and_time(tmp_path):
         "long.csv": "limit is 256 MiB",
         "long.npy": "limit is 8,192 MiB",
         "pipe.json": "not a regular file",
+        "hollow.npy": "the limit is",
+        "blank.png": "the limit is 64 MiB",
+        "keys.json": "5,000 × 5,000 cells",
+        "twice.json": "5,000 × 5,000 cells",
+        "text.json": "not a number",
     }
     command = [sys.executable, "-c", CAPPED_READER, *causes]
     done = subprocess.run(
@@ -70,6 +84,70 @@ def test_files_past_the_limits_are_refused_in_little_memory_and_time(tmp_path):
     )
     for line, (name, cause) in zip(done.stdout.splitlines(), causes.items(), strict=True):
         assert name in line and cause in line
+
+
+def peak_bytes(job):
+    """The most memory that Python and Arrow hold while `job` runs."""
+    usual = pyarrow.default_memory_pool()
+    POOLS.append(pyarrow.proxy_memory_pool(usual))
+    pyarrow.set_memory_pool(POOLS[-1])
+    tracemalloc.start()
+    try:
+        job()
+        return tracemalloc.get_traced_memory()[1] + POOLS[-1].max_memory()
+    finally:
+        tracemalloc.stop()
+        pyarrow.set_memory_pool(usual)
+
+
+POOLS = []  # A pool must outlive its buffers.
+
+
+@pytest.mark.parametrize("names", ["a b", "x_0 x_1"])
+def test_a_repeated_text_in_parquet_is_held_once(tmp_path, names):
+    note = pyarrow.DictionaryArray.from_arrays(np.zeros(5000, np.int32), ["n" * 40_000])
+    table = pyarrow.table(dict.fromkeys(names.split(), np.ones(5000)) | {"note": note})
+    parquet.write_table(table, tmp_path / "a.parquet", store_schema=False)
+    assert peak_bytes(lambda: read(tmp_path / "a.parquet", spec(2))) < 20e6
+
+
+def test_parquet_runs_and_prefixes_count_as_they_unpack(tmp_path):
+    path, run = (
+        tmp_path / "a.parquet",
+        pyarrow.array([[0] * 1000] * 1000, pyarrow.list_(pyarrow.int8())),
+    )
+    parquet.write_table(pyarrow.table({"x": pyarrow.chunked_array([run] * 10)}), path)
+    with pytest.raises(DataError, match="the limit is 64 MiB"):
+        read(path, spec(1000))
+    texts = pyarrow.table({"x": pyarrow.chunked_array([["n" * 100_000] * 10] * 80)})
+    options = {"use_dictionary": False, "column_encoding": "DELTA_BYTE_ARRAY"}
+    parquet.write_table(texts, path, compression="zstd", **options)
+    with pytest.raises(DataError, match="the limit is 64 MiB"):
+        read(path, spec(1, dtype=object))
+
+
+def test_only_the_keys_that_the_model_names_are_gathered(tmp_path):
+    path = write(tmp_path / "a.json", json.dumps([{"x": i, f"k{i}": 1} for i in range(5000)]))
+    assert read(path, spec(1)).ravel().tolist() == [*range(5000)]
+
+
+def test_a_workbook_costs_only_its_values(tmp_path):
+    book, path = openpyxl.Workbook(), tmp_path / "a.xlsx"
+    for line in range(1, 1000):
+        book.active.cell(line, 1, 0.5)
+        book.active.cell(line, 16_384).number_format = "0.0"
+    book.active.cell(2**20, 16_384).number_format = "0.0"
+    book.save(path)
+    assert peak_bytes(lambda: read(path, spec(1))) < 10e6
+    book.active.cell(5, 16_384, "stray")
+    book.save(path)
+    with pytest.raises(DataError, match="999 × 16,384 cells"):
+        read(path, spec(1))
+
+
+def test_a_wide_row_takes_little_for_each_column(tmp_path):
+    path = write(tmp_path / "a.csv", ",".join(["0.5"] * 10_000))
+    assert peak_bytes(lambda: read(path, spec(10_000))) < 10e6
 
 
 class Trap:

@@ -1,80 +1,139 @@
-"""No row of a table is dropped or invented without a word."""
+"""A row is left out only if it cannot be a sample. One that could be either is refused."""
 
 import pytest
 
+from jst import TableFile
+from jst.data.samples import read_samples
 from jst.errors import DataError
 from tests.data.helpers import read, spec, write
 
-ROWS = [[[1.5, 2.5, 3.5]], [[4.5, 5.5, 6.5]], [[7.5, 8.5, 9.5]]]
+ROWS = [[1.5, 2.5, 3.5], [4.5, 5.5, 6.5], [7.5, 8.5, 9.5]]
 PLAIN = "1.5,2.5,3.5\n4.5,5.5,6.5\n7.5,8.5,9.5\n"
 NAMED = "name,x_0,x_1,x_2\nann,1.5,2.5,3.5\nbo,4.5,5.5,6.5\ncy,7.5,8.5,9.5\n"
 
 
 @pytest.mark.parametrize(
-    ("text", "warning"),
+    "text",
     [
-        ("n,x_0,x_1,x_2,note\na,1.5,2.5,3.5,\nb,4.5,5.5,6.5,late\nc,7.5,8.5,9.5,new", "'note'"),
-        (NAMED.replace("ann", "#1001"), "'name'"),
-        (NAMED.replace("bo", "#bo").replace("name", "#"), "'#'"),
-        (NAMED.replace("bo", "# 1002"), "line 3, starts with #, but is read as a row"),
-        (NAMED.replace("bo", "Total Energies"), "line 3, is called 'Total Energies'; it is read"),
-        (NAMED + "Total,13.5,16.5,19.5", "line 5, is called 'Total' and sums up"),
-        (NAMED + "GRAND TOTAL:,13.5,,19.5\nMean,4.5,5.5,6.5", "line 6, is called 'Mean' and sums"),
-        (NAMED.replace("cy", "Subtotal,6,8,10\ncy"), "line 4, is called 'Subtotal' and sums up"),
-        (NAMED.replace("ann", ",cm,kg,s\nann"), "line 2, is a title or a second header"),
-        (NAMED.replace("bo", "name,x_0,x_1,x_2\nbo"), "line 3, repeats the header"),
-        (NAMED.replace("bo", ",,,\nbo"), "line 3, has only empty cells"),
-        ("Sales in 2024\n" + PLAIN, "line 1, is a title"),
-        ("# 0.5,0.5,0.5\n" + PLAIN, "line 1, is a comment"),
-        (PLAIN.replace("\n", ",setosa\n"), "the column 4 is not an input"),
-        ("# c,b,a\n" + PLAIN, "'c', 'b', 'a' in order"),
-        ("2021,2022,2023\n" + PLAIN, "line 1, could be a header; it is read as column numbers"),
-        ("2020,2010,1990\n" + PLAIN, "as column numbers"),
-        (NAMED.replace("x_", "202"), "as column numbers"),
-        ("0,1,2,target\n" + PLAIN.replace("\n", ",1\n"), "'target' is not an input"),
+        "n,x_0,x_1,x_2,note\na,1.5,2.5,3.5,\nb,4.5,5.5,6.5,late\nc,7.5,8.5,9.5,new",
+        NAMED.replace("ann", "#1001"),
+        NAMED.replace("bo", "#bo").replace("name", "#"),
+        NAMED.replace("bo", "Total Energies"),
+        NAMED.replace("bo", "Max"),
+        NAMED.replace("cy", "Max"),
+        NAMED.replace("bo", "name,x_0,x_1,x_2\nbo"),
+        NAMED.replace("bo", ",,,\nbo"),
+        NAMED.replace("bo", "# checked, twice\nbo") + "# the end",
+        "Sales in 2024\n" + PLAIN,
+        f"```csv\n{PLAIN}```",
+        NAMED.replace("ann", "mean").replace("cy", "mean"),
+        "# 0.5,0.5,0.5\n" + PLAIN,
+        PLAIN.replace("\n", ",setosa\n"),
     ],
 )
-def test_only_samples_are_read(tmp_path, caplog, text, warning):
-    assert read(write(tmp_path / "a.csv", text), spec(1, 3)).tolist() == ROWS
-    assert warning in caplog.text
+def test_only_samples_are_read(tmp_path, text):
+    assert read(write(tmp_path / "a.csv", text), spec(3)).tolist() == ROWS
 
 
 @pytest.mark.parametrize(
-    ("text", "warning"),
+    ("text", "line"),
     [
-        ("2001,2002,2003\n1990,1995,1999\n", "line 1, could be a header; it is read as a sample"),
-        ("10,20,30\n" + PLAIN, "line 1, could be a header; it is read as a sample"),
-        (PLAIN + "13.5,16.5,19.5\n", "line 4, is the total of the rows above it; it is read"),
+        (NAMED + "Total,13.5,16.5,19.5", 5),
+        (NAMED + "GRAND TOTAL:,1,2,3", 5),
+        (NAMED + "Mean,4.5,5.5,6.5", 5),
+        (NAMED + "Max,7.5,8.5,9.5", 5),
+        (NAMED + "Yhteensä,13.5,16.5,19.5", 5),
+        (NAMED + ",13.5,16.5,19.5", 5),
+        (NAMED.replace("cy", "Zwischensumme,6,8,10\ncy"), 4),
+        (NAMED.replace("bo", "# di,1,1,1\nbo"), 3),
+        (PLAIN + "13.5,16.5,19.5", 4),
     ],
 )
-def test_a_doubtful_row_is_kept_with_a_warning(tmp_path, caplog, text, warning):
-    assert len(read(write(tmp_path / "a.csv", text), spec(1, 3))) == text.count("\n")
-    assert warning in caplog.text
+def test_a_row_that_may_be_no_sample_needs_a_flag(tmp_path, text, line):
+    path = write(tmp_path / "a.csv", text)
+    with pytest.raises(DataError, match=f"--skip-lines {line}.*--keep-lines {line}"):
+        read(path, spec(3))
+    assert read(TableFile(path, skip_lines=[line]), spec(3)).tolist() == ROWS
+    assert len(read(TableFile(path, keep_lines=[line]), spec(3))) == 4
+
+
+@pytest.mark.parametrize(
+    ("text", "size", "line"),
+    [
+        ("x_0,x_1\n1,2\n,\n3,5\n", 2, 3),
+        ("x_0,x_1\n-,-\n1,2\n3,5\n", 2, 2),
+        ("x\n1\n\n3\n", 1, 3),
+        ("n,x_0,x_1\na,1,2\nb,3,5\nSource: us,,\n", 2, 4),
+    ],
+)
+def test_so_does_a_gap_where_all_values_may_be_missing(tmp_path, text, size, line):
+    path, declared = write(tmp_path / "a.csv", text), spec(size, missing=True)
+    with pytest.raises(DataError, match=f"--skip-lines {line}"):
+        read(path, declared)
+    assert len(read(TableFile(path, skip_lines=[line]), declared)) == 2
+    assert len(read(TableFile(path, keep_lines=[line]), declared)) == 3
+
+
+def test_pandas_marks_a_lone_empty_cell_as_a_sample(tmp_path):
+    assert len(read(write(tmp_path / "a.csv", 'x\n1\n""\n3\n""\n'), spec(1, missing=True))) == 4
+
+
+@pytest.mark.parametrize("first", ["0,1,2", "2021,2022,2023", "2020,2010,1990", "10,20,30"])
+def test_numbers_that_may_be_a_header_need_a_flag(tmp_path, first):
+    path = write(tmp_path / "a.csv", f"{first}\n{PLAIN}")
+    with pytest.raises(DataError, match=r"line 1, could be a header.*\n.*--header 1"):
+        read(path, spec(3))
+    assert read(TableFile(path, header=1), spec(3)).tolist() == ROWS
+    assert len(read(TableFile(path, header=0), spec(3))) == 4
+
+
+@pytest.mark.parametrize("text", ["2001,2002,2003\n1990,1995,1999", "1,2,3\n0.5,1.5,2.5"])
+def test_other_numbers_are_a_sample(tmp_path, text):
+    assert len(read(write(tmp_path / "a.csv", text), spec(3))) == 2
+
+
+PATIENT = [
+    spec(1, name="town", dtype=object, words=("York", "Hull")),
+    spec(1, name="illness", dtype=object, words=("flu", "asthma")),
+    spec(1, name="dose", missing=True),
+]
+
+
+@pytest.mark.parametrize("dose", ["NA", "", "unsure", "<0.5", "#DIV/0!"])
+def test_a_first_record_never_gives_names_to_publish(tmp_path, dose):
+    path = write(tmp_path / "a.csv", f"Hebden,hepatitis,{dose}\nYork,gout,3.5\nHull,flu,4.5")
+    with pytest.raises(DataError, match="--header 0"):
+        read_samples(path, PATIENT)
+
+
+def test_a_header_of_other_names_stands_above_known_words(tmp_path):
+    rows = "York,asthma,3.5\nHull,flu,4.5"
+    samples = read_samples(write(tmp_path / "a.csv", f"a,b,c\n{rows}"), PATIENT)
+    assert len(samples) == 2 and samples.specs[1].columns == ("b",)
+    for first in ("Hebden,hepatitis,1", "Hull,flu,NA"):
+        samples = read_samples(write(tmp_path / "a.csv", f"{first}\n{rows}"), PATIENT)
+        assert len(samples) == 3 and not samples.specs[1].columns
 
 
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        (NAMED + "Total,1,2,3", "line 5, is called 'Total', but is not the sum"),
-        (NAMED + "Yhteensä,13.5,16.5,19.5", "line 5, is the total"),
-        (NAMED + ",13.5,16.5,19.5", "line 5, is the total"),
+        (NAMED.replace("ann", ",cm,kg,s\nann"), r"line 2, .* has 'cm'.*\n.*--skip-lines"),
         (NAMED.replace("1.5,2.5,3.5", ",,"), r"line 2, column 2 \('x_0'\) is empty"),
         (PLAIN.replace("4.5", "#4.5"), "line 2, column 1 has '#4.5'"),
-        ("1950,2000,2020\n1500,1700,2500", "line 1, could be a header of years or a sample"),
-        (PLAIN + '"1,2,3', "line 4: unexpected end"),
+        ("a,b,c\nkg,m,s\n" + PLAIN, "--header"),
+        ("$1,$2,$3\n" + PLAIN, "--header"),
+        (PLAIN + '"1,2,3', "line 4, has a quote"),
+        (NAMED.replace("ann", '"ann').replace("cy", '"cy"'), "line 2, has a quote"),
+        (NAMED.replace("ann", '"a\nnn"') + "di,1,2", "line 6, has 3 cells"),
     ],
 )
-def test_an_ambiguous_row_is_named(tmp_path, text, message):
+def test_a_faulty_row_is_named(tmp_path, text, message):
     with pytest.raises(DataError, match=message):
-        read(write(tmp_path / "a.csv", text), spec(1, 3))
+        read(write(tmp_path / "a.csv", text), spec(3))
 
 
 def test_a_category_is_no_total(tmp_path):
     path = write(tmp_path / "a.csv", "rating,x\ngood,1\npoor,3\naverage,2\n")
-    specs = spec(1, 1), spec(1, 1, name="rating", dtype=object)
-    assert read(path, *specs).ravel().tolist() == [1, 3, 2]
-
-
-def test_a_clean_table_gets_no_warning(tmp_path, caplog):
-    read(write(tmp_path / "a.csv", f"x_0,x_1,x_2\n\n{PLAIN}\n,,\n"), spec(1, 3))
-    assert not caplog.text
+    rating = spec(1, name="rating", dtype=object, words=("good", "average", "poor"))
+    assert read(path, spec(1), rating).ravel().tolist() == [1, 3, 2]

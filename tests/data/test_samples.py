@@ -147,7 +147,7 @@ def test_json_with_several_inputs(tmp_path):
     [
         ('{"x": [1, NaN]}', "NaN"),
         ('{"x": [1, 1e999]}', "infinite"),
-        ('{"x": [1, null]}', "value 1 has 'null'"),
+        ('{"x": [1, null]}', "value 1 is empty"),
         ('{"x": [1, "1,234"]}', "could be 1234 or 1.234"),
         ('{"x": [1, 2, 3, 4]}', "Give 2 values"),
         ('{"x": [[1], [2, 3]]}', "unequal lengths"),

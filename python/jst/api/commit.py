@@ -85,7 +85,7 @@ def open_input(
 def weights_digest(circuit: StrPath, digest: str | None = None) -> str:
     """The digest of the folder's hashed weights, computed anew. It must be `digest`, if given."""
     from jst.artifacts.witness import flat
-    from jst.data.formats.numpy_files import load_npz
+    from jst.data.arrays import load_npz
 
     with open_folder(circuit) as folder:
         section = hashed_section(folder.manifest.layout, "weights")

@@ -6,10 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from jst.backends import DEFAULT_COUNTER, by_name
-from jst.data.fixed import fixed_beside
-from jst.data.labels import read_labels
-from jst.data.samples import DataSource, read_samples
-from jst.files import StrPath, refuse_overwrite, write_bytes
+from jst.data.reading import TableFile
+from jst.data.samples import DataSource, read_labels, read_samples
+from jst.files import StrPath, real_path, refuse_overwrite, write_bytes
 from jst.graph.io import ModelSource, load_model, weight_files
 from jst.graph.passes.inputs import fix_inputs
 from jst.int64.file import load_graph
@@ -38,8 +37,10 @@ def compare_model(
     specs = [port.spec for port in graph.inputs]
     samples = read_samples(data, specs)
     shapes = {port.spec.name: port.tensor.shape for port in graph.inputs}
-    loaded = fix_inputs(loaded, fixed_beside(specs), shapes)
+    loaded = fix_inputs(loaded, specs[0].fixed, shapes)
     words = next((port.encoding.words for port in graph.outputs if port.encoding.words), ())
+    if isinstance(data, TableFile) and isinstance(labels, str | Path):
+        labels = data if real_path(data) == real_path(labels) else TableFile(labels, data.encoding)
     classes = None if labels is None else read_labels(labels, len(samples), words)
     if classes is not None and words:
         classes = np.array(words)[classes]

@@ -104,8 +104,8 @@ def _float_model(path: Path) -> Facts:
 
 
 def _arrays(path: Path) -> Facts:
-    from jst.data.formats.numpy_files import load_npy, load_npz
-    from jst.data.formats.reading import reading
+    from jst.data.arrays import load_npy, load_npz
+    from jst.data.reading import reading
 
     with reading(path):
         arrays = load_npz(path) if path.suffix.lower() == ".npz" else {"array": load_npy(path)}

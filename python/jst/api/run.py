@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from jst import progress
-from jst.data.decoding import Scale, decode
 from jst.data.outputs import check_output_path, write_outputs
 from jst.data.samples import DataSource, read_samples
+from jst.data.values import Scale, decode
 from jst.encoding import Encoding
 from jst.errors import OutOfRangeError
 from jst.files import StrPath, refuse_overwrite

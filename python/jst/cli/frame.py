@@ -14,7 +14,7 @@ import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from jst import progress
-from jst.cli import image_options
+from jst.cli import data_options
 from jst.cli.flags import Flags
 from jst.cli.output import Report, show
 from jst.errors import JstError
@@ -28,7 +28,8 @@ def _common_flags(
     return as_json, debug
 
 
-_COMMON, _IMAGES = Flags(_common_flags), Flags(image_options.flags)
+_COMMON = Flags(_common_flags)
+_TABLES, _IMAGES = Flags(data_options.table_flags), Flags(data_options.image_flags)
 
 
 class Group(TyperGroup):
@@ -40,16 +41,18 @@ class Group(TyperGroup):
 
 
 class Command(TyperCommand):
-    """Runs a function that returns a Report. One with `data` gets the flags for images too."""
+    """Runs a function that returns a Report. One with `data` gets the flags that read it."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         own, self.params = self.params, []
         self._groups = {x.name: x.default for x in own if isinstance(x.default, Flags)}
-        self._has_images = any(each.name == "data" for each in own)
+        self._has_data = any(each.name == "data" for each in own)
         for each in own:
             self.params += each.default.parameters if isinstance(each.default, Flags) else [each]
-        self.params += _IMAGES.parameters * self._has_images + _COMMON.parameters
+        if self._has_data:
+            self.params += _TABLES.parameters + _IMAGES.parameters
+        self.params += _COMMON.parameters
 
     def get_params(self, ctx: Any) -> list[Any]:
         """The parameters, as the help shows them."""
@@ -60,9 +63,9 @@ class Command(TyperCommand):
         as_json, debug = _COMMON(ctx.params)
         with _reporting():
             try:
-                if self._has_images:
-                    images = _IMAGES(ctx.params)
-                    ctx.params["data"] = image_options.as_images(ctx.params["data"], images)
+                if self._has_data:
+                    given = _TABLES(ctx.params), _IMAGES(ctx.params)
+                    ctx.params["data"] = data_options.with_options(ctx.params["data"], *given)
                 for name, group in self._groups.items():
                     ctx.params[name] = group(ctx.params)
                 report = super().invoke(ctx)

@@ -7,11 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from jst.data.batch import listed
-from jst.data.decoding import decode
-from jst.data.formats.json_files import load_json
-from jst.data.formats.numpy_files import load_npz, save_npz
-from jst.data.formats.reading import reading
+from jst.data.arrays import load_npz, save_npz
+from jst.data.reading import listed, reading
+from jst.data.records import json_documents
+from jst.data.values import decode
 from jst.encoding import Encoding
 from jst.errors import DataError, check_version
 from jst.files import StrPath, atomic_path, is_stream, write_bytes
@@ -99,7 +98,9 @@ def _check_npz(
 def _check_json(
     path: Path, outputs: Mapping[str, Ints], encodings: Encodings, sample: int | None
 ) -> None:
-    stated = load_json(path)
+    stated, *others = json_documents(path)
+    if others:
+        raise DataError(f"{path} has more than one JSON value.", _REMEDY)
     if isinstance(stated, list):
         stated = stated[_position(path, len(stated), sample)]
     if isinstance(stated, dict):

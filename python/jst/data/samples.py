@@ -1,35 +1,62 @@
-"""The one reader of samples: any DATA in, arrays of the model's types and shapes out."""
+"""The one reader of samples and labels: any DATA in, arrays of the model's types and shapes out."""
 
 import bisect
 import itertools
+import logging
 import math
-from collections.abc import Mapping, Sequence
+import os
+import stat
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from typing import overload
+from pathlib import Path
+from typing import Any, Protocol, overload
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from jst.data import limits, shapes, values
-from jst.data.batch import Batch
-from jst.data.fixed import fixed_beside, without_fixed
-from jst.data.formats.images import Images
-from jst.data.sources import DataSource, readers_of
-from jst.data.tables.cells import batch_of
-from jst.data.tables.table import Table
+from jst.data import arrays, cells, images, records, shapes, sheets, tables, values
+from jst.data.fixed import without_fixed
+from jst.data.reading import DataFile, TableFile, check_size, listed, reading
+from jst.data.records import Stored
+from jst.data.shapes import Batch
 from jst.errors import DataError
-from jst.tensors import Array, Sample, TensorSpec
+from jst.files import StrPath
+from jst.tensors import Array, Sample, Specs, TensorSpec
 
-__all__ = ["DataSource", "Images", "Samples", "pick_sample", "random_samples", "read_samples"]
+_log = logging.getLogger(__name__)
 
-_Stack = Mapping[str, Array]
+
+class DataFrame(Protocol):
+    """A table of pandas, Polars or Arrow."""
+
+    @property
+    def columns(self) -> Any:
+        """Its columns, or their names."""
+
+
+DataSource = (
+    StrPath | Array | DataFrame | Mapping[str, ArrayLike] | Sequence[Mapping[str, ArrayLike]]
+)
+"""A file or folder, an array for the only input, a table, arrays by name, or a list of those."""
+
+READERS: Mapping[str, Callable[[Path, Specs, Any], Iterable[Stored]]] = {
+    ".npz": arrays.read_npz,
+    ".npy": arrays.read_npy,
+    ".pb": arrays.read_tensors,
+    **dict.fromkeys((".json", ".jsonl", ".ndjson"), records.read_json),
+    **dict.fromkeys((".parquet", ".pq"), records.read_parquet),
+    **dict.fromkeys((".csv", ".tsv"), sheets.read_csv),
+    **dict.fromkeys((".xlsx", ".xlsm"), sheets.read_workbook),
+    **dict.fromkeys(images.SUFFIXES, images.read_image),
+}
+_SUFFIXES = f"Give a file ending in {', '.join(READERS)}, or a folder of them."
+_HIDDEN = (".", "~$", "thumbs.db", "desktop.ini", "__macosx")
+"""How the names of systems' own files start. Excel keeps ~$NAME beside an open workbook."""
 
 
 def read_samples(
-    source: DataSource,
-    specs: Sequence[TensorSpec],
-    *,
-    exact_rank: bool = False,
-    beside: Sequence[str] = (),
+    source: DataSource, specs: Specs, *, exact_rank: bool = False, beside: Sequence[str] = ()
 ) -> "Samples":
     """Read and validate every sample; there is at least one.
 
@@ -38,65 +65,72 @@ def read_samples(
     """
     if not specs:
         raise DataError("The model has no inputs, so it takes no data.", "Leave the data out.")
-    stacks = []
-    for reader in readers_of(source):
-        for stored in reader(specs):
-            free = without_fixed(stored, fixed_beside(specs))
-            batch = batch_of(free, specs) if isinstance(free, Table) else free
-            if isinstance(batch.arrays, Mapping):
-                kept = {name: x for name, x in batch.arrays.items() if name not in beside}
-                batch = replace(batch, arrays=kept)
-            stacks.append(_stack(batch, specs, exact_rank))
-            specs = [batch.describe(spec) for spec in specs]
+    stacks, specs, options = [], list(specs), _options(source)
+    for stored in _read(source, specs):
+        batch = without_fixed(stored, specs[0].fixed)
+        if options.skip_lines and not getattr(batch, "lines", ()):
+            raise DataError(f"{batch.place} has no lines of cells.", "Leave out --skip-lines.")
+        if isinstance(batch, tables.Table):
+            batch = tables.batch_of(batch, specs, options)
+            given = batch.by_name(specs)
+        elif options.columns:
+            raise DataError(f"{batch.place} is not a table.", "Leave out --columns.")
+        else:
+            given = batch.by_name(specs, beside)
+            given = {x.name: cells.for_input(given[x.name], x, batch.place, options) for x in specs}
+        stacks.append(_stack(batch, given, specs, exact_rank))
+        specs[:] = map(batch.describe, specs)  # A folder's later files must agree with the first.
     return Samples(stacks, specs)
 
 
-def pick_sample(samples: Sequence[Sample], index: int | None) -> Sample:
-    """Choose sample `index`, or the only one if `index` is None."""
-    remedy = f"Choose one with --sample K, from 0 to {len(samples) - 1}."
-    if index is None and len(samples) > 1:
-        raise DataError(f"The data has {len(samples)} samples, but one is needed.", remedy)
-    if not 0 <= (index or 0) < len(samples):
-        raise DataError(f"The data has no sample {index}.", remedy)
-    return samples[index or 0]
+def _options(source: DataSource) -> TableFile:
+    return source if isinstance(source, TableFile) else TableFile("")
 
 
-def random_samples(
-    specs: Sequence[TensorSpec], count: int, *, seed: int = 0, low: float = -1.0, high: float = 1.0
-) -> Sequence[Sample]:
-    """Draw uniform samples, with unknown dimensions of 1.
-
-    Integer inputs are often indices, so the default range gives them 0 or 1.
-    """
-    generator = np.random.default_rng(seed)
-    return [{spec.name: _draw(generator, spec, low, high) for spec in specs} for _ in range(count)]
-
-
-def _draw(generator: "np.random.Generator", spec: TensorSpec, low: float, high: float) -> Array:
-    shape = tuple(1 if size is None else size for size in spec.shape)
-    limits.check_size(f"A sample of {spec.name!r}", 8 * math.prod(shape), limits.MAX_ARRAY_BYTES)
-    if values.is_text(spec.dtype):
-        return np.full(shape, "", dtype=object)
-    if values.is_float(spec.dtype):
-        return np.asarray(generator.uniform(low, high, shape)).astype(spec.dtype)
-    least, most = values.integer_limits(spec.dtype)
-    first = 0 if (low, high) == (-1, 1) else min(most, max(least, math.ceil(low)))
-    last = max(first, min(most, math.floor(high), 2**63 - 1))
-    return np.asarray(generator.integers(first, last, shape, endpoint=True)).astype(spec.dtype)
+def _read(source: DataSource, specs: Specs) -> Iterator[Stored]:
+    options = _options(source)
+    if not isinstance(source, str | os.PathLike):
+        yield from records.read_memory(source, specs, options)
+        return
+    with reading(Path(source)):
+        paths = _listing(Path(source))
+    for path in paths:
+        reader = READERS.get(".pb" if path.is_dir() else path.suffix.lower())
+        if reader is None:
+            raise DataError(f"{path} is not a kind of data file that jst reads.", _SUFFIXES)
+        is_image = reader is images.read_image
+        if isinstance(source, DataFile) and is_image != isinstance(source, images.Images):
+            kind = "a table" if is_image else "an image"
+            raise DataError(f"{path} is not {kind}.", f"Leave out the options for {kind}.")
+        with reading(path):
+            yield from reader(path, specs, source if is_image else options)
 
 
-def _stack(batch: Batch, specs: Sequence[TensorSpec], exact_rank: bool) -> _Stack:
-    arrays = batch.by_name(specs)
+def _listing(path: Path) -> list[Path]:
+    """The files to read, or ONNX test sets, which are folders."""
+    if not stat.S_ISDIR(path.stat().st_mode):
+        return [path]
+    if test_sets := arrays.test_sets(path):
+        return test_sets
+    visible = sorted(x for x in path.iterdir() if not x.name.lower().startswith(_HIDDEN))
+    files = [file for file in visible if file.suffix.lower() in READERS and not file.is_dir()]
+    if not files:
+        raise DataError(f"The folder {path} has no data files.", _SUFFIXES)
+    if others := sorted({child.name for child in visible} - {file.name for file in files}):
+        _log.warning("%s: %s is no data file, and is left out.", path, listed(others))
+    return files
+
+
+def _stack(batch: Batch, given: Sample, specs: Specs, exact_rank: bool) -> Sample:
+    """Each input's samples along a first axis, in its type."""
     stack = {
-        spec.name: shapes.split(
-            arrays[spec.name], spec, batch.place, flat=batch.flat, exact_rank=exact_rank
-        )
-        for spec in specs
+        x.name: shapes.split(given[x.name], x, batch.place, flat=batch.flat, exact_rank=exact_rank)
+        for x in specs
     }
     counts = {len(array) for array in stack.values()}
     if len(counts) > 1:
         found = ", ".join(
-            f"{len(array)} of {name!r}{' (a scalar)' if arrays[name].ndim == 0 else ''}"
+            f"{len(array)} of {name!r}{' (a scalar)' if given[name].ndim == 0 else ''}"
             for name, array in stack.items()
         )
         raise DataError(
@@ -114,7 +148,7 @@ class Samples(Sequence[Sample]):
     `specs` are the inputs with the column names and the image size that the data showed.
     """
 
-    def __init__(self, stacks: Sequence[_Stack], specs: Sequence[TensorSpec]) -> None:
+    def __init__(self, stacks: Sequence[Sample], specs: Specs) -> None:
         self.specs = specs
         self._stacks = stacks
         counts = (len(next(iter(stack.values()))) for stack in stacks)
@@ -139,3 +173,73 @@ class Samples(Sequence[Sample]):
         which = bisect.bisect_right(self._starts, position) - 1
         row = position - self._starts[which]
         return {name: array[row, ...] for name, array in self._stacks[which].items()}
+
+
+def pick_sample(samples: Sequence[Sample], index: int | None) -> Sample:
+    """Choose sample `index`, or the only one if `index` is None."""
+    remedy = f"Choose one with --sample K, from 0 to {len(samples) - 1}."
+    if index is None and len(samples) > 1:
+        raise DataError(f"The data has {len(samples)} samples, but one is needed.", remedy)
+    if not 0 <= (index or 0) < len(samples):
+        raise DataError(f"The data has no sample {index}.", remedy)
+    return samples[index or 0]
+
+
+def random_samples(
+    specs: Specs, count: int, *, seed: int = 0, low: float = -1.0, high: float = 1.0
+) -> Sequence[Sample]:
+    """Draw uniform samples, with unknown dimensions of 1.
+
+    Integer inputs are often indices, so the default range gives them 0 or 1.
+    """
+    generator = np.random.default_rng(seed)
+    return [{spec.name: _draw(generator, spec, low, high) for spec in specs} for _ in range(count)]
+
+
+def _draw(generator: "np.random.Generator", spec: TensorSpec, low: float, high: float) -> Array:
+    shape = tuple(1 if size is None else size for size in spec.shape)
+    check_size(f"A sample of {spec.name!r}", 8 * math.prod(shape))
+    if values.is_text(spec.dtype):
+        return np.full(shape, "", dtype=object)
+    if values.is_float(spec.dtype):
+        return np.asarray(generator.uniform(low, high, shape)).astype(spec.dtype)
+    least, most = values.integer_limits(spec.dtype)
+    first = 0 if (low, high) == (-1, 1) else min(most, max(least, math.ceil(low)))
+    last = max(first, min(most, math.floor(high), 2**63 - 1))
+    return np.asarray(generator.integers(first, last, shape, endpoint=True)).astype(spec.dtype)
+
+
+def read_labels(source: DataSource, count: int, words: Sequence[str] = ()) -> Array:
+    """The class number of each of `count` samples. Those of a model's `words` are their places."""
+    try:
+        labels = list(_labels(source, tuple(words)))
+    except sheets.HeaderError:  # The count of the samples settles it.
+        options = source if isinstance(source, TableFile) else TableFile(str(source))
+        for header in (0, 1):
+            with suppress(DataError):
+                return read_labels(replace(options, header=header), count, words)
+        raise
+    if len(labels) != count:
+        remedy = "Give one class per sample, in the samples' order. In a table, call them 'label'."
+        raise DataError(f"There are {len(labels)} labels for {count} samples.", remedy)
+    if not words:
+        return np.array(labels, np.int64)
+    numbers = {word: number for number, word in enumerate(words)}
+    if not any(word.isdecimal() for word in words):
+        numbers |= {f"{i}{point}": i for i in range(len(words)) for point in ("", ".0")}
+    if unknown := [label for label in dict.fromkeys(labels) if label not in numbers]:
+        message = f"The labels have {listed(unknown)}, which the model never gives."
+        raise DataError(message, f"Its classes are {listed(words)}.")
+    return np.array([numbers[label] for label in labels], np.int64)
+
+
+def _labels(source: DataSource, words: tuple[str, ...]) -> Iterator[Any]:
+    spec = TensorSpec("labels", np.dtype(object if words else np.int64), (None,), words=words)
+    options = _options(source)
+    for stored in _read(source, [spec]):
+        if isinstance(stored, tables.Table):
+            (array,) = tables.read_columns(stored, [tables.label_columns(stored)], [spec], options)
+        else:
+            array = stored.by_name([spec])[spec.name].astype(object)
+            array = cells.for_input(array, spec, stored.place, options)
+        yield from values.convert(array.reshape(1, -1), spec, stored.place)[0].tolist()

@@ -1,11 +1,55 @@
-"""Cutting a stored array into samples of an input's shape."""
+"""Arrays as they were stored, and cutting them into samples of an input's shape."""
 
 import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
+from jst.data.reading import listed
 from jst.errors import DataError
-from jst.tensors import Array, Shape, TensorSpec
+from jst.tensors import Array, Shape, Specs, TensorSpec
 
 Declared = tuple[int | None, ...]
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One or more samples as stored: arrays by input name, or in the order of the inputs.
+
+    `place` is how messages name the origin. With `flat`, values may come as flat lists.
+    """
+
+    place: str
+    arrays: Mapping[str, Array] | Sequence[Array]
+    flat: bool = False
+    columns: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The names that a table gave to the values of each input."""
+    image: tuple[int, ...] = ()
+    """Height, width and channels of an image for a flat input."""
+
+    def describe(self, spec: TensorSpec) -> TensorSpec:
+        """Add to `spec` what it did not know of its columns or its images."""
+        columns = spec.columns or self.columns.get(spec.name, ())
+        return replace(spec, columns=columns, image=spec.image or self.image)
+
+    def by_name(self, specs: Specs, beside: Sequence[str] = ()) -> Mapping[str, Array]:
+        """Give each of the model's inputs its array, or say which names are wrong."""
+        names = [spec.name for spec in specs]
+        remedy = f"Give one array for each input, by name: {listed(names)}."
+        if not isinstance(self.arrays, Mapping):
+            if len(self.arrays) != len(names):
+                found = f"{self.place} has values for {len(self.arrays)} input(s)"
+                raise DataError(f"{found}, but the model has {len(names)}.", remedy)
+            return dict(zip(names, self.arrays, strict=True))
+        given = [name for name in self.arrays if name not in beside]
+        if len(names) == 1 and given == ["arr_0"]:
+            return {names[0]: self.arrays["arr_0"]}
+        missing = [name for name in names if name not in self.arrays]
+        unknown = [name for name in given if name not in names]
+        faults = [f"lacks the input {listed(missing)}"] if missing else []
+        faults += [f"has {listed(unknown)}, which the model does not take"] if unknown else []
+        if faults:
+            raise DataError(f"{self.place} {' and '.join(faults)}.", remedy)
+        return self.arrays
 
 
 def split(array: Array, spec: TensorSpec, place: str, *, flat: bool, exact_rank: bool) -> Array:
@@ -45,6 +89,12 @@ def flat_size(spec: TensorSpec) -> int | None:
     """The number of values in one sample of an input, if its shape fixes that."""
     shape = unit_batch(spec.shape)
     return None if None in shape else math.prod(size or 0 for size in shape)
+
+
+def count_values(specs: Specs) -> int | None:
+    """The number of values in one sample of all these inputs, if their shapes fix that."""
+    sizes = [flat_size(spec) for spec in specs]
+    return None if None in sizes else sum(size or 0 for size in sizes)
 
 
 def _stacked(shape: Shape, spec: TensorSpec, place: str) -> Shape | None:
@@ -111,7 +161,6 @@ def _mismatch(shape: Shape, spec: TensorSpec, place: str, flat: bool) -> DataErr
                     f"Move the channels with numpy.moveaxis(data, {axes}).",
                 )
     remedy = "Give that shape, with several samples along axis 0."
-    if flat and None not in unit_batch(declared):
-        size = math.prod(size or 1 for size in declared)
+    if flat and (size := flat_size(spec)):
         remedy = f"Give {size} values for each sample, flat or in that shape."
     return DataError(message, remedy)

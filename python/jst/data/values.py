@@ -1,14 +1,17 @@
-"""Converting samples to an input's element type without changing what they say."""
+"""Samples in an input's element type, and outputs as what their integers stand for."""
 
-import math
 from collections.abc import Iterator
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
-from jst.errors import DataError
-from jst.tensors import Array, TensorSpec
+from jst.encoding import EXACT_IN_FLOAT, Encoding
+from jst.errors import DataError, FormatError
+from jst.tensors import Array, Ints, Reals, Specs, TensorSpec
+
+Scale = float | Reals
+"""One number, or an array that broadcasts against its tensor."""
 
 _CHUNK_ELEMENTS = 1 << 18
 
@@ -23,6 +26,11 @@ def is_text(dtype: np.dtype[Any]) -> bool:
     return dtype.kind in "OSUT"
 
 
+def takes_words(specs: Specs) -> bool:
+    """Tell whether any of these inputs is text."""
+    return any(is_text(spec.dtype) for spec in specs)
+
+
 def integer_limits(dtype: np.dtype[Any]) -> tuple[int, int]:
     """The least and the greatest value of an integer or boolean type."""
     if dtype.kind == "b":
@@ -31,45 +39,10 @@ def integer_limits(dtype: np.dtype[Any]) -> tuple[int, int]:
     return int(info.min), int(info.max)
 
 
-def takes_missing(spec: TensorSpec) -> bool:
-    """Tell whether NaN may stand for a missing value in this input."""
-    return spec.missing and is_float(spec.dtype)
-
-
-def as_words(cells: Array) -> Array:
-    """An array of `str` objects. A missing value is "", and a whole number has no decimals."""
-    words = np.fromiter(map(_word, cells.ravel().tolist()), dtype=object, count=cells.size)
-    return words.reshape(cells.shape)
-
-
-def _word(cell: object) -> str:
-    if isinstance(cell, bytes):
-        return cell.decode(errors="replace")
-    if cell is None or (isinstance(cell, float) and math.isnan(cell)):
-        return ""
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell)
-
-
-def exact_numbers(numbers: Array, spec: TensorSpec) -> Array:
-    """Give an array of Python numbers one type, which for an integer input rounds no integer."""
-    if numbers.dtype != object:
-        return numbers
-    reals = numbers.astype(np.float64)
-    if is_float(spec.dtype) or not (np.isfinite(reals) & (reals == np.floor(reals))).all():
-        return reals
-    integers = [int(number) for number in numbers.flat]
-    least, most = min(integers, default=0), max(integers, default=0)
-    for dtype in (np.int64, np.uint64):
-        if np.iinfo(dtype).min <= least and most <= np.iinfo(dtype).max:
-            return np.array(integers, dtype).reshape(numbers.shape)
-    # Something does not fit; rounding must not hide that from `convert`.
-    return np.where(reals == -(2.0**63), np.nextafter(reals, -np.inf), reals)
-
-
 def convert(samples: Array, spec: TensorSpec, place: str) -> Array:
     """Give [samples, ...] the input's type, refusing any value that the type cannot hold."""
     if is_text(spec.dtype) and is_text(samples.dtype):
-        return as_words(samples)
+        return samples.astype(object)
     numeric = is_float(samples.dtype) or samples.dtype.kind == "b" or "int" in samples.dtype.name
     if is_text(spec.dtype) or not numeric:
         raise DataError(
@@ -84,7 +57,7 @@ def convert(samples: Array, spec: TensorSpec, place: str) -> Array:
         chunk = samples[start : start + step]
         with np.errstate(all="ignore"):
             converted = chunk.astype(spec.dtype, copy=False)
-            for bad, fault, remedy in _faults(chunk, converted, takes_missing(spec)):
+            for bad, fault, remedy in _faults(chunk, converted, spec.takes_missing):
                 if bad.any():
                     sample, *index = (int(i) for i in np.unravel_index(bad.argmax(), bad.shape))
                     raise DataError(
@@ -116,3 +89,21 @@ def _faults(stored: Array, converted: Array, missing: bool) -> Iterator[tuple[Ar
     elif stored.dtype.kind not in "iu":
         stored = stored.astype(np.int64)
     yield (stored < low) | (stored >= high + 1), *too_large
+
+
+def scale_of(encoding: Encoding) -> Scale:
+    """The encoding's scale, ready to divide by."""
+    scale = encoding.scale
+    return np.array(encoding.broadcast_scale, np.float64) if isinstance(scale, tuple) else scale
+
+
+def decode(values: Ints, encoding: Encoding) -> Array:
+    """An output as float64 or as unicode. Samples may be stacked on leading axes."""
+    values = np.asarray(values)
+    if encoding == Encoding() and np.abs(values).max(initial=0) > EXACT_IN_FLOAT:
+        return values
+    if not encoding.words:
+        return np.asarray(values / np.asarray(encoding.broadcast_scale, np.float64))
+    if ((values < 0) | (values >= len(encoding.words))).any():
+        raise FormatError("An output holds a number that stands for none of its words.")
+    return np.asarray(np.array(encoding.words)[values])

@@ -116,7 +116,29 @@ def input_specs(
 ) -> list[TensorSpec]:
     """The inputs that a sample must hold, in `shapes` where those are given. Weights are none."""
     specs = (_spec(value) for value in model.graph.inputs if value.const_value is None)
-    return [replace(x, shape=tuple((shapes or {}).get(x.name, x.shape))) for x in specs]
+    words = {value.name: _words(model.graph, value) for value in model.graph.inputs}
+    return [
+        replace(x, shape=tuple((shapes or {}).get(x.name, x.shape)), words=words[x.name])
+        for x in specs
+    ]
+
+
+def _words(graph: ir.Graph, source: ir.Value) -> tuple[str, ...]:
+    """The words that an input of text meets on its way to becoming numbers."""
+    reached = {source}
+    words: list[str] = []
+    for node in graph if source.dtype == ir.DataType.STRING else ():
+        if reached.isdisjoint(node.inputs):
+            continue
+        for name in ("cats_strings", "keys_strings", "classes_strings"):
+            words += node.attributes.get_strings(name, ())
+        constants = [ir.convenience.get_const_tensor(x) for x in node.inputs if x is not None]
+        for tensor in (*constants, node.attributes.get_tensor("keys_tensor")):
+            if tensor is not None and tensor.dtype == ir.DataType.STRING:
+                words += (x.decode() if isinstance(x, bytes) else x for x in tensor.numpy().flat)
+        if node.op_type not in ("OneHotEncoder", "LabelEncoder", "CategoryMapper", "Equal"):
+            reached.update(node.outputs)
+    return tuple(dict.fromkeys(words))
 
 
 def _spec(value: ir.Value) -> TensorSpec:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 
-from jst.data.decoding import Scale, decode, scale_of
+from jst.data.values import Scale, decode, scale_of
 from jst.encoding import Encoding
 from jst.errors import ModelError
 from jst.int64.interval import INT64, Interval
@@ -197,6 +197,10 @@ class Port:
     spec: TensorSpec
     encoding: Encoding
     tensor: Tensor
+
+    def __post_init__(self) -> None:
+        # Readers of data see only the spec, and check each word against the model's.
+        object.__setattr__(self, "spec", replace(self.spec, words=self.encoding.words))
 
     @property
     def scale(self) -> Scale:

@@ -11,7 +11,7 @@ from jst.artifacts.witness import Witness, encodings, flat, shaped
 from jst.circuit.facts import fact_values
 from jst.circuit.layout import CONTEXT_NAME, context_elements, link_salt_name
 from jst.circuit.narrow import private_values
-from jst.data.formats.numpy_files import load_npz
+from jst.data.arrays import load_npz
 from jst.data.outputs import write_outputs
 from jst.data.samples import DataSource, read_samples
 from jst.errors import ProverError

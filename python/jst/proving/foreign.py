@@ -14,7 +14,7 @@ from jst.artifacts.stored import StoredSlice
 from jst.artifacts.witness import flat
 from jst.circuit.check import same_witness
 from jst.circuit.compile import make_subject
-from jst.data.formats.numpy_files import load_npz
+from jst.data.arrays import load_npz
 from jst.errors import FormatError
 from jst.int64.file import load_graph
 from jst.proving.install import install

@@ -115,7 +115,8 @@ def _specs(manifest: Manifest) -> list[TensorSpec]:
     specs = []
     for x in manifest.layout.inputs.tensors:
         try:
-            spec = TensorSpec(x.name, np.dtype(manifest.input_types[x.name]), x.shape)
+            dtype = np.dtype(manifest.input_types[x.name])
+            spec = TensorSpec(x.name, dtype, x.shape, words=x.encoding.words)
             specs.append(spec.with_hints(manifest.input_hints.get(x.name, {})))
         except (TypeError, ValueError) as error:
             message = f"The circuit's description of input '{x.name}' is damaged ({error})."

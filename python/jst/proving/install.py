@@ -20,7 +20,7 @@ from jst.artifacts.salts import Opening, Salt, read_salt
 from jst.artifacts.witness import flat
 from jst.backends.base import Backend
 from jst.circuit.subject import Subject
-from jst.data.formats.numpy_files import save_npz
+from jst.data.arrays import save_npz
 from jst.errors import FormatError, JstError
 from jst.files import (
     atomic_folder,

@@ -16,12 +16,13 @@ import (
 // session keeps the loaded keys from one proof to the next.
 type session struct {
 	keys      *prover.Keys
-	verifying map[prover.Folder]*groth16.VerifyingKey
+	verifying map[[2]string]*groth16.VerifyingKey
 }
 
 // verifyingKey reads a folder's key on first use only.
 func (s *session) verifyingKey(folder prover.Folder) (*groth16.VerifyingKey, error) {
-	if key, found := s.verifying[folder]; found {
+	place := [2]string{folder.Path, folder.Circuit}
+	if key, found := s.verifying[place]; found {
 		return key, nil
 	}
 	key, err := folder.LoadVerifying()
@@ -29,9 +30,9 @@ func (s *session) verifyingKey(folder prover.Folder) (*groth16.VerifyingKey, err
 		return nil, err
 	}
 	if s.verifying == nil {
-		s.verifying = map[prover.Folder]*groth16.VerifyingKey{}
+		s.verifying = map[[2]string]*groth16.VerifyingKey{}
 	}
-	s.verifying[folder] = key
+	s.verifying[place] = key
 	return key, nil
 }
 

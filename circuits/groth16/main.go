@@ -1,8 +1,8 @@
 // Command jst-prover is the part of jst that runs gnark. It has no interface for people.
 //
 // It reads requests from standard input, each a line of JSON followed by as many bytes as the
-// line announces, and answers each with a line of JSON. When standard input closes it exits at
-// once, whatever it is doing, so it cannot outlive the process that started it.
+// line announces, and answers each with a line of JSON that repeats the request's id. It exits at
+// once, whatever it is doing, when standard input closes or the process that started it is gone.
 package main
 
 import (
@@ -11,6 +11,9 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"runtime"
+	"strconv"
+	"time"
 
 	"github.com/consensys/gnark/logger"
 
@@ -20,6 +23,7 @@ import (
 
 // request holds the arguments of every command. Byte strings travel as base64.
 type request struct {
+	ID      string
 	Command string
 	Keys    prover.Folder
 	System  string // the path of a program
@@ -36,6 +40,7 @@ type reply map[string]any
 
 func main() {
 	logger.Disable()
+	go endWithParent()
 	requests := make(chan *request, 16)
 	go receive(bufio.NewReader(os.Stdin), requests)
 	replies := json.NewEncoder(os.Stdout)
@@ -45,10 +50,23 @@ func main() {
 		if err != nil {
 			result = reply{"error": err.Error()}
 		}
+		result["id"] = r.ID
 		if replies.Encode(result) != nil {
 			os.Exit(1)
 		}
 	}
+}
+
+// endWithParent is needed since forks of the parent may keep standard input open.
+func endWithParent() {
+	parent, err := strconv.Atoi(os.Getenv("JST_PARENT"))
+	if err != nil || runtime.GOOS == "windows" {
+		return
+	}
+	for os.Getppid() == parent {
+		time.Sleep(50 * time.Millisecond)
+	}
+	os.Exit(0)
 }
 
 func receive(input *bufio.Reader, requests chan<- *request) {

@@ -3,12 +3,14 @@ package prover
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"hash/crc32"
 	"io"
 	"os"
 	"path/filepath"
+	"sync"
 )
 
 // A sealed file is one line of text (its name, a version and the circuit's digest), gnark's own
@@ -22,8 +24,43 @@ const (
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
 
-// Folder holds the keys of the circuit with the given digest.
-type Folder struct{ Path, Circuit string }
+// Folder holds the keys of the circuit with the given digest. Where a file's name has one of the
+// Copies, that is read in its place.
+type Folder struct {
+	Path, Circuit string
+	Copies        map[string]Copy
+}
+
+// Copy is a part of a file that the parent holds: an inherited Descriptor, or on Windows a Path.
+type Copy struct {
+	Path        string
+	Descriptor  uintptr
+	Start, Size int64
+}
+
+// inherited keeps the files of descriptors, which the collector would otherwise close.
+var inherited sync.Map
+
+// with calls use on the bytes of a file.
+func (f Folder) with(name string, use func(*io.SectionReader) error) error {
+	part, copied := f.Copies[name]
+	if copied && part.Path == "" {
+		open := sync.OnceValue(func() *os.File { return os.NewFile(part.Descriptor, name) })
+		file, _ := inherited.LoadOrStore(part.Descriptor, open)
+		return use(io.NewSectionReader(file.(func() *os.File)(), part.Start, part.Size))
+	}
+	file, err := os.Open(cmp.Or(part.Path, filepath.Join(f.Path, name)))
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	if !copied {
+		if part.Size, err = file.Seek(0, io.SeekEnd); err != nil {
+			return err
+		}
+	}
+	return use(io.NewSectionReader(file, part.Start, part.Size))
+}
 
 func (f Folder) header(name string) string {
 	return fmt.Sprintf("jst %s %d %s\n", name, sealVersion, f.Circuit)
@@ -52,32 +89,25 @@ func (f Folder) write(name string, body func(io.Writer) error) error {
 
 func (f Folder) read(name string, body func(io.Reader) error) error {
 	path := filepath.Join(f.Path, name)
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	size, err := checkSeal(file)
-	if err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	content := bufio.NewReaderSize(io.NewSectionReader(file, 0, size), bufferSize)
-	if line, _ := content.ReadSlice('\n'); string(line) != f.header(name) {
-		return fmt.Errorf("%s belongs to another circuit", path)
-	}
-	if err := body(content); err != nil {
-		return fmt.Errorf("%s: %w", path, err)
-	}
-	return nil
+	return f.with(name, func(file *io.SectionReader) error {
+		size, err := checkSeal(file)
+		if err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		content := bufio.NewReaderSize(io.NewSectionReader(file, 0, size), bufferSize)
+		if line, _ := content.ReadSlice('\n'); string(line) != f.header(name) {
+			return fmt.Errorf("%s belongs to another circuit", path)
+		}
+		if err := body(content); err != nil {
+			return fmt.Errorf("%s: %w", path, err)
+		}
+		return nil
+	})
 }
 
 // checkSeal returns the size of what the checksum covers.
-func checkSeal(file *os.File) (int64, error) {
-	info, err := file.Stat()
-	if err != nil {
-		return 0, err
-	}
-	size := max(info.Size()-crc32.Size, 0)
+func checkSeal(file *io.SectionReader) (int64, error) {
+	size := max(file.Size()-crc32.Size, 0)
 	checksum := crc32.New(castagnoli)
 	if _, err := io.CopyBuffer(checksum, io.LimitReader(file, size), make([]byte, bufferSize)); err != nil {
 		return 0, err

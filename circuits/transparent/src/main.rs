@@ -1,16 +1,19 @@
-//! Answers requests in order, until its input ends.
+//! Answers requests in order. It exits at once when its input ends or its parent is gone.
 //!
-//! A request is a line of JSON and then as many bytes as it names. A reply is a line of JSON.
+//! A request is a line of JSON and then as many bytes as it names. A reply is a line of JSON that
+//! repeats the request's id.
 
 use std::error::Error;
 use std::fs::File;
 use std::io::{self, BufRead, Read, Write};
 use std::path::{Path, PathBuf};
+use std::sync::mpsc::{Sender, channel};
 use std::time::Instant;
+use std::{process, thread};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use jst_transparent::{Statement, System, prove, security_bits, verify};
-use memmap2::Mmap;
+use memmap2::MmapOptions;
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -20,6 +23,7 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 #[derive(Deserialize)]
 struct Request {
+    id: Option<String>,
     bytes: u64,
     #[serde(flatten)]
     command: Command,
@@ -29,11 +33,22 @@ struct Request {
 #[serde(tag = "command", rename_all = "lowercase")]
 enum Command {
     /// Opens one more system of the circuit with this digest, for as long as the process lives.
-    Load { system: PathBuf, circuit: String },
+    Load { system: PathBuf, copy: Option<FileCopy>, circuit: String },
     /// The bytes are the private tensors, each with so many little-endian int64.
     Prove { number: usize, privates: Vec<(String, usize)> },
     /// The bytes are the proof.
     Verify { number: usize, publics: Vec<u64> },
+}
+
+/// What to read in a file's place: a part of an inherited descriptor, or on Windows of a path.
+#[derive(Deserialize)]
+struct FileCopy {
+    #[cfg(unix)]
+    descriptor: std::os::fd::RawFd,
+    #[cfg(not(unix))]
+    path: PathBuf,
+    start: u64,
+    size: usize,
 }
 
 /// The systems in the order of their loading, each with its circuit's digest.
@@ -42,24 +57,58 @@ type Loaded = Vec<(System<'static>, String)>;
 fn main() -> Result<(), Box<dyn Error>> {
     #[cfg(all(unix, target_arch = "x86_64", not(target_feature = "avx2")))]
     become_fastest_build();
-    let (mut input, mut output, mut loaded) = (io::stdin().lock(), io::stdout().lock(), vec![]);
+    #[cfg(unix)]
+    thread::spawn(end_with_parent);
+    let (sender, requests) = channel();
+    thread::spawn(move || {
+        if let Err(error) = receive(&sender) {
+            eprintln!("bad request: {error}");
+            process::exit(2);
+        }
+        process::exit(0);
+    });
+    let (mut output, mut loaded) = (io::stdout().lock(), vec![]);
+    for (Request { id, command, .. }, bytes) in requests {
+        let reply = answer(&mut loaded, command, &bytes);
+        let mut reply = reply.unwrap_or_else(|error| json!({ "error": error }));
+        reply["id"] = json!(id);
+        writeln!(output, "{reply}")?;
+        output.flush()?;
+    }
+    Ok(())
+}
+
+/// Reads while a proof is made, so that the end of the input is noticed at once.
+fn receive(requests: &Sender<(Request, Vec<u8>)>) -> Result<(), Box<dyn Error>> {
+    let mut input = io::stdin().lock();
     loop {
         let (mut line, mut bytes) = (String::new(), vec![]);
         if input.read_line(&mut line)? == 0 {
             return Ok(());
         }
         let request: Request = serde_json::from_str(&line)?;
-        input.by_ref().take(request.bytes).read_to_end(&mut bytes)?;
-        let reply = answer(&mut loaded, request.command, &bytes);
-        writeln!(output, "{}", reply.unwrap_or_else(|error| json!({ "error": error })))?;
-        output.flush()?;
+        if input.by_ref().take(request.bytes).read_to_end(&mut bytes)? as u64 != request.bytes {
+            return Ok(());
+        }
+        requests.send((request, bytes))?;
     }
+}
+
+/// Forks of the parent may keep the input open after it is gone.
+#[cfg(unix)]
+fn end_with_parent() {
+    let Ok(parent) = std::env::var("JST_PARENT") else { return };
+    while std::os::unix::process::parent_id().to_string() == parent {
+        thread::sleep(std::time::Duration::from_millis(50));
+    }
+    process::exit(0);
 }
 
 fn answer(loaded: &mut Loaded, command: Command, bytes: &[u8]) -> Result<Value, String> {
     match command {
-        Command::Load { system: path, circuit } => {
-            let system = open(&path).map_err(|e| format!("Cannot read {}: {e}", path.display()))?;
+        Command::Load { system: path, copy, circuit } => {
+            let system =
+                open(&path, copy).map_err(|e| format!("Cannot read {}: {e}", path.display()))?;
             let reply = json!({ "security_bits": security_bits(&system) });
             loaded.push((system, circuit));
             Ok(reply)
@@ -90,9 +139,19 @@ fn answer(loaded: &mut Loaded, command: Command, bytes: &[u8]) -> Result<Value, 
     }
 }
 
-fn open(path: &Path) -> Result<System<'static>, Box<dyn Error>> {
-    // SAFETY: jst replaces a compiled file by renaming another, and never writes into one.
-    let bytes = unsafe { Mmap::map(&File::open(path)?)? };
+fn open(path: &Path, copy: Option<FileCopy>) -> Result<System<'static>, Box<dyn Error>> {
+    let mut options = MmapOptions::new();
+    // SAFETY: nothing writes into a copy, and jst verifies from copies alone. A file itself is
+    // mapped only to compile it, or for a proof that is then verified.
+    let bytes = unsafe {
+        match copy {
+            #[cfg(unix)]
+            Some(copy) => options.offset(copy.start).len(copy.size).map(copy.descriptor)?,
+            #[cfg(not(unix))]
+            Some(copy) => options.offset(copy.start).len(copy.size).map(&File::open(copy.path)?)?,
+            None => options.map(&File::open(path)?)?,
+        }
+    };
     Ok(System::open(Box::leak(Box::new(bytes)))?)
 }
 

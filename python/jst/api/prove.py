@@ -9,7 +9,7 @@ from jst.artifacts.salts import Salt, Salts, listed_salts, load_salts
 from jst.errors import DataError, FormatError, JstError
 from jst.files import StrPath, refuse_overwrite
 from jst.proving.jobs import ProofResult, ProveResult, check_paths, prove_many, run_all, write_proof
-from jst.proving.session import Session
+from jst.proving.prover import Session
 
 if TYPE_CHECKING:
     from jst.artifacts.witness import Witness

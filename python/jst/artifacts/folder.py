@@ -13,6 +13,7 @@ from jst.artifacts.lock import lock
 from jst.artifacts.manifest import MANIFEST, Manifest
 from jst.artifacts.records import Format, check_circuit, file_digest
 from jst.backends.base import SliceFiles
+from jst.backends.copies import Copy
 from jst.errors import FormatError
 from jst.files import StrPath, real_path, refuse_overwrites, remove_leftovers
 
@@ -72,20 +73,25 @@ def slice_path(base: Path, number: int) -> Path:
 
 @dataclass(frozen=True)
 class Folder:
-    """A circuit folder, or the part of one that a verifier gets."""
+    """A circuit folder, or the part of one that a verifier gets.
+
+    A prover or verifier keeps `copies` of the files that it reads again, which stand in for them.
+    """
 
     path: Path
     manifest: Manifest
+    copies: dict[Path, Copy] = field(default_factory=dict, compare=False)
 
     def contents(self, number: int = 0) -> Contents:
         """Read a slice's contents.json. The first also lists the files that all slices share."""
         path = slice_path(self.path, number) / CONTENTS_FILE
-        if not path.exists():
+        copy = self.copies.get(path)
+        if not (copy or path.exists()):
             raise FormatError(
                 f"{path.parent} has no {CONTENTS_FILE}, so it serves for verifying only.",
                 "Give the folder that `jst compile` wrote, or compile the model again.",
             )
-        with CONTENTS.read(path) as record:
+        with CONTENTS.parse(copy.read(), str(path)) if copy else CONTENTS.read(path) as record:
             check_circuit(path, record["circuit"], self.manifest.digest)
             return msgspec.convert(record, Contents)
 
@@ -116,7 +122,8 @@ class Folder:
     def slice_files(self, number: int = 0) -> SliceFiles:
         """Where a backend finds a slice. Nothing is checked."""
         system = slice_path(self.path, number) / SYSTEM_FILE
-        return SliceFiles(self.manifest.digest, system, slice_path(self.path / KEYS_FOLDER, number))
+        keys = slice_path(self.path / KEYS_FOLDER, number)
+        return SliceFiles(self.manifest.digest, system, keys, self.copies)
 
     def checked(self, name: str, number: int = 0) -> Path:
         """The path of a slice's compiled file that is still as it was written."""

@@ -135,9 +135,9 @@ def expendable_keys(old: Path) -> list[Path]:
     return []
 
 
-def load_keys(folder: Folder, prover: Prover, number: int = 0) -> Keys:
-    """Make `prover` ready to prove a slice."""
-    keys, setup = read_keys(folder, systems=[number]), folder.manifest.backend.setup
+def load_keys(folder: Folder, prover: Prover, number: int = 0, keys: Keys | None = None) -> Keys:
+    """Make `prover` ready to prove a slice, with the folder's `keys` if they were read already."""
+    keys, setup = keys or read_keys(folder, systems=[number]), folder.manifest.backend.setup
     if setup and keys.version != setup.version():
         raise FormatError(
             f"The proving key in {keys.path} is for {setup.tool} {keys.version}; this jst has "

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from jst import progress
 
+_held: set[int] = set()
+
 
 def lock(path: Path, *, write: bool) -> AbstractContextManager[None]:
     """Wait for the lock, and hold it for the block."""
@@ -26,19 +28,37 @@ def _lock_the_folder(path: Path, write: bool) -> Iterator[None]:
 
     mode = fcntl.LOCK_EX if write else fcntl.LOCK_SH
     while True:
-        descriptor = os.open(path, os.O_RDONLY)
+        descriptor, owner = os.open(path, os.O_RDONLY), os.getpid()
         try:
-            with suppress(OSError):  # Some network file systems have no locks; checksums remain.
+            _held.add(descriptor)
+            try:
                 try:
                     fcntl.flock(descriptor, mode | fcntl.LOCK_NB)
                 except BlockingIOError:
                     _say_waiting(path)
                     fcntl.flock(descriptor, mode)
+            except OSError as error:  # Some network file systems have no locks; checksums remain.
+                if isinstance(error, TimeoutError):  # The caller's alarm.
+                    raise
             if os.path.samestat(os.fstat(descriptor), path.stat()):
                 yield
                 return
         finally:
-            os.close(descriptor)
+            if owner == os.getpid():
+                with suppress(OSError):  # Closing is not enough while a fork has the descriptor.
+                    fcntl.flock(descriptor, fcntl.LOCK_UN)
+                _held.discard(descriptor)
+                os.close(descriptor)
+
+
+def _leave_locks_to_the_parent() -> None:
+    """A fork shares its parent's locks, and would keep them if the parent were killed."""
+    while _held:
+        os.close(_held.pop())
+
+
+if sys.platform != "win32":
+    os.register_at_fork(after_in_child=_leave_locks_to_the_parent)
 
 
 @contextmanager

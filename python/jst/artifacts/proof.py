@@ -8,7 +8,7 @@ import msgspec
 
 from jst.artifacts.manifest import Manifest
 from jst.artifacts.proof_file import PROOF, Proof, ProofSource
-from jst.artifacts.records import Record, check_circuit, parse_element, show_element
+from jst.artifacts.records import Bytes, Record, check_circuit, parse_element, show_element
 from jst.artifacts.statement import Statement
 from jst.backends.base import Backend
 from jst.circuit.layout import MOST_CHARACTERS, context_elements, normal_context
@@ -88,10 +88,10 @@ class CircuitProof:
     @classmethod
     def read(cls, source: ProofSource, manifest: Manifest) -> "CircuitProof":
         """Read a proof that says nothing but what its public values do. Not yet verified."""
-        place = "The proof" if isinstance(source, Proof | bytes) else str(source)
+        place = "The proof" if isinstance(source, Proof | Bytes) else str(source)
         if isinstance(source, Proof):
             reading = PROOF.check(source.record, place)
-        elif isinstance(source, bytes):
+        elif isinstance(source, Bytes):
             reading = PROOF.parse(source, place, most_bytes(manifest))
         else:
             reading = PROOF.read(source, most_bytes(manifest))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from jst.artifacts.records import Format, Record
+from jst.artifacts.records import Bytes, Format, Record
 from jst.files import StrPath
 
 PROOF = Format(
@@ -22,7 +22,7 @@ class Proof:
         return PROOF.dump(self.record)
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "Proof":
+    def from_bytes(cls, content: Bytes) -> "Proof":
         """What `to_bytes` gave."""
         with PROOF.parse(content, "The proof") as record:
             return cls(record)
@@ -38,5 +38,5 @@ class Proof:
             return cls(record)
 
 
-ProofSource = Proof | bytes | StrPath
+ProofSource = Proof | Bytes | StrPath
 """A proof in memory, or the path of its file."""

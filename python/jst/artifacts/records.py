@@ -16,6 +16,7 @@ from jst.errors import DataError, FormatError, check_version
 from jst.files import StrPath, write_bytes
 
 Record = dict[str, Any]
+Bytes = bytes | bytearray | memoryview
 
 _CONTENT = re.compile(r"""\A\W*(0[xX])?[0-9a-fA-F]{40,}\W*\Z|["']salt\\?["']|\n|[\w+=]{120}""")
 """A long number alone, a salt's JSON, several lines, or a long run such as base64."""
@@ -55,14 +56,14 @@ class Format:
             yield record
 
     @contextmanager
-    def parse(self, content: bytes, place: str, most_bytes: int = 1 << 28) -> Iterator[Record]:
+    def parse(self, content: Bytes, place: str, most_bytes: int = 1 << 28) -> Iterator[Record]:
         """As `read`, from memory."""
-        if len(content) > most_bytes:
+        if memoryview(content).nbytes > most_bytes:
             raise self._error(
                 f"{place} is too large: this {self.name} file has at most {most_bytes:,} bytes."
             )
         try:
-            record = json.loads(content, object_pairs_hook=_without_repeats)
+            record = json.loads(bytes(content), object_pairs_hook=_without_repeats)
         except (ValueError, RecursionError):
             cut_short = self._error(f"{place} is no {self.name} file, or it is cut short.")
             raise cut_short from None  # The decoder's error holds the content, which may be secret.

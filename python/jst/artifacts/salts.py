@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 
 import msgspec
 
-from jst.artifacts.records import Format, Record, parse_element, require_path, show_element
+from jst.artifacts.records import Bytes, Format, Record, parse_element, require_path, show_element
 from jst.circuit.layout import Section
 from jst.errors import DataError
 from jst.files import StrPath
@@ -77,7 +77,7 @@ class Salt:
         return SALT.dump({"openings": openings_to_json(self.openings)})
 
     @classmethod
-    def from_bytes(cls, content: bytes) -> "Salt":
+    def from_bytes(cls, content: Bytes) -> "Salt":
         """What `to_bytes` gave."""
         with SALT.parse(content, "The salt") as record:
             return cls(openings_from_json(record["openings"]))
@@ -93,16 +93,16 @@ class Salt:
             return cls(openings_from_json(record["openings"]), str(path))
 
 
-SaltSource = Salt | bytes | StrPath
+SaltSource = Salt | Bytes | StrPath
 Salts = SaltSource | Sequence[SaltSource] | None
 """One salt for each commitment: in memory, or the path of its file."""
 
 
 def listed_salts(salts: Salts) -> list[SaltSource]:
     """None, one or several salts as a list."""
-    each = [salts] if isinstance(salts, Salt | bytes | str | os.PathLike) else list(salts or ())
+    each = [salts] if isinstance(salts, Salt | Bytes | str | os.PathLike) else list(salts or ())
     for salt in each:
-        if not isinstance(salt, Salt | bytes):
+        if not isinstance(salt, Salt | Bytes):
             require_path(salt)
     return each
 
@@ -110,7 +110,7 @@ def listed_salts(salts: Salts) -> list[SaltSource]:
 def load_salts(salts: Salts) -> list[Salt]:
     """The salts in memory."""
     return [
-        x if isinstance(x, Salt) else Salt.from_bytes(x) if isinstance(x, bytes) else Salt.read(x)
+        x if isinstance(x, Salt) else Salt.from_bytes(x) if isinstance(x, Bytes) else Salt.read(x)
         for x in listed_salts(salts)
     ]
 

@@ -4,11 +4,11 @@ from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 
-from jst.artifacts.folder import PROGRAM_FILE, Folder
+from jst.artifacts.folder import PROGRAM_FILE, Folder, slice_path
 from jst.circuit.check import check
 from jst.circuit.program import AssertZero, Program, reads
 from jst.circuit.solve import public_values, solve
-from jst.circuit.store import load_program
+from jst.circuit.store import from_bytes, load_program
 from jst.tensors import Array
 
 
@@ -23,8 +23,10 @@ class StoredSlice:
     @cached_property
     def lowered(self) -> Program:
         """The program with what the backend added."""
-        path = self._folder.checked(PROGRAM_FILE, self._number)
-        return load_program(path, self._folder.manifest.backend.field)
+        folder, field = self._folder, self._folder.manifest.backend.field
+        if copy := folder.copies.get(slice_path(folder.path, self._number) / PROGRAM_FILE):
+            return from_bytes(copy.read(), field)
+        return load_program(folder.checked(PROGRAM_FILE, self._number), field)
 
     @cached_property
     def program(self) -> Program:

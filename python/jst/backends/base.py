@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 import msgspec
 
+from jst.backends.copies import Copy
 from jst.circuit.field import Field
 from jst.circuit.layout import Layout
 from jst.errors import ProverError
@@ -70,12 +71,14 @@ class Compilation:
 class SliceFiles:
     """One slice of the `circuit` with this digest: its `system` file, and the folder of its `keys`.
 
-    jst has checked the verifying key against its digest, or without a setup the system file.
+    jst has checked the verifying key against its digest, or without a setup the system file. Where
+    a file has one of the `copies`, that is what was checked, and what the backend must read.
     """
 
     circuit: str
     system: Path
     keys: Path
+    copies: Mapping[Path, Copy] = field(default_factory=dict)
 
 
 class StoredProgram(Protocol):
@@ -116,7 +119,7 @@ class Prover(Protocol):
 
 
 class Verifier(Protocol):
-    """Checks any number of proofs of one circuit, from any number of threads."""
+    """Checks any number of proofs of one circuit, from any number of threads and forks."""
 
     @property
     def security_bits(self) -> int:
@@ -133,6 +136,8 @@ class Setup(Protocol):
     """Making keys. `tool` names the library that writes them, whose version they record."""
 
     tool: str
+    proving_files: tuple[str, ...]
+    """The keys that only a prover reads."""
 
     def version(self) -> str:
         """That of the tool in this installation. It can prove with keys of no other."""

@@ -1,7 +1,7 @@
 """Running a backend's executable. It needs no numpy, so that verifying is quick."""
 
 import base64
-import contextlib
+import errno
 import json
 import os
 import signal
@@ -9,20 +9,30 @@ import subprocess
 import sys
 import tempfile
 import weakref
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import IO, Any, Self
 
 import msgspec
 
 from jst.backends.base import RefusalError
+from jst.backends.copies import Copy
 from jst.errors import ProverError
+from jst.forks import ProcessLock
 
 Reply = dict[str, Any]
 
 _ILLEGAL_INSTRUCTION = (-signal.SIGILL, 0xC000001D)
 """The exit status on Unix, and on Windows."""
 _WINDOWS_AVX2 = 40
+
+_STARTING = ProcessLock()
+"""A fork waits for it. Made while a child starts, it would inherit the child's own ends of the
+pipes, and the parent would wait on them for as long as that fork lives."""
+if sys.platform != "win32":
+    os.register_at_fork(
+        before=lambda: _STARTING().acquire(), after_in_parent=lambda: _STARTING().release()
+    )
 
 
 def packaged(name: str) -> Path:
@@ -44,29 +54,22 @@ def speedup() -> float:
 
 
 class Process:
-    """One process that answers requests in order, and ends when this object or Python does.
+    """A backend's executable, as a service that threads and forks may share.
 
-    A request is a line of JSON and then as many bytes as it names. A reply is a line of JSON.
+    A request is a line of JSON and then as many bytes as it names. A reply is a line of JSON,
+    which repeats the request's random id. A child gets a request only from the process that
+    started it, and only once it has answered the last. Otherwise, as after a fork, a crash or an
+    interrupt, a new child is started and prepared like the first. So no reply can be taken for
+    that of another request. A child ends when this object or its process does.
     """
 
-    def __init__(self, executable: Path, env: Mapping[str, str] | None = None) -> None:
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115
-        pipe = subprocess.PIPE
-        try:
-            self._process = subprocess.Popen(
-                [executable],
-                stdin=pipe,
-                stdout=pipe,
-                stderr=self._log,
-                start_new_session=True,  # This and the next keep Ctrl-C for Python.
-                creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
-                env=env,
-            )
-        except OSError as error:
-            raise ProverError(
-                f"Cannot start {executable}: {error.strerror}.", "Install jst again."
-            ) from error
-        self.close = weakref.finalize(self, _stop, self._process, self._log)
+    def __init__(self, executable: Path, variables: Mapping[str, str] | None = None) -> None:
+        self._executable, self._variables = executable, variables or {}
+        self._lock, self._closed = ProcessLock(), False
+        self._child: _Child | None = None
+        self._copies: list[Copy] = []
+        self._descriptors: set[int] = set()
+        self._preparations: list[dict[str, Any]] = []
 
     def __enter__(self) -> Self:
         return self
@@ -74,38 +77,120 @@ class Process:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def send(self, command: str, values: bytes = b"", **arguments: Any) -> None:
-        """Start a request without waiting for its reply."""
-        if not self.close.alive:
-            raise ProverError("This prover has been closed.", "Make a new one.")
-        request = {"command": command, "bytes": len(values), **arguments}
-        stream = self._process.stdin
-        assert stream is not None
-        with contextlib.suppress(OSError):  # The pipe is broken, and `receive` says why.
-            stream.writelines([json.dumps(request, default=_plain).encode(), b"\n", values])
-            stream.flush()
+    def close(self) -> None:
+        """End the child, even amid another thread's request. A fork ends only its own."""
+        self._closed = True
+        self._stop()
+        with self._lock():
+            self._copies, self._preparations = [], []
 
-    def receive(self) -> Reply:
-        """Wait for the reply to the earliest open request."""
-        assert self._process.stdout is not None
-        line = self._process.stdout.readline()
-        if not line.endswith(b"\n"):
-            raise self._ended()
-        reply: Reply = msgspec.json.decode(line)
-        if "error" in reply:
-            raise RefusalError(f"{reply['error']}.")
-        return reply
+    def prepare(self, command: str, copies: Collection[Copy], **arguments: Any) -> Reply:
+        """As `ask`, for a request that every later child needs too. It may name the `copies`."""
+        with self._lock():
+            self._copies += copies
+            if new := {copy.spool.descriptor for copy in copies} - self._descriptors:
+                self._stop()  # A child inherits descriptors only as it starts.
+                self._descriptors |= new
+            try:
+                reply = self.ask(command, **arguments)
+                self._preparations.append({"command": command, **arguments})
+            except BaseException:
+                self._stop()
+                raise
+            return reply
 
     def ask(self, command: str, values: bytes = b"", **arguments: Any) -> Reply:
-        """Send a request and wait. If interrupted, stop: the reply must not meet the next one."""
+        """Send a request and wait for its reply."""
+        with self._lock():
+            child = self._child
+            try:
+                if child is None or not child.is_idle():
+                    child = self._start()
+                child.idle = False
+                reply = child.exchange({"command": command, **arguments}, values)
+                child.idle = True
+            except BaseException as error:
+                self._stop()
+                if isinstance(error, ProverError):
+                    self._require_open()
+                raise
+        return _unless_refused(reply)
+
+    def _start(self) -> "_Child":
+        self._stop()
+        self._require_open()
+        self._child = child = _Child(self._executable, self._variables, self._descriptors)
+        self._require_open()  # `close` may just have missed it.
+        for request in self._preparations:
+            _unless_refused(child.exchange(request, b""))
+        return child
+
+    def _stop(self) -> None:
+        child, self._child = self._child, None
+        if child is not None:
+            child.kill()
+
+    def _require_open(self) -> None:
+        if self._closed:
+            raise ProverError("This prover or verifier has been closed.", "Make a new one.")
+
+
+class _Child:
+    """One run of the executable. Its pipes have no buffers, which a fork would flush or lock."""
+
+    def __init__(
+        self, executable: Path, variables: Mapping[str, str], descriptors: Collection[int]
+    ) -> None:
+        self.idle, self._parent = False, os.getpid()
         try:
-            self.send(command, values, **arguments)
-            return self.receive()
-        except RefusalError:
-            raise
-        except BaseException:
-            self.close()
-            raise
+            self._log = tempfile.TemporaryFile(buffering=0)  # noqa: SIM115
+            with _STARTING():
+                self._process = subprocess.Popen(
+                    [executable],
+                    bufsize=0,
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=self._log,
+                    pass_fds=() if sys.platform == "win32" else descriptors,
+                    start_new_session=True,  # This and the next keep Ctrl-C for Python.
+                    creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
+                    env={**os.environ, **variables, "JST_PARENT": str(self._parent)},
+                )
+        except OSError as error:
+            raise ProverError(
+                f"Cannot start {executable}: {error.strerror}.", "Install jst again."
+            ) from error
+        weakref.finalize(self, _release, self._process, self._parent, self._log)
+
+    def is_idle(self) -> bool:
+        """Whether it runs, belongs to this process, and owes no reply."""
+        return self.idle and self._parent == os.getpid() and self._process.poll() is None
+
+    def kill(self) -> None:
+        """End it. The pipes stay open while a thread may still use them."""
+        _kill(self._process, self._parent)
+
+    def exchange(self, request: Mapping[str, Any], values: bytes) -> Reply:
+        """Send a request, and read the reply."""
+        requests, replies, token = self._process.stdin, self._process.stdout, os.urandom(16).hex()
+        assert requests is not None and replies is not None
+        line = json.dumps({**request, "id": token, "bytes": len(values)}, default=_plain)
+        try:
+            for rest in (memoryview(f"{line}\n".encode()), memoryview(values)):
+                while rest:
+                    rest = rest[requests.write(rest) :]
+        except OSError as error:  # If the pipe is broken, reading shows why. Windows says EINVAL.
+            if error.errno not in (errno.EPIPE, errno.EINVAL):
+                raise
+        content = bytearray()
+        while not content.endswith(b"\n"):
+            if not (piece := replies.read(1 << 16)):
+                raise self._ended()
+            content += piece
+        reply: Reply = msgspec.json.decode(content)
+        if reply.pop("id", None) != token:
+            raise ProverError("The prover answered another request.", "Install jst again.")
+        return reply
 
     def _ended(self) -> ProverError:
         status = self._process.wait()
@@ -117,19 +202,32 @@ class Process:
         self._log.seek(0)
         reason = self._log.readline(300).decode(errors="replace").strip()
         return ProverError(
-            f"The prover ended with status {status}{f' ({reason})' * bool(reason)}.",
+            f"The prover ended with status {status}{f' ({reason})' if reason else ''}.",
             "It may have run out of memory: compare what is free with `jst compile`'s estimate.",
         )
 
 
-def _plain(value: bytes | Path) -> str:
+def _unless_refused(reply: Reply) -> Reply:
+    if "error" in reply:
+        raise RefusalError(f"{reply['error']}.")
+    return reply
+
+
+def _plain(value: bytes | Path | Copy) -> object:
+    if isinstance(value, Copy):
+        return value.to_json()
     return base64.b64encode(value).decode() if isinstance(value, bytes) else os.fspath(value)
 
 
-def _stop(process: "subprocess.Popen[bytes]", log: IO[bytes]) -> None:
-    process.kill()
-    process.wait()
-    for stream in (process.stdin, process.stdout, log):
-        with contextlib.suppress(OSError):
-            assert stream is not None
-            stream.close()
+def _kill(process: "subprocess.Popen[bytes]", parent: int) -> None:
+    if parent == os.getpid():
+        process.kill()
+        process.wait()
+    else:
+        process.returncode = 0  # It is not this fork's to end, or to wait for.
+
+
+def _release(process: "subprocess.Popen[bytes]", parent: int, log: IO[bytes]) -> None:
+    _kill(process, parent)
+    for stream in filter(None, (process.stdin, process.stdout, log)):
+        stream.close()

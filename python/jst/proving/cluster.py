@@ -1,17 +1,24 @@
-"""Working on slices on a dask.distributed cluster whose workers share the circuit folder."""
+"""Working through slices: reporting progress, and using a dask.distributed cluster.
+
+The workers share the circuit folder. `survey` and `work` run on them.
+"""
 
 import importlib
+import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator
 from concurrent.futures import CancelledError
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from pathlib import Path
 from typing import Any, TypeVar
 
+import psutil
+
 from jst import progress
-from jst.artifacts.folder import Folder
+from jst.artifacts.folder import Folder, read_folder
 from jst.errors import JstError, ProverError
-from jst.proving.worker import survey, work
+from jst.progress import show_seconds
+from jst.proving.machine import machine_memory, require_memory
 
 T = TypeVar("T")
 
@@ -21,6 +28,26 @@ _POLL_SECONDS = 5
 _LEAST_QUEUE = 32
 """So many jobs wait at a time, or two for each worker: each holds its private values."""
 _AGAIN = "Finished slices are kept: run the command again."
+_PROVERS = Path(__file__).resolve().parents[1] / "bin"
+_ONE_AT_A_TIME = threading.Lock()
+"""A slice takes all of a worker's memory and cores, however many threads Dask gives it."""
+
+
+def reported(
+    results: Iterable[tuple[int, T]], folder: Folder, done: Collection[int], verb: str
+) -> Iterator[tuple[int, T]]:
+    """Pass on the results of the slices that were not `done`, and say how long the rest take."""
+    sizes = [entry.constraints for entry in folder.manifest.slices]
+    left = {number: size for number, size in enumerate(sizes) if number not in done}
+    if done:
+        progress.note(f"Going on: {len(done)} of {len(sizes)} slices are done already.")
+    started, worked = time.monotonic(), 0
+    for number, result in results:
+        yield number, result
+        worked += left.pop(number)
+        if left:
+            rest = show_seconds((time.monotonic() - started) / worked * sum(left.values()))
+            progress.note(f"{verb} {len(sizes) - len(left)}/{len(sizes)} slices, about {rest} left")
 
 
 def on_cluster(
@@ -34,8 +61,7 @@ def on_cluster(
     Workers are sent the folder's path, never its keys. Dask gives a lost worker's job to another.
     After a failure or Ctrl-C, what has finished is still yielded, and the rest is cancelled.
     """
-    folder = replace(folder, path=folder.path.absolute())
-    place = (folder.path, folder.manifest.digest)
+    place = (folder.path.absolute(), folder.manifest.digest)
     with _connected(address) as client:
         _await_workers(client, address)
         client.run(survey, *place)
@@ -115,3 +141,59 @@ def _await_workers(client: Any, address: str) -> None:
         raise JstError(
             f"The cluster at {address} has no workers.", f"Start some with `dask worker`. {_AGAIN}"
         ) from error
+
+
+def survey(path: Path, digest: str, dask_worker: Any) -> None:
+    """Raise unless this worker can take any slice. Dask supplies `dask_worker`."""
+    _usable_folder(path, digest, dask_worker)
+
+
+def work(
+    task: Callable[..., T], path: Path, digest: str, number: int, arguments: tuple[Any, ...]
+) -> T:
+    """Do one slice, unless it is cancelled. The worker may have joined after the survey."""
+    worker = importlib.import_module("distributed").get_worker()
+    state = worker.state.tasks[worker.get_current_task()]
+
+    def cancelled() -> bool:
+        return bool(state.state == "cancelled")
+
+    with _ONE_AT_A_TIME:
+        if cancelled():
+            raise CancelledError
+        with _ending_provers_once(cancelled):
+            return task(_usable_folder(path, digest, worker), number, *arguments)
+
+
+def _usable_folder(path: Path, digest: str, worker: Any) -> Folder:
+    try:
+        folder = read_folder(path, digest)
+    except JstError as error:
+        raise JstError(
+            f"The worker {worker.address} does not see this circuit at {path}.",
+            "Put the folder on storage that all workers share, under the same path.",
+        ) from error
+    require_memory(folder, machine_memory(), f"The worker {worker.address}")
+    return folder
+
+
+@contextmanager
+def _ending_provers_once(cancelled: Callable[[], bool]) -> Iterator[None]:
+    """Dask cannot stop a task that has begun, so end the provers that the block has started."""
+    process, over = psutil.Process(), threading.Event()
+    earlier = set(process.children())
+
+    def watch() -> None:
+        while not over.wait(0.1):
+            for child in set(process.children()) - earlier if cancelled() else ():
+                with suppress(psutil.Error):
+                    if Path(child.exe()).parent == _PROVERS:
+                        child.kill()
+
+    watcher = threading.Thread(target=watch, daemon=True)
+    watcher.start()
+    try:
+        yield
+    finally:
+        over.set()
+        watcher.join()

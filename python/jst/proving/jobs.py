@@ -19,7 +19,7 @@ from jst.artifacts.salts import Opening, Salt, read_salts
 from jst.artifacts.statement import Statement
 from jst.errors import JstError, OutOfRangeError
 from jst.files import StrPath, is_device, stored_format
-from jst.proving.session import Finished, Session
+from jst.proving.prover import Finished, Session
 
 if TYPE_CHECKING:
     from jst.artifacts.witness import Witness

@@ -28,9 +28,8 @@ from jst.artifacts.keys import (
 from jst.backends.base import RefusalError, SliceFiles
 from jst.errors import FormatError, ProverError
 from jst.files import remove_leftovers, replace_folder
-from jst.proving.cluster import on_cluster
+from jst.proving.cluster import on_cluster, reported
 from jst.proving.machine import machine_memory, require_disk, require_memory
-from jst.proving.slice_progress import reported
 
 _TRUST_WARNING = (
     "Whoever ran this setup alone could forge proofs for its keys. They serve verifiers who trust "

@@ -1,26 +1,50 @@
 """Checking proofs of one circuit. It imports nothing heavy, so that it starts quickly."""
 
+from collections.abc import Iterable
 from dataclasses import replace
+from pathlib import Path
 
 from jst.artifacts.folder import Folder
-from jst.artifacts.keys import read_keys, reading_keys
+from jst.artifacts.keys import Keys, read_keys, reading_keys, verifying_files
+from jst.artifacts.manifest import MANIFEST
 from jst.artifacts.proof import DISTRUST, CircuitProof
 from jst.artifacts.statement import Statement
+from jst.backends.copies import copy_files
 from jst.errors import FormatError, InvalidProofError
 
 
-class CircuitVerifier:
-    """The backend's verifier for a folder, until it is closed. Threads may share it."""
+def copy_keys(folder: Folder, others: Iterable[Path] = ()) -> Keys:
+    """Give the folder copies of what its proofs are verified with, and of `others`.
 
-    def __init__(self, folder: Folder) -> None:
-        self._folder, self._keys = folder, read_keys(folder)
+    It is the copies whose digests are checked, so no later change of a file reaches a verdict.
+    """
+    keys = read_keys(folder, systems=())
+    paths = [folder.path / name for name in verifying_files(folder.manifest)]
+    copies, digests = copy_files(others, hashed=paths)
+    for path, wanted in zip(paths, keys.ids, strict=True):
+        if digests.get(path) != wanted:
+            raise FormatError(f"{path} is missing, damaged or replaced.", MANIFEST.remedy)
+    folder.copies.update(copies)
+    return keys
+
+
+class CircuitVerifier:
+    """The backend's verifier for a folder, until it is closed. Threads and forks may share it.
+
+    `keys` are given if the folder has their copies already.
+    """
+
+    def __init__(self, folder: Folder, keys: Keys | None = None) -> None:
+        self._folder = folder = replace(folder, copies=dict(folder.copies))
+        self._keys = keys or copy_keys(folder)
         slices = [folder.slice_files(number) for number in range(len(folder.manifest.slices))]
         with reading_keys(folder):
             self._verifier = folder.manifest.backend.verifier(slices)
 
     def close(self) -> None:
-        """End its process."""
+        """End its process, and free its copies."""
         self._verifier.close()
+        self._folder.copies.clear()
 
     def verify(self, proof: CircuitProof) -> Statement:
         """Return what is proved, or raise."""

@@ -13,9 +13,10 @@ from jst.artifacts.folder import read_folder
 from jst.artifacts.journal import JOURNAL
 from jst.backends.transparent import Transparent, driver
 from jst.backends.transparent.estimate import Size
-from jst.proving import session
+from jst.proving import prover
 from jst.proving.prover import SliceProver
 from tests.commands import edit, ok, refused
+from tests.proving.test_service import outlasts_its_files
 from tests.slicing.helpers import images, residual_model
 
 SIZE = 32
@@ -81,6 +82,10 @@ def test_slices_fit_prove_the_output_and_are_as_secure_as_the_weakest(compiled):
     assert "does not go on" in refused("verify", "-c", "v", "-p", mixed)
 
 
+def test_a_loaded_prover_and_verifier_outlast_the_files_of_their_slices():
+    outlasts_its_files("x.npy")
+
+
 def test_many_slices_are_no_weaker_than_few(compiled):
     folder = read_folder(Path("c"))
     slices = [folder.slice_files(k) for k in range(len(compiled["slices"]))]
@@ -129,13 +134,13 @@ def test_a_cluster_gets_all_samples_at_once(backend, address, prepared, monkeypa
     circuit, data = ("c", "all.npy") if backend == "sliced" else ("tiny", prepared / "all.npy")
     if backend != "sliced":
         ok("compile", prepared / "m.onnx", "-c", circuit, "--backend", backend)
-    real, batches = session.on_cluster, []
+    real, batches = prover.on_cluster, []
 
     def watched(address, folder, task, jobs):
         batches.append(list(jobs))
         return real(address, folder, task, batches[-1])
 
-    monkeypatch.setattr(session, "on_cluster", watched)
+    monkeypatch.setattr(prover, "on_cluster", watched)
     ok("prove", "-c", circuit, "-i", data, "--all", "-p", "proofs", "--scheduler", address)
     assert [len(jobs) for jobs in batches] == [3 * len(read_folder(Path(circuit)).manifest.slices)]
     for index, sample in enumerate(np.load(data)):

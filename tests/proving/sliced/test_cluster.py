@@ -12,7 +12,7 @@ import pytest
 
 import jst
 from jst.artifacts.folder import read_folder
-from jst.proving import worker
+from jst.backends.groth16.driver import EXECUTABLE
 from jst.proving.cluster import on_cluster
 from tests.commands import ok, refused
 from tests.proving.test_faults import wait_for
@@ -86,7 +86,7 @@ def hold_a_prover(folder, number):
     """Slice 0 is quick. The others wait on a prover that is never asked anything."""
     Path(folder.path.parent, f"began-{number}").touch()
     if number:
-        executable = worker._PROVERS / "jst-prover"
+        executable = EXECUTABLE
         with subprocess.Popen(executable, stdin=subprocess.PIPE) as prover:
             prover.wait(60)
     return number
@@ -126,7 +126,7 @@ def test_a_failed_slice_does_not_cost_those_that_have_finished(here, client):
 
 def test_a_worker_that_the_survey_did_not_see_is_checked_for_memory(here, client, monkeypatch):
     def jobs():
-        monkeypatch.setattr(worker, "machine_memory", lambda: 50e6)
+        monkeypatch.setattr("jst.proving.cluster.machine_memory", lambda: 50e6)
         yield 0, ()
 
     with pytest.raises(jst.JstError, match=r"The worker .* has 50 MB"):

@@ -17,6 +17,7 @@ from jst.proving import machine, setup
 from jst.proving.prover import SliceProver
 from jst.slicing.slicer import Slicer
 from tests.commands import call, edit, ok, refused, snapshot
+from tests.proving.test_service import outlasts_its_files
 from tests.slicing.helpers import BUDGET, LEAST_MEMORY, images, residual_model
 
 
@@ -232,3 +233,7 @@ def test_a_damaged_slice_is_named(here):
     assert "slices/1/program.bin" in refused("witness", "-c", "c", "-i", "x.npy", "-w", "w")
     Path("c/keys/slices/2/verifying.key").unlink()
     assert "slices/2/verifying.key" in refused("verify", "-c", "c", "-p", "x.json")
+
+
+def test_a_loaded_prover_and_verifier_outlast_the_files_of_their_slices(here):
+    outlasts_its_files("x.npy")

@@ -1,6 +1,5 @@
 """Running the Go executable. Only the standard library is used, so that verifying stays quick."""
 
-import os
 import struct
 from collections.abc import Sequence
 from typing import Any
@@ -23,8 +22,7 @@ class Gnark(Process):
 
     def __init__(self, memory: int = 0) -> None:
         require_prover()
-        env = os.environ | {"GOMEMLIMIT": str(memory)} if memory > _LARGE_JOB else None
-        super().__init__(EXECUTABLE, env)
+        super().__init__(EXECUTABLE, {"GOMEMLIMIT": str(memory)} if memory > _LARGE_JOB else {})
 
 
 def ask(command: str, values: bytes = b"", **arguments: Any) -> Reply:

@@ -1,7 +1,6 @@
 """Setup, proving and verifying, as requests to the Go executable."""
 
 import base64
-import threading
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -17,13 +16,16 @@ SECURITY_BITS = 100
 
 def keys_argument(files: SliceFiles) -> dict[str, Any]:
     """A slice's keys as the executable takes them."""
-    return {"path": files.keys, "circuit": files.circuit}
+    names = (*GnarkSetup.proving_files, "verifying.key")
+    copies = {name: copy for name in names if (copy := files.copies.get(files.keys / name))}
+    return {"path": files.keys, "circuit": files.circuit, "copies": copies}
 
 
 class GnarkSetup:
     """Proving keys are memory dumps, so they serve one version of gnark."""
 
     tool = "gnark"
+    proving_files: tuple[str, ...] = ("proving.key", "constraints.bin")
 
     def version(self) -> str:
         return str(ask("version")["gnark"])
@@ -37,7 +39,8 @@ class GnarkProver(Gnark):
     """A process that holds one slice's keys. Python solves its witness."""
 
     def load(self, files: SliceFiles) -> None:
-        self.ask("load", keys=keys_argument(files))
+        keys = keys_argument(files)
+        self.prepare("load", keys["copies"].values(), keys=keys)
 
     def encode(
         self, privates: "Mapping[str, Array]", stored: StoredProgram
@@ -64,12 +67,10 @@ class GnarkVerifier(Gnark):
 
     def __init__(self, slices: Sequence[SliceFiles]) -> None:
         super().__init__()
-        self._slices, self._lock = slices, threading.Lock()
-        for files in slices:
-            self.ask("load-verifying", keys=keys_argument(files))
+        self._slices = [{"path": files.keys, "circuit": files.circuit} for files in slices]
+        for keys in map(keys_argument, slices):
+            self.prepare("load-verifying", keys["copies"].values(), keys=keys)
 
     def fault(self, number: int, proof: bytes, publics: Sequence[int]) -> str | None:
-        keys = keys_argument(self._slices[number])
-        with self._lock:
-            reply = self.ask("verify", encode_elements(publics), keys=keys, proof=proof)
+        reply = self.ask("verify", encode_elements(publics), keys=self._slices[number], proof=proof)
         return None if reply["valid"] is True else str(reply["reason"])

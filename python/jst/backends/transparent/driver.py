@@ -1,6 +1,5 @@
 """Proving and verifying, as requests to the Rust executable. Verifying needs no numpy."""
 
-import threading
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -37,15 +36,17 @@ class _Rust(Process):
         require_prover()
         super().__init__(EXECUTABLE)
 
-    def open_system(self, system: Path, circuit: str) -> float:
+    def open_system(self, files: SliceFiles) -> float:
         """Map the next system into the process, and return its bits of security."""
-        return float(self.ask("load", system=system, circuit=circuit)["security_bits"])
+        copy = files.copies.get(files.system)
+        arguments = {"system": files.system, "copy": copy, "circuit": files.circuit}
+        return float(self.prepare("load", [copy] if copy else [], **arguments)["security_bits"])
 
 
 def security_bits(system: Path) -> float:
     """The soundness of proofs of a system file, as the verifier computes it."""
     with _Rust() as process:
-        bits = process.open_system(system, "")
+        bits = process.open_system(SliceFiles("", system, system.parent))
     if bits < LEAST_BITS:
         raise ModelError(
             "This circuit is too large for one transparent proof.", "Give a smaller --max-memory."
@@ -57,7 +58,7 @@ class RustProver(_Rust):
     """A process that holds one slice's system. It solves the witness itself."""
 
     def load(self, files: SliceFiles) -> None:
-        self.open_system(files.system, files.circuit)
+        self.open_system(files)
 
     def encode(self, privates: "Mapping[str, Array]", stored: StoredProgram | None) -> Encoded:
         from jst.circuit import integers
@@ -79,17 +80,11 @@ class RustVerifier(_Rust):
 
     def __init__(self, slices: Sequence[SliceFiles]) -> None:
         super().__init__()
-        self._lock = threading.Lock()
-        try:
-            # A forger's hash call is a try at one slice only, so the errors do not add up.
-            self.security_bits = int(min(self.open_system(x.system, x.circuit) for x in slices))
-        except BaseException:
-            self.close()
-            raise
+        # A forger's hash call is a try at one slice only, so the errors do not add up.
+        self.security_bits = int(min(map(self.open_system, slices)))
 
     def fault(self, number: int, proof: bytes, publics: Sequence[int]) -> str | None:
         if not all(0 <= element < PRIME for element in publics):
             return "a public value is no field element"
-        with self._lock:
-            reply = self.ask("verify", proof, number=number, publics=list(publics))
+        reply = self.ask("verify", proof, number=number, publics=list(publics))
         return None if reply["valid"] is True else str(reply["reason"])

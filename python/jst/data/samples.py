@@ -6,7 +6,7 @@ import logging
 import math
 import os
 import stat
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -81,6 +81,17 @@ def read_samples(
         stacks.append(_stack(batch, given, specs, exact_rank))
         specs[:] = map(batch.describe, specs)  # A folder's later files must agree with the first.
     return Samples(stacks, specs)
+
+
+def inputs_named(source: DataSource, specs: Specs, beside: Collection[str]) -> Iterator[str]:
+    """The inputs `beside` these that an array or a column is named after, whatever its values."""
+    for stored in _read(source, specs):
+        if isinstance(stored, tables.Table):
+            header = tables.Header(stored.header)
+        else:
+            header = tables.Header([x for x in stored.arrays if isinstance(x, str)])
+        taken = header.known([spec for spec in specs if spec.name in beside])
+        yield from (x.name for x in specs if x.name not in beside and header.mentions(x) - taken)
 
 
 def _options(source: DataSource) -> TableFile:

@@ -116,6 +116,11 @@ class Header:
         parts = self._by_stem.get(_plain(spec.name), {})
         return [parts[number] for number in sorted(parts)] if size in (None, len(parts)) else []
 
+    def mentions(self, spec: TensorSpec) -> set[int]:
+        """The columns that are named after an input or one of its values, be they all or few."""
+        found = [self.find(spec.name, is_input=True), *map(self.find, spec.columns)]
+        return set().union(*found, *self._by_stem.get(_plain(spec.name), {}).values())
+
     def known(self, specs: Specs) -> set[int]:
         """The columns that have the model's names."""
         return {column for spec in specs for found in self.candidates(spec) for column in found}

@@ -99,11 +99,11 @@ def check_inputs(
             "This circuit's input is private, so no proof can be checked against an input.",
             "Leave -i out, or compile with --input-visibility public or hashed.",
         )
-    from jst.proving.inputs import encoded, inputs_held, read_inputs
+    from jst.proving.inputs import encoded, other_input, read_inputs
 
     names = [name for section in sections for name in section.names]
-    for name in inputs_held(manifest, data, beside=names):
-        raise _uncheckable(layout, name)
+    if (other := other_input(manifest, data, beside=names)) is not None:
+        raise _uncheckable(layout, other)
     given = encoded(manifest, read_inputs(manifest, data, sample, names))
     for name, values in (statement.inputs or {}).items():
         if given[name] != values:

@@ -13,7 +13,7 @@ from jst.artifacts.manifest import MANIFEST, Manifest
 from jst.artifacts.records import Format, check_circuit
 from jst.artifacts.salts import Flat
 from jst.artifacts.witness import flat
-from jst.data.samples import DataSource, pick_sample, read_samples
+from jst.data.samples import DataSource, inputs_named, pick_sample, read_samples
 from jst.errors import DataError, FormatError
 from jst.int64.evaluate import check_ranges, encode_input
 from jst.int64.graph import Graph, Port, Tensor
@@ -40,13 +40,16 @@ def read_inputs(
     return {name: x for name, x in pick_sample(samples, sample).items() if name in names}
 
 
-def inputs_held(manifest: Manifest, data: DataSource, beside: Collection[str]) -> list[str]:
-    """The inputs that the data holds `beside` these."""
+def other_input(manifest: Manifest, data: DataSource, beside: Collection[str]) -> str | None:
+    """An input that the data holds `beside` these, by its name or in the order of all inputs."""
     specs = _specs(manifest)
-    others = [spec.name for spec in specs if spec.name not in beside]
-    with suppress(DataError):
-        return others if others and read_samples(data, specs) else []
-    return []
+    if others := [spec.name for spec in specs if spec.name not in beside]:
+        with suppress(DataError):  # Then it does not hold them all.
+            for name in inputs_named(data, specs, beside):
+                return name
+            read_samples(data, specs)
+            return others[0]
+    return None
 
 
 def encoded(manifest: Manifest, sample: Sample) -> Flat:

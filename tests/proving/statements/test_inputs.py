@@ -53,6 +53,16 @@ def test_another_digest_or_public_input_is_refused(door):
 
 def test_verify_passes_over_nothing_that_it_is_given(door):
     assert "private input 'probe'" in refused(*CHECK, "-i", "all.npz", "--salt", "s")
+    bias, values = sample(0)["bias"].item(), [x.ravel().tolist() for x in sample(0).values()]
+    np.savez("part.npz", bias=[[bias]], enrolled=[1.0])
+    np.savetxt("all.csv", [np.concatenate(values)], delimiter=",")
+    Path("part.csv").write_text(f"bias,Enrolled_3\n{bias},many\n")
+    Path("part.json").write_text(json.dumps([{"bias": bias, "enrolled": [1, 2]}]))
+    Path("own.csv").write_text(f"id,bias\n7,{bias}\n")
+    for data in ("part.npz", "part.csv", "part.json"):
+        assert "hashed input 'enrolled'" in refused(*CHECK, "-i", data)
+    assert "private input 'probe'" in refused(*CHECK, "-i", "all.csv")
+    ok(*CHECK, "-i", "own.csv")
     assert "--sample" in refused(*CHECK, "--sample", 3)
     for flag, value in (("-i", "bias.npz"), ("-p", "p.json"), ("--context", "door 8")):
         assert call("verify", flag, value, *CHECK[1:], "-i", "bias.npz").exit_code == 2

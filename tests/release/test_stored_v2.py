@@ -83,7 +83,8 @@ def verified(name, circuit, proof):
     if name != "groth16/sliced":  # Its outputs are private.
         outputs = ok("verify", "-c", circuit, "-p", proof, *flags)["outputs"]
         assert outputs and outputs.items() <= read("output.json")["outputs"].items()
-    return stated(ok("verify", "-c", circuit, "-p", proof, *flags[:4]))
+    without_salts = ["--context", CONTEXT] if needs else flags
+    return stated(ok("verify", "-c", circuit, "-p", proof, *without_salts))
 
 
 @pytest.mark.parametrize("name", MODELS)

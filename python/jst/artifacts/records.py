@@ -18,7 +18,7 @@ from jst.files import StrPath, write_bytes
 Record = dict[str, Any]
 Bytes = bytes | bytearray | memoryview
 
-_CONTENT = re.compile(r"""\A\W*(0[xX])?[0-9a-fA-F]{40,}\W*\Z|["']salt\\?["']|\n|[\w+=]{120}""")
+_CONTENT = re.compile(r"""\A\W*(0[xX])?[0-9a-fA-F]{56,}\W*\Z|["']salt\\?["']|\n|[\w+=]{120}""")
 """A long number alone, a salt's JSON, several lines, or a long run such as base64."""
 
 

@@ -8,7 +8,7 @@ import pytest
 
 from jst.backends.base import SHARED
 from jst.backends.groth16 import count
-from jst.backends.groth16.limbs import Tables, choose_tables
+from jst.backends.groth16.limbs import RangeTables, choose_tables
 from jst.backends.groth16.poseidon import BN254, PRIME
 from jst.circuit.builder import Builder
 from jst.circuit.program import AssertRange
@@ -20,7 +20,7 @@ RANGES += [(-(2**63), 2**63 - 1), (0, 2**200 + 12345)]
 
 @pytest.mark.parametrize("widths", [(), (2,), (3,), (2, 5), (4, 6)])
 def test_limbs_reach_every_value_of_a_range_and_no_other(widths):
-    tables = Tables(frozenset(widths))
+    tables = RangeTables(frozenset(widths))
     for size in range(1, 300):
         split = tables.split(size)
         reached = set(range(split.rest))
@@ -40,7 +40,7 @@ def test_the_search_finds_tables_as_good_as_any_three():
     for _ in range(5):
         demand = {2 ** generator.randint(8, 30): generator.randint(10, 40000) for _ in range(6)}
         triples = itertools.combinations_with_replacement(range(5, 18), 3)
-        best = min(total(Tables(frozenset(widths)), demand) for widths in triples)
+        best = min(total(RangeTables(frozenset(widths)), demand) for widths in triples)
         assert total(choose_tables(demand), demand) <= best * 1.01
 
 

@@ -25,7 +25,8 @@ def test_a_proof_and_its_salt_need_no_file(door):
         for proof in (made.proof, made.proof.to_bytes()):
             statement = verifier.verify(proof, context="a", digests=salt.digests)
             assert statement.revealed == made.statement.revealed and len(statement.warnings) == 1
-        verifier.verify(fresh.proof, context="a", data=sample(2), salt=fresh.salt)
+        shown = {name: sample(2)[name] for name in ("enrolled", "bias")}
+        verifier.verify(fresh.proof, context="a", data=shown, salt=fresh.salt)
         with pytest.raises(jst.InvalidProofError, match="another input"):
             verifier.verify(fresh.proof, context="a", digests={"enrolled": salt.digest})
     assert snapshot(".") == before

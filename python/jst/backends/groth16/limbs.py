@@ -22,7 +22,7 @@ class Split:
     rest: int
 
 
-class Tables:
+class RangeTables:
     """Range tables of 2^width rows, and the cheapest way to check any range with them."""
 
     def __init__(self, widths: frozenset[int], own: frozenset[int] = frozenset()) -> None:
@@ -66,13 +66,13 @@ class Tables:
         return self._best[bits]
 
 
-def choose_tables(demand: Mapping[int, int]) -> Tables:
+def choose_tables(demand: Mapping[int, int]) -> RangeTables:
     """Search for the tables that check `demand` (how many values of each size) most cheaply."""
     costs: dict[frozenset[int], int] = {}
 
     def total(widths: frozenset[int]) -> tuple[int, list[int]]:
         if widths not in costs:
-            tables = Tables(widths)
+            tables = RangeTables(widths)
             checks = (min(n * tables.cost(size), n + size + 1) for size, n in demand.items())
             costs[widths] = sum(checks) + sum(size + 1 for size in tables.sizes)
         return costs[widths], sorted(widths)
@@ -83,9 +83,9 @@ def choose_tables(demand: Mapping[int, int]) -> Tables:
         return widths
 
     starts = sorted((frozenset([width]) for width in _WIDTHS), key=total)[:_STARTS]
-    shared = Tables(min(map(descend, starts), key=total))
+    shared = RangeTables(min(map(descend, starts), key=total))
     own = (size for size, n in demand.items() if n + size + 1 < n * shared.cost(size))
-    return Tables(shared.widths, frozenset(own))
+    return RangeTables(shared.widths, frozenset(own))
 
 
 def _neighbours(widths: frozenset[int]) -> Iterator[frozenset[int]]:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jst.backends.base import SHARED
-from jst.backends.groth16.limbs import Tables, choose_tables
+from jst.backends.groth16.limbs import RangeTables, choose_tables
 from jst.backends.groth16.poseidon import PRIME
 from jst.circuit import integers
 from jst.circuit.builder import Builder, Wire
@@ -17,7 +17,7 @@ from jst.tensors import Array
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class TalliedTable:
     """A table's rows, the assertions that look it up, and how often each row is met."""
 
     rows: Array
@@ -30,7 +30,7 @@ class Lowered:
     """The original instructions under their own refs, then others that imply every AssertRange."""
 
     program: Program
-    tables: list[Table]
+    tables: list[TalliedTable]
 
 
 def lower(program: Program) -> Lowered:
@@ -66,7 +66,7 @@ class _RangeChecker:
     That sum cannot pass size − 1, so it does not wrap the field either.
     """
 
-    def __init__(self, builder: Builder, tables: Tables) -> None:
+    def __init__(self, builder: Builder, tables: RangeTables) -> None:
         self._builder = builder
         self._tables = tables
         self._rows = {size: np.arange(size).reshape(-1, 1) for size in tables.sizes}
@@ -90,7 +90,7 @@ class _RangeChecker:
             self._builder.emit(AssertTable((column + shift).ref, self._rows[rows]))
 
 
-def _tally(builder: Builder) -> list[Table]:
+def _tally(builder: Builder) -> list[TalliedTable]:
     """Gather the lookups of equal tables, and add the advice that counts them."""
     contents: dict[int, object] = {}
     groups: dict[object, tuple[Array, dict[Ref, Ref]]] = {}
@@ -104,5 +104,5 @@ def _tally(builder: Builder) -> list[Table]:
     tables = []
     for rows, queries in groups.values():
         advice = Advice((len(rows),), "tally/1", tuple(queries.values()), (rows,))
-        tables.append(Table(rows, list(queries), builder.emit(advice)))
+        tables.append(TalliedTable(rows, list(queries), builder.emit(advice)))
     return tables

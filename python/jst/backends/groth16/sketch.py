@@ -10,7 +10,7 @@ from jst.backends.costs import Sizes
 from jst.backends.groth16.challenges import GAP_BITS
 from jst.backends.groth16.estimate import effort, estimate, memory, sizes_of
 from jst.backends.groth16.flatten import flatten
-from jst.backends.groth16.limbs import Tables, choose_tables
+from jst.backends.groth16.limbs import RangeTables, choose_tables
 from jst.backends.groth16.lower import lower
 from jst.backends.groth16.strategy import Fixed, cheaper_strategy
 from jst.circuit import program as p
@@ -41,7 +41,7 @@ class Sketch:
                 demand[each.high - each.low + 1] += self._size(each.x)
         self._tables = choose_tables({size: math.ceil(n * share) for size, n in demand.items()})
         widths = {_USUAL_WIDTH, *(size.bit_length() - 1 for size in self._tables.sizes)}
-        self._further = Tables(frozenset(widths))
+        self._further = RangeTables(frozenset(widths))
         self._seen: set[int] = set()
         self.shared: Sizes = sum(self._tables.sizes) * (_LOOKUP + _WIRE) + GAP_BITS * _PRODUCT
         self.layers: dict[str, Sizes] = defaultdict(lambda: np.zeros(4, np.int64))

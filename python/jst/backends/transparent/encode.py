@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from jst.backends.transparent.runs import find_runs
-from jst.backends.transparent.system import System, Table, compact, mixes
+from jst.backends.transparent.system import LookupTable, System, compact, mixes
 from jst.circuit import integers
 from jst.circuit import program as p
 from jst.int64.narrow import are_tied
@@ -109,7 +109,7 @@ class _Encoder:
     def _scaled(self, terms: Iterable[tuple[p.Ref, Array]]) -> Json:
         return [(self._number(ref), self._constant(compact(factor))) for ref, factor in terms]
 
-    def _table(self, table: Table) -> Json:
+    def _table(self, table: LookupTable) -> Json:
         rows = table.rows
         columns = None if rows is None else list(map(self._constant, (rows[:, 0], rows[:, 1:])))
         lookups = [{"x": self._number(each.x), "low": each.low} for each in table.lookups]

@@ -16,9 +16,9 @@ from jst.backends.transparent.limbs import plan_limbs
 from jst.backends.transparent.system import (
     Equation,
     Lookup,
+    LookupTable,
     Multiplication,
     System,
-    Table,
     compact,
     mixes,
 )
@@ -55,7 +55,7 @@ class _Lowering:
         self.open: dict[Ref, _Open] = {}
         self.equations: list[Equation] = []
         self.multiplications: list[Multiplication] = []
-        self.tables: dict[object, Table] = {}
+        self.tables: dict[object, LookupTable] = {}
         self.publics: list[Ref] = []
         self.lookups: defaultdict[str, int] = defaultdict(int)
         self.multiplied: defaultdict[str, int] = defaultdict(int)
@@ -146,7 +146,7 @@ class _Lowering:
             case p.AssertRange(x, low, high):
                 self._range(self._wire(x), low, high - low + 1)
             case p.AssertTable(x, rows):
-                table = self.tables.setdefault(id(rows), Table(len(rows), rows))
+                table = self.tables.setdefault(id(rows), LookupTable(len(rows), rows))
                 self._look_up(table, self._wire(x))
 
     def _range(self, x: Wire, low: int, size: int) -> None:
@@ -158,10 +158,10 @@ class _Lowering:
             x, low = high, 0
         self._look_up(self._naturals(size), x, low)
 
-    def _naturals(self, size: int) -> Table:
-        return self.tables.setdefault(("below", size), Table(size))
+    def _naturals(self, size: int) -> LookupTable:
+        return self.tables.setdefault(("below", size), LookupTable(size))
 
-    def _look_up(self, table: Table, x: Wire, low: int = 0) -> None:
+    def _look_up(self, table: LookupTable, x: Wire, low: int = 0) -> None:
         table.lookups.append(Lookup(x.ref, low))
         self.lookups[self.builder.layer] += x.size // (1 if table.rows is None else x.shape[-1])
 

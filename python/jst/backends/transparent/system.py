@@ -45,7 +45,7 @@ class Lookup:
 
 
 @dataclass(frozen=True)
-class Table:
+class LookupTable:
     """`size` rows, each with a cell that counts its lookups. Without `rows` they are 0, 1, 2, …"""
 
     size: int
@@ -63,7 +63,7 @@ class System:
     tensors: Program
     equations: list[Equation]
     multiplications: list[Multiplication]
-    tables: list[Table]
+    tables: list[LookupTable]
     publics: list[Ref]
     lookups: defaultdict[str, int]
     multiplied: defaultdict[str, int]

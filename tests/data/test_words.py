@@ -30,6 +30,7 @@ def words(source, declared=WORDS):
         ("x\nboat\nЯлти\n8\nNone", ["boat", "Ялти", "8", "None"]),
         ("n, x\n1, rent \n2, New\u00a0York\n3,Zu\u0308rich", ["rent", "New York", "Zürich"]),
         ('n, x\n1, "a, b"\n2, "c"', ["a, b", "c"]),
+        ("rent\n007\n", ["rent", "007"]),
         ("rent\nboat\nrent\n", ["rent", "boat", "rent"]),
         ("x\n#ff0000\nrent\n", ["#ff0000", "rent"]),
     ],
@@ -127,3 +128,5 @@ def test_what_pandas_reads_as_nan_is_that_category(tmp_path):
     path = write(tmp_path / "a.csv", "n,x\n1,NA\n2,null\n3,N/A\n4,")
     declared = spec(1, dtype=object, words=("N/A", "nan"))
     assert words(path, declared) == ["nan", "nan", "N/A", "nan"]
+    with pytest.raises(DataError, match="knows 'N/A'"):
+        words(write(path, "x\nn/a"), declared)

@@ -203,8 +203,8 @@ class Cells:
         known, alike = _vocabulary(spec.words)
         word, words = lru_cache(None, typed=True)(partial(_word, known, alike, options)), []
         for index, cell in enumerate(self.flat.tolist()):
-            if untyped and isinstance(cell, str) and cell[:20].strip().lower() in _MISSING:
-                is_nan = "nan" in known and cell.strip() not in known
+            if untyped and isinstance(cell, str) and cell[:400].strip().lower() in _MISSING:
+                is_nan = "nan" in known and alike.get(_folded(cell), ["nan"]) == ["nan"]
                 cell = "nan" if cell and is_nan else cell or None
             try:
                 words.append(word(cell if isinstance(cell, Hashable) else NESTED))

@@ -48,7 +48,7 @@ def read_csv(path: Path, specs: Specs, options: TableFile) -> Iterator[Table]:
 
 def _separator(text: str, specs: Specs, decimal: str | None) -> str:
     """The one that makes the most of the text into the model's names, or else into numbers."""
-    top = itertools.islice(re.finditer(r"(?m)^[^#\n].{0,500}", text), _TOP_ROWS)
+    top = itertools.islice(re.finditer(r"(?m)^(?!#[# ]).{1,500}", text), _TOP_ROWS)
     lines = [re.sub(r'"[^"]*"', '"', line[0]).strip(" ") for line in top if line[0].strip()]
     with_comma = [line for line in lines if "," in line]
     is_lone = decimal == "," or (count_values(specs) == 1 and len(with_comma) < len(lines))
@@ -58,7 +58,7 @@ def _separator(text: str, specs: Specs, decimal: str | None) -> str:
     def merit(mark: str) -> tuple[int, int, int]:
         rows = [line.split(mark) for line in lines if mark in line]
         known = max((len(Header(row).known(specs)) for row in rows), default=0)
-        count = len(rows) if 2 * len(rows) > len(lines) else 0
+        count = len(rows) if 2 * len(rows) >= len(lines) else 0
         if mark == " ":  # Titles and names have spaces too.
             known, rows = 0, [row for row in rows if count and not any(map(is_word, row[1:]))]
         return known * (known > 1), sum(len(x) for row in rows for x in row if is_number(x)), count
@@ -191,11 +191,15 @@ def _find_table(place: str, grid: Rows, specs: Specs, options: TableFile) -> Tab
             message = f"{place}, line {line}, has {len(row)} cells where another has {width}."
             remedy = "If decimal commas or words split the cells, give --decimal , or --separator."
             raise DataError(message, f"If it is a note, give --skip-lines {line}. {remedy}")
-    if all(spec.takes_missing or is_text(spec.dtype) for spec in specs):
+    if _may_all_lack(specs):
         for line, cause in _gaps_and_notes(grid, rows, start if names else min(rows), specs):
             refuse_unless_kept(place, line, cause, options)
     table = np.array([rows[line][:width] for line in sorted(rows)], object)
     return Table(place, names[:width], list(table.T), sorted(rows))
+
+
+def _may_all_lack(specs: Specs) -> bool:
+    return all(spec.takes_missing or is_text(spec.dtype) for spec in specs)
 
 
 def _count(row: Row) -> int:
@@ -232,17 +236,18 @@ def _find_header(place: str, rows: Rows, comments: Rows, specs: Specs) -> tuple[
     columns of numbers, or else a comment with a word for each column.
     """
     top = list(itertools.islice(rows.items(), _TOP_ROWS))
-    width, filled = len(top[-1][1]), max(_count(row) for _, row in top)
+    last, filled = top[-1][1], max(_count(row) for _, row in top)
+    before_gap = {line for line, _ in top[:-1] if rows.get(line + 1, [""]) == [""]}
 
-    def may_be_above(row: Row) -> bool:
-        is_note = _count(row) <= min(2, filled - 1) and is_word(row[0])  # such as "Run,7"
-        has_values = any(map(is_number, row)) and not is_note
+    def may_be_above(line: int, row: Row) -> bool:
+        is_apart = line in before_gap or _count(row) <= min(2, filled - 1)  # such as "Run,7"
+        has_values = any(map(is_number, row)) and not (is_apart and is_word(row[0]))
         return not has_values and not all(is_known(cell, specs) for cell in row)
 
-    above = dict(itertools.takewhile(lambda item: may_be_above(item[1]), top))
+    above = dict(itertools.takewhile(lambda item: may_be_above(*item), top))
     candidates, below = dict(top[: len(above) + 1]), [row for _, row in top[len(above) :][:10]]
-    remarks = {line: _names(row, width) for line, row in comments.items() if line < max(candidates)}
-    remarks = {line: names for line, names in remarks.items() if len(names) == width}
+    remarks = {i: _names(row, len(last)) for i, row in comments.items() if i < max(candidates)}
+    remarks = {line: names for line, names in remarks.items() if len(names) == len(last)}
     named = {line: _names(row) for line, row in candidates.items()} | remarks
 
     def known(line: int) -> int:
@@ -253,27 +258,32 @@ def _find_header(place: str, rows: Rows, comments: Rows, specs: Specs) -> tuple[
     if known(best := max(named, key=known)):
         return best, named[best]
     numeric = sorted({i for row in below for i, x in enumerate(row) if is_number(x)})
-    heads = [i for i, row in above.items() if _has_words(row, numeric or [*range(width)])]
-    # A title may be as wide as a header, but a gap follows it.
-    if heads := [i for i in heads if any(rows.get(i + 1, [])) or i == heads[-1]]:
+    heads = [i for i, row in above.items() if _has_words(row, numeric or [*range(len(last))])]
+    if heads := [i for i in heads if i not in before_gap or i == heads[-1]]:  # or else titles
         if len(heads) > 1 or _may_be_a_sample(rows[heads[0]], numeric, below, specs):
             raise _header_or_sample(place, heads[0])
         return heads[0], named[heads[0]]
-    start = 0
-    for line, first in top:
-        is_title = line in above and _count(first) == 1 and is_word(first[0])
-        if not is_title or (len(first) >= width and not is_number(top[-1][1][0])):
-            break
-        start = line
-    strangers = [cell for cell in first if is_word(cell) and not is_known(cell, specs)]
-    if takes_words(specs) and strangers and len(top) > 1 and not any(map(is_number, first)):
+    titles = [*itertools.takewhile(lambda x: _is_title(*x, before_gap, last, specs), top[:-1])]
+    (line, first), *others = top[len(titles) :][:11]
+    has_strangers = takes_words(specs) and any(is_word(x) and not is_known(x, specs) for x in first)
+    if has_strangers and others and not any(map(is_number, first)):
         raise _header_or_sample(place, line)
-    if _may_be_numbered_header(first, [row for other, row in top if other > line][:10]):
+    if _may_be_numbered_header(first, [row for _, row in others]):
         if first[0] is None and count_values(specs) == len(first) - 1:  # pandas with its index
             return line, _names(first)
         raise _header_or_sample(place, line)
     lists = [x for x in remarks.values() if all(is_word(name) and ":" not in name for name in x)]
-    return start, lists[-1] if lists and width > 1 else []
+    return titles[-1][0] if titles else 0, lists[-1] if lists and len(last) > 1 else []
+
+
+def _is_title(line: int, row: Row, before_gap: set[int], sample: Row, specs: Specs) -> bool:
+    """Whether a row of words cannot be a sample, and is one cell or has a gap below it."""
+    if not is_word(row[0]) or any(is_number(cell) or is_known(cell, specs) for cell in row):
+        return False
+    is_misfit = len(row) < len(sample) or (is_number(sample[0]) and not takes_words(specs))
+    if line in before_gap:
+        return is_misfit or not _may_all_lack(specs)
+    return is_misfit and _count(row) == 1
 
 
 def _has_words(row: Row, columns: list[int]) -> bool:
@@ -285,14 +295,15 @@ def _has_words(row: Row, columns: list[int]) -> bool:
 def _may_be_a_sample(row: Row, numeric: list[int], below: list[Row], specs: Specs) -> bool:
     """Whether words above numbers may be a faulty sample, such as `<0.5` or `York,flu,unsure`.
 
-    Names are stored and published. So where samples have words too, only a row of strangers above
-    rows of the model's own words is a header.
+    Names are stored and published. So where samples have words too, a header has none that the
+    model knows, and either several names above numbers or only known words below it.
     """
     words = count_values([spec for spec in specs if is_text(spec.dtype)])
     if words != 0:
-        own = [sum(x is None or is_known(x, specs) for x in other) for other in below]
+        own = min((sum(x is None or is_known(x, specs) for x in each) for each in below), default=0)
+        is_sure = len({row[i] for i in numeric}) > 1 or (words is not None and own >= words)
         is_strange = all(is_word(x) and not is_known(x, specs) for x in row[: _length(row)])
-        if not is_strange or words in (None, count_values(specs)) or min(own or [0]) < (words or 0):
+        if not (is_sure and is_strange) or words == count_values(specs):
             return True
     is_spoilt = r"^\W*\d|^#\w" + r"|\s\d" * (_count(row) == 1)
     return bool(numeric) and all(re.search(is_spoilt, str(row[column])) for column in numeric)

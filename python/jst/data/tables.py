@@ -273,14 +273,14 @@ def _refuse_summaries(
         values = np.stack(list(numbers.values()), axis=1).astype(float)
         found = dict.fromkeys(_sums_of_above(values), "is the sum of the rows above it")
         for extreme in (np.fmin, np.fmax):
-            is_extreme = values[2:] == extreme.accumulate(values[:-1])[1:]
-            extremes.update((np.flatnonzero(is_extreme.all(axis=1)) + 2).tolist())
+            agrees = values[2:] == extreme.accumulate(values[:-1])[1:]
+            extremes.update((np.flatnonzero(agrees.all(axis=1)) + 2).tolist())
     for column in set(range(len(table.columns) if table.lines else 1)) - set(numbers):
         names = [x[:40].strip(" .:") if isinstance(x, str) else "" for x in table.columns[column]]
         counts = Counter(names)
         for row, name in enumerate(names):  # Max may be a person, and "mean" a category.
-            is_statistic = name.lower() in ("min", "max") and row in extremes
-            is_statistic |= counts[name] == 1 and bool(_STATISTIC.fullmatch(name))
+            is_extreme = name.lower() in ("min", "max") and row in extremes
+            is_statistic = counts[name] == 1 and (is_extreme or _STATISTIC.fullmatch(name))
             if (is_statistic or _TOTAL.fullmatch(name)) and not cells.is_known(name, specs):
                 found[row] = f"is called {name!r}"
     for row in sorted(found):

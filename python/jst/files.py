@@ -30,10 +30,11 @@ Expendable = Callable[[Path], Iterable[Path]]
 _MOST_LINKS = 40
 _HEAD_BYTES = 4096
 _TRANSCRIPT = re.compile(rb"PK\x03\x04.{26}transcript\.json", re.DOTALL)
+_KEY = re.compile(rb"jst (proving|verifying)\.key ")
 _NEVER_SAMPLES = (".onnx", ".onnx_data", ".html", ".wtns", ".salt", ".partial")
 """What jst writes and never takes for data, so that it may do so again in a folder of inputs."""
 _CIRCUIT_PART = re.compile(
-    r"(circuit|compiler|contents|structure)\.json|(program|system)\.bin|weights\.(npz|salt)"
+    r"(circuit|compiler|contents|ranges|structure)\.json|(program|system)\.bin|weights\.(npz|salt)"
     r"|model\.int64\.onnx(\.data)?|keys(\.partial)?|slices",
     re.IGNORECASE,
 )
@@ -230,6 +231,8 @@ def _reason_to_keep(old: Path, new: Path) -> str | None:
         return "holds a salt, which cannot be made again"
     if kind == "ceremony":
         return "holds contributions to a ceremony"
+    if _KEY.match(_head(old)):
+        return "is a key"
     if kind == "proof" and stored_format(new) != "proof":
         return "is a proof"
     circuit = rb'"circuit"\s*:\s*"(\w+)"'

@@ -79,9 +79,10 @@ def test_a_replaced_file_keeps_its_permissions_and_its_other_names_their_content
         ("edited.json", salt(1, "utf-16"), "edited.json.1"),
         ("w", b'{"format": "jst-witness", "openings": {"inputs": {"salt": "0x1"}}}', "w.1"),
         ("w", b'{"format": "jst-witness", "openings": {}}', None),
+        ("proving.key", b"jst proving.key 1 1cf7", "proving.key.1"),
     ],
 )
-def test_what_holds_a_salt_is_set_aside(name, old, kept, caplog):
+def test_what_holds_a_salt_or_a_key_is_set_aside(name, old, kept, caplog):
     Path(name).write_bytes(old)
     write_bytes(name, b"new")
     assert contents() == {name: b"new"} | ({kept: old} if kept else {})

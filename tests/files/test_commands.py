@@ -99,7 +99,7 @@ def test_a_new_file_that_would_pass_for_a_sample_is_refused(name):
 
 
 def test_every_name_that_a_circuit_may_need_is_refused():
-    for name in (*folder.COMPILED_FILES, folder.PARTIAL_KEYS_FOLDER, folder.SLICES_FOLDER):
+    for name in (x for key, x in vars(folder).items() if key.endswith(("_FILE", "_FOLDER"))):
         with pytest.raises(jst.JstError, match="part of the circuit"):
             refuse_overwrites([f"c/{name}"], [])
 

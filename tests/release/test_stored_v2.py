@@ -26,7 +26,7 @@ import yaml
 
 import jst
 import jst_ops
-from tests.commands import call, ok, refused
+from tests.commands import ok, refused
 from tests.web.helpers import judge, need_export
 
 MODELS = {
@@ -76,15 +76,12 @@ def given(name):
 def verified(name, circuit, proof):
     """What a proof states, once it is seen to be about the stored input and outputs."""
     data, needs = given(name)
-    flags = ["-i", data]
-    if needs:
-        salts = [salt for salt in ("a.salt", f"{proof}.outputs.salt") if Path(salt).exists()]
-        flags += ["--context", CONTEXT, *(f"--salt={salt}" for salt in salts)]
+    words = ["verify", "-c", circuit, "-p", proof, *(["--context", CONTEXT] if needs else [])]
+    salts = [f"--salt={x}" for x in ("a.salt", f"{proof}.outputs.salt") if Path(x).exists()]
+    opened = ok(*words, "-i", data, *salts)
     if name != "groth16/sliced":  # Its outputs are private.
-        outputs = ok("verify", "-c", circuit, "-p", proof, *flags)["outputs"]
-        assert outputs and outputs.items() <= read("output.json")["outputs"].items()
-    without_salts = ["--context", CONTEXT] if needs else flags
-    return stated(ok("verify", "-c", circuit, "-p", proof, *without_salts))
+        assert opened["outputs"].items() <= read("output.json")["outputs"].items()
+    return stated(ok(*words))
 
 
 @pytest.mark.parametrize("name", MODELS)
@@ -125,8 +122,7 @@ def test_a_proof_verifies_and_states_the_same(enter, name):
 def test_the_web_verifier_accepts_a_proof(enter, name):
     need_export(name.partition("/")[0])
     enter(name)
-    weights = ["--with-weights"] * ("--with-weights" in call("export", "--help").stdout)
-    ok("export", "-c", "verifier", "--format", "web", "-o", "site", *weights)
+    ok("export", "-c", "verifier", "--format", "web", "-o", "site", "--with-weights")
     expected = {"context": CONTEXT} if given(name)[1] else {}
     job = {"folder": "site", "proof": "proof.json", "expected": expected}
     (answer,) = judge("node", Path.cwd(), [job])

@@ -1,19 +1,60 @@
-"""Proving. numpy and the model load only after the backend has begun to load the keys."""
+"""Proving, in memory or into files.
 
-from dataclasses import replace
+numpy and the model load only after the backend has begun to load the keys.
+"""
+
+import itertools
+import logging
+import os
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
+from jst import progress
+from jst.artifacts.folder import Folder
+from jst.artifacts.journal import journal_path
+from jst.artifacts.proof import CircuitProof
+from jst.artifacts.proof_file import Proof
 from jst.artifacts.records import require_path
-from jst.artifacts.salts import Salt, Salts, listed_salts, load_salts
-from jst.errors import DataError, FormatError, JstError
-from jst.files import StrPath, refuse_overwrite
-from jst.proving.jobs import ProofResult, ProveResult, check_paths, prove_many, run_all, write_proof
-from jst.proving.prover import Session
+from jst.artifacts.salts import Opening, Salt, Salts, listed_salts, load_salts, read_salts
+from jst.artifacts.statement import Statement
+from jst.errors import DataError, FormatError, JstError, OutOfRangeError
+from jst.files import StrPath, is_device, refuse_overwrite, refuse_overwrites, stored_format
+from jst.proving.prover import Finished, Session
 
 if TYPE_CHECKING:
     from jst.artifacts.witness import Witness
     from jst.data.samples import DataSource
+    from jst.tensors import Sample
+
+
+@dataclass(frozen=True)
+class ProveResult:
+    """A proof's file and its statement, with the outputs even if the proof hides them.
+
+    `seconds` is the backend's own time. `salt` is the secret file that opens new digests, if any.
+    """
+
+    path: Path
+    statement: Statement
+    seconds: float
+    salt: Path | None
+
+
+@dataclass(frozen=True)
+class ProofResult:
+    """A proof in memory and its statement, with the outputs even if the proof hides them.
+
+    `seconds` is the backend's own time. `salt` opens all digests of inputs and outputs, if any.
+    """
+
+    proof: Proof
+    statement: Statement
+    seconds: float
+    salt: Salt | None
 
 
 class Prover:
@@ -74,12 +115,12 @@ class Prover:
         """As `make_proof`, into the file `proof`. New salts are written beside it."""
         salts = load_salts(salt)
         given = {x.digest for each in salts for x in each.of("inputs").values()}
-        check_paths(self._folder, [Path(proof)], output, [data, *listed_salts(salt)], len(given))
+        _check_paths(self._folder, [Path(proof)], output, [data, *listed_salts(salt)], len(given))
         witness = self._run(data, sample, salts, context)
         committed = {key: x for key, x in witness.openings.items() if x.digest in given}
         with self._session.turn():
             finished = self._session.prove(witness, Path(proof), fixed=committed)
-            result = write_proof(Path(proof), finished, on_file=committed)
+            result = _write_proof(Path(proof), finished, on_file=committed)
         self._write_outputs(output, [witness])
         return result
 
@@ -100,7 +141,7 @@ class Prover:
                 f"{witness} is in iden3's format, which serves the exported .r1cs.",
                 "Prove from the input with -i, or write the witness under another suffix.",
             )
-        check_paths(self._folder, [Path(proof)], output, [witness])
+        _check_paths(self._folder, [Path(proof)], output, [witness])
         stored = Witness.read(witness, self._folder.manifest)
         context = self._folder.manifest.context(stored.context if context is None else context)
         if stored.context not in (None, context):
@@ -110,7 +151,7 @@ class Prover:
         stored = replace(stored, context=context)
         with self._session.turn():
             finished = self._session.prove(stored, Path(proof), fixed=stored.openings)
-            result = write_proof(Path(proof), finished, on_file={})
+            result = _write_proof(Path(proof), finished, on_file={})
         self._write_outputs(output, [stored])
         return result
 
@@ -134,10 +175,10 @@ class Prover:
         refuse_overwrite(folder, data, self._folder.path)
         if folder.exists() and not folder.is_dir():
             raise JstError(f"{folder} is not a folder.", "Name a folder for the proofs.")
-        check_paths(self._folder, paths, output, [data])
-        witnesses = run_all(self._session, samples, context)
+        _check_paths(self._folder, paths, output, [data])
+        witnesses = _run_all(self._session, samples, context)
         with self._session.turn():
-            results = prove_many(self._session, folder, dict(zip(paths, witnesses, strict=True)))
+            results = _prove_many(self._session, folder, dict(zip(paths, witnesses, strict=True)))
         self._write_outputs(output, witnesses)
         return results
 
@@ -168,3 +209,126 @@ def prove(
     """Prove one sample, as `Prover.prove` does."""
     with Prover(circuit, scheduler=scheduler) as prover:
         return prover.prove(data, proof, output, sample=sample, salt=salt, context=context)
+
+
+def _salt_path(proof: Path, part: str = "") -> Path:
+    """Where the salts of a proof's digests lie."""
+    return proof.with_name(f"{proof.name}{part}.salt")
+
+
+def _check_paths(
+    folder: Folder,
+    proofs: Iterable[Path],
+    output: StrPath | None,
+    inputs: Iterable[object],
+    committed: int = 0,
+) -> None:
+    """Refuse paths that would do harm. So many inputs are `committed`, with salts on file."""
+    from jst.data.outputs import check_output_path
+
+    if output is not None:
+        check_output_path(output)
+    layout, written = folder.manifest.layout, [output]
+    salted = bool(layout.hashed("outputs")) or len(layout.hashed("inputs")) > committed
+    for proof in proofs:
+        if proof.is_dir():
+            raise JstError(f"{proof} is a folder.", "Name a file, or prove with --all.")
+        if salted and is_device(proof):
+            raise JstError(
+                f"This proof has a salt, which cannot be kept beside {proof}.",
+                "Write the proof to a file.",
+            )
+        written += [proof, journal_path(proof)]
+        written += [_salt_path(proof), _salt_path(proof, ".outputs")] if salted else []
+    refuse_overwrites(written, inputs)
+
+
+def _write_openings(proof: Path, openings: Mapping[str, Opening]) -> Path:
+    """Write the salts beside the proof, and return the file that has them all."""
+    salt = Salt(openings)
+    salt.write(_salt_path(proof))
+    if 0 < len(outputs := salt.of("outputs")) < len(openings):
+        # Whoever is to see the outputs must not get the salt that hides the input.
+        Salt(outputs).write(_salt_path(proof, ".outputs"))
+    return _salt_path(proof)
+
+
+def _write_proof(path: Path, finished: Finished, on_file: Mapping[str, Opening]) -> ProveResult:
+    """Write the proof, and all its salts unless all are `on_file`."""
+    journal, proof, seconds = finished
+    openings = journal.witness.openings
+    salt = None if openings == on_file else _write_openings(path, openings)
+    proof.write(path)
+    journal.discard()
+    statement = replace(proof.statement, outputs=journal.witness.outputs)
+    return ProveResult(path, statement, seconds, salt)
+
+
+def _run_all(session: Session, samples: Sequence["Sample"], context: str | None) -> list["Witness"]:
+    """A witness for each sample."""
+    witnesses = []
+    for index, sample in enumerate(progress.track(samples, "Running")):
+        try:
+            witnesses.append(session.compiled.run(sample, (), context))
+        except OutOfRangeError as error:
+            raise error.prefixed(f"Sample {index}: ") from None
+    return witnesses
+
+
+def _prove_many(
+    session: Session, folder: Path, jobs: Mapping[Path, "Witness"]
+) -> list[ProveResult]:
+    """Prove those witnesses whose proofs are not in the folder yet. Needs a turn."""
+    there = [path for path in jobs if stored_format(path) == "proof"]
+    results: dict[Path, ProveResult] = {}
+    for path in progress.track(there, "Checking earlier proofs") if there else ():
+        with suppress(JstError):
+            results[path] = _finished(session, jobs[path], path)
+    if results:
+        progress.note(f"Going on: {len(results)} of {len(jobs)} samples are proved already.")
+    _set_others_aside(folder, len(jobs), results)
+    left = {path: witness for path, witness in jobs.items() if path not in results}
+    for _, (path, finished) in zip(
+        progress.track(left, "Proving"), session.prove_each(left), strict=True
+    ):
+        results[path] = _write_proof(path, finished, {})
+    return [results[path] for path in jobs]
+
+
+def _finished(session: Session, witness: "Witness", path: Path) -> ProveResult:
+    """Raise unless the file validly proves what the witness states, and its salts are there."""
+    proof, layout = CircuitProof.read(path, session.folder.manifest), session.compiled.layout
+    salt = _salt_path(path) if witness.openings else None
+    openings = read_salts(salt) if salt else {}
+    ran = {"inputs": witness.inputs, "outputs": witness.outputs}
+    for section in layout.hashed(*ran):
+        if opening := openings.get(section.key):
+            opening.check(section, ran[section.role], opening.digest)
+    session.check(replace(witness, openings=openings), proof)
+    return ProveResult(path, replace(proof.statement, outputs=witness.outputs), 0.0, salt)
+
+
+def _set_others_aside(folder: Path, count: int, finished: Collection[Path]) -> None:
+    """Leave only the `finished` among 0.json, 1.json, …, so that two runs are never mixed.
+
+    Other proofs move to a new subfolder with their salts, and so does any file that has one of
+    the `count` names needed. None is deleted: its input may be gone, and its digests published.
+    """
+    others = [
+        path
+        for path in folder.glob("*.json")
+        if re.fullmatch("0|[1-9][0-9]*", path.stem) and path not in finished
+        if int(path.stem) < count or stored_format(path) == "proof"
+    ]
+    if not others:
+        return
+    aside = next(x for n in itertools.count(1) if not os.path.lexists(x := folder / f"earlier.{n}"))
+    aside.mkdir()
+    for proof in others:
+        for path in (proof, _salt_path(proof), _salt_path(proof, ".outputs")):
+            with suppress(FileNotFoundError):
+                path.rename(aside / path.name)
+    logging.getLogger(__name__).warning(
+        f"{len(others)} of the numbered files in {folder} did not prove this run's samples with "
+        f"this circuit. They are now in {aside}, with any salts."
+    )

@@ -13,7 +13,7 @@ from jst.artifacts.stored import StoredSlice
 from jst.artifacts.witness import Witness
 from jst.data.outputs import check_output_path
 from jst.data.samples import DataSource, pick_sample
-from jst.files import StrPath, is_stream, refuse_overwrite, set_aside
+from jst.files import StrPath, is_stream, refuse_overwrites, set_aside
 from jst.proving.compiled import Compiled
 
 
@@ -35,15 +35,13 @@ def make_witness(
     """
     if output is not None:
         check_output_path(output)
-    for path in filter(None, (witness, output)):
-        refuse_overwrite(path, data, *listed_salts(salt))
+    refuse_overwrites([witness, output], [data, *listed_salts(salt)])
     iden3 = Path(witness).suffix.lower() == ".wtns"
     with open_folder(circuit) as folder:
         if iden3:
             backend = folder.manifest.backend
             backends.require(backend, "R1CS export", lambda each: each.exports_r1cs)
             folder.manifest.require_one_slice("A .wtns file")
-        folder.protect(witness, output)
         compiled = Compiled(folder)
     if iden3 or context is not None:
         context = folder.manifest.context(context)

@@ -1,7 +1,7 @@
 """The circuit folder: the names of its files, and the check that they belong together."""
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -15,7 +15,7 @@ from jst.artifacts.records import Format, check_circuit, file_digest
 from jst.backends.base import SliceFiles
 from jst.backends.copies import Copy
 from jst.errors import FormatError
-from jst.files import StrPath, real_path, refuse_overwrites, remove_leftovers
+from jst.files import StrPath, real_path, remove_leftovers
 
 MANIFEST_FILE = "circuit.json"
 CONTENTS_FILE = "contents.json"
@@ -134,13 +134,6 @@ class Folder:
                 f"{path} is missing, damaged or from another circuit.", CONTENTS.remedy
             )
         return path
-
-    def protect(self, *outputs: StrPath | None, inputs: Iterable[object] = ()) -> None:
-        """Refuse outputs that would replace one of the folder's files, an input, or each other."""
-        folders = [self.path / x for x in (KEYS_FOLDER, PARTIAL_KEYS_FOLDER, SLICES_FOLDER)]
-        own = [self.path / name for name in COMPILED_FILES]
-        own += [path for folder in folders for path in folder.rglob("*") if path.is_file()]
-        refuse_overwrites(outputs, [*own, *inputs])
 
 
 @contextmanager

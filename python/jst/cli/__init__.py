@@ -3,36 +3,28 @@
 import gc
 import io
 import sys
+from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from jst import __version__
-from jst.cli import (
-    autocast,
-    autotune,
-    ceremony,
-    check,
-    commit,
-    compare,
-    compile,
-    confirm,
-    demo,
-    export,
-    inspect,
-    prove,
-    quantize,
-    regions,
-    run,
-    setup,
-    surgery,
-    verify,
-    witness,
-)
+from jst.cli import autocast, autotune, ceremony, compare, quantize, regions, surgery
+from jst.cli.deploy import calldata, commit, confirm, export
+from jst.cli.explore import check, demo, inspect, run
 from jst.cli.frame import CheckingCommand, Command, Group
+from jst.cli.output import Report
+from jst.cli.proofs import compile_, prove, setup, verify, witness
 
-_ROAD, _TOOLS = "From a model to a proof, in order", "Tools"
 _DEPLOY = "Deploying"
+_PANELS: dict[str, list[Callable[..., Report]]] = {
+    "From a model to a proof, in order": [
+        *(demo, check, quantize.quantize, run, compare.compare),
+        *(compile_, witness, setup, prove, verify),
+    ],
+    _DEPLOY: [commit, export, confirm, calldata],
+    "Tools": [inspect, regions.regions, autotune.autotune, surgery.surgery, autocast.autocast],
+}
 
 app = typer.Typer(
     cls=Group,
@@ -40,25 +32,10 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-app.command("demo", cls=Command, rich_help_panel=_ROAD)(demo.demo)
-app.command("check", cls=Command, rich_help_panel=_ROAD)(check.check)
-app.command("quantize", cls=Command, rich_help_panel=_ROAD)(quantize.quantize)
-app.command("run", cls=Command, rich_help_panel=_ROAD)(run.run)
-app.command("compare", cls=Command, rich_help_panel=_ROAD)(compare.compare)
-app.command("compile", cls=Command, rich_help_panel=_ROAD)(compile.compile_)
-app.command("witness", cls=Command, rich_help_panel=_ROAD)(witness.witness)
-app.command("setup", cls=Command, rich_help_panel=_ROAD)(setup.setup)
-app.command("prove", cls=Command, rich_help_panel=_ROAD)(prove.prove)
-app.command("verify", cls=CheckingCommand, rich_help_panel=_ROAD)(verify.verify)
-app.command("commit", cls=Command, rich_help_panel=_DEPLOY)(commit.commit)
-app.command("export", cls=Command, rich_help_panel=_DEPLOY)(export.export)
-app.command("confirm", cls=Command, rich_help_panel=_DEPLOY)(confirm.confirm)
-app.command("calldata", cls=Command, rich_help_panel=_DEPLOY)(export.calldata)
-app.command("inspect", cls=Command, rich_help_panel=_TOOLS)(inspect.inspect)
-app.command("regions", cls=Command, rich_help_panel=_TOOLS)(regions.regions)
-app.command("autotune", cls=Command, rich_help_panel=_TOOLS)(autotune.autotune)
-app.command("surgery", cls=Command, rich_help_panel=_TOOLS)(surgery.surgery)
-app.command("autocast", cls=Command, rich_help_panel=_TOOLS)(autocast.autocast)
+for _panel, _functions in _PANELS.items():
+    for _function in _functions:
+        _kind = CheckingCommand if _function is verify else Command
+        app.command(_function.__name__.rstrip("_"), cls=_kind, rich_help_panel=_panel)(_function)
 app.add_typer(ceremony.app, name="ceremony", rich_help_panel=_DEPLOY)
 
 

@@ -10,8 +10,7 @@ import typer
 import jst
 from jst.autotune.options import AutotuneOptions, Backend, FloatType, Mode, ObjectiveName, QuantType
 from jst.backends import DEFAULT_COUNTER
-from jst.cli.flags import Flags
-from jst.cli.options import CalibrationData, Model, compile_command
+from jst.cli.options import CalibrationData, Flags, Model, compile_command
 from jst.cli.output import Report, Table
 from jst.cli.quantize_options import quantize_options
 from jst.errors import JstError

@@ -15,7 +15,7 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 
 from jst import progress
 from jst.cli import data_options
-from jst.cli.flags import Flags
+from jst.cli.options import Flags
 from jst.cli.output import Report, show
 from jst.errors import JstError
 from jst.files import descriptor_of

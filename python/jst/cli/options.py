@@ -1,18 +1,46 @@
 """Parameters that several commands share."""
 
+from collections.abc import Callable, Collection
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from jst.backends import BACKENDS, DEFAULT
-from jst.cli.flags import Flags
+
+
+class Flags:
+    """The parameters of a function: `only` some, or all `without` some."""
+
+    def __init__(
+        self,
+        function: Callable[..., Any],
+        only: Collection[str] = (),
+        without: Collection[str] = (),
+    ) -> None:
+        app = typer.Typer(add_completion=False)
+        app.command()(function)
+        self._command: Any = typer.main.get_command(app)
+        wanted = (each for each in self._command.params if each.name in only or not only)
+        self.parameters = [each for each in wanted if each.name not in without]
+
+    def __call__(self, values: Any) -> Any:
+        """Take these flags out of a command's `values`, and give the function's result."""
+        own = {each.name: values.pop(each.name) for each in self.parameters}
+        return self._command.callback(**own)
+
+    @property
+    def option(self) -> Any:
+        """Annotates a parameter that is never parsed: `Command` puts these flags in its place."""
+        return typer.Option(default_factory=self, parser=str)  # type: ignore[arg-type]
+
 
 ModelArgument = Annotated[
     Path | None, typer.Argument(metavar="MODEL", help="An ONNX model.", show_default=False)
 ]
 ModelOption = Annotated[Path | None, typer.Option("-m", "--model-path", help="The same as MODEL.")]
 CircuitPath = Annotated[Path, typer.Option("-c", "--circuit-path", help="The circuit folder.")]
+ProofPath = Annotated[Path, typer.Option("-p", "--proof-path", help="The proof.")]
 
 _INPUT = typer.Option("-i", "--input-path", help="Samples: a file, or a folder of files.")
 InputPath = Annotated[Path, _INPUT]

@@ -11,6 +11,8 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+_SHOWN_VALUES = 16
+
 
 @dataclass(frozen=True)
 class Table:
@@ -78,6 +80,12 @@ def show_value(value: float | str | None) -> str:
     if not isinstance(value, float):
         return json.dumps(value, ensure_ascii=False)
     return f"{value:.0f}" if 999_999 < abs(value) <= 2**53 else f"{value:.6g}"
+
+
+def preview(values: Sequence[float | str | None]) -> str:
+    """The first few values of an output."""
+    shown = " ".join(map(show_value, values[:_SHOWN_VALUES]))
+    return shown + f" ... ({len(values)} values)" * (len(values) > _SHOWN_VALUES)
 
 
 def _cell(value: object) -> str:

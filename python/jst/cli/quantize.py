@@ -6,8 +6,7 @@ from typing import Annotated, Any
 import jst
 from jst.autotune.options import AutotuneOptions
 from jst.cli.autotune import Autotune, autotune_options
-from jst.cli.flags import Flags
-from jst.cli.options import CalibrationData, Model, ModelOutputPath, compile_command
+from jst.cli.options import CalibrationData, Flags, Model, ModelOutputPath, compile_command
 from jst.cli.output import Report
 from jst.cli.quantize_options import Quantizing
 

@@ -4,7 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from jst.cli.flags import Flags
+from jst.cli.options import Flags
 from jst.errors import JstError
 from jst.quantize.options import GUARANTEED, QuantizeOptions
 

@@ -7,8 +7,7 @@ import typer
 import jst
 from jst.backends import DEFAULT_COUNTER
 from jst.cli.autotune import BackendOption
-from jst.cli.flags import Flags
-from jst.cli.options import CalibrationData, Model
+from jst.cli.options import CalibrationData, Flags, Model
 from jst.cli.output import Report
 from jst.cli.quantize_options import quantize_options
 from jst.quantize.options import QuantizeOptions

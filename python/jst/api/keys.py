@@ -1,14 +1,17 @@
-"""A setup by several people, sound if one contributor to each of its two phases was honest."""
+"""Making a circuit's keys: alone, or in a ceremony of several people.
+
+A ceremony's keys are sound if one contributor to each of its two phases was honest.
+"""
 
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from jst import backends, progress
 from jst.artifacts.folder import KEYS_FOLDER, MANIFEST_FILE, SYSTEM_FILE, Folder, open_folder
-from jst.artifacts.keys import Keys, has_keys, read_keys, write_keys
+from jst.artifacts.keys import Keys, has_keys, load_keys, read_keys, write_keys
 from jst.artifacts.records import check_circuit
 from jst.artifacts.transcript import (
     BEACON_BYTES,
@@ -23,7 +26,47 @@ from jst.artifacts.transcript import (
 from jst.backends.base import Backend, Ceremony, RefusalError
 from jst.errors import FormatError, JstError
 from jst.files import StrPath, is_stream, refuse_overwrite
-from jst.proving import foreign
+from jst.proving.setup import set_up
+
+
+@dataclass(frozen=True)
+class SetupResult:
+    """Where the keys are, the SHA-256 of the verifying key, and how they came about.
+
+    Where no setup is `needed`, the circuit itself is the key.
+    """
+
+    path: Path
+    key: str
+    created: bool
+    from_ceremony: bool
+    needed: bool
+
+
+def setup_keys(
+    circuit: StrPath, *, force: bool = False, scheduler: str | None = None
+) -> SetupResult:
+    """Make the keys. Whoever runs this could forge proofs for them; a ceremony avoids that.
+
+    Existing keys are checked and kept, unless `force` is set: earlier proofs need them. Those of a
+    ceremony then move to `keys.1`. A setup that was cut short goes on, but `force` always starts
+    from the first slice. `scheduler` is the address of a Dask cluster to work on.
+    """
+    with open_folder(circuit, write=True) as folder:
+        backend = folder.manifest.backend
+        if backend.setup is None:
+            keys = read_keys(folder)
+            return SetupResult(keys.path, keys.id, False, False, needed=False)
+        backend.require_installed()
+        created = force or not has_keys(folder)
+        if created:
+            keys = set_up(folder, scheduler, afresh=force)
+        else:
+            folder.contents()
+            for number in progress.track(range(len(folder.manifest.slices)), "Checking the keys"):
+                with closing(backend.prover(0)) as prover:
+                    keys = load_keys(folder, prover, number)
+    return SetupResult(keys.path, keys.id, created, keys.beacon is not None, needed=True)
 
 
 @dataclass(frozen=True)
@@ -46,10 +89,9 @@ def start_phase1(transcript: StrPath, size: StrPath | int) -> CeremonyState:
     """Begin a phase 1 for a number of constraints, or a circuit folder's. Any smaller fits too."""
     if not isinstance(size, int):
         with open_folder(size) as folder:
-            folder.protect(transcript)
-        _ceremony(folder.manifest.backend)
-        folder.manifest.require_one_slice("A ceremony")
-        size = folder.manifest.constraints
+            _ceremony(folder.manifest.backend)
+            folder.manifest.require_one_slice("A ceremony")
+            size = folder.manifest.constraints
     if not 0 < size <= MOST_CONSTRAINTS:
         raise JstError(f"A ceremony serves 1 to {MOST_CONSTRAINTS:,} constraints, not {size:,}.")
     _refuse_existing(transcript)
@@ -148,6 +190,8 @@ def _ceremony(backend: Backend | None = None) -> Ceremony:
 
 
 def _verify_with_folder(made: Transcript, folder: Folder) -> CeremonyState:
+    from jst.proving import foreign
+
     foreign.require_settled(folder)
     keys, checked = _keys_of(made, folder), [MANIFEST_FILE]
     if folder.can_prove:

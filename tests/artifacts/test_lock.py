@@ -4,25 +4,28 @@ import queue
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
 
+from jst import progress
 from jst.artifacts import lock
 
 
-@pytest.mark.parametrize("kind", [lock._lock_the_folder, lock._lock_a_file])
+@pytest.mark.parametrize("platform", [sys.platform, "win32"])
 @pytest.mark.parametrize("first", [False, True])
 @pytest.mark.parametrize("second", [False, True])
-def test_only_readers_share(kind, first, second, tmp_path, monkeypatch):
+def test_only_readers_share(platform, first, second, tmp_path, monkeypatch):
     events = queue.Queue()
-    monkeypatch.setattr(lock, "_say_waiting", lambda _: events.put("waits"))
+    monkeypatch.setattr(progress, "note", lambda _: events.put("waits"))
+    monkeypatch.setattr(lock, "sys", SimpleNamespace(platform=platform))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
 
     def enter():
-        with kind(tmp_path, second):
+        with lock.lock(tmp_path, write=second):
             events.put("enters")
 
-    with ThreadPoolExecutor(1) as pool, kind(tmp_path, first):
+    with ThreadPoolExecutor(1) as pool, lock.lock(tmp_path, write=first):
         job = pool.submit(enter)
         assert events.get(timeout=30) == ("waits" if first or second else "enters")
         assert events.empty()

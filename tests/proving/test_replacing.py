@@ -143,9 +143,13 @@ def test_compilations_that_race_lose_no_salt():
     def digest(model):
         return jst.compile_model(model, "c", visibility=HIDDEN).weights_digest
 
+    models = ["m.onnx", "m2.onnx"] * 3
     with ThreadPoolExecutor(4) as pool:
-        reported = set(pool.map(digest, ["m.onnx", "m2.onnx"] * 3))
-    assert reported == {jst.weights_digest(name) for name in folders() if name != "g"}
+        reported = list(pool.map(digest, models))
+    kept = {jst.weights_digest(name): name for name in folders() if name != "g"}
+    assert set(reported) == kept.keys()
+    for model, each in zip(models, reported, strict=True):
+        assert Path(kept[each], "model.int64.onnx").read_bytes() == Path(model).read_bytes()
 
 
 def test_a_command_that_waited_locks_the_folder_that_came_meanwhile():
@@ -217,3 +221,12 @@ def test_only_a_proof_of_the_same_circuit_replaces_a_proof(write):
     assert not Path("g.json.1").exists()
     write()
     assert jst.verify("g", "g.json.1")
+
+
+def test_a_setup_deletes_nothing_through_a_link():
+    Path("mine/0").mkdir(parents=True)
+    Path("mine/0/notes.txt").write_text("mine")
+    shutil.rmtree("g/keys")
+    Path("g/keys.partial").mkdir()
+    Path("g/keys.partial/slices").symlink_to("../../mine")
+    assert "is a link" in refused("setup", "-c", "g") and Path("mine/0/notes.txt").exists()

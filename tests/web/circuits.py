@@ -73,7 +73,7 @@ def make_sliced(root, backend, model):
     plan = Cut(load_graph(model), SLICED, tiles=2, ends=thirds, field=chosen.field).plan
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(
-            install, "build_slices", lambda at, *_: build._build_plan(at, chosen, plan, math.inf)
+            install, "build_slices", lambda at, *_: build.build_plan(at, chosen, plan, math.inf)
         )
         jst.compile_model(model, root / "sliced", visibility=SLICED, backend=backend)
     with jst.Prover(root / "sliced") as prover:

@@ -8,10 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from jst import backends, progress
-from jst.artifacts.folder import MODEL_FILE, SALT_FILE
-from jst.artifacts.keys import keys_fit
+from jst.artifacts.folder import MODEL_FILE
 from jst.artifacts.records import show_element
-from jst.artifacts.salts import read_salt
 from jst.artifacts.wording import sentence, weaknesses
 from jst.backends.base import SHARED, Estimate
 from jst.circuit.compile import fitted
@@ -93,19 +91,19 @@ def compile_model(
     graph, quantized = _int64_graph(model, path, data, options or QuantizeOptions())
     with progress.stage("Compiling"):
         subject = subject_of(graph, chosen.field, visibility or Visibility())
-        folder, built = install(path, chosen, graph, fitted(subject), budget)
+        made = install(path, chosen, graph, fitted(subject), budget)
+        built = made.slices
         estimate = reduce(Estimate.then, (each.estimate for each in built))
         costs = estimates(subject, chosen, estimate)
-    hashed = subject.layout.weights.visibility == "hashed"
     layers = sum((Counter(each.layers) for each in built), Counter[str]())
     return CompileResult(
         path,
-        folder.manifest.digest,
+        made.folder.manifest.digest,
         dict(sorted(layers.items(), key=lambda item: item[0] in (LINKS, SHARED))),
         [each.entry.constraints for each in built],
         estimate,
-        keys_fit(folder),
-        show_element(read_salt(path / SALT_FILE, "weights").digest) if hashed else None,
+        made.has_keys,
+        None if made.weights_digest is None else show_element(made.weights_digest),
         quantized,
         chosen.name,
         int(min(each.security_bits for each in built)),

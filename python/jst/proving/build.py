@@ -50,7 +50,7 @@ def build_slices(target: Path, backend: Backend, subject: Subject, budget: int) 
         progress.note(f"{too_large} needs about {show_bytes(needed)}. Cutting it up ...")
         if (plan := slicer.plan(aim)) is None:
             break
-        built = _build_plan(target, backend, plan, budget)
+        built = build_plan(target, backend, plan, budget)
         if (needed := built[-1].estimate.memory) <= budget:
             return built
         aim = least + (aim - least) * (budget - least) * _CAUTION_PERCENT // (
@@ -67,7 +67,7 @@ def _unsliced(subject: Subject) -> Slice:
     return Slice(compile_subject(subject).program, [(0, subject.layout.count)])
 
 
-def _build_plan(target: Path, backend: Backend, plan: Plan, budget: int) -> list[Built]:
+def build_plan(target: Path, backend: Backend, plan: Plan, budget: int) -> list[Built]:
     """The slices of `plan`, up to the first that passes the budget."""
     shutil.rmtree(target / files.SLICES_FOLDER, ignore_errors=True)
     built = []

@@ -69,7 +69,7 @@ def same_compilation(folder: files.Folder) -> list[str]:
     graph, manifest = load_graph(folder.checked(files.MODEL_FILE)), folder.manifest
     subject = make_subject(graph, manifest.backend.field, manifest.layout.visibility)
     with tempfile.TemporaryDirectory(prefix="jst-circuit-") as path:
-        own, _ = install(Path(path), manifest.backend, graph, subject, _IN_ONE_PIECE)
+        own = install(Path(path), manifest.backend, graph, subject, _IN_ONE_PIECE).folder
         found, wanted = StoredSlice(folder, 0), StoredSlice(own, 0)
         takes = wanted.contents.takes
         agrees = {

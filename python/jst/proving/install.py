@@ -8,7 +8,7 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jst import __version__
@@ -37,6 +37,16 @@ from jst.proving.recompile import write_structure
 from jst.proving.setup import finished_slices
 
 
+@dataclass(frozen=True)
+class Installed:
+    """A folder as it was put in place. Another compilation may have replaced it since."""
+
+    folder: files.Folder
+    slices: list[Built]
+    has_keys: bool
+    weights_digest: int | None
+
+
 def check_target(path: Path) -> None:
     """Refuse a path that is neither new, nor an empty folder, nor a circuit folder."""
     refuse_overwrite(path)
@@ -49,9 +59,7 @@ def check_target(path: Path) -> None:
     refuse_unmovable(path)
 
 
-def install(
-    path: Path, backend: Backend, graph: Graph, subject: Subject, budget: int
-) -> tuple[files.Folder, list[Built]]:
+def install(path: Path, backend: Backend, graph: Graph, subject: Subject, budget: int) -> Installed:
     """Compile into a new folder, and put it at `path`, unless that has the same files already."""
     target, is_new = real_path(path), not path.exists()
     target.mkdir(parents=True, exist_ok=True)  # so that there is something to lock
@@ -61,17 +69,20 @@ def install(
             built = build_slices(staging, backend, subject, budget)
             folder = files.Folder(path, _write_manifest(staging, backend, graph, subject, built))
             files.COMPILER.write(staging / files.COMPILER_FILE, {"jst": __version__})
-            _write_private(staging, path, graph, subject)
+            weights_digest = _write_private(staging, path, graph, subject)
             if folder.manifest.has_structure:
                 write_structure(staging, subject.model, budget)
             _write_contents(staging, folder.manifest, built)
-            _inherit_keys(staging, folder)
+            if has_keys := keys_fit(folder):
+                _inherit(path / files.KEYS_FOLDER, staging)
+            if finished_slices(folder):
+                _inherit(path / files.PARTIAL_KEYS_FOLDER, staging)
     except BaseException:
         if is_new:
             with suppress(OSError):
                 target.rmdir()
         raise
-    return folder, built
+    return Installed(folder, built, has_keys, weights_digest)
 
 
 def _write_manifest(
@@ -83,12 +94,15 @@ def _write_manifest(
     return Manifest.from_record(MANIFEST.record(fields))
 
 
-def _write_private(staging: Path, path: Path, graph: Graph, subject: Subject) -> None:
-    """The model, and hashed weights. Unchanged weights keep their salt, and so their digest."""
+def _write_private(staging: Path, path: Path, graph: Graph, subject: Subject) -> int | None:
+    """Write the model and any hashed weights, and return their digest.
+
+    Unchanged weights keep the salt that they have at `path`, and so their digest.
+    """
     save_graph(graph, staging / files.MODEL_FILE)
     section, weights = subject.layout.weights, flat(subject.weights)
     if section.visibility != "hashed":
-        return
+        return None
     for model in staging.glob(f"{files.MODEL_FILE}*"):
         model.chmod(0o600)
     with atomic_path(staging / files.WEIGHTS_FILE, private=True) as temporary:
@@ -99,6 +113,7 @@ def _write_private(staging: Path, path: Path, graph: Graph, subject: Subject) ->
     except JstError:
         opening = Opening.fresh(section, weights)
     Salt({"weights": opening}).write(staging / files.SALT_FILE)
+    return opening.digest
 
 
 def _write_contents(staging: Path, manifest: Manifest, built: list[Built]) -> None:
@@ -113,8 +128,8 @@ def _write_contents(staging: Path, manifest: Manifest, built: list[Built]) -> No
         (staging / files.CONTENTS_FILE).chmod(0o600)  # Its checksums could test guesses of weights.
 
 
-def _inherit_keys(staging: Path, folder: files.Folder) -> None:
-    """Copy the keys that fit the new manifest, finished or not. Links take no time and no room."""
+def _inherit(keys: Path, staging: Path) -> None:
+    """Copy a folder of keys as hard links, which take no time and no room."""
 
     def link(source: str, target: str) -> None:
         try:
@@ -122,12 +137,7 @@ def _inherit_keys(staging: Path, folder: files.Folder) -> None:
         except OSError:  # Some file systems have no hard links.
             shutil.copy2(source, target)
 
-    fitting = {
-        files.KEYS_FOLDER: keys_fit(folder),
-        files.PARTIAL_KEYS_FOLDER: bool(finished_slices(folder)),
-    }
-    for name in filter(fitting.get, fitting):
-        shutil.copytree(folder.path / name, staging / name, copy_function=link)
+    shutil.copytree(keys, staging / keys.name, copy_function=link)
 
 
 def _compiled_files(old: Path) -> Iterator[Path]:

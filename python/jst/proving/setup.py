@@ -93,7 +93,8 @@ def finished_slices(folder: Folder) -> dict[int, Keys]:
 
 
 def _require_plain_folders(folder: Folder) -> None:
-    for path in (folder.path / KEYS_FOLDER, folder.path / PARTIAL_KEYS_FOLDER):
+    partial = folder.path / PARTIAL_KEYS_FOLDER
+    for path in (folder.path / KEYS_FOLDER, partial, partial / SLICES_FOLDER):
         if path.is_symlink() or os.path.ismount(path):
             raise FormatError(
                 f"{path} is a link or a mount point, which setup cannot rename.",

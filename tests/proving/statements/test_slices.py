@@ -36,7 +36,7 @@ def sliced(request, model, monkeypatch):
         field=backend.field,
     ).plan
     monkeypatch.setattr(
-        install, "build_slices", lambda path, *_: build._build_plan(path, backend, plan, math.inf)
+        install, "build_slices", lambda path, *_: build.build_plan(path, backend, plan, math.inf)
     )
     compiled = jst.compile_model("m.onnx", "c", visibility=VISIBILITY, backend=backend.name)
     assert len(compiled.slices) == 3

@@ -326,7 +326,7 @@ def replace_folder(source: Path, target: Path, expendable: Expendable) -> None:
     others = sorted(x.relative_to(old) for x in {*_files_in(old)} - {*expendable(old)})
     if kept := [name for name in others if not _same_content(old / name, target / name)]:
         listed = ", ".join(map(str, kept[:3])) + f" and {len(kept) - 3} more" * (len(kept) > 3)
-        _log.warning(f"The folder that was {target} is now {old}, since only it has its {listed}.")
+        _log.warning(f"The folder that was {target} is now {old}, to keep its {listed}.")
     else:
         shutil.rmtree(old, ignore_errors=True)
 

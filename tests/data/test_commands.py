@@ -74,3 +74,16 @@ def test_labels_may_be_the_words_in_the_table_of_samples(jst, tmp_path):
     jst("quantize m.onnx -d a.csv")
     report = json.loads(jst("compare m.onnx m.int64.onnx -d a.csv --labels a.csv --json").stdout)
     assert report["float_accuracy"] == report["int64_accuracy"] == 0.75
+
+
+def test_a_verifier_checks_words_as_the_prover_does(jst, tmp_path):
+    text = """g (string[1,1] home) => (float[1,1,2] y) {
+        y = ai.onnx.ml.OneHotEncoder<cats_strings = ["rent", "nan"]>(home) }"""
+    onnx.save(parse(text), "m.onnx")
+    for name, cell in (("empty", ""), ("unknown", "boat"), ("similar", "Rent")):
+        write(tmp_path / f"{name}.csv", f"id,home\n1,{cell}\n")
+    jst("compile m.onnx -d empty.csv -c circuit --input-visibility public")
+    jst("prove -c circuit -i empty.csv -p proof.json")
+    jst("verify -c circuit -p proof.json -i empty.csv")
+    jst("verify -c circuit -p proof.json -i unknown.csv", status=1)
+    assert "knows 'rent'" in jst("verify -c circuit -p proof.json -i similar.csv", status=1).stderr

@@ -224,7 +224,7 @@ def _check_paths(
     committed: int = 0,
 ) -> None:
     """Refuse paths that would do harm. So many inputs are `committed`, with salts on file."""
-    from jst.data.outputs import check_output_path
+    from jst.artifacts.outputs import check_output_path
 
     if output is not None:
         check_output_path(output)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from jst import progress
-from jst.data.outputs import check_output_path, write_outputs
+from jst.artifacts.outputs import check_output_path, write_outputs
 from jst.data.samples import DataSource, read_samples
 from jst.data.values import Scale, decode
 from jst.encoding import Encoding

@@ -6,12 +6,12 @@ from pathlib import Path
 from jst import backends, progress
 from jst.artifacts.folder import Folder, open_folder
 from jst.artifacts.journal import link_salts
+from jst.artifacts.outputs import check_output_path
 from jst.artifacts.proof import join_publics
 from jst.artifacts.salts import Salts, listed_salts, load_salts
 from jst.artifacts.statement import Statement
 from jst.artifacts.stored import StoredSlice
 from jst.artifacts.witness import Witness
-from jst.data.outputs import check_output_path
 from jst.data.samples import DataSource, pick_sample
 from jst.files import StrPath, is_stream, refuse_overwrites, set_aside
 from jst.proving.compiled import Compiled

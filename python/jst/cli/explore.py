@@ -72,7 +72,7 @@ def check(model: Model, options: Annotated[QuantizeOptions, _PREPARING.option]) 
 
 def run(data: InputPath, model: Model, output: OutputsPath = None) -> Report:
     """Run an int64 model on every sample."""
-    from jst.data.outputs import describe_outputs
+    from jst.artifacts.outputs import describe_outputs
 
     result = jst.run_model(model, data, output)
     count = len(result.samples)

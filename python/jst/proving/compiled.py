@@ -5,6 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from jst.artifacts import folder as files
+from jst.artifacts.outputs import write_outputs
 from jst.artifacts.salts import Opening, Salt, read_salts
 from jst.artifacts.stored import StoredSlice
 from jst.artifacts.witness import Witness, encodings, flat, shaped
@@ -12,7 +13,6 @@ from jst.circuit.facts import fact_values
 from jst.circuit.layout import CONTEXT_NAME, context_elements, link_salt_name
 from jst.circuit.narrow import private_values
 from jst.data.arrays import load_npz
-from jst.data.outputs import write_outputs
 from jst.data.samples import DataSource, read_samples
 from jst.errors import ProverError
 from jst.files import StrPath

@@ -157,8 +157,8 @@ def check_outputs(statement: Statement, output: StrPath, sample: int | None) -> 
         raise InvalidProofError(
             "The proof states an output beyond int64, which no int64 model gives.", DISTRUST
         )
+    from jst.artifacts import outputs
     from jst.artifacts.witness import encodings, shaped
-    from jst.data import outputs
 
     side = statement.layout.outputs
     shown = replace(side, tensors=tuple(x for x in side.tensors if x.name in statement.outputs))

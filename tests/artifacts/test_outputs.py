@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from jst.data.outputs import check_outputs, write_outputs
+from jst.artifacts.outputs import check_outputs, write_outputs
 from jst.encoding import Encoding
 from jst.errors import DataError, FormatError
 from tests.data.helpers import write

@@ -7,13 +7,16 @@ PROVER_SOURCES := $(shell find circuits/groth16 -type f -name '*.go') circuits/g
 	circuits/web/build.mjs circuits/web/package.json
 # The checks use the machine's Go, or else the one that the dev extra installs.
 GO_PATH := PATH="$$PATH:$(abspath $(BIN))"
-# Without cargo there is no transparent backend, and its checks are skipped.
-CARGO := cd circuits/transparent && $(if $(shell command -v cargo),cargo,echo "Skipped without Rust: cargo")
+# Likewise the machine's Rust, or else the one that get-rust puts into .cache.
+RUST_PATH := PATH="$$('$(CURDIR)/tests/tools/get-rust')"
+CARGO := cd circuits/transparent && $(RUST_PATH) cargo
+# An earlier install may have had no Rust.
+UNBUILT := $(if $(wildcard python/jst/bin/jst-transparent*),,unbuilt)
 WASM_CRATE := --manifest-path ../web/wasm/Cargo.toml
 TOOLS := tests/tools/node_modules/.bin
 SCRIPTS := circuits/web/src circuits/web/*.mjs benchmarks/*.mjs tests/tools/*.mjs tests/web/*.mjs
 
-.PHONY: wheel demo test test-slow test-oldest lint bench
+.PHONY: wheel demo test test-slow test-oldest lint bench unbuilt
 
 demo: $(VENV)/installed
 	$(BIN)/jst demo -o jst-demo
@@ -26,7 +29,7 @@ test: $(VENV)/installed-dev tests/tools/node_modules
 
 test-slow: $(VENV)/installed-dev $(VENV)/installed-bench tests/tools/node_modules
 	tests/tools/get-chromium
-	$(BIN)/pytest -m slow
+	$(RUST_PATH) $(BIN)/pytest -m slow
 
 # Pins every dependency to the floor that pyproject.toml gives it.
 test-oldest:
@@ -55,19 +58,20 @@ bench: $(VENV)/installed-bench
 
 # A wheel for other machines. `pip install .` builds for this CPU alone.
 wheel: | $(BIN)/python
-	tests/tools/get-wasm-target
+	tests/tools/get-rust wasm >/dev/null
 	JST_ANY_CPU=1 $(BIN)/python -m pip wheel --no-deps -w dist .
 
 $(BIN)/python:
 	$(PYTHON) -m venv $(VENV)
 
 # Installing builds the prover.
-$(VENV)/installed: pyproject.toml $(PROVER_SOURCES) | $(BIN)/python
+$(VENV)/installed: pyproject.toml $(PROVER_SOURCES) $(UNBUILT) | $(BIN)/python
+	tests/tools/get-rust >/dev/null
 	$(BIN)/python -m pip install -q $(PIP_FLAGS) -e .
 	touch $@
 
-$(VENV)/installed-%: pyproject.toml $(PROVER_SOURCES) | $(BIN)/python
-	tests/tools/get-wasm-target
+$(VENV)/installed-%: pyproject.toml $(PROVER_SOURCES) $(UNBUILT) | $(BIN)/python
+	tests/tools/get-rust wasm >/dev/null
 	$(BIN)/python -m pip install -q $(PIP_FLAGS) -e '.[$*]'
 	touch $@ $(VENV)/installed
 

@@ -53,20 +53,21 @@ def build_groth16(root: Path, into: Path) -> None:
 def build_transparent(root: Path, into: Path) -> None:
     """Run cargo, if it is there, once for each kind of CPU."""
     crate = root / "circuits" / "transparent"
-    if rust_version(crate) < LEAST_RUST:
+    path = next((x for x in rust_paths(root) if rust_version(crate, x) >= LEAST_RUST), None)
+    if path is None:
         print("There is no cargo of Rust 1.95 or later: the transparent backend is left out.")
         return
     cache = Path(os.environ.get("CARGO_TARGET_DIR", crate / "target")).absolute()
     if not is_set("JST_ANY_CPU"):
-        cargo_build(crate, ["--target-dir", str(cache)])
+        cargo_build(crate, ["--target-dir", str(cache)], PATH=path)
         place(cache / "release", into, "")
         return
     # Without --target the flags would reach build scripts too, which this CPU may be unable to run.
-    host = subprocess.check_output(["rustc", "--print", "host-tuple"], cwd=crate, text=True).strip()
+    host = answer(["rustc", "--print", "host-tuple"], crate, path)
     for ending, cpu in cpus().items():
         static = ["-Ctarget-feature=+crt-static"] if os.name == "nt" else []
         options = ["--target", host, "--target-dir", str(cache / cpu)]
-        cargo_build(crate, options, **public_flags(f"-Ctarget-cpu={cpu}", *static))
+        cargo_build(crate, options, PATH=path, **public_flags(f"-Ctarget-cpu={cpu}", *static))
         place(cache / cpu / host / "release", into, ending)
 
 
@@ -74,8 +75,8 @@ def cargo_build(crate: Path, options: list[str], **variables: str) -> None:
     """Build the transparent backend, or raise."""
     if not succeeds(["cargo", "build", "--release", *options], crate, **variables):
         raise RuntimeError(
-            "cargo could not build the transparent backend; its first build downloads Plonky3. "
-            "Take cargo off the PATH to install everything else."
+            "cargo could not build the transparent backend. It needs a C compiler, and its first "
+            "build downloads Plonky3."
         )
 
 
@@ -103,8 +104,7 @@ def build_web(root: Path, target: Path) -> None:
         print("Node.js and npm are missing or failed: the web export is left out.")
         return
     crate = source / "wasm"
-    # `make test` may have put a Rust with that target into .cache.
-    path = os.pathsep.join([str(root / ".cache" / "rust" / "bin"), os.environ.get("PATH", "")])
+    path = rust_paths(root)[-1]
     command = ["cargo", "build", "--release", "--target", WASM, "--target-dir", "target"]
     flags = public_flags("-Ctarget-feature=+simd128")
     if has_wasm(crate, path) and succeeds(command, crate, PATH=path, **flags):
@@ -122,21 +122,29 @@ def succeeds(command: list[str], folder: Path, **variables: str) -> bool:
     return done.returncode == 0
 
 
+def answer(command: list[str], folder: Path, path: str) -> str:
+    """What a command on that search path prints, or nothing if its program is not there."""
+    if (program := shutil.which(command[0], path=path)) is None:
+        return ""
+    done = subprocess.run([program, *command[1:]], cwd=folder, capture_output=True, text=True)
+    return done.stdout.strip()
+
+
+def rust_paths(root: Path) -> list[str]:
+    """Search paths for the machine's Rust, and for one that tests/tools/get-rust has fetched."""
+    path = os.environ.get("PATH", "")
+    return [path, os.pathsep.join([str(root / ".cache" / "rust" / "bin"), path])]
+
+
 def has_wasm(crate: Path, path: str) -> bool:
     """Whether the Rust on that search path has the standard library for WebAssembly."""
-    if (rustc := shutil.which("rustc", path=path)) is None:
-        return False
-    command = [rustc, "--print", "target-libdir", "--target", WASM]
-    folder = subprocess.run(command, cwd=crate, capture_output=True, text=True).stdout.strip()
+    folder = answer(["rustc", "--print", "target-libdir", "--target", WASM], crate, path)
     return bool(folder) and Path(folder).is_dir()
 
 
-def rust_version(crate: Path) -> tuple[int, ...]:
-    """That of the cargo which would build the crate, or () if none runs."""
-    if shutil.which("cargo") is None:
-        return ()
-    answer = subprocess.run(["cargo", "--version"], cwd=crate, capture_output=True, text=True)
-    return tuple(map(int, re.findall(r"\d+", answer.stdout)[:2]))
+def rust_version(crate: Path, path: str) -> tuple[int, ...]:
+    """That of the cargo on that search path, or () if none runs."""
+    return tuple(map(int, re.findall(r"\d+", answer(["cargo", "--version"], crate, path))[:2]))
 
 
 def cpus() -> dict[str, str]:

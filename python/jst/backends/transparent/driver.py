@@ -26,8 +26,8 @@ def require_prover() -> None:
     if not EXECUTABLE.is_file():
         raise ProverError(
             "This installation has no transparent backend: it was built without Rust.",
-            "Install Rust 1.95 or later (https://rustup.rs) and then jst again, "
-            "or use --backend groth16.",
+            "Install Rust 1.95 or later (https://rustup.rs) and then jst again; `make demo` in a "
+            "clone does both. Or choose --backend groth16, which needs a trusted setup.",
         )
 
 

@@ -135,8 +135,8 @@ def test_the_real_prover_binds_each_weight_and_the_salt_to_the_digest(hashed):
     from jst.artifacts.folder import open_folder
     from jst.artifacts.keys import load_keys
     from jst.artifacts.stored import StoredSlice
-    from jst.backends.groth16.encode import encode_witness
-    from jst.backends.groth16.proving import GnarkProver
+    from jst.backends.groth16.driver import GnarkProver
+    from jst.backends.groth16.system import encode_witness
     from jst.circuit.solve import solve
     from jst.proving.compiled import Compiled
 

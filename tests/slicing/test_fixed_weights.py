@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
-from jst.backends.groth16 import strategy
-from jst.backends.groth16.encode import encode_witness
+from jst.backends.groth16 import arguments
 from jst.backends.groth16.flatten import flatten
 from jst.backends.groth16.lower import lower
 from jst.backends.groth16.poseidon import BN254
+from jst.backends.groth16.system import encode_witness
 from jst.circuit import integers
 from jst.circuit.builder import Builder
 from jst.circuit.program import Contraction, Convolution
@@ -39,7 +39,7 @@ def product(form, a, b, fixed):
 
 @pytest.mark.parametrize("name", CASES)
 def test_only_the_true_product_passes_the_challenge(name, monkeypatch):
-    monkeypatch.setattr(strategy, "_TERMS_IN_TIME", 0)
+    monkeypatch.setattr(arguments, "TERMS_IN_TIME", 0)
     form, *shapes, fixed = CASES[name]
     a, b = (np.random.default_rng(1).integers(-99, 99, shape) for shape in shapes)
     program, ref = product(form, a, b, fixed)
@@ -69,5 +69,5 @@ def test_a_large_convolution_costs_its_activations_and_weights():
     [(PADDED, (1, 16, 32, 32), (16, 16, 3, 3)), (Contraction(), (1, 4096), (4096, 4096))],
 )
 def test_small_layers_and_single_vectors_stay_free(form, a, b):
-    chosen = strategy.cheaper_strategy(form, a, b, "b")
+    chosen = arguments.cheaper_strategy(form, a, b, "b")
     assert not chosen.challenge and chosen.constraints == 0

@@ -86,6 +86,8 @@ def compile_model(
     moves to `circuit`.1.
     """
     path, chosen = Path(circuit), backends.by_name(backend)
+    if chosen.compiles_natively:
+        chosen.require_installed()
     check_target(path)
     budget = memory_budget(max_memory)
     graph, quantized = _int64_graph(model, path, data, options or QuantizeOptions())

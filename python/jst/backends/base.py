@@ -183,6 +183,8 @@ class Backend(ABC):
     ceremony: Ceremony | None = None
     contract: Contract | None = None
     exports_r1cs = False
+    compiles_natively = False
+    """Whether `compile` too needs what `require_installed` looks for."""
     web: tuple[str, ...] = ()
     """The files, built from `circuits/web/`, that verify its proofs in a browser."""
 

@@ -4,10 +4,11 @@ import base64
 import tempfile
 from pathlib import Path
 
-from jst.backends.groth16.driver import Gnark, encode_elements
-from jst.backends.groth16.encode import encode_system, encode_witness
+from jst.backends.groth16.driver import Gnark
 from jst.backends.groth16.flatten import flatten
 from jst.backends.groth16.lower import lower
+from jst.backends.groth16.poseidon import encode_elements
+from jst.backends.groth16.system import encode_system, encode_witness
 from jst.circuit.solve import public_values, solve
 
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from jst.backends.groth16 import strategy
-from jst.backends.groth16.encode import encode_witness
+from jst.backends.groth16 import arguments
 from jst.backends.groth16.poseidon import BN254
+from jst.backends.groth16.system import encode_witness
 from jst.circuit import integers
 from jst.circuit.builder import Builder
 from jst.circuit.solve import solve
@@ -17,7 +17,7 @@ from tests.backends.groth16.test_bilinear import CASES, operands
     ("name", "fixed"), [("batches", "a"), ("batches", "b"), ("strided", "b"), ("depthwise", "b")]
 )
 def test_only_the_true_result_is_accepted(monkeypatch, name, fixed):
-    monkeypatch.setattr(strategy, "_TERMS_IN_TIME", -1000)
+    monkeypatch.setattr(arguments, "TERMS_IN_TIME", -1000)
     given = dict(zip("ab", operands(name), strict=True))
     builder = Builder(BN254)
     sides = [

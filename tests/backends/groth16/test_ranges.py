@@ -8,7 +8,7 @@ import pytest
 
 from jst.backends.base import SHARED
 from jst.backends.groth16 import count
-from jst.backends.groth16.limbs import RangeTables, choose_tables
+from jst.backends.groth16.lower import RangeTables, choose_tables
 from jst.backends.groth16.poseidon import BN254, PRIME
 from jst.circuit.builder import Builder
 from jst.circuit.program import AssertRange

@@ -3,7 +3,7 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jst.backends.transparent.limbs import cheapest, split
+from jst.backends.transparent.lower import cheapest, split
 
 
 @given(st.integers(1, 400), st.sampled_from([2, 4, 16]))

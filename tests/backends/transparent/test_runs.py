@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jst.backends.transparent.runs import find_runs
+from jst.backends.transparent.encode import find_runs
 
 A, B = np.arange(120).reshape(4, 5, 6), 120 + np.arange(48).reshape(4, 2, 6)
 

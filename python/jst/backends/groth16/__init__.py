@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING
 
 from jst.backends.base import Backend, Compilation, SliceFiles
 from jst.backends.groth16 import driver
+from jst.backends.groth16.driver import SECURITY_BITS, GnarkProver, GnarkSetup, GnarkVerifier
 from jst.backends.groth16.poseidon import BN254
-from jst.backends.groth16.proving import SECURITY_BITS, GnarkProver, GnarkSetup, GnarkVerifier
 from jst.backends.groth16.solidity import Solidity
 
 if TYPE_CHECKING:
@@ -37,18 +37,17 @@ class Groth16(Backend):
         return count(program)
 
     def compile(self, program: "Program", system: Path) -> Compilation:
-        from jst.backends.groth16.encode import encode_system
-        from jst.backends.groth16.estimate import estimate, sizes_of
+        from jst.backends.groth16.estimate import sizes_of
         from jst.backends.groth16.flatten import flatten
         from jst.backends.groth16.lower import lower
+        from jst.backends.groth16.system import encode_system
 
         lowered = lower(program)
         flat = flatten(lowered)
         with system.open("wb") as stream:
             stream.writelines(encode_system(flat))
-        return Compilation(
-            lowered.program, flat.count(), estimate(sizes_of(flat)), SECURITY_BITS, flat.supplied
-        )
+        estimate = self.costs().estimate(sizes_of(flat))
+        return Compilation(lowered.program, flat.count(), estimate, SECURITY_BITS, flat.supplied)
 
     def prover(self, memory: int) -> GnarkProver:
         return GnarkProver(memory)
@@ -57,7 +56,7 @@ class Groth16(Backend):
         return GnarkVerifier(slices)
 
     def costs(self) -> "Costs":
-        from jst.backends.groth16.sketch import GnarkCosts
+        from jst.backends.groth16.estimate import GnarkCosts
 
         return GnarkCosts()
 

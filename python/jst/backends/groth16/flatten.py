@@ -2,13 +2,15 @@
 
 import numpy as np
 
-from jst.backends.groth16.bilinear import assert_bilinear
-from jst.backends.groth16.challenges import Challenges
-from jst.backends.groth16.lookups import Lookups
+from jst.backends.groth16.arguments import (
+    Challenges,
+    Fixed,
+    Lookups,
+    assert_bilinear,
+    cheaper_strategy,
+)
 from jst.backends.groth16.lower import Lowered
-from jst.backends.groth16.pins import pin_long_sums
-from jst.backends.groth16.strategy import Fixed, cheaper_strategy
-from jst.backends.groth16.system import ONE, Cells, Kind, System, stack
+from jst.backends.groth16.system import ONE, Cells, Kind, System, pin_long_sums, stack
 from jst.backends.terms import align
 from jst.circuit import program as p
 from jst.circuit.solve import gather

@@ -1,8 +1,11 @@
 """The scalar field of BN254, with Poseidon at width 17 as in circomlib.
 
-Only the standard library is used, so that verifying stays quick.
+Poseidon (Grassi, Khovratovich, Rechberger, Roy and Schofnegger, 2021) repeats three steps: add
+constants, raise to the fifth power, and mix by a matrix. Most rounds raise one element only.
+numpy loads only for the constraints, so that verifying stays quick.
 """
 
+import struct
 from collections.abc import Sequence
 from functools import cache
 from itertools import islice
@@ -14,6 +17,7 @@ from jst.circuit.field import Field, Sponge
 
 if TYPE_CHECKING:
     from jst.circuit.builder import Wire
+    from jst.tensors import Array
 
 PRIME = 21888242871839275222246405745257275088548364400416034343698204186575808495617
 WIDTH = 17
@@ -23,6 +27,12 @@ PARTIAL = range(FULL_ROUNDS // 2, FULL_ROUNDS // 2 + PARTIAL_ROUNDS)
 """The rounds in which only the first element passes the S-box."""
 
 Matrix = list[list[int]]
+
+
+def encode_elements(elements: Sequence[int]) -> bytes:
+    """Integers as an array of field elements."""
+    body = b"".join((int(element) % PRIME).to_bytes(32, "little") for element in elements)
+    return struct.pack("<II", len(elements), 32) + body
 
 
 @cache
@@ -61,9 +71,45 @@ class Poseidon(Sponge):
         return permute([*capacity, *block])[:2]
 
     def constrain(self, capacities: "Wire", blocks: "Wire") -> "Wire":
-        from jst.backends.groth16 import poseidon_gadget
+        """Three products for each S-box."""
+        builder = blocks.builder
+        known = [builder.concatenate([capacities, blocks], 1)]
+        *rounds, (last, _) = _affine_maps()
+        for number, (matrix, offset) in enumerate(rounds):
+            x = builder.concatenate(known, 1) @ matrix + offset
+            square = x * x
+            boxed = square * square * x
+            known = [*known, boxed] if number in PARTIAL else [boxed]
+        return known[0] @ last
 
-        return poseidon_gadget.permute(blocks.builder.concatenate([capacities, blocks], 1))
+
+@cache
+def _affine_maps() -> list[tuple["Array", "Array"]]:
+    """For each round, and then the result: its S-box inputs in terms of earlier S-box outputs.
+
+    Composing the linear layers here keeps the partial rounds to one short expression each.
+    """
+    import numpy as np
+
+    from jst.circuit import integers
+
+    def reduced(values: "Array") -> "Array":
+        return integers.reduced(integers.array(values), PRIME)
+
+    rounds, mixing = (reduced(integers.array(part)) for part in constants())
+    identity = np.eye(WIDTH, dtype=np.int64)
+    state, offset, maps = identity, identity[0] * 0, []
+    for number, added in enumerate(rounds):
+        offset = reduced(integers.add(offset, added))
+        boxes = 1 if number in PARTIAL else WIDTH
+        maps.append((state[:, :boxes], offset[:boxes]))
+        if number in PARTIAL:
+            untouched = 1 - identity[0]
+            state = reduced(np.vstack([state * untouched, identity[0]]) @ mixing.T)
+            offset = reduced((offset * untouched) @ mixing.T)
+        else:
+            state, offset = mixing.T, identity[0] * 0
+    return [*maps, (state[:, :2], offset[:2])]
 
 
 BN254 = Field(PRIME, Poseidon())

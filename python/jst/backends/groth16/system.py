@@ -1,10 +1,12 @@
-"""The flat constraint system that Go reads: steps over numbered cells, with no shapes.
+"""The flat constraint system that Go reads, and its bytes: steps over numbered cells.
 
 Here a tensor is an array of cell numbers, so moving and broadcasting it is plain numpy.
 """
 
 import math
+import struct
 from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -12,6 +14,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from jst.backends.base import SHARED
+from jst.backends.groth16.poseidon import encode_elements
+from jst.circuit.program import Ref
+from jst.circuit.solve import Values
 from jst.errors import ModelError
 from jst.tensors import Array, Shape
 
@@ -19,6 +24,12 @@ Cells = NDArray[np.int32]
 
 ZERO, ONE, CHALLENGE = (np.array(cell, np.int32) for cell in range(3))
 MAX_CELLS = 1 << 30
+
+TERMS_PER_CONSTRAINT = 2000
+"""So many terms take about the memory and the time of one constraint, over setup and a proof."""
+
+VERSION = 1
+_MAGIC = b"jst-r1cs"
 
 
 class Kind(IntEnum):
@@ -142,3 +153,107 @@ class System:
 def stack(*arrays: Array) -> Array:
     """The arrays, broadcast, side by side on a new last axis."""
     return np.stack(np.broadcast_arrays(*arrays), axis=-1)
+
+
+def pin_long_sums(system: System) -> None:
+    """Give a wire to each sum whose copies would cost more than a constraint, and count the terms.
+
+    Sums are free in constraints, but every reader holds a copy of their terms, and one convolution
+    straight after another would multiply their lengths.
+    """
+    reads, lengths = _reads(system), _Lengths(system)
+    steps = []
+    for step in system.steps:
+        steps.append(step)
+        if step.kind == Kind.LINEAR:
+            cells = lengths.too_long(step, copies=np.maximum(reads[step.defined] - 1, 0))
+            if cells.size:
+                steps.append(Step(Kind.PIN, step.layer, step.defined.stop, cells.shape, (cells,)))
+                system.terms += int(lengths.of[cells].sum())
+                lengths.pin(cells)
+        else:
+            for cells in step.operands:
+                system.terms += int(lengths.of[cells].sum()) * (step.size // cells.size)
+    system.steps = steps
+
+
+def _reads(system: System) -> Array:
+    """How often each cell is read directly."""
+    reads = np.zeros(system.cells, np.float64)
+    for step in system.steps:
+        depth = step.weights.shape[-1] if step.kind == Kind.LINEAR else 1
+        for cells in step.operands:
+            np.add.at(reads, cells.ravel(), step.size * depth / cells.size)
+    return reads
+
+
+class _Lengths:
+    """Estimates how many terms each cell has."""
+
+    def __init__(self, system: System) -> None:
+        self.of = np.ones(system.cells, np.int64)
+        self.of[ZERO] = 0
+        self._sums: list[Step] = []
+        self._owner = np.full(system.cells, -1, np.int32)
+
+    def too_long(self, step: Step, copies: Array) -> Cells:
+        """Measure a linear step, and return its cells that are worth a wire."""
+        self._owner[step.defined] = len(self._sums)
+        self._sums.append(step)
+        length = self.of[step.defined]
+        length[:] = np.broadcast_to(self.of[step.operands[0]].sum(-1), step.shape).ravel()
+        if ((length - 1) * copies).max() > TERMS_PER_CONSTRAINT:
+            # Parts may share wires, as in a hash. The longest cell stands for the others.
+            np.minimum(length, self._wires(step.first + int(length.argmax())), out=length)
+        worth = (length - 1) * copies > TERMS_PER_CONSTRAINT
+        return step.first + np.flatnonzero(worth).astype(np.int32)
+
+    def pin(self, cells: Cells) -> None:
+        self.of[cells] = 1
+        self._owner[cells] = -1
+
+    def _wires(self, cell: int) -> int:
+        """The number of distinct wires in one cell."""
+        cells = np.array([cell])
+        while (latest := self._owner[cells].max()) >= 0:
+            step, chosen = self._sums[latest], self._owner[cells] == latest
+            (operand,) = step.operands
+            parts = np.broadcast_to(operand, (1, *step.shape, operand.shape[-1]))
+            places = np.unravel_index(cells[chosen] - step.first, parts.shape[:-1])
+            cells = np.union1d(cells[~chosen], parts[places])
+        return len(cells)
+
+
+def encode_system(system: System) -> Iterator[bytes]:
+    """The system's file, piece by piece. Equal systems give equal bytes on any machine."""
+    yield _MAGIC + struct.pack("<II", VERSION, len(system.steps))
+    for step in system.steps:
+        yield struct.pack("<II", step.kind, step.size)
+        if step.kind == Kind.LINEAR:
+            yield from _linear(step)
+        else:
+            yield from (_numbers(np.broadcast_to(cells, step.shape)) for cells in step.operands)
+
+
+def encode_witness(publics: Sequence[int], values: Values, supplied: Sequence[Ref]) -> bytes:
+    """The public values, then the tensors that the prover supplies."""
+    return b"".join([encode_elements(publics), *(_values(values[ref]) for ref in supplied)])
+
+
+def _linear(step: Step) -> Iterator[bytes]:
+    (cells,) = step.operands
+    yield struct.pack("<II", cells.shape[-1], cells.size)
+    yield _numbers(cells)
+    yield _values(step.weights)
+    yield _numbers(step.rows(cells))
+    yield _numbers(step.rows(step.weights))
+
+
+def _numbers(array: Array) -> bytes:
+    return array.astype("<u4").tobytes()
+
+
+def _values(array: Array) -> bytes:
+    if array.dtype == object:
+        return encode_elements(array.ravel().tolist())
+    return struct.pack("<II", array.size, 8) + array.astype("<i8").tobytes()

@@ -7,9 +7,8 @@ from typing import BinaryIO
 import numpy as np
 
 from jst.backends.groth16.poseidon import PRIME
-from jst.backends.r1cs.expressions import runs
 from jst.backends.r1cs.lowering import lower
-from jst.backends.r1cs.system import Constraints, System
+from jst.backends.r1cs.system import Constraints, System, runs
 from jst.circuit import integers
 from jst.circuit.program import Private, Program, Public
 from jst.circuit.solve import Forge, solve

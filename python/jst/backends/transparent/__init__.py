@@ -24,6 +24,7 @@ class Transparent(Backend):
     merit = "no setup and nobody to trust"
     field = GOLDILOCKS
     most_proof_bytes = 1 << 21
+    compiles_natively = True
     web = ("verify.mjs", "verifier.wasm")
 
     def count(self, program: "Program") -> dict[str, int]:

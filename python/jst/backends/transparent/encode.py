@@ -6,18 +6,18 @@ and the constants. Each distinct one is kept once, in the narrowest signed type 
 
 import hashlib
 import json
+import math
 import struct
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 import numpy as np
 
-from jst.backends.transparent.runs import find_runs
 from jst.backends.transparent.system import LookupTable, System, compact, mixes
 from jst.circuit import integers
 from jst.circuit import program as p
 from jst.int64.narrow import are_tied
-from jst.tensors import Array, Shape
+from jst.tensors import Array, Ints, Shape
 
 VERSION = 1
 _MAGIC = b"jst transparent\n"
@@ -161,3 +161,32 @@ def _form(form: p.BilinearForm) -> Json:
     axes = zip(window.strides, window.pads, window.dilations, strict=False)
     slides = [{"stride": int(s), "pad": int(pad), "dilation": int(d)} for s, pad, d in axes]
     return {"Convolution": {"group": int(form.group), "axes": slides}}
+
+
+def find_runs(indices: Ints, sizes: Sequence[int]) -> Ints:
+    """Rows (source, start, length, step) that read `indices` of the joined sources of `sizes`.
+
+    A row copies consecutive elements of one source. All rows are repeated until the result is
+    full, each time a step further on.
+    """
+    if indices.size == 0:
+        return np.zeros((0, 4), np.int64)
+    starts = np.cumsum([0, *sizes[:-1]])
+    sources = np.searchsorted(starts, indices, "right") - 1
+    repeats = sorted({math.prod(indices.shape[:axis]) for axis in range(indices.ndim + 1)})
+    options = (_repeated(sources.reshape(n, -1), indices.reshape(n, -1)) for n in repeats)
+    runs = min((each for each in options if each is not None), key=len)
+    runs[:, 1] -= starts[runs[:, 0]]
+    return runs
+
+
+def _repeated(sources: Ints, indices: Ints) -> Ints | None:
+    """The runs of the first line, if each further line lies the same steps further on."""
+    source, first = sources[0], indices[0]
+    steps = indices[1] - first if len(indices) > 1 else np.zeros_like(first)
+    if np.any(np.diff(indices, axis=0) != steps) or np.any(sources[-1] != source):
+        return None
+    breaks = (np.diff(first) != 1) | (np.diff(source) != 0) | (np.diff(steps) != 0)
+    heads = np.flatnonzero(np.concatenate([[True], breaks]))
+    lengths = np.diff(heads, append=len(first))
+    return np.stack([source[heads], first[heads], lengths, steps[heads]], axis=1)

@@ -4,6 +4,11 @@ Sums and movement cost no cell, since any claim on them is a claim on what they 
 dear for a large contraction or convolution, except in an equation, which is tested with weights
 of rank one. So such a product stays *open* through the sums that follow it, until one constraint
 reads them. Only that tensor gets cells, and an equation says what they hold.
+
+A range becomes lookups in tables of moderate size. For any base c up to half of S, the integers
+below S are just the sums low + c·high with high below S // c and low below c + S mod c. So a range
+is split into two exact ones, and `high` may be split again. Only `high` needs a cell: `low` is
+what is left of the value.
 """
 
 import math
@@ -12,7 +17,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jst.backends.transparent.limbs import plan_limbs
 from jst.backends.transparent.system import (
     Equation,
     Lookup,
@@ -25,9 +29,15 @@ from jst.backends.transparent.system import (
 from jst.circuit import integers
 from jst.circuit import program as p
 from jst.circuit.builder import ONE, ZERO, Builder, Wire
-from jst.circuit.program import Ref
+from jst.circuit.program import AssertRange, Program, Ref
 from jst.tensors import Array
 from jst_ops.window import Window
+
+_BASES = [1 << bits for bits in range(4, 23)]
+_ROW, _LIMB = 2, 3
+"""The prover's work for a table's row, and for one more cell with its lookup."""
+_TENSOR = 100
+"""A tensor costs as much as so many more elements would."""
 
 
 def lower(program: p.Program) -> System:
@@ -217,3 +227,44 @@ def _paths(instructions: list[p.Instruction]) -> Counter[Ref]:
         for read in p.reads(instruction):
             paths[read] += min(count, 2 if isinstance(instruction, p.Combine) else 1)
     return paths
+
+
+@dataclass(frozen=True)
+class Limbs:
+    """The limbs' tables by size, lowest first. Each limb weighs `base` times the one before."""
+
+    base: int
+    sizes: tuple[int, ...]
+
+
+def split(size: int, base: int) -> Limbs:
+    """The limbs of the integers below `size`."""
+    sizes = []
+    while size >= 2 * base:
+        sizes.append(base + size % base)
+        size //= base
+    return Limbs(base, (*sizes, size))
+
+
+def plan_limbs(program: Program) -> dict[int, Limbs]:
+    """The cheapest limbs for each size of range. Those with the most values choose tables first."""
+    values: Counter[int] = Counter()
+    for instruction in program.instructions:
+        if isinstance(instruction, AssertRange):
+            count = math.prod(program.shape(instruction.x))
+            values[instruction.high - instruction.low + 1] += count + _TENSOR
+    plan: dict[int, Limbs] = {}
+    tables: set[int] = set()
+    for size, count in values.most_common():
+        plan[size] = cheapest(size, count, tables)
+        tables.update(plan[size].sizes)
+    return plan
+
+
+def cheapest(size: int, count: int, tables: set[int]) -> Limbs:
+    """The limbs for `count` values, given the sizes of the `tables` that are paid for."""
+
+    def work(limbs: Limbs) -> int:
+        return count * len(limbs.sizes) * _LIMB + sum(set(limbs.sizes) - tables) * _ROW
+
+    return min((split(size, base) for base in _BASES), key=work)

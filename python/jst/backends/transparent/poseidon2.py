@@ -1,6 +1,8 @@
 """The Goldilocks field, with Poseidon2 at width 12 as Plonky3's `default_goldilocks_poseidon2_12`.
 
-Only the standard library is used, so that verifying stays quick.
+Poseidon2 (Grassi, Khovratovich and Schofnegger, 2023) is Poseidon with cheaper matrices. A round
+adds constants, raises all elements or only the first to the seventh power, and mixes them.
+numpy loads only for the constraints, so that verifying stays quick.
 """
 
 from collections.abc import Sequence
@@ -74,10 +76,30 @@ class Poseidon2(Sponge):
         return permute([*capacity, *block])[: 2 * self.size]
 
     def constrain(self, capacities: "Wire", blocks: "Wire") -> "Wire":
-        from jst.backends.transparent import poseidon2_gadget
+        """It takes no advice, so it has one result."""
+        import numpy as np
 
-        states = poseidon2_gadget.permute(blocks.builder.concatenate([capacities, blocks], 1))
+        from jst.circuit import integers
+
+        states = blocks.builder.concatenate([capacities, blocks], 1)
+        identity = np.eye(WIDTH, dtype=np.int64)
+        full, partial = (
+            states.builder.lift(integers.array([mix(row) for row in identity.tolist()]))
+            for mix in (mix_full, mix_partial)
+        )
+        first, states = identity[0], states @ full
+        for added in map(integers.array, round_constants()):
+            if len(added) == WIDTH:
+                states = _seventh_power(states + added) @ full
+            else:
+                boxed = _seventh_power(states[:, :1] + added)
+                states = (boxed * first + states * (1 - first)) @ partial
         return states[:, : 2 * self.size]
+
+
+def _seventh_power(x: "Wire") -> "Wire":
+    cube = x * x * x
+    return cube * cube * x
 
 
 GOLDILOCKS = Field(PRIME, Poseidon2(), most_table_rows=1 << 16)

@@ -45,7 +45,7 @@ from .api.surgery import run_graph_surgery as run_graph_surgery
 from .api.verify import Verifier as Verifier
 from .api.verify import verify as verify
 from .api.witness import make_witness as make_witness
-from .artifacts.proof_file import Proof as Proof
+from .artifacts.proof import Proof as Proof
 from .artifacts.salts import Salt as Salt
 from .artifacts.statement import Statement as Statement
 from .autotune.options import AutotuneOptions as AutotuneOptions

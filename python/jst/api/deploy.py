@@ -23,16 +23,22 @@ from jst.artifacts.folder import (
     open_folder,
 )
 from jst.artifacts.keys import KEYS_FILE, VERIFYING_FILE, read_keys, reading_keys, verifying_files
-from jst.artifacts.proof import CircuitProof
-from jst.artifacts.proof_file import ProofSource
+from jst.artifacts.proof import CircuitProof, ProofSource
 from jst.artifacts.records import normal_digest, parse_element, require_path, show_element
-from jst.artifacts.salts import Opening, Salt, SaltSource, load_salts, read_salt
+from jst.artifacts.salts import (
+    Opening,
+    Salt,
+    SaltSource,
+    hashed_section,
+    input_openings,
+    load_salts,
+    read_salt,
+)
 from jst.artifacts.wording import sentence, weaknesses
 from jst.backends.base import Contract
 from jst.errors import DataError, FormatError, JstError
 from jst.files import StrPath, atomic_folder, refuse_overwrite, write_bytes
 from jst.proving import web
-from jst.proving.commitments import hashed_section, input_openings
 from jst.proving.verifier import CircuitVerifier
 
 if TYPE_CHECKING:

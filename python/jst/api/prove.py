@@ -16,8 +16,7 @@ from typing import TYPE_CHECKING, Self
 from jst import progress
 from jst.artifacts.folder import Folder
 from jst.artifacts.journal import journal_path
-from jst.artifacts.proof import CircuitProof
-from jst.artifacts.proof_file import Proof
+from jst.artifacts.proof import CircuitProof, Proof
 from jst.artifacts.records import require_path
 from jst.artifacts.salts import Opening, Salt, Salts, listed_salts, load_salts, read_salts
 from jst.artifacts.statement import Statement

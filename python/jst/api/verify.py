@@ -6,8 +6,7 @@ from dataclasses import replace
 from typing import TYPE_CHECKING, Self
 
 from jst.artifacts.folder import open_folder
-from jst.artifacts.proof import CircuitProof
-from jst.artifacts.proof_file import ProofSource
+from jst.artifacts.proof import CircuitProof, ProofSource
 from jst.artifacts.salts import Salts, load_salts
 from jst.artifacts.statement import Statement
 from jst.artifacts.wording import weaknesses

@@ -1,24 +1,58 @@
-"""A proof, read for its circuit. It comes from strangers, so nothing is believed unverified."""
+"""A proof as it travels, and read for its circuit. Nothing in it is believed until verified."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import msgspec
 
 from jst.artifacts.manifest import Manifest
-from jst.artifacts.proof_file import PROOF, Proof, ProofSource
-from jst.artifacts.records import Bytes, Record, check_circuit, parse_element, show_element
+from jst.artifacts.records import Bytes, Format, Record, check_circuit, parse_element, show_element
 from jst.artifacts.statement import Statement
 from jst.backends.base import Backend
 from jst.circuit.layout import MOST_CHARACTERS, context_elements, normal_context
 from jst.errors import InvalidProofError
 from jst.files import StrPath
 
+PROOF = Format(
+    "proof", 1, "Give a file that `jst prove` wrote, whole and unchanged.", seal=None, bulk="slices"
+)
 DISTRUST = "Do not rely on what it states."
 _VALUES_PER_PROOF = 12
 _FIXED_BYTES, _BYTES_PER_VALUE = 1 << 16, 500
 """Room for any indentation, many times what `write` needs."""
+
+
+@dataclass(frozen=True)
+class Proof:
+    """A proof and what it claims. Nothing in it is to be believed until it is verified."""
+
+    record: Record = field(repr=False)
+    """The content of its JSON file."""
+
+    def to_bytes(self) -> bytes:
+        """The content of its file."""
+        return PROOF.dump(self.record)
+
+    @classmethod
+    def from_bytes(cls, content: Bytes) -> "Proof":
+        """What `to_bytes` gave."""
+        with PROOF.parse(content, "The proof") as record:
+            return cls(record)
+
+    def write(self, path: StrPath) -> None:
+        """Write the PROOF file."""
+        PROOF.write(path, self.record)
+
+    @classmethod
+    def read(cls, path: StrPath) -> "Proof":
+        """Read a PROOF file."""
+        with PROOF.read(path) as record:
+            return cls(record)
+
+
+ProofSource = Proof | Bytes | StrPath
+"""A proof in memory, or the path of its file."""
 
 
 class _WrittenSlice(msgspec.Struct, forbid_unknown_fields=True):

@@ -6,7 +6,7 @@ import numpy as np
 
 from jst.artifacts import folder as files
 from jst.artifacts.outputs import write_outputs
-from jst.artifacts.salts import Opening, Salt, read_salts
+from jst.artifacts.salts import Opening, Salt, committed_inputs, read_salts
 from jst.artifacts.stored import StoredSlice
 from jst.artifacts.witness import Witness, encodings, flat, shaped
 from jst.circuit.facts import fact_values
@@ -18,7 +18,6 @@ from jst.errors import ProverError
 from jst.files import StrPath
 from jst.int64.evaluate import evaluate, scale_inputs
 from jst.int64.file import load_graph
-from jst.proving.commitments import committed_inputs
 from jst.tensors import Array, Sample
 
 

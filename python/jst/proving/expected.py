@@ -7,13 +7,12 @@ from typing import TYPE_CHECKING
 from jst.artifacts.manifest import Manifest
 from jst.artifacts.proof import DISTRUST
 from jst.artifacts.records import normal_digest, parse_element
-from jst.artifacts.salts import SALT, Opening, Salt
+from jst.artifacts.salts import SALT, Opening, Salt, hashed_section
 from jst.artifacts.statement import Statement
 from jst.artifacts.wording import quoted
 from jst.circuit.layout import Layout, Section
 from jst.errors import DataError, FormatError, InvalidProofError
 from jst.files import StrPath
-from jst.proving.commitments import hashed_section
 
 if TYPE_CHECKING:
     from jst.data.samples import DataSource

@@ -42,7 +42,9 @@ def count_read(roots: Sequence[Tensor]) -> dict[Tensor, int]:
     for tensor in reversed(walk(roots)):
         if tensor in kept and (count := math.prod(_shape(kept[tensor]))):
             counts[tensor] = count
-            if tensor.op is not None:
+            # A result that can have one value only reads nothing, unless a check forces that value.
+            is_settled = tensor.interval.low == tensor.interval.high
+            if isinstance(tensor.op, ops.RangeCheck) or (tensor.op and not is_settled):
                 _keep(kept, tensor.operands, _needs(tensor, kept[tensor])[1])
     return counts
 

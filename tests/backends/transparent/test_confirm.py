@@ -141,6 +141,18 @@ def test_only_what_a_stated_result_reads_is_confirmed():
     assert "Every input is private" in ok("confirm", "-c", "v")["warnings"][0]
 
 
+def test_a_layer_that_is_always_rounded_away_is_not_confirmed():
+    def layers(x):
+        large = apply(ops.MatMul(), x, constant(np.full((2, 2), 3)), constant(0), layer="large")
+        zero = apply(ops.Rescale(2**62), apply(ops.Relu(), large, layer="large"), layer="sum")
+        return apply(ops.Add(), x, zero, layer="sum")
+
+    save_graph(graph_of(layers, (0, 9), shape=(1, 2)), "idle.onnx")
+    exported("idle.onnx")
+    result = jst.confirm_circuit("v")
+    assert "large" not in result.layers and result.weights == 0
+
+
 def test_no_output_hides_behind_another_of_its_name():
     graph = graph_of(lambda x: (x, apply(ops.Add(), x, x)), (0, 9))
     twins = tuple(replace(port, spec=graph.outputs[0].spec) for port in graph.outputs)

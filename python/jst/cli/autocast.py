@@ -6,7 +6,7 @@ from typer import Option
 
 import jst
 from jst.cli.options import CalibrationData, Model, ModelOutputPath
-from jst.cli.output import Report, Table
+from jst.cli.output import Report, TextTable
 from jst.tools.autocast.options import DATA_MAX, FP16_MAX, AutocastOptions
 
 _SHOWN_NODES = 100
@@ -78,9 +78,9 @@ def _split(names: _Names) -> list[str]:
 
 def _report(result: "jst.AutocastResult", low_type: str, kind: str) -> Report:
     accuracy, reasons, low = result.accuracy, list(result.fp32_nodes.items()), len(result.low_nodes)
-    lines: list[str | Table] = []
+    lines: list[str | TextTable] = []
     if reasons:
-        lines.append(Table(["Node", "Stays FP32 because"], reasons[:_SHOWN_NODES]))
+        lines.append(TextTable(["Node", "Stays FP32 because"], reasons[:_SHOWN_NODES]))
     if len(reasons) > _SHOWN_NODES:
         lines.append(f"... and {len(reasons) - _SHOWN_NODES} more; --json lists them all.")
     lines.append(f"Wrote {result.path}: {low} of {low + len(reasons)} float nodes are {low_type}.")

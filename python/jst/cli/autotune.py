@@ -11,7 +11,7 @@ import jst
 from jst.autotune.options import AutotuneOptions, Backend, FloatType, Mode, ObjectiveName, QuantType
 from jst.backends import DEFAULT_COUNTER
 from jst.cli.options import CalibrationData, Flags, Model, compile_command
-from jst.cli.output import Report, Table
+from jst.cli.output import Report, TextTable
 from jst.cli.quantize_options import quantize_options
 from jst.errors import JstError
 from jst.quantize.options import QuantizeOptions
@@ -128,7 +128,7 @@ def _fields(result: "jst.AutotuneResult", options: AutotuneOptions) -> dict[str,
     }
 
 
-def _lines(result: "jst.AutotuneResult", options: AutotuneOptions) -> Iterator[str | Table]:
+def _lines(result: "jst.AutotuneResult", options: AutotuneOptions) -> Iterator[str | TextTable]:
     unit, accuracy = _unit(options), result.accuracy
     if accuracy is not None:
         yield _trade_off(result, options)
@@ -152,7 +152,7 @@ def _lines(result: "jst.AutotuneResult", options: AutotuneOptions) -> Iterator[s
     yield f"Wrote {result.path}."
 
 
-def _trade_off(result: "jst.AutotuneResult", options: AutotuneOptions) -> Table:
+def _trade_off(result: "jst.AutotuneResult", options: AutotuneOptions) -> TextTable:
     """Evenly spaced rows of the frontier, as measured on the searched samples."""
     front = result.trade_off
     last = len(front) - 1
@@ -164,4 +164,4 @@ def _trade_off(result: "jst.AutotuneResult", options: AutotuneOptions) -> Table:
     if options.min_agreement:
         columns["agreement at least"] = [f"{row.agreement or 1:.2%}" for row in rows]
     columns["within the bound"] = ["yes" if row.acceptable else "no" for row in rows]
-    return Table(list(columns), list(zip(*columns.values(), strict=True)))
+    return TextTable(list(columns), list(zip(*columns.values(), strict=True)))

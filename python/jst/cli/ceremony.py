@@ -10,7 +10,7 @@ import typer
 import jst
 from jst.cli.frame import Command, Group
 from jst.cli.options import CircuitPath
-from jst.cli.output import Report, Table
+from jst.cli.output import Report, TextTable
 
 _Transcript = Annotated[Path, typer.Argument(metavar="TRANSCRIPT", help="The latest transcript.")]
 _Output = Annotated[Path, typer.Option("-o", "--output-path", help="The new transcript.")]
@@ -83,9 +83,9 @@ def finish(
 def _report(state: "jst.CeremonyState", done: str, following: Sequence[object]) -> Report:
     scope = f"circuit {state.circuit}" if state.circuit else f"up to {state.size:,} constraints"
     rows = [(each.phase, _short(each.name), each.receipt) for each in state.contributions]
-    lines: list[str | Table] = [
+    lines: list[str | TextTable] = [
         f"Phase {state.phase}, for {scope}.",
-        *([Table(["Phase", "Name", "Receipt"], rows)] if rows else []),
+        *([TextTable(["Phase", "Name", "Receipt"], rows)] if rows else []),
         *(f"Beacon of phase {phase}: {beacon}" for phase, beacon in enumerate(state.beacons, 1)),
         done,
     ]

@@ -9,7 +9,7 @@ import typer
 import jst
 from jst.backends import COUNTERS, DEFAULT_COUNTER
 from jst.cli.options import ModelOption, compile_command
-from jst.cli.output import Report, Table
+from jst.cli.output import Report, TextTable
 
 _SHOWN_FLIPS = 20
 
@@ -35,7 +35,7 @@ def compare(
     fields = {**fields.pop("accuracy"), **fields, "html": html}
     del fields["flipped"]
     fields["worst_layer"] = result.worst_layer and result.worst_layer.name
-    lines: list[str | Table] = [_layers(result), "", *_summary(result), *result.advice]
+    lines: list[str | TextTable] = [_layers(result), "", *_summary(result), *result.advice]
     return Report(
         fields,
         [*lines, f"Wrote {html}."] if html else lines,
@@ -43,12 +43,12 @@ def compare(
     )
 
 
-def _layers(result: "jst.Comparison") -> Table:
+def _layers(result: "jst.Comparison") -> TextTable:
     rows = [
         (x.short_name, x.error, x.scale_text, x.bits, _percent(x.range_used), x.constraints)
         for x in result.layers
     ]
-    return Table(("Layer", "Error", "Scale", "Bits", "Range used", "Constraints"), rows)
+    return TextTable(("Layer", "Error", "Scale", "Bits", "Range used", "Constraints"), rows)
 
 
 def _summary(result: "jst.Comparison") -> list[str]:

@@ -15,7 +15,7 @@ _SHOWN_VALUES = 16
 
 
 @dataclass(frozen=True)
-class Table:
+class TextTable:
     """Rows under headings. Numbers are right-aligned; text is never taken for markup."""
 
     headings: Sequence[str]
@@ -27,7 +27,7 @@ class Report:
     """`fields` is the JSON object and `lines` the text. A `failure` makes the exit status 1."""
 
     fields: Mapping[str, Any]
-    lines: Sequence[str | Table] = ()
+    lines: Sequence[str | TextTable] = ()
     next: Sequence[object] = ()
     """The words after `jst` of the command to run next."""
     failure: str = ""
@@ -48,7 +48,7 @@ def show(report: Report, *, as_json: bool) -> None:
         print(f"Error: {printable(report.failure)}", file=sys.stderr)
 
 
-def print_line(line: str | Table, *, stderr: bool = False) -> None:
+def print_line(line: str | TextTable, *, stderr: bool = False) -> None:
     """Print text or a table."""
     if isinstance(line, str):
         print(printable(line), file=sys.stderr if stderr else sys.stdout, flush=True)

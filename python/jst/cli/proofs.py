@@ -23,7 +23,7 @@ from jst.cli.options import (
     ProofPath,
     SampleIndex,
 )
-from jst.cli.output import Report, Table, preview
+from jst.cli.output import Report, TextTable, preview
 from jst.cli.quantize import accuracy_fields, describe
 from jst.cli.quantize_options import Quantizing
 from jst.errors import JstError
@@ -170,9 +170,9 @@ def _compile_report(result: "jst.CompileResult", context: list[str]) -> Report:
         **(accuracy_fields(quantized) if quantized else {}),
     }
     rows = [(show_name(x), n, f"{n / result.constraints:6.1%}") for x, n in result.layers.items()]
-    lines: list[str | Table] = [
+    lines: list[str | TextTable] = [
         *(describe(quantized) if quantized else ()),
-        Table(
+        TextTable(
             ["Layer", backend.unit.capitalize(), "Share"],
             [*rows, ("Total", result.constraints, "")],
         ),

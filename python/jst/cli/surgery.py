@@ -8,7 +8,7 @@ import typer
 
 import jst
 from jst.cli.options import ModelArgument, ModelOption, ModelOutputPath, model_path
-from jst.cli.output import Report, Table
+from jst.cli.output import Report, TextTable
 from jst.cli.quantize_options import input_shapes
 from jst.tools.surgery.options import QdqClip, QdqType, SurgeryOptions, Target
 
@@ -62,7 +62,7 @@ def surgery(
     """Rewrite a model's graph, as for a DLA, and check that its outputs stay the same."""
     if listing:
         known = jst.list_surgeries()
-        table = Table(["Surgery", "Does"], known.items())
+        table = TextTable(["Surgery", "Does"], known.items())
         return Report({"surgeries": known}, [table], ["surgery", "NAME", "MODEL"])
     if name is None:
         raise typer.BadParameter("name a surgery; --list shows them.")
@@ -99,7 +99,7 @@ def _report(result: "jst.SurgeryResult", output: Path, kind: str, target: Target
         "violations": None if violations is None else [asdict(each) for each in violations],
     }
     exact = " Integer and boolean outputs match exactly." if accuracy.label_agreement else ""
-    lines: list[str | Table] = [
+    lines: list[str | TextTable] = [
         f"Wrote {output}: {nodes:,} nodes, from {result.nodes_before:,}.",
         f"Measured error {accuracy.error:.2g} on {accuracy.samples} {kind} samples.{exact}",
         *(f"Left {reason}." for reason in result.skipped[:_MOST_ROWS]),
@@ -108,7 +108,7 @@ def _report(result: "jst.SurgeryResult", output: Path, kind: str, target: Target
         lines.append(f"Nodes that break a DLA limit ({target}, static check): {len(violations)}.")
     if violations:
         rows = [(v.node, v.op_type, "; ".join(v.reasons)) for v in violations[:_MOST_ROWS]]
-        lines.append(Table(["Node", "Operator", "Why"], rows))
+        lines.append(TextTable(["Node", "Operator", "Why"], rows))
     if max(len(result.skipped), len(violations or ())) > _MOST_ROWS:
         lines.append(f"Each list shows its first {_MOST_ROWS}; --json has them all.")
     return Report(fields, lines, ["inspect", output])

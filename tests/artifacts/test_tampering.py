@@ -175,4 +175,4 @@ def test_any_damage_gives_a_clear_error_or_the_right_result(here):
                 assert name.name in str(error)
                 refusals += 1
             path.write_bytes(content)
-    assert refusals >= 3 * (len(snapshot("c")) - 1)  # proving does not read system.bin
+    assert refusals >= 3 * (len(snapshot("c")) - 2)  # Proving needs no system.bin or compiler.json.

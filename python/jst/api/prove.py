@@ -60,8 +60,9 @@ class Prover:
     """Proves any number of samples of one circuit, and loads its keys once.
 
     If keys are missing, it makes them before the first proof, as `setup_keys` does, and if they are
-    replaced it loads the new ones. Each proof is verified before it is handed out. Use it in a
-    `with` block. Threads may share it, and then take turns.
+    replaced it loads the new ones. No other change to the folder alters what it proves. Each proof
+    is verified before it is handed out. Use it in a `with` block. Threads may share it, and then
+    take turns, and it works in forks.
 
     Of several slices, one is in memory at a time, or each goes to a worker of the Dask cluster at
     the address `scheduler`. A proof that was cut short goes on with the slices that are left.

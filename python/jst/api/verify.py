@@ -20,9 +20,10 @@ if TYPE_CHECKING:
 
 
 class Verifier:
-    """Checks any number of proofs of one circuit, from any number of threads.
+    """Checks any number of proofs of one circuit, from any number of threads and forks.
 
-    It loads the folder once, and keeps to those keys. Use it in a `with` block.
+    It loads the folder once, and keeps to that whatever happens to the files. Use it in a `with`
+    block.
     """
 
     def __init__(self, circuit: StrPath) -> None:

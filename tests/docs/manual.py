@@ -41,7 +41,6 @@ ELSEWHERE = {
     "make wheel": "tests/road/test_install.py",
     "python3 -m http.server *": "tests/web/helpers.py",
     # Excerpts, which the tests have in full.
-    "m = builder.advice(*": "tests/circuit/test_soundness.py",
     "state = [[](tag << 64n)*": "tests/circuit/test_visibility.py",
     # Too long for CI, or timed.
     "make test-slow": BY_HAND,

@@ -12,7 +12,6 @@ stored/v1 has a circuit with keys in one piece, and tests/int64/stored a model.
 
 import json
 import shutil
-import tarfile
 from pathlib import Path
 
 import pytest
@@ -25,19 +24,7 @@ WEIGHTS = "0x0253e48450a3528554a404957cb672f397abc5981b2b204cd0f8f2e53c3b0385"
 COMMITTED = "0x1b99d02187f0578b939d5053f12f5254e575f8f766bbb55fc8770f6c539811c1"
 CEREMONY_KEY = "387271d3a65fd3b1f13aed9a7acb27f2b24b8b89c8543b50dfc2418cb80ca46f"
 BEACONS = "11" * 16, "22" * 16
-
-
-@pytest.fixture(scope="module")
-def unpacked(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stored")
-    with tarfile.open(Path(__file__).with_name("stored_v1.tar.xz")) as archive:
-        archive.extractall(folder, filter="data")
-    return folder
-
-
-@pytest.fixture
-def enter(unpacked, tmp_path, monkeypatch):
-    return lambda name: monkeypatch.chdir(shutil.copytree(unpacked / name, tmp_path / name))
+ARCHIVE = "stored_v1.tar.xz"
 
 
 def outputs(circuit, proof, **expected):

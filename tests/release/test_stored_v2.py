@@ -16,7 +16,6 @@ no proof.
 
 import json
 import shutil
-import tarfile
 from pathlib import Path
 
 import numpy as np
@@ -43,19 +42,7 @@ PROVED = [name for name in CIRCUITS if name != "transparent/hashed"]
 STATED = ("backend", "context", "revealed", "digests", "inputs", "outputs", "rescaled_output")
 CONTEXT = "door 7"
 CEREMONY_KEY = "b81222da3682cbaa71bdd871b2607e4599bbf667f70a4503b9fe4da11b47bd3f"
-
-
-@pytest.fixture(scope="module")
-def unpacked(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("stored")
-    with tarfile.open(Path(__file__).with_name("stored_v2.tar.xz")) as archive:
-        archive.extractall(folder, filter="data")
-    return folder
-
-
-@pytest.fixture
-def enter(unpacked, tmp_path, monkeypatch):
-    return lambda name: monkeypatch.chdir(shutil.copytree(unpacked / name, tmp_path / name))
+ARCHIVE = "stored_v2.tar.xz"
 
 
 def read(path):

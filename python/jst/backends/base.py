@@ -14,9 +14,11 @@ from jst.circuit.layout import Layout
 from jst.errors import ProverError
 
 if TYPE_CHECKING:
-    from jst.backends.costs import Costs
+    from fractions import Fraction
+
+    from jst.backends.costs import Sizes
     from jst.circuit.program import Program
-    from jst.tensors import Array
+    from jst.tensors import Array, Ints
 
 SHARED = "(tables and challenges)"
 """The layer under which a backend counts what serves the whole circuit."""
@@ -163,6 +165,50 @@ class Contract(Protocol):
         """The call that verifies a proof."""
 
 
+class Sketch(Protocol):
+    """About the sizes of each of a program's `layers`, and those that are `shared` by all."""
+
+    @property
+    def layers(self) -> Mapping[str, "Sizes"]:
+        """By layer. One that has no instruction gives zeros."""
+
+    @property
+    def shared(self) -> "Sizes":
+        """What every slice pays."""
+
+    def checks(self, size: int) -> int:
+        """The lookups that hold one more value to a range of `size`."""
+
+
+class Costs(Protocol):
+    """The prices that the slicer asks a backend for.
+
+    All are integers, so that every machine cuts a circuit in the same places and gets the same
+    digest. `public` is the sizes of one public element, and `most_memory` bounds any one slice.
+    """
+
+    public: "Sizes"
+    most_memory: int
+
+    def sketch(self, program: "Program", share: "Fraction") -> Sketch:
+        """Quick sizes of `program`, in slices that each hold about `share` of it."""
+
+    def sizes(self, program: "Program") -> "Sizes":
+        """The exact sizes of a small program."""
+
+    def checked(self, lookups: "Array | int") -> "Sizes":
+        """The sizes of so many lookups, each of a new value."""
+
+    def estimate(self, sizes: "Sizes") -> Estimate:
+        """What a slice would cost on this machine."""
+
+    def effort(self, sizes: "Sizes") -> "Ints":
+        """The core-nanoseconds of a slice, which do not depend on this machine."""
+
+    def memory(self, sizes: "Sizes") -> "Ints":
+        """The bytes that a slice needs at most."""
+
+
 class Backend(ABC):
     """A proof system. `name` is its flag value, and `id` what circuit folders record.
 
@@ -204,7 +250,7 @@ class Backend(ABC):
     def verifier(self, slices: Sequence[SliceFiles]) -> Verifier:
         """A verifier for these slices."""
 
-    def costs(self) -> "Costs | None":
+    def costs(self) -> Costs | None:
         """The prices by which circuits are cut. Without them, each stays in one piece."""
         return None
 

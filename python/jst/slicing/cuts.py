@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jst.backends.costs import Costs, Sizes
+from jst.backends.base import Costs
+from jst.backends.costs import Sizes
 from jst.circuit.builder import Builder
 from jst.circuit.compile import constrain
 from jst.circuit.field import Field

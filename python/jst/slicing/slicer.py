@@ -6,7 +6,8 @@ from fractions import Fraction
 
 import numpy as np
 
-from jst.backends.costs import Costs, Sizes
+from jst.backends.base import Costs
+from jst.backends.costs import Sizes
 from jst.circuit.subject import Subject
 from jst.int64.graph import Tensor
 from jst.slicing.assemble import Plan

@@ -9,14 +9,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jst.backends.base import Backend, Compilation, SliceFiles
+from jst.backends.base import Backend, Compilation, Costs, SliceFiles
 from jst.backends.groth16 import driver
 from jst.backends.groth16.driver import SECURITY_BITS, GnarkProver, GnarkSetup, GnarkVerifier
 from jst.backends.groth16.poseidon import BN254
 from jst.backends.groth16.solidity import Solidity
 
 if TYPE_CHECKING:
-    from jst.backends.costs import Costs
     from jst.circuit.program import Program
 
 
@@ -55,7 +54,7 @@ class Groth16(Backend):
     def verifier(self, slices: Sequence[SliceFiles]) -> GnarkVerifier:
         return GnarkVerifier(slices)
 
-    def costs(self) -> "Costs":
+    def costs(self) -> Costs:
         from jst.backends.groth16.estimate import GnarkCosts
 
         return GnarkCosts()

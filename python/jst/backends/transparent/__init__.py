@@ -8,12 +8,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from jst.backends.base import Backend, Compilation, SliceFiles
+from jst.backends.base import Backend, Compilation, Costs, SliceFiles
 from jst.backends.transparent import driver
 from jst.backends.transparent.poseidon2 import GOLDILOCKS
 
 if TYPE_CHECKING:
-    from jst.backends.costs import Costs
     from jst.circuit.program import Program
 
 
@@ -48,7 +47,7 @@ class Transparent(Backend):
     def verifier(self, slices: Sequence[SliceFiles]) -> driver.RustVerifier:
         return driver.RustVerifier(slices)
 
-    def costs(self) -> "Costs":
+    def costs(self) -> Costs:
         from jst.backends.transparent.estimate import TransparentCosts
 
         return TransparentCosts()

@@ -10,6 +10,7 @@ import numpy as np
 
 from jst.backends.terms import PADDING, taps
 from jst.circuit import program as p
+from jst.int64.movement import spelled_out
 
 _BATCH = 1 << 15
 
@@ -73,7 +74,8 @@ class _Search:
                 return known[instruction.x]
             case p.Constant(shape, values):
                 return np.tile(self.fixed(values, shape), (count, 1))
-            case p.Select(_, sources, indices):
+            case p.Select(_, sources, route):
+                indices = spelled_out(route.evaluate, list(map(self.program.shape, sources)))
                 return np.hstack([known[source] for source in sources])[:, indices.ravel()]
             case p.Combine(shape, terms, coefficients, offset):
                 parts = zip(terms, coefficients, strict=True)

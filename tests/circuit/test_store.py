@@ -55,7 +55,7 @@ def test_damage_and_newer_versions_are_refused(tmp_path):
         with pytest.raises(FormatError):
             from_bytes(wrong, BN254)
     with pytest.raises(FormatError, match="Upgrade"):
-        from_bytes(content[:12] + struct.pack("<I", 2) + content[16:], BN254)
+        from_bytes(content[:12] + struct.pack("<I", 3) + content[16:], BN254)
     with pytest.raises(FormatError, match="Cannot read"):
         load_program(tmp_path / "missing", BN254)
 

@@ -96,13 +96,15 @@ def holds(program, privates, modulus):
         read = [values[x] for x in p.reads(each)]
         match each:
             case p.Constant():
-                values[ref] = np.zeros((len(privates), 1), int) + each.values
+                values[ref] = np.zeros((len(privates), 1), int) + np.broadcast_to(
+                    each.values, each.shape
+                )
             case p.Combine():
                 values[ref] = sum(map(np.multiply, read, each.coefficients)) + each.offset
             case p.Product():
                 values[ref] = read[0] * read[1]
             case p.Select():
-                values[ref] = np.hstack(read)[:, each.indices]
+                values[ref] = np.hstack(read)
             case p.AssertZero():
                 good &= (read[0] % modulus == 0).all(1)
             case p.AssertBilinear():

@@ -5,7 +5,8 @@ A `Builder` holds the instructions so far. Its tensors are wires, with the opera
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from itertools import accumulate
+from types import EllipsisType, NoneType
+from typing import Any
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from jst.circuit import integers
 from jst.circuit import program as p
 from jst.circuit.field import Field
 from jst.circuit.program import Combine, Constant, Contraction, Elementwise, Program, Ref
-from jst.circuit.solve import gather
+from jst.int64 import movement
 from jst.int64.interval import Interval
 from jst.tensors import Array, Shape
 
@@ -63,12 +64,23 @@ class Wire:
         return sum(terms) + integers.peak(self._offset)
 
     def move(self, route: Callable[[Array], Array]) -> "Wire":
-        """The elements rearranged as `route` rearranges an array."""
+        """`Builder.move` of this wire alone."""
         return self.builder.move(route, self)
 
     def reshape(self, *shape: int) -> "Wire":
         """The same elements in another shape."""
-        return self.move(lambda x: x.reshape(shape))
+        target = tuple(self.size // -math.prod(shape) if n == -1 else int(n) for n in shape)
+        return self.builder.select(movement.Reshape(target), self)
+
+    def transpose(self, *perm: int) -> "Wire":
+        """The axes in the order `perm`."""
+        return self.builder.select(movement.Transpose(perm), self)
+
+    def take(self, indices: Array | Sequence[int] | int, axis: int) -> "Wire":
+        """The entries at `indices` along `axis`. Negative indices and axes count from the end."""
+        axis, chosen = axis % len(self.shape), np.asarray(indices, np.int64)
+        chosen = np.where(chosen < 0, chosen + self.shape[axis], chosen)
+        return self.builder.select(movement.Take(axis, chosen), self)
 
     def broadcast(self, shape: Shape) -> "Wire":
         """The elements repeated to fill `shape`."""
@@ -84,7 +96,24 @@ class Wire:
         )
 
     def __getitem__(self, index: object) -> "Wire":
-        return self.move(lambda x: x[index])  # type: ignore[call-overload]
+        """As in numpy. Only indices that pick along several axes at once need `move`."""
+        parts: list[Any] = list(index) if isinstance(index, tuple) else [index]
+        picks = [np.asarray(x) for x in parts if not isinstance(x, slice | NoneType | EllipsisType)]
+        if any(x.dtype == bool or (x.ndim and len(picks) > 1) for x in picks):
+            return self.move(lambda x: x[tuple(parts)])
+        wire, axis = self, 0
+        for at, part in enumerate(parts):
+            if part is Ellipsis:
+                axis = len(wire.shape) - sum(later is not None for later in parts[at + 1 :])
+            elif part is None:
+                wire, axis = wire.reshape(*wire.shape[:axis], 1, *wire.shape[axis:]), axis + 1
+            elif isinstance(part, slice):
+                rows = range(wire.shape[axis])[part]
+                route = movement.Slice(axis, max(rows.start, 0), len(rows), rows.step)
+                wire, axis = self.builder.select(route, wire), axis + 1
+            else:
+                wire, axis = wire.take(part, axis), axis + np.ndim(part)
+        return wire
 
     def __add__(self, other: "Operand") -> "Wire":
         other = self.builder.lift(other)
@@ -124,7 +153,7 @@ class Wire:
 
     def _define(self) -> Ref:
         if self.constant is not None:
-            return self.builder.emit(Constant(self.shape, self.constant))
+            return self.builder.emit(Constant(self.shape, self._offset))
         (first, coefficient), *rest = self._terms.items()
         plain = not rest and np.all(coefficient == 1) and not np.any(self._offset)
         if plain and self.builder.shape(first) == self.shape:
@@ -203,25 +232,34 @@ class Builder:
         shape = integers.bilinear_shape(form, a.shape, b.shape)
         return self.wire(self.emit(p.Product(shape, form, a.ref, b.ref)))
 
-    def move(self, route: Callable[..., Array], *sources: Wire) -> Wire:
-        """The elements of `sources`, rearranged as `route` rearranges arrays."""
-        starts = accumulate((source.size for source in sources), initial=0)
-        positions = [
-            np.arange(start, start + source.size).reshape(source.shape)
-            for source, start in zip(sources, starts, strict=False)
-        ]
-        indices = np.asarray(route(*positions))
+    def select(self, route: movement.Route, *sources: Wire) -> Wire:
+        """The elements of `sources`, rearranged by `route`."""
+        shape = route.shape(*(source.shape for source in sources))
+        if not math.prod(shape):
+            return self.lift(np.zeros(shape, np.int64))
+        if isinstance(route, movement.Take):
+            route = movement.taking(route.axis, route.indices)
+        sources = tuple(x for x in sources if x.size or x.constant is None)
         constants = [source.constant for source in sources if source.constant is not None]
         if len(constants) == len(sources):
-            return self.lift(gather(constants, indices))
-        if len(sources) == 1 and np.array_equal(indices, positions[0]):
+            return self.lift(route.evaluate(*constants))
+        if [shape] == [source.shape for source in sources] and _keeps_order(route):
             return sources[0]
-        refs = tuple(source.ref for source in sources)
-        return self.wire(self.emit(p.Select(indices.shape, refs, indices)))
+        return self.wire(self.emit(p.Select(shape, tuple(x.ref for x in sources), route)))
+
+    def move(self, route: Callable[..., Array], *sources: Wire) -> Wire:
+        """The elements of `sources`, rearranged as `route` rearranges arrays.
+
+        This holds an index for each element, which `select` and a wire's own methods do not.
+        """
+        indices = movement.spelled_out(route, [source.shape for source in sources])
+        joined = self.concatenate([source.reshape(source.size) for source in sources])
+        return joined.take(indices.ravel(), 0).reshape(*indices.shape)
 
     def concatenate(self, parts: Sequence[Operand], axis: int = 0) -> Wire:
         """The parts joined along `axis`."""
-        return self.move(lambda *arrays: np.concatenate(arrays, axis), *map(self.lift, parts))
+        wires = list(map(self.lift, parts))
+        return self.select(movement.Concat(axis % len(wires[0].shape)), *wires)
 
     def assert_zero(self, x: Wire) -> None:
         """x = 0."""
@@ -255,6 +293,16 @@ class Builder:
         """Only a narrow field's prover reaches models whose weights would not fit as int64."""
         keeps = self.field.is_narrow and isinstance(values, np.ndarray)
         return integers.held(np.asarray(values)) if keeps else integers.array(values)
+
+
+def _keeps_order(route: movement.Route) -> bool:
+    """Whether the route changes nothing in a tensor whose shape it keeps."""
+    match route:
+        case movement.Transpose(perm):
+            return list(perm) == sorted(perm)
+        case movement.Slice(step=step):
+            return step == 1
+    return isinstance(route, movement.Reshape | movement.Concat)
 
 
 Rewriter = Callable[[Builder, p.Instruction], Wire | bool]

@@ -12,7 +12,8 @@ from typing import Any
 
 from jst.circuit.field import Field
 from jst.int64.interval import Interval
-from jst.tensors import Array, Ints, Shape
+from jst.int64.movement import Route
+from jst.tensors import Array, Shape
 from jst_ops.window import Window
 
 Ref = int
@@ -78,11 +79,11 @@ class Constant:
 
 @dataclass(frozen=True, eq=False)
 class Select:
-    """Static movement: the `sources` flattened and joined, then read at `indices`."""
+    """Static movement: the elements of the `sources`, rearranged by `route`."""
 
     shape: Shape
     sources: tuple[Ref, ...]
-    indices: Ints
+    route: Route
 
 
 @dataclass(frozen=True, eq=False)

@@ -46,12 +46,6 @@ def public_values(program: Program, values: Values) -> list[int]:
     ]
 
 
-def gather(sources: list[Array], indices: Array) -> Array:
-    """The `sources` flattened and joined, then read at `indices`."""
-    joined = np.concatenate([source.ravel() for source in sources])
-    return np.asarray(joined[indices], dtype=joined.dtype)
-
-
 def _value(
     instruction: p.Definition, values: Values, privates: Mapping[str, Array], field: Field
 ) -> Array:
@@ -69,8 +63,8 @@ def _value(
             return values[instruction.x]
         case p.Constant():
             return integers.held(instruction.values)
-        case p.Select(_, sources, indices):
-            return integers.array(gather([values[source] for source in sources], indices))
+        case p.Select(_, sources, route):
+            return integers.array(route.evaluate(*(values[source] for source in sources)))
         case p.Combine(_, terms, coefficients, offset):
             for term, coefficient in zip(terms, coefficients, strict=True):
                 offset = integers.add(offset, integers.multiply(values[term], coefficient))

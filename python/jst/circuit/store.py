@@ -9,6 +9,7 @@ import hashlib
 import json
 import math
 import struct
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, get_args
 
@@ -21,16 +22,17 @@ from jst.circuit.hints import HINTS
 from jst.circuit.program import BilinearForm, Instruction, Program
 from jst.errors import FormatError, check_version
 from jst.files import StrPath, atomic_path
+from jst.int64.movement import Gather, Route
 from jst.int64.narrow import LARGE
 from jst.tensors import Array, Shape
 from jst_ops.window import Window
 
-VERSION = 1
+VERSION = 2
 _MAGIC = b"jst program\n"
 _HEADER = struct.Struct(f"<{len(_MAGIC)}sII")
 _CHECKSUM_BYTES = 32
 _WIDE = 32
-_KINDS = {kind.__name__: kind for kind in (*get_args(Instruction), *get_args(BilinearForm), Window)}
+_KINDS = {kind.__name__: kind for kind in get_args(Instruction | BilinearForm | Route | Window)}
 _REMEDY = "Compile the model again."
 _MOST_ELEMENTS = 2**31
 
@@ -87,7 +89,10 @@ def from_bytes(content: bytes, field: Field, what: str = "The constraint program
         arrays = _read_arrays(
             index["arrays"], body[_HEADER.size + length :], narrow=field.is_narrow
         )
-        program = Program(_decode(index["statements"], arrays), tuple(index["layers"]), field)
+        instructions = _decode(index["statements"], arrays)
+        if version == 1:
+            instructions = tuple(map(_from_version_1, instructions))
+        program = Program(instructions, tuple(index["layers"]), field)
         validate(program)
     except (
         ArithmeticError,
@@ -99,6 +104,13 @@ def from_bytes(content: bytes, field: Field, what: str = "The constraint program
     ) as e:
         raise FormatError(f"{what} is malformed ({e}).", _REMEDY) from e
     return program
+
+
+def _from_version_1(instruction: Any) -> Any:
+    """There a `Select` held an index for each of its elements, in place of a route."""
+    if isinstance(instruction, p.Select):
+        return replace(instruction, route=Gather(np.asarray(instruction.route)))
+    return instruction
 
 
 def _encode(value: Any, arrays: _Arrays) -> Any:
@@ -180,9 +192,8 @@ def _fits(instruction: p.Instruction, shapes: dict[p.Ref, Shape], field: Field) 
             return shape == shapes[x]
         case p.Constant(shape, values):
             return np.broadcast_shapes(shape, values.shape) == shape
-        case p.Select(shape, sources, indices):
-            count = sum(math.prod(shapes[source]) for source in sources)
-            return indices.shape == shape and bool(np.all((indices >= 0) & (indices < count)))
+        case p.Select(shape, sources, route):
+            return isinstance(route, Route) and route.shape(*(shapes[x] for x in sources)) == shape
         case p.Combine(shape, terms, coefficients, offset):
             parts = [shapes[term] for term in terms] + [c.shape for c in (*coefficients, offset)]
             paired = len(terms) == len(coefficients)

@@ -2,8 +2,10 @@
 
 import math
 import operator
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import accumulate, pairwise
 from typing import Self
 
 import numpy as np
@@ -101,12 +103,12 @@ class Take(Movement, written_as="Gather"):
         (x,) = shapes
         if not 0 <= self.axis < len(x):
             raise ValueError(f"{x} has no axis {self.axis}")
-        if Interval.of(self.indices) not in Interval(0, x[self.axis] - 1):
+        if self.indices.size and Interval.of(self.indices) not in Interval(0, x[self.axis] - 1):
             raise ValueError(f"an index lies outside axis {self.axis} of {x}")
         return (*x[: self.axis], *self.indices.shape, *x[self.axis + 1 :])
 
     def evaluate(self, *operands: Array) -> Array:
-        return np.asarray(np.take(operands[0], self.indices, self.axis))
+        return np.asarray(np.take(operands[0], self.indices, self.axis), operands[0].dtype)
 
     def write(self, shape: Shape) -> NodeSpec:
         return NodeSpec(self.op_type, (self.indices,), {"axis": self.axis})
@@ -114,3 +116,69 @@ class Take(Movement, written_as="Gather"):
     @classmethod
     def read(cls, attributes: Attributes, *parameters: Ints) -> Self:
         return cls(attributes["axis"], *parameters)
+
+
+@dataclass(frozen=True)
+class Slice(Movement):
+    """`count` entries along `axis`: start, start + step, and so on. A step of 0 repeats one.
+
+    It is a `Take` that holds no indices. Circuits have it, and int64 files do not.
+    """
+
+    axis: int
+    start: int
+    count: int
+    step: int = 1
+
+    @property
+    def indices(self) -> Ints:
+        """The entries that it reads."""
+        return self.start + self.step * np.arange(self.count)
+
+    def shape(self, *shapes: Shape) -> Shape:
+        (x,) = shapes
+        ends = np.array([self.start, self.start + self.step * (self.count - 1)][: self.count])
+        Take(self.axis, ends.astype(np.int64)).shape(x)
+        return (*x[: self.axis], self.count, *x[self.axis + 1 :])
+
+    def evaluate(self, *operands: Array) -> Array:
+        if self.step < 1:
+            return Take(self.axis, self.indices).evaluate(*operands)
+        rows = slice(self.start, self.start + self.step * self.count, self.step)
+        return operands[0][(slice(None),) * self.axis + (rows,)]
+
+
+@dataclass(frozen=True, eq=False)
+class Gather(Movement):
+    """The operands flattened and joined, then read at `indices`.
+
+    Constraint programs of version 1 have no other movement.
+    """
+
+    indices: Ints
+
+    def shape(self, *shapes: Shape) -> Shape:
+        return Take(0, self.indices).shape((sum(map(math.prod, shapes)),))
+
+    def evaluate(self, *operands: Array) -> Array:
+        joined = np.concatenate([operand.ravel() for operand in operands])
+        return Take(0, self.indices).evaluate(joined)
+
+
+Route = Reshape | Transpose | Concat | Slice | Take | Gather
+
+
+def taking(axis: int, indices: Ints) -> Slice | Take:
+    """The entries at `indices` along `axis`, as a `Slice` if they are evenly spaced."""
+    if indices.ndim == 1 and indices.size:
+        step = int(indices[1] - indices[0]) if indices.size > 1 else 1
+        if (np.diff(indices) == step).all():
+            return Slice(axis, int(indices[0]), indices.size, step)
+    return Take(axis, indices)
+
+
+def spelled_out(route: Callable[..., Array], shapes: Sequence[Shape]) -> Ints:
+    """The indices of the `Gather` that moves arrays of these shapes as `route` does."""
+    starts = accumulate(map(math.prod, shapes), initial=0)
+    ranges = (np.arange(start, stop) for start, stop in pairwise(starts))
+    return np.asarray(route(*map(np.reshape, ranges, shapes)))

@@ -10,19 +10,17 @@ import numpy as np
 from jst.circuit import integers
 from jst.circuit.builder import Builder, Wire
 from jst.circuit.compile import constrain, publish_context
-from jst.circuit.gadgets.algebra import move
-from jst.circuit.gadgets.base import ANYTHING, GADGETS, Bounded
+from jst.circuit.gadgets.base import ANYTHING, Bounded, Call, gadget
 from jst.circuit.gadgets.digest import absorb, hash_message, pack, pack_naturals, salt
 from jst.circuit.layout import link_salt_name
 from jst.circuit.program import Program, Ref
-from jst.circuit.solve import gather
 from jst.circuit.subject import Subject
 from jst.int64.graph import Tensor
 from jst.int64.interval import Interval
-from jst.int64.movement import Movement
+from jst.int64.movement import Gather
 from jst.slicing.order import Chunk, Link, Message, Order, Portion, slot_bits
 from jst.slicing.tiles import Elements, Part, Piece, is_supplied
-from jst.tensors import Array, Ints, Shape
+from jst.tensors import Ints
 
 LINKS = "(links)"
 """The layer under which hashing and checking what crosses is counted."""
@@ -208,20 +206,9 @@ def _member_name(link: int, index: int) -> str:
     return f"jst.link.{link}.{index}"
 
 
-@dataclass(frozen=True, eq=False)
-class Gather(Movement):
-    """The operands flattened and joined, then read at `indices`."""
-
-    indices: Ints
-
-    def shape(self, *shapes: Shape) -> Shape:
-        return self.indices.shape
-
-    def evaluate(self, *operands: Array) -> Array:
-        return gather(list(operands), self.indices)
-
-
-GADGETS[Gather] = move
+@gadget(Gather)
+def _gather(op: Gather, call: Call) -> Bounded:
+    return call.result(call.builder.move(op.evaluate, *call.wires))
 
 
 class SliceGraph:

@@ -1,14 +1,17 @@
 //! The sum of all claims: weights on tensors, pulled back until they are weights on cells.
 
 use p3_field::PrimeCharacteristicRing;
-use p3_maybe_rayon::prelude::*;
 
 use super::hidden::{Hidden, RESERVED};
-use crate::field::{CHUNK, E, F, scale};
-use crate::system::{AxisMap, Ref, Rule, System, View, broadcast_runs};
+use super::weights::Weights;
+use crate::field::{CHUNK, E, F};
+use crate::system::{Axis, AxisMap, Ref, Route, Rule, System, View, in_blocks};
 
 /// Weights that take no memory until their tensor's turn has come.
-type Later<'a> = Box<dyn FnOnce() -> Vec<E> + 'a>;
+type Later<'a> = Box<dyn FnOnce() -> Weights + 'a>;
+
+/// The prover pays for each term at every cell that it reaches, so it keeps no more than so many.
+const MOST_DENSITY: f64 = 4.0;
 
 /// Σ weights·tensors = total.
 ///
@@ -16,8 +19,7 @@ type Later<'a> = Box<dyn FnOnce() -> Vec<E> + 'a>;
 pub struct Claims<'a> {
     system: &'a System<'a>,
     later: Vec<Vec<Later<'a>>>,
-    /// Empty while a tensor has no weights.
-    weights: Vec<Vec<E>>,
+    weights: Vec<Weights>,
     total: Hidden,
 }
 
@@ -25,13 +27,13 @@ impl<'a> Claims<'a> {
     /// 0 = 0.
     pub fn new(system: &'a System) -> Self {
         let later = system.index.tensors.iter().map(|_| vec![]).collect();
-        let weights = vec![vec![]; system.index.tensors.len()];
-        Self { system, later, weights, total: Hidden::default() }
+        let weights = (0..system.index.tensors.len()).map(|x| Weights::zero(system.len(x)));
+        Self { system, later, weights: weights.collect(), total: Hidden::default() }
     }
 
     /// Adds Σ weights·x to the left side.
-    pub fn weigh(&mut self, x: Ref, weights: impl FnOnce() -> Vec<E> + 'a) {
-        self.later[x].push(Box::new(weights));
+    pub fn weigh<W: Into<Weights>>(&mut self, x: Ref, weights: impl FnOnce() -> W + 'a) {
+        self.later[x].push(Box::new(move || weights().into()));
     }
 
     /// Adds `value` to the right side.
@@ -39,110 +41,163 @@ impl<'a> Claims<'a> {
         self.total = std::mem::take(&mut self.total) + value;
     }
 
-    /// Turns the sum into covector·cells = total, and returns the total.
-    ///
+    /// Turns the sum into covector·cells = total. Adds that covector, and returns the total.
+    pub fn spell_out(self, covector: &mut [E]) -> Hidden {
+        self.pull(MOST_DENSITY, |start, part| part.add_to(&mut covector[start..][..part.len()]))
+    }
+
+    /// The total, and the extension of that covector at `point`. The covector is never held.
+    pub fn evaluate(self, point: &[E]) -> (Hidden, E) {
+        let mut sum = E::ZERO;
+        (self.pull(f64::INFINITY, |start, part| sum += part.evaluate(point, start)), sum)
+    }
+
     /// `take(start, weights)` gets the covector in parts. It is zero where no part lies.
-    pub fn pull(mut self, mut take: impl FnMut(usize, &[E])) -> Hidden {
+    fn pull(mut self, most_density: f64, mut take: impl FnMut(usize, Weights)) -> Hidden {
         let system = self.system;
         let mut start = RESERVED + system.cell_count();
-        for x in (0..system.index.tensors.len()).rev() {
-            for weights in std::mem::take(&mut self.later[x]) {
-                self.add(x, weights());
-            }
-            let weights = std::mem::take(&mut self.weights[x]);
+        while let (Some(mut weights), Some(later)) = (self.weights.pop(), self.later.pop()) {
+            let x = self.weights.len();
+            later.into_iter().for_each(|more| weights.add(more()));
             if system.has_cells(x) {
                 start -= system.len(x);
-                take(start, &weights);
-            } else if !weights.is_empty() {
-                self.pull_through(x, &weights);
+                take(start, weights);
+            } else if weights.density() > most_density {
+                self.pull_through(x, weights.dense().into());
+            } else if !weights.is_zero() {
+                self.pull_through(x, weights);
             }
         }
-        assert!(self.weights.iter().all(Vec::is_empty), "a tensor reads a later one");
         self.total
     }
 
-    fn pull_through(&mut self, x: Ref, weights: &[E]) {
+    /// Passes the weights of x on to the tensors that it reads, which all come before it.
+    fn pull_through(&mut self, x: Ref, weights: Weights) {
         let (system, shape) = (self.system, self.system.shape(x));
         match *system.rule(x) {
-            Rule::Constant { .. } => self.pull_constant(system.constant(x), shape, weights),
+            Rule::Constant { .. } => self.pull_constant(&weights, shape, system.constant(x)),
             Rule::Combine { ref terms, offset } => {
-                self.pull_constant(system.constant(offset), shape, weights);
+                self.pull_constant(&weights, shape, system.constant(offset));
                 for &(term, coefficient) in terms {
-                    self.pull_term(term, system.constant(coefficient), shape, weights);
+                    let scaled = times(&weights, shape, system.constant(coefficient));
+                    self.weights[term].add(summed(scaled, shape, system.shape(term)));
                 }
             }
-            Rule::Select { .. } => system.each_run(x, |source, start, at, length| {
-                let own = self.of(source)[start..][..length].iter_mut();
-                own.zip(&weights[at..]).for_each(|(sum, &weight)| *sum += weight);
-            }),
+            Rule::Move { ref sources, ref route } => self.pull_move(weights, shape, sources, route),
+            Rule::Select { ref sources, .. } => {
+                let weights = weights.dense();
+                let mut sums: Vec<_> =
+                    sources.iter().map(|&x| E::zero_vec(system.len(x))).collect();
+                system.each_run(x, |source, start, at, length| {
+                    let own = sums[source][start..][..length].iter_mut();
+                    own.zip(&weights[at..]).for_each(|(sum, &weight)| *sum += weight);
+                });
+                sources.iter().zip(sums).for_each(|(&x, sums)| self.weights[x].add(sums.into()));
+            }
             Rule::Mix { x, matrix } => {
                 let map = AxisMap::matrix(system.constant(matrix));
-                self.add(x, map.apply(weights.len() / map.from, 1, |entry, i| weights[i] * entry));
+                let mixed =
+                    weights.along(Axis::of(shape, shape.len() - 1), map.rows.len(), |a, w| {
+                        map.apply(a.outer, a.inner, |entry, i| w[i] * entry)
+                    });
+                self.weights[x].add(mixed);
             }
             _ => panic!("a constraint reads a product outside an equation"),
         }
     }
 
-    fn pull_constant(&mut self, constant: View, shape: &[usize], weights: &[E]) {
-        if constant.len() == 1 && constant.at(0) == 0 {
-            return;
+    fn pull_constant(&mut self, weights: &Weights, shape: &[usize], constant: View) {
+        if constant.len() > 1 || constant.at(0) != 0 {
+            let repeats_summed = summed(weights.clone(), shape, constant.shape);
+            self.total.constant -= times(&repeats_summed, constant.shape, constant).sum();
         }
-        let part = |(number, weights): (usize, &[E])| -> E {
-            let values = constant.spread(shape, number * CHUNK..number * CHUNK + weights.len());
-            weights.iter().zip(&*values).map(|(&w, &value)| w * F::from_i64(value)).sum()
-        };
-        self.total.constant -= weights.par_chunks(CHUNK).enumerate().map(part).sum::<E>();
     }
 
-    fn pull_term(&mut self, term: Ref, coefficient: View, shape: &[usize], weights: &[E]) {
-        let add_to = |sums: &mut [E]| {
-            let parts = sums.par_chunks_mut(CHUNK).zip(weights.par_chunks(CHUNK));
-            parts.enumerate().for_each(|(number, (sums, weights))| {
-                let factors =
-                    coefficient.spread(shape, number * CHUNK..number * CHUNK + sums.len());
-                for ((sum, &weight), &factor) in sums.iter_mut().zip(weights).zip(&*factors) {
-                    match factor {
-                        1 => *sum += weight,
-                        -1 => *sum -= weight,
-                        _ => *sum += weight * F::from_i64(factor),
-                    }
+    fn pull_move(&mut self, weights: Weights, shape: &[usize], sources: &[Ref], route: &Route) {
+        let (system, x) = (self.system, sources[0]);
+        match *route {
+            Route::Reshape => self.weights[x].add(weights),
+            Route::Transpose { ref perm } => {
+                let mut back: Vec<usize> = (0..perm.len()).collect();
+                back.sort_by_key(|&axis| perm[axis]);
+                self.weights[x].add(weights.transposed(shape, &back));
+            }
+            Route::Concat { axis } => {
+                let mut start = 0;
+                for &x in sources {
+                    let len = system.shape(x)[axis];
+                    self.weights[x].add(weights.along(Axis::of(shape, axis), len, |axis, w| {
+                        let mut part = E::zero_vec(axis.size_with(len));
+                        axis.gather(&mut part, |t| start + t, |i| w[i]);
+                        part
+                    }));
+                    start += len;
                 }
-            });
-        };
-        let own_shape = self.system.shape(term);
-        let sums = self.of(term);
-        if sums.len() == weights.len() {
-            return add_to(sums);
+            }
+            Route::Slice { axis, start, step } => {
+                let position = |t: usize| start.wrapping_add_signed(t as isize * step);
+                self.weights[x].add(scattered(&weights, Axis::of(system.shape(x), axis), position));
+            }
+            Route::Take { axis, indices } => {
+                let (axis, indices) = (Axis::of(system.shape(x), axis), system.constant(indices));
+                self.weights[x].add(scattered(&weights, axis, |t| indices.at(t) as usize));
+            }
         }
-        let mut spread = E::zero_vec(weights.len());
-        add_to(&mut spread);
-        broadcast_runs(own_shape, shape, 0..spread.len(), |source, step, run| {
-            spread[run].iter().enumerate().for_each(|(i, &w)| sums[source + i * step] += w);
-        });
-    }
-
-    fn add(&mut self, x: Ref, weights: Vec<E>) {
-        assert_eq!(weights.len(), self.system.len(x));
-        if self.weights[x].is_empty() {
-            self.weights[x] = weights;
-        } else {
-            let pairs = self.weights[x].par_iter_mut().zip(&weights);
-            pairs.with_min_len(CHUNK).for_each(|(sum, &weight)| *sum += weight);
-        }
-    }
-
-    fn of(&mut self, x: Ref) -> &mut [E] {
-        if self.weights[x].is_empty() {
-            self.weights[x] = E::zero_vec(self.system.len(x));
-        }
-        &mut self.weights[x]
     }
 }
 
-/// a ⊗ b, with b along the last axis.
-pub fn outer(a: &[E], b: &[E]) -> Vec<E> {
-    let mut result = E::zero_vec(a.len() * b.len());
-    let rows = result.par_chunks_mut(b.len().max(1)).zip(a);
-    rows.with_min_len(CHUNK / b.len().max(1) + 1).for_each(|(row, &a)| scale(row, a, b));
-    result
+/// The weights on a tensor, given those on its entries `position(0)`, … along an `axis`.
+fn scattered(weights: &Weights, axis: Axis, position: impl Fn(usize) -> usize + Sync) -> Weights {
+    let taken = Axis { len: weights.len() / axis.size_with(1), ..axis };
+    weights.along(taken, axis.len, |own, weights| {
+        let mut sums = E::zero_vec(own.size_with(axis.len));
+        Axis { len: axis.len, ..own }.scatter(&mut sums, &position, weights);
+        sums
+    })
+}
+
+/// The weights on a tensor of the shape `own`, given those on it once it is broadcast to `shape`.
+fn summed(mut weights: Weights, shape: &[usize], own: &[usize]) -> Weights {
+    if own.iter().all(|&len| len == 1) && weights.len() > 1 {
+        return vec![weights.sum()].into();
+    }
+    let (mut shape, missing) = (shape.to_vec(), shape.len() - own.len());
+    let repeats = |axis: usize| axis < missing || own[axis - missing] == 1;
+    let axes: Vec<usize> = (0..shape.len()).collect();
+    for run in axes.chunk_by(|&a, &b| repeats(a) == repeats(b)).rev() {
+        let run = run[0]..run[0] + run.len();
+        if repeats(run.start) && shape[run.clone()].iter().any(|&len| len > 1) {
+            shape[run.clone()].fill(1);
+            weights = scattered(&weights, Axis::merged(&shape, run), |_| 0);
+        }
+    }
+    weights
+}
+
+/// Weights on a tensor of `shape`, times a constant that is broadcast to it.
+fn times(weights: &Weights, shape: &[usize], constant: View) -> Weights {
+    let Some(first) = constant.shape.iter().position(|&len| len > 1) else {
+        return weights.clone().scaled(constant.element(0).into());
+    };
+    let varying = first..constant.shape.iter().rposition(|&len| len > 1).expect("found") + 1;
+    let missing = shape.len() - constant.shape.len();
+    let axes = varying.start + missing..varying.end + missing;
+    let axis = Axis::merged(shape, axes.clone());
+    let factors = constant.reshaped(&constant.shape[varying]).spread(&shape[axes], 0..axis.len);
+    weights.along(axis, axis.len, |Axis { len, inner, .. }, weights| {
+        let mut products = E::zero_vec(weights.len());
+        if inner == 1 {
+            in_blocks(&mut products, len, CHUNK, |block, from, own| {
+                let pairs = weights[block * len + from..].iter().zip(&factors[from..]);
+                own.iter_mut().zip(pairs).for_each(|(y, (&w, &c))| *y = w * F::from_i64(c));
+            });
+        } else {
+            in_blocks(&mut products, inner, CHUNK, |line, from, own| {
+                let (weights, c) =
+                    (&weights[line * inner + from..], F::from_i64(factors[line % len]));
+                own.iter_mut().zip(weights).for_each(|(y, &w)| *y = w * c);
+            });
+        }
+        products
+    })
 }

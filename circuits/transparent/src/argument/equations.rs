@@ -3,15 +3,14 @@
 //! A product with a constant is linear, so its part of the sum is a claim. Products of two
 //! private tensors become one long inner product, which a sumcheck reduces to two claims.
 
-use std::rc::Rc;
-
 use super::channel::{Channel, Check};
-use super::claims::{Claims, outer};
+use super::claims::Claims;
 use super::columns::Columns;
-use super::eq::{self, Eq};
+use super::eq;
 use super::folding::{Folding, foldings};
 use super::hidden::Hidden;
 use super::sumcheck;
+use super::weights::Weights;
 use crate::field::{E, dot};
 use crate::system::{Ref, Rule, System, Values, View};
 
@@ -44,11 +43,13 @@ pub fn argue<'a>(
     let factor = ch.challenge();
     claims.expect(&sum * -factor);
     for (rest, axes) in rests {
-        claims.weigh(rest, move || axes.iter().fold(vec![factor], |all, axis| outer(&all, axis)));
+        claims.weigh(rest, move || {
+            axes.iter().fold(vec![factor].into(), |all: Weights, axis| all.outer(axis))
+        });
     }
     for [(x, of_x), (constant, of_constant)] in linear {
-        let folded = move || outer(&[factor], &of_constant.fold(system.constant(constant)));
-        claims.weigh(x, move || of_x.unfold(folded()));
+        let folded = move || Weights::from(of_constant.fold(system.constant(constant)));
+        claims.weigh(x, move || of_x.unfold(folded().scaled(factor)));
     }
 }
 
@@ -60,9 +61,9 @@ fn sides(system: &System, product: Ref, weights: Vec<Vec<E>>) -> Sides {
 }
 
 /// The weights of each axis, times a coefficient that varies along one of them at most.
-fn scaled(axes: &[Vec<E>], coefficient: View) -> Vec<Vec<E>> {
+fn scaled(axes: &[Weights], coefficient: View) -> Vec<Vec<E>> {
     let from_last = coefficient.shape.iter().rev().position(|&size| size > 1).unwrap_or(0);
-    let mut axes = axes.to_vec();
+    let mut axes: Vec<_> = axes.iter().map(Weights::dense).collect();
     let weights = axes.iter_mut().nth_back(from_last).expect("the coefficient fits the equation");
     let count = coefficient.len();
     assert!(count == 1 || count == weights.len(), "a coefficient varies along several axes");
@@ -88,18 +89,19 @@ fn inner_product(
     let product = ch.multiply(&at_a, &at_b);
     ch.assert_zero(Check::InnerProducts, product - end.claim(&sum));
 
-    let eqs = [at_a, at_b].map(|value| {
+    let factors = [at_a, at_b].map(|value| {
         let factor = ch.challenge();
         claims.expect(&value * factor);
-        Rc::new(Eq::new(&end.point, factor))
+        factor
     });
     let mut start = 0;
     for sides in products {
-        let end = start + sides[0].1.len();
-        for ((x, folding), eq) in sides.into_iter().zip(eqs.clone()) {
-            claims.weigh(x, move || folding.unfold(eq.run(start..end)));
+        let place = start..start + sides[0].1.len();
+        for ((x, folding), factor) in sides.into_iter().zip(factors) {
+            let folded = Weights::eq(&end.point, factor, place.clone());
+            claims.weigh(x, move || folding.unfold(folded));
         }
-        start = end;
+        start = place.end;
     }
     sum
 }

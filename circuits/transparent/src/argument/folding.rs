@@ -5,8 +5,9 @@
 //! multiplications. For a matrix product, A sums the rows of a and B the columns of b. For a
 //! convolution, A sums what each tap reads and B the filters of each group.
 
+use super::weights::Weights;
 use crate::field::E;
-use crate::system::{AxisMap, Form, Slide, View};
+use crate::system::{Axis, AxisMap, Form, Slide, View};
 
 /// The linear map from an operand to its side of the inner product.
 pub struct Folding {
@@ -70,18 +71,24 @@ impl Folding {
     pub fn fold(&self, x: View) -> Vec<E> {
         let ((axis, first), others) = self.maps.split_first().expect("each operand is summed");
         let mut shape = self.shape.clone();
-        let (outer, inner) = around(&shape, *axis);
-        shape[*axis] = first.rows.len();
+        let mut next = |axis: usize, map: &AxisMap<E>| {
+            let before = Axis::of(&shape, axis);
+            shape[axis] = map.rows.len();
+            before
+        };
+        let Axis { outer, inner, .. } = next(*axis, first);
         let folded = first.weigh(outer, inner, x);
-        others.iter().fold(folded, |x, (axis, map)| along(&mut shape, *axis, map, &x))
+        others.iter().fold(folded, |x, (axis, map)| along(next(*axis, map), map, &x))
     }
 
     /// The weights v on the operand with ⟨v, x⟩ = ⟨weights, fold(x)⟩.
-    pub fn unfold(&self, weights: Vec<E>) -> Vec<E> {
-        assert_eq!(weights.len(), self.len());
+    pub fn unfold(&self, weights: Weights) -> Weights {
         let mut shape = self.folded_shape();
-        let maps = self.maps.iter().rev();
-        maps.fold(weights, |x, (axis, map)| along(&mut shape, *axis, &map.transposed(), &x))
+        self.maps.iter().rfold(weights, |weights, (axis, map)| {
+            let (folded, back) = (Axis::of(&shape, *axis), map.transposed());
+            shape[*axis] = map.from;
+            weights.along(folded, map.from, |axis, x| along(axis, &back, x))
+        })
     }
 
     fn folded_shape(&self) -> Vec<usize> {
@@ -91,14 +98,7 @@ impl Folding {
     }
 }
 
-/// Maps one axis of a tensor, and updates its `shape`.
-fn along(shape: &mut [usize], axis: usize, map: &AxisMap<E>, x: &[E]) -> Vec<E> {
-    let (outer, inner) = around(shape, axis);
-    shape[axis] = map.rows.len();
-    map.apply(outer, inner, |weight, i| weight * x[i])
-}
-
-/// The sizes of all the axes before one, and of all those after it.
-fn around(shape: &[usize], axis: usize) -> (usize, usize) {
-    (shape[..axis].iter().product(), shape[axis + 1..].iter().product())
+/// Maps one axis of a tensor.
+fn along(axis: Axis, map: &AxisMap<E>, x: &[E]) -> Vec<E> {
+    map.apply(axis.outer, axis.inner, |weight, i| weight * x[i])
 }

@@ -2,16 +2,15 @@
 //!
 //! Each table has a shift of its own, and a random weight for each column but the first.
 
-use std::rc::Rc;
-
 use p3_field::{PrimeCharacteristicRing, batch_multiplicative_inverse};
 use p3_maybe_rayon::prelude::*;
 
 use super::channel::{Channel, Check};
 use super::claims::Claims;
-use super::eq::{self, Eq};
+use super::eq;
 use super::fractions::{self, Summed, Tree};
 use super::hidden::Hidden;
+use super::weights::Weights;
 use crate::field::{CHUNK, E, F};
 use crate::system::{AxisMap, System, Table, Values};
 
@@ -50,8 +49,7 @@ pub fn argue(ch: &mut Channel, system: &System, values: Option<&Values>, claims:
     let factor = ch.challenge();
     claims.expect(&counted * factor);
     for (drawn, inverses) in tables.iter().zip(inverses) {
-        claims
-            .weigh(drawn.table.counts, move || inverses.into_iter().map(|e| e * factor).collect());
+        claims.weigh(drawn.table.counts, move || Weights::from(inverses).scaled(factor));
     }
 }
 
@@ -104,17 +102,15 @@ fn claim_denominators(
     claims: &mut Claims,
 ) {
     let factor = ch.challenge();
-    let (eq, mut start, mut known) = (Rc::new(Eq::new(point, factor)), 0, E::ONE);
+    let (mut start, mut known) = (0, E::ONE);
     for drawn in tables {
         for lookup in &drawn.table.lookups {
-            let (eq, columns) = (eq.clone(), drawn.weights());
+            let columns = drawn.weights();
             let end = start + system.len(lookup.x) / columns.len();
             let share = eq::sum_below(point, end) - eq::sum_below(point, start);
             known += (drawn.shift + F::from_i64(lookup.low) - E::ONE) * share;
-            claims.weigh(lookup.x, move || match eq.run(start..end) {
-                rows if columns.len() == 1 => rows,
-                rows => super::claims::outer(&rows, &columns),
-            });
+            let rows = Weights::eq(point, factor, start..end);
+            claims.weigh(lookup.x, move || rows.outer(&columns.into()));
             start = end;
         }
     }

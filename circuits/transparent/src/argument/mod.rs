@@ -2,7 +2,7 @@
 //! the committed witness.
 
 pub mod channel;
-mod claims;
+pub mod claims;
 mod columns;
 pub mod eq;
 mod equations;
@@ -12,6 +12,7 @@ pub mod hidden;
 pub mod lookups;
 mod multiplications;
 mod sumcheck;
+pub mod weights;
 
 use channel::{Channel, Check, Evaluation};
 use claims::Claims;
@@ -58,7 +59,7 @@ fn claim_publics(ch: &mut Channel, system: &System, mut publics: &[F], claims: &
     for &x in &system.index.publics {
         let own = publics.split_off(..system.len(x)).expect("the statement has been counted");
         let weights = ch.weights(own.len());
-        claims.expect(Hidden::known(dot(&weights, own)));
+        claims.expect(Hidden::known(dot(&weights.dense(), own)));
         claims.weigh(x, || weights);
     }
 }
@@ -69,15 +70,13 @@ fn settle(ch: &mut Channel, system: &System, claims: Claims, cells: Option<&[F]>
     let (end, total, weight);
     if let Some(cells) = cells {
         let mut covector = E::zero_vec(len);
-        total = claims.pull(|at, part| covector[at..][..part.len()].copy_from_slice(part));
+        total = claims.spell_out(&mut covector);
         end = sumcheck::plain(ch, variables, Columns::pair(&cells[..len], covector));
         weight = end.values[1];
     } else {
         // The verifier needs the covector at one point only, so it never holds all of it.
         end = sumcheck::plain(ch, variables, Columns::unknown());
-        let (eq, mut sum) = (eq::Eq::new(&end.point, E::ONE), E::ZERO);
-        total = claims.pull(|at, part| sum += eq.evaluate(at, part));
-        weight = sum;
+        (total, weight) = claims.evaluate(&end.point);
     }
     let value = ch.reveal(end.values[0]);
     ch.assert_zero(Check::Claims, end.claim(&total) - Hidden::known(weight * value));

@@ -11,7 +11,9 @@ use p3_maybe_rayon::prelude::*;
 
 use crate::argument::hidden::RESERVED;
 use crate::field::{CHUNK, F};
-use crate::system::{AxisMap, Ref, Rule, System, Table, Values};
+use crate::system::{
+    Axis, AxisMap, Ref, Route, Rule, System, Table, Values, View, in_blocks, transpose,
+};
 
 /// The tensors that the argument reads, and `len` cells of which the reserved ones are zero.
 pub fn solve<'a>(
@@ -36,7 +38,7 @@ pub fn solve<'a>(
             own.with_min_len(CHUNK).for_each(|(cell, &value)| *cell = F::from_i64(value));
             start += system.len(x);
         }
-        for spent in reads(system.rule(x)).into_iter().filter(|&read| last_use[read] == Some(x)) {
+        for spent in reads(system, x).into_iter().filter(|&read| last_use[read] == Some(x)) {
             values.solved[spent] = vec![];
         }
     }
@@ -75,22 +77,15 @@ fn compute(values: &Values, x: Ref) -> Result<Vec<i64>, String> {
             let table = system.index.tables.iter().find(|table| table.counts == x);
             counts(values, table.ok_or("counts belong to no table")?)
         }
-        Rule::Combine { ref terms, offset } => in_parts(len, |range| {
-            let spread = |x| values.of(x).spread(shape, range.clone());
-            let mut sums: Vec<F> = spread(offset).iter().map(|&c| F::from_i64(c)).collect();
-            for &(term, coefficient) in terms {
-                for ((sum, &a), &b) in
-                    sums.iter_mut().zip(&*spread(term)).zip(&*spread(coefficient))
-                {
-                    *sum += F::from_i64(a) * F::from_i64(b);
-                }
-            }
-            sums.into_iter().map(signed)
-        }),
-        Rule::Select { .. } => {
+        Rule::Combine { ref terms, offset } => {
+            let terms: Vec<_> = terms.iter().map(|&(x, c)| [values.of(x), values.of(c)]).collect();
+            in_parts(len, |range| combined(&terms, values.of(offset), shape, range))
+        }
+        Rule::Move { ref sources, ref route } => moved(values, shape, sources, route),
+        Rule::Select { ref sources, .. } => {
             let mut all = Vec::with_capacity(len);
             system.each_run(x, |source, start, _, length| {
-                let source = values.of(source);
+                let source = values.of(sources[source]);
                 all.extend((start..start + length).map(|i| source.at(i)));
             });
             all
@@ -98,7 +93,7 @@ fn compute(values: &Values, x: Ref) -> Result<Vec<i64>, String> {
         Rule::Mix { x, matrix } => {
             let (x, map) = (values.of(x), AxisMap::matrix(values.of(matrix)).transposed());
             let mixed = map.apply(len / map.rows.len(), 1, |entry, i| entry * x.element(i));
-            mixed.into_iter().map(signed).collect()
+            in_parts(len, |range| mixed[range].iter().map(|&x| signed(x)))
         }
         Rule::Product { ref form, a, b } => {
             bilinear::apply(form, values.of(a), values.of(b), shape)
@@ -106,31 +101,112 @@ fn compute(values: &Values, x: Ref) -> Result<Vec<i64>, String> {
     })
 }
 
-/// How often each row is looked up. What is in no row is left out, and fails the proof.
-fn counts(values: &Values, table: &Table) -> Vec<i64> {
-    let mut counts = vec![0; values.system.len(table.counts)];
-    let keys = table.columns.map(|(first, _)| hints::Keys::new(values.of(first)));
-    for lookup in &table.lookups {
-        for &first in values.of(lookup.x).all().iter().step_by(values.system.width(table)) {
-            let key = signed(F::from_i64(first) - F::from_i64(lookup.low));
-            let row = keys.as_ref().map_or(key as usize, |keys| keys.position(key));
-            if let Some(count) = counts.get_mut(row) {
-                *count += 1;
+/// A `range` of Σ term × coefficient + offset, all broadcast to `shape`.
+///
+/// Nearly all sums are far too small to wrap, and those need no arithmetic in the field.
+fn combined<'a>(
+    terms: &[[View<'a>; 2]],
+    offset: View<'a>,
+    shape: &[usize],
+    range: Range<usize>,
+) -> Vec<i64> {
+    let spread = |x: View<'a>| x.spread(shape, range.clone());
+    let mut sums = spread(offset).into_owned();
+    let mut most = magnitude(&sums);
+    for &[term, coefficient] in terms {
+        let term = spread(term);
+        let factors = if coefficient.len() == 1 { coefficient.all() } else { spread(coefficient) };
+        most = most.saturating_add(magnitude(&term).saturating_mul(magnitude(&factors)));
+        let pairs = sums.iter_mut().zip(&*term);
+        match factors[..] {
+            _ if most > F::ORDER_U64 / 2 => {
+                for ((sum, &x), &c) in pairs.zip(factors.iter().cycle()) {
+                    *sum = signed(F::from_i64(*sum) + F::from_i64(x) * F::from_i64(c));
+                }
             }
+            [c] => pairs.for_each(|(sum, &x)| *sum += x * c),
+            _ => pairs.zip(&*factors).for_each(|((sum, &x), &c)| *sum += x * c),
         }
     }
-    counts
+    sums
 }
 
-/// The tensors that a rule reads, but for those that are always constants.
-fn reads(rule: &Rule) -> Vec<Ref> {
-    match rule {
+/// A bound on the magnitudes, with as many bits as the largest has.
+fn magnitude(values: &[i64]) -> u64 {
+    values.iter().fold(0, |all, x| all | x.unsigned_abs())
+}
+
+fn moved(values: &Values, shape: &[usize], sources: &[Ref], route: &Route) -> Vec<i64> {
+    let (x, mut all) = (values.of(sources[0]), vec![0; shape.iter().product()]);
+    match *route {
+        Route::Reshape => unreachable!("a reshaped tensor is read where its holder lies"),
+        Route::Transpose { ref perm } => transpose(&mut all, x.shape, perm, |i| x.at(i)),
+        Route::Slice { axis, start, step } => {
+            let position = |t: usize| start.wrapping_add_signed(t as isize * step);
+            Axis::of(x.shape, axis).gather(&mut all, position, |i| x.at(i));
+        }
+        Route::Take { axis, indices } => {
+            let indices = values.of(indices);
+            Axis::of(x.shape, axis).gather(&mut all, |t| indices.at(t) as usize, |i| x.at(i));
+        }
+        Route::Concat { axis } => {
+            // Each source with its place in a block, which is all that one outer index holds.
+            let (mut parts, mut size) = (vec![], 0);
+            for x in sources.iter().map(|&x| values.of(x)) {
+                let len: usize = x.shape[axis..].iter().product();
+                parts.push((x, size..size + len));
+                size += len;
+            }
+            in_blocks(&mut all, size, CHUNK, |block, from, own| {
+                for (x, place) in &parts {
+                    for at in place.start.max(from)..place.end.min(from + own.len()) {
+                        own[at - from] = x.at(block * place.len() + at - place.start);
+                    }
+                }
+            });
+        }
+    }
+    all
+}
+
+/// How often each row is looked up. What is in no row is left out, and fails the proof.
+///
+/// Each thread counts its share of every lookup by itself, unless the lookups are too few for that.
+fn counts(values: &Values, table: &Table) -> Vec<i64> {
+    let (rows, width) = (values.system.len(table.counts), values.system.width(table));
+    let keys = table.columns.map(|(first, _)| hints::Keys::new(values.of(first)));
+    let total: usize = table.lookups.iter().map(|lookup| values.system.len(lookup.x)).sum();
+    let shares = (total / width / (rows + CHUNK)).clamp(1, current_num_threads());
+    let count = |share: usize| {
+        let mut counts = vec![0; rows];
+        for lookup in &table.lookups {
+            let x = values.of(lookup.x);
+            let [start, end] = [share, share + 1].map(|k| x.len() / width * k / shares * width);
+            for &first in x.read(start..end).iter().step_by(width) {
+                let key = hints::minus(first, lookup.low);
+                let row = keys.as_ref().map_or(key as usize, |keys| keys.position(key));
+                if let Some(count) = counts.get_mut(row) {
+                    *count += 1;
+                }
+            }
+        }
+        counts
+    };
+    let all: Vec<Vec<i64>> = (0..shares).into_par_iter().map(count).collect();
+    in_parts(rows, |range| range.map(|row| all.iter().map(|counts| counts[row]).sum()))
+}
+
+/// The holders of the tensors that x reads, but for those that are always constants.
+fn reads(system: &System, x: Ref) -> Vec<Ref> {
+    let reads = match system.rule(x) {
         Rule::Private { .. } | Rule::Counts | Rule::Constant { .. } => vec![],
-        Rule::Advice { operands: all, .. } | Rule::Select { sources: all, .. } => all.clone(),
+        Rule::Advice { operands, .. } => operands.clone(),
+        Rule::Move { sources, .. } | Rule::Select { sources, .. } => sources.clone(),
         Rule::Combine { terms, .. } => terms.iter().map(|&(term, _)| term).collect(),
         Rule::Mix { x, .. } => vec![*x],
         Rule::Product { a, b, .. } => vec![*a, *b],
-    }
+    };
+    reads.into_iter().map(|read| system.holder(read)).collect()
 }
 
 /// For each tensor that must be computed, the last one that reads it. The argument comes after all.
@@ -142,17 +218,17 @@ fn last_uses(system: &System) -> Vec<Option<usize>> {
         kept.extend(table.lookups.iter().map(|lookup| lookup.x).chain([table.counts]));
     }
     let products = index.equations.iter().flat_map(|equation| &equation.products);
-    let operands = products.map(|&(product, _)| reads(system.rule(product)));
+    let operands = products.map(|&(product, _)| reads(system, product));
     kept.extend(operands.filter(|both| both.iter().all(|&x| system.fixed(x).is_none())).flatten());
 
     let mut last_use = vec![None; index.tensors.len()];
-    kept.into_iter().for_each(|x| last_use[x] = Some(usize::MAX));
+    kept.into_iter().for_each(|x| last_use[system.holder(x)] = Some(usize::MAX));
     for x in (0..last_use.len()).rev() {
         if system.has_cells(x) {
             last_use[x].get_or_insert(x);
         }
         if last_use[x].is_some() {
-            reads(system.rule(x)).into_iter().for_each(|read| _ = last_use[read].get_or_insert(x));
+            reads(system, x).into_iter().for_each(|read| _ = last_use[read].get_or_insert(x));
         }
     }
     last_use

@@ -5,16 +5,18 @@
 //! A system is trusted: whoever opens one has compared its digest with the circuit's.
 
 mod axis;
+mod moves;
 mod view;
 
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 pub use axis::AxisMap;
+pub use moves::{Axis, Route, each_piece, in_blocks, transpose};
 pub use view::{View, broadcast_runs};
 
 const MAGIC: &[u8] = b"jst transparent\n";
-const VERSION: u32 = 1;
+const VERSION: u32 = 2;
 
 /// A tensor, by its position in the system.
 pub type Ref = usize;
@@ -40,8 +42,11 @@ pub enum Rule {
     Constant { start: usize, width: usize },
     /// Σ coefficient × term + offset, broadcast. Coefficients and the offset are constants.
     Combine { terms: Vec<(Ref, Ref)>, offset: Ref },
-    /// Each row (source, start, length, step) of the constant `runs` copies consecutive elements
-    /// of a source. All rows are repeated until the tensor is full, each time a step further on.
+    /// The elements of the sources, rearranged.
+    Move { sources: Vec<Ref>, route: Route },
+    /// Movement in version 1. Each row (source, start, length, step) of the constant `runs` copies
+    /// consecutive elements of a source. All rows are repeated until the tensor is full, each time
+    /// a step further on.
     Select { sources: Vec<Ref>, runs: Ref },
     /// x @ matrix, for a small constant matrix.
     Mix { x: Ref, matrix: Ref },
@@ -131,8 +136,10 @@ impl<'a> System<'a> {
     /// The system in `bytes`.
     pub fn open(bytes: &'a [u8]) -> Result<Self, String> {
         let (version, index, constants) = split(bytes).ok_or("it is no constraint system")?;
-        if version != VERSION {
-            return Err(format!("it has version {version}, and this release reads {VERSION}"));
+        if !(1..=VERSION).contains(&version) {
+            return Err(format!(
+                "it has version {version}, and this release reads up to {VERSION}"
+            ));
         }
         let index = serde_json::from_slice(index).map_err(|e| format!("it is malformed ({e})"))?;
         // In pieces, since WebAssembly's engines switch to optimized code only between calls.
@@ -189,20 +196,25 @@ impl<'a> System<'a> {
         self.index.tables.iter().map(of).sum()
     }
 
+    /// The tensor that holds the elements of x. A reshaped one has none of its own.
+    pub(crate) fn holder(&self, x: Ref) -> Ref {
+        match self.rule(x) {
+            Rule::Move { sources, route: Route::Reshape } => self.holder(sources[0]),
+            _ => x,
+        }
+    }
+
     /// Calls `copy(source, start, at, length)` for each run of the `Select` x.
-    pub(crate) fn each_run(&self, x: Ref, mut copy: impl FnMut(Ref, usize, usize, usize)) {
-        let Rule::Select { sources, runs } = self.rule(x) else { panic!("not a selection") };
+    ///
+    /// `source` is a position among its sources.
+    pub(crate) fn each_run(&self, x: Ref, mut copy: impl FnMut(usize, usize, usize, usize)) {
+        let Rule::Select { runs, .. } = self.rule(x) else { panic!("not a selection") };
         let (runs, mut at) = (self.constant(*runs).all(), 0);
         let runs = runs.as_chunks::<4>().0;
         let period: i64 = runs.iter().map(|[_, _, length, _]| length).sum();
         for repeat in 0..self.len(x) as i64 / period.max(1) {
             for &[source, start, length, step] in runs {
-                copy(
-                    sources[source as usize],
-                    (start + repeat * step) as usize,
-                    at,
-                    length as usize,
-                );
+                copy(source as usize, (start + repeat * step) as usize, at, length as usize);
                 at += length as usize;
             }
         }
@@ -226,6 +238,10 @@ pub struct Values<'a> {
 impl Values<'_> {
     /// The values of x.
     pub fn of(&self, x: Ref) -> View<'_> {
-        self.system.fixed(x).unwrap_or_else(|| View::solved(self.system.shape(x), &self.solved[x]))
+        let (shape, holder) = (self.system.shape(x), self.system.holder(x));
+        match self.system.fixed(holder) {
+            Some(constant) => constant.reshaped(shape),
+            None => View::solved(shape, &self.solved[holder]),
+        }
     }
 }

@@ -1,5 +1,6 @@
 //! Tests on small systems that are written by hand. Those that jst lowers are tested in Python.
 
+mod claims;
 mod dishonest;
 mod hiding;
 mod maps;

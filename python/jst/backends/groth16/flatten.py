@@ -13,7 +13,6 @@ from jst.backends.groth16.lower import Lowered
 from jst.backends.groth16.system import ONE, Cells, Kind, System, pin_long_sums, stack
 from jst.backends.terms import align
 from jst.circuit import program as p
-from jst.circuit.solve import gather
 from jst.tensors import Array
 
 
@@ -81,8 +80,8 @@ class _Flattener:
             case p.Public(shape, _, x):
                 system.elementwise(Kind.PUBLIC, np.broadcast_to(self._read(x), shape))
                 return self._read(x)
-            case p.Select(_, sources, indices):
-                return gather([self._read(source) for source in sources], indices)
+            case p.Select(_, sources, route):
+                return route.evaluate(*map(self._read, sources))
             case p.Combine(_, terms, coefficients, offset):
                 cells, weights = [self._read(term) for term in terms], list(coefficients)
                 if offset.any() or not terms:

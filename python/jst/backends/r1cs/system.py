@@ -17,6 +17,7 @@ from jst.backends.r1cs.lowering import lower
 from jst.backends.terms import PADDING, taps
 from jst.circuit import integers
 from jst.circuit import program as p
+from jst.int64.movement import spelled_out
 from jst.progress import track
 from jst.tensors import Array, Ints, Shape
 
@@ -182,7 +183,8 @@ class System:
         if ref in self._first:
             return Expressions.of_wires(self._first[ref], self._size(ref))
         match self.program.instructions[ref]:
-            case p.Select(_, sources, indices):
+            case p.Select(_, sources, route):
+                indices = spelled_out(route.evaluate, list(map(self.program.shape, sources)))
                 return Expressions.joined([known[source] for source in sources]).take(indices)
             case p.Combine(shape, terms, coefficients, offset):
                 parts = [(known[term], self.program.shape(term)) for term in terms]

@@ -6,9 +6,8 @@ and the constants. Each distinct one is kept once, in the narrowest signed type 
 
 import hashlib
 import json
-import math
 import struct
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -16,10 +15,11 @@ import numpy as np
 from jst.backends.transparent.system import LookupTable, System, compact, mixes
 from jst.circuit import integers
 from jst.circuit import program as p
+from jst.int64 import movement
 from jst.int64.narrow import are_tied
-from jst.tensors import Array, Ints, Shape
+from jst.tensors import Array, Shape
 
-VERSION = 1
+VERSION = 2
 _MAGIC = b"jst transparent\n"
 
 Json = Any
@@ -77,9 +77,9 @@ class _Encoder:
             case p.Advice(_, hint, operands, data):
                 arguments = [*map(self._number, operands), *map(self._constant, data)]
                 return {"Advice": {"hint": hint, "operands": arguments}}
-            case p.Select(_, sources, indices):
-                runs = self._constant(find_runs(indices, list(map(self.system.size, sources))))
-                return {"Select": {"sources": list(map(self._number, sources)), "runs": runs}}
+            case p.Select(_, sources, route):
+                numbers = list(map(self._number, sources))
+                return {"Move": {"sources": numbers, "route": self._route(route)}}
             case p.Combine(_, terms, coefficients, offset):
                 return self._sum(zip(terms, coefficients, strict=True), offset)
             case p.Product(_, _, a, b) if mixes(instruction, self.instructions[b]):
@@ -91,6 +91,20 @@ class _Encoder:
                     "Product": {"form": _form(form), "a": self._operand(a), "b": self._operand(b)}
                 }
         raise AssertionError(f"a system holds no {type(instruction).__name__}")
+
+    def _route(self, route: movement.Route) -> Json:
+        match route:
+            case movement.Reshape():
+                return "Reshape"
+            case movement.Transpose(perm):
+                return {"Transpose": {"perm": list(map(int, perm))}}
+            case movement.Concat(axis):
+                return {"Concat": {"axis": int(axis)}}
+            case movement.Slice(axis, start, _, step):
+                return {"Slice": {"axis": int(axis), "start": int(start), "step": int(step)}}
+            case movement.Take(axis, indices):
+                return {"Take": {"axis": int(axis), "indices": self._constant(indices)}}
+        raise AssertionError(f"a new program holds no {type(route).__name__}")
 
     def _tied(self, ref: p.Ref) -> int | None:
         """The constant of an embedding table, if the tensor is its transpose."""
@@ -161,32 +175,3 @@ def _form(form: p.BilinearForm) -> Json:
     axes = zip(window.strides, window.pads, window.dilations, strict=False)
     slides = [{"stride": int(s), "pad": int(pad), "dilation": int(d)} for s, pad, d in axes]
     return {"Convolution": {"group": int(form.group), "axes": slides}}
-
-
-def find_runs(indices: Ints, sizes: Sequence[int]) -> Ints:
-    """Rows (source, start, length, step) that read `indices` of the joined sources of `sizes`.
-
-    A row copies consecutive elements of one source. All rows are repeated until the result is
-    full, each time a step further on.
-    """
-    if indices.size == 0:
-        return np.zeros((0, 4), np.int64)
-    starts = np.cumsum([0, *sizes[:-1]])
-    sources = np.searchsorted(starts, indices, "right") - 1
-    repeats = sorted({math.prod(indices.shape[:axis]) for axis in range(indices.ndim + 1)})
-    options = (_repeated(sources.reshape(n, -1), indices.reshape(n, -1)) for n in repeats)
-    runs = min((each for each in options if each is not None), key=len)
-    runs[:, 1] -= starts[runs[:, 0]]
-    return runs
-
-
-def _repeated(sources: Ints, indices: Ints) -> Ints | None:
-    """The runs of the first line, if each further line lies the same steps further on."""
-    source, first = sources[0], indices[0]
-    steps = indices[1] - first if len(indices) > 1 else np.zeros_like(first)
-    if np.any(np.diff(indices, axis=0) != steps) or np.any(sources[-1] != source):
-        return None
-    breaks = (np.diff(first) != 1) | (np.diff(source) != 0) | (np.diff(steps) != 0)
-    heads = np.flatnonzero(np.concatenate([[True], breaks]))
-    lengths = np.diff(heads, append=len(first))
-    return np.stack([source[heads], first[heads], lengths, steps[heads]], axis=1)

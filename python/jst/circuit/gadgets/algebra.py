@@ -86,10 +86,10 @@ def _bilinear_peak(op: ops.Conv | ops.MatMul, tensor: Tensor, peaks: Sequence[in
     return bound + peaks[2]
 
 
-@gadget(movement.Reshape, movement.Transpose, movement.Concat, movement.Take)
-def move(op: Op, call: Call) -> Bounded:
+@gadget(movement.Reshape, movement.Transpose, movement.Concat, movement.Slice, movement.Take)
+def move(op: movement.Route, call: Call) -> Bounded:
     """The same wires in other places."""
-    return call.result(call.builder.move(op.evaluate, *call.wires))
+    return call.result(call.builder.select(op, *call.wires))
 
 
 @move.on_limbs

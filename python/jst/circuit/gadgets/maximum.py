@@ -1,7 +1,5 @@
 """The larger of two values, and Relu and MaxPool from that."""
 
-from functools import partial
-
 import numpy as np
 
 from jst.circuit.builder import Wire
@@ -64,7 +62,7 @@ def max_pool(op: ops.MaxPool, call: Call) -> Bounded:
     for axis, count in enumerate(call.tensor.shape[2:], start=2):
         windows = _window_positions(op.window, axis - 2, wire.shape[axis], count)
         used = sorted({place for window in windows for place in window})
-        wire = _take(wire, used, axis)
+        wire = wire.take(used, axis)
         plans[axis] = [np.searchsorted(used, window).tolist() for window in windows]
     for axis, windows in plans.items():
         wire = _pool_axis(Bounded(wire, x.interval), windows, axis)
@@ -100,9 +98,9 @@ def _pool_axis(x: Bounded, windows: list[list[int]], axis: int) -> Wire:
     while any(len(window) > 1 for window in windows):
         pairs: dict[tuple[int, int], int] = {}
         windows = [_halved(window, pairs, wire.shape[axis]) for window in windows]
-        sides = (Bounded(_take(wire, list(s), axis), x.interval) for s in zip(*pairs, strict=True))
+        sides = (Bounded(wire.take(s, axis), x.interval) for s in zip(*pairs, strict=True))
         wire = wire.builder.concatenate([wire, larger(*sides)], axis)
-    return _take(wire, [window[0] for window in windows], axis)
+    return wire.take([window[0] for window in windows], axis)
 
 
 def _halved(window: list[int], pairs: dict[tuple[int, int], int], first_new: int) -> list[int]:
@@ -115,7 +113,3 @@ def _halved(window: list[int], pairs: dict[tuple[int, int], int], first_new: int
         single, rest = window[-1:], window[:-1]
     neighbours = zip(rest[::2], rest[1::2], strict=True)
     return single + [pairs.setdefault(pair, first_new + len(pairs)) for pair in neighbours]
-
-
-def _take(wire: Wire, positions: list[int], axis: int) -> Wire:
-    return wire.move(partial(np.take, indices=positions, axis=axis))

@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
+from itertools import accumulate, pairwise
 from operator import or_
 
 import numpy as np
@@ -16,6 +17,7 @@ import numpy as np
 from jst.circuit import integers
 from jst.circuit import program as p
 from jst.int64.interval import Interval
+from jst.int64.movement import Concat, Reshape, Slice, Take, Transpose
 from jst.tensors import Array, Shape
 
 _ZERO, _ONE = Interval(0, 0), Interval(1, 1)
@@ -139,9 +141,10 @@ class Bounds:
 
     def _table_facts(self, x: p.Ref, columns: list[Interval]) -> Iterator[Fact]:
         instruction = self._instructions[x]
-        if isinstance(instruction, p.Select):
-            for source, read in self._covered(instruction):
-                yield source, reduce(or_, (c for i, c in enumerate(columns) if read[..., i].any()))
+        if isinstance(instruction, p.Select) and instruction.route == Concat(self._last(x)):
+            ends = accumulate((self._shape(each)[-1] for each in instruction.sources), initial=0)
+            for source, (start, stop) in zip(instruction.sources, pairwise(ends), strict=True):
+                yield source, reduce(or_, columns[start:stop] or [_ZERO])
         elif isinstance(instruction, p.Advice) and self[x] is None:
             self._columns[x] = columns
         yield x, reduce(or_, columns)
@@ -159,8 +162,8 @@ class Bounds:
                 changed.add(ref)
             if isinstance(instruction, p.Combine):
                 facts += self._sum(ref).solved(interval, self._known)
-            elif isinstance(instruction, p.Select):
-                facts += [(source, interval) for source, _ in self._covered(instruction)]
+            elif isinstance(instruction, p.Select) and self._is_onto(instruction):
+                facts += [(source, interval) for source in instruction.sources]
         for ref in range(min(changed, default=len(self._instructions)), len(self._instructions)):
             if changed.intersection(p.reads(self._instructions[ref])) and self._derive(ref):
                 changed.add(ref)
@@ -180,9 +183,10 @@ class Bounds:
                 found = self._sum(ref).bounds(self._known)
             case p.Product(_, form, a, b):
                 found = self.product(form, a, b)
-            case p.Select(_, (source,), indices) if source in self._columns:
-                columns = self._columns[source]
-                found = reduce(or_, (columns[i] for i in np.unique(indices % len(columns))))
+            case p.Select(_, (source,), Slice() | Take() as route) if (
+                source in self._columns and route.axis == self._last(source)
+            ):
+                found = reduce(or_, (self._columns[source][i] for i in np.unique(route.indices)))
             case p.Select(_, sources) if all(source in self._known for source in sources):
                 found = reduce(or_, (self._known[source] for source in sources))
         return found is not None and self._narrow(ref, found)
@@ -194,15 +198,19 @@ class Bounds:
             self._known[ref] = new
         return self[ref] != old
 
-    def _covered(self, select: p.Select) -> Iterator[tuple[p.Ref, Array]]:
-        """The sources of which every element is read, each with the places that read it."""
-        start = 0
-        for source in select.sources:
-            size = math.prod(self._shape(source))
-            read = (select.indices >= start) & (select.indices < start + size)
-            if size and np.bincount(select.indices[read] - start, minlength=size).all():
-                yield source, read
-            start += size
+    def _is_onto(self, select: p.Select) -> bool:
+        """Whether it reads every element of its sources, so that a fact about it is about them."""
+        match select.route:
+            case Slice(axis, _, count, step):
+                size = self._shape(select.sources[0])[axis]
+                return size == (count if step else min(count, 1))
+            case Take(axis, indices):
+                size = self._shape(select.sources[0])[axis]
+                return bool(np.bincount(indices.ravel(), minlength=size).all())
+        return isinstance(select.route, Reshape | Transpose | Concat)
+
+    def _last(self, ref: p.Ref) -> int:
+        return len(self._shape(ref)) - 1
 
     def _sum(self, ref: p.Ref) -> Sum:
         return Sum.of(ref, self._instructions[ref])

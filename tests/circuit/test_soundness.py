@@ -12,7 +12,6 @@ from jst.circuit.gadgets import GADGETS, division
 from jst.circuit.layout import Visibility
 from jst.int64 import movement, ops
 from jst.int64.graph import Op
-from jst.slicing import assemble
 from tests.circuit.cases import ALL_CASES, CASES, IMPLIED, forgery, lookup
 from tests.circuit.helpers import compile_graph, graph_of, without
 from tests.circuit.search import relation
@@ -34,10 +33,9 @@ def test_dropping_any_assertion_lets_a_forgery_through(name):
 
 
 def test_every_primitive_has_a_gadget_and_all_but_movement_are_searched():
-    classes = [
-        kind for module in (ops, movement, assemble, division) for kind in vars(module).values()
-    ]
+    classes = [kind for module in (ops, movement, division) for kind in vars(module).values()]
     primitives = {x for x in classes if isinstance(x, type) and "evaluate" in vars(x)} - {Op}
+    primitives.remove(movement.Gather)  # which only stored programs have
     assert all(GADGETS[kind].limb_rule for kind in primitives - {division.QuotientLimb})
     searched = {type(tensor.op) for case in CASES.values() for tensor in case.graph.tensors}
     assert set(GADGETS) == primitives

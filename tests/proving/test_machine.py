@@ -12,6 +12,11 @@ def test_sizes(text, size):
     assert machine.memory_budget(text) == size
 
 
+def test_the_default_does_not_follow_the_machine(monkeypatch):
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=900))
+    assert machine.memory_budget(None) == 8e9
+
+
 @pytest.mark.parametrize(
     ("membership", "files", "limit"),
     [

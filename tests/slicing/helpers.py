@@ -14,7 +14,8 @@ from jst.circuit.solve import public_values, solve
 from jst.circuit.wrap.check import require_no_wrap
 from jst.slicing.assemble import Plan, assemble
 from jst.slicing.order import Order, find_links
-from jst.slicing.tiles import Elements, Tiling, is_computed
+from jst.slicing.parts import Views, is_computed
+from jst.slicing.tiles import Tiling
 from tests.circuit.helpers import SALT, salt_array
 from tests.quantize.helpers import normal, parse
 
@@ -50,14 +51,14 @@ class Cut:
     def __init__(self, graph, visibility, *, seed=0, tiles=None, ends=None, field=BN254):
         rng = np.random.default_rng(seed)
         self.subject = make_subject(graph, field, visibility)
-        elements = Elements(self.subject)
         layers = filter(is_computed, self.subject.tensors)
-        self.tiling = Tiling(elements, {x: tiles or int(rng.integers(1, 4)) for x in layers})
-        order = Order(self.subject, elements, self.tiling, 1)
+        counts = {x: tiles or int(rng.integers(1, 4)) for x in layers}
+        self.tiling = Tiling(self.subject.tensors, Views(), counts)
+        order = Order(self.subject, self.tiling, 1)
         count = len(order.steps)
         ends = ends(order.steps) if ends else rng.integers(1, count + 1, 2).tolist()
         ends = sorted({*ends, count})
-        self.plan = Plan(self.subject, elements, order, ends, find_links(order, ends))
+        self.plan = Plan(self.subject, order, ends, find_links(order, ends))
         self.slices = [assemble(self.plan, number) for number in range(len(ends))]
         for each in self.slices:
             if field.is_narrow:

@@ -122,7 +122,7 @@ def halves():
 
 def test_overlapping_tiles_of_a_private_input_are_linked(halves):
     program, privates, publics = halves
-    assert privates["jst.link.0.0"].tolist() == [2, 3]
+    assert privates["jst.link.0.0"].tolist() == [[[2, 3]]]
     other = privates | {"x0": np.array([[[9, 9, 9, 9, 4, 5]]])}
     assert public_values(program, solve(program, other)) == publics
     for instruction in program.instructions:
@@ -133,7 +133,7 @@ def test_overlapping_tiles_of_a_private_input_are_linked(halves):
 
 def test_a_forged_unpacking_keeps_the_digest_but_fails_in_the_prover(halves):
     program, privates, publics = halves
-    forged = privates | {"jst.link.0.0": np.array([2 + 16, 3 - 1])}
+    forged = privates | {"jst.link.0.0": np.array([[[2 + 16, 3 - 1]]])}
     values = solve(program, forged)
     assert public_values(program, values)[-1] == publics[-1]
     assert public_values(program, values) != publics

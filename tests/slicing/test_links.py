@@ -90,7 +90,7 @@ def test_no_received_value_can_carry_into_its_neighbour(op, peaks):
     bounds = [(-peak, peak) for peak in peaks]
     graph = graph_of(lambda *xs: checked(apply(op, *xs), -(2**59), 2**59), *bounds, shape=(2,))
     cut = Cut(graph, Visibility(), tiles=1, ends=lambda x: range(1, len(x)), field=GOLDILOCKS)
-    assert max(x.signed_bits for x in cut.plan.elements.intervals) > GOLDILOCKS.most_bits
+    assert max(x.signed_bits for x in cut.plan.order.intervals.values()) > GOLDILOCKS.most_bits
     privates = {"x0": np.array([5, -7]), "x1": np.array([11, 13])}
     assert cut.publics(privates)
     for each, known, values in cut.solved(privates):

@@ -12,8 +12,8 @@ from jst.artifacts.folder import Folder
 from jst.errors import JstError
 from jst.progress import show_bytes
 
-_DEFAULT_SHARE = 0.8
-"""The rest is for Python and the system."""
+_DEFAULT_BUDGET = 8 * 10**9
+"""It decides where slices end, and so the circuit's digest. Hence it is the same everywhere."""
 _MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 
@@ -42,9 +42,9 @@ def _limit_files() -> Iterator[Path]:
 
 
 def memory_budget(given: int | str | None) -> int:
-    """Bytes, from a number, from a text such as 6GB or 512MiB, or else from this machine."""
+    """Bytes, from a number, from a text such as 6GB or 512MiB, or else the default."""
     if given is None:
-        return int(machine_memory() * _DEFAULT_SHARE)
+        return _DEFAULT_BUDGET
     match = re.fullmatch(r"(\d{1,18}(?:\.\d+)?) ?(?:([KMGT])(I?))?B?", str(given).strip().upper())
     if match is None:
         raise JstError(f"--max-memory {given!r} is not a size.", "Give one such as 6GB or 512MiB.")

@@ -1,5 +1,6 @@
 """Writing the program of one slice."""
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, partial, reduce
@@ -10,16 +11,17 @@ import numpy as np
 from jst.circuit import integers
 from jst.circuit.builder import Builder, Wire
 from jst.circuit.compile import constrain, publish_context
-from jst.circuit.gadgets.base import ANYTHING, Bounded, Call, gadget
+from jst.circuit.gadgets.base import ANYTHING, Bounded
 from jst.circuit.gadgets.digest import absorb, hash_message, pack, pack_naturals, salt
 from jst.circuit.layout import link_salt_name
 from jst.circuit.program import Program, Ref
 from jst.circuit.subject import Subject
-from jst.int64.graph import Tensor
+from jst.int64.graph import Tensor, walk
 from jst.int64.interval import Interval
-from jst.int64.movement import Gather
-from jst.slicing.order import Chunk, Link, Message, Order, Portion, slot_bits
-from jst.slicing.tiles import Elements, Part, Piece, is_supplied
+from jst.int64.movement import Movement, Reshape
+from jst.slicing.order import Chunk, Link, Order, Step, slot_bits
+from jst.slicing.parts import Part, cropped, is_supplied, joined, moved
+from jst.slicing.tiles import Piece
 from jst.tensors import Ints
 
 LINKS = "(links)"
@@ -47,7 +49,6 @@ class Plan:
     """Slice k is the order's steps before `ends[k]` that no earlier slice has."""
 
     subject: Subject
-    elements: Elements
     order: Order
     ends: list[int]
     links: list[Link]
@@ -61,7 +62,7 @@ def assemble(plan: Plan, number: int) -> Slice:
 class _Assembler:
     def __init__(self, plan: Plan, number: int) -> None:
         self._plan, self._number = plan, number
-        self._builder, self._held = Builder(plan.subject.layout.field), SliceGraph(plan.elements)
+        self._builder, self._held = Builder(plan.subject.layout.field), SliceGraph(plan.order)
         self._private = cache(self._builder.private)
         self._supplies: dict[Tensor, Callable[[], Wire]] = {}
         self._capacities: dict[str, Wire] = {}
@@ -79,12 +80,11 @@ class _Assembler:
         for step in steps:
             if isinstance(step, Piece):
                 held.compute(step)
-        chunks = _joined([step for step in steps if isinstance(step, Chunk)])
-        stated = {each: list(map(self._view, each.portions())) for each in chunks}
-        members |= {k: self._send(x.ids) for k, x in self._links.items() if k not in members}
-        wires = constrain(self._builder, held.tensors, self._supply)
+        stated = {each: self._views(each, chunks) for each, chunks in _by_message(steps).items()}
+        members |= {k: self._send(x) for k, x in self._links.items() if k not in members}
+        wires = constrain(self._builder, list(held.tensors), self._supply)
         shows = []
-        for chunk in chunks:
+        for chunk in stated:
             shows += self._state(chunk, [(x, wires[x].wire) for x in stated[chunk]])
         if plan.subject.layout.binds_context:
             publish_context(self._builder)
@@ -98,41 +98,41 @@ class _Assembler:
         return Bounded(self._supplies[supplied](), ANYTHING)
 
     def _receive(self, k: int) -> list[Tensor]:
-        elements, members = self._plan.elements, []
-        for index, (origin, ids) in enumerate(elements.by_origin(self._links[k].ids)):
-            supplied = Tensor(ids.shape, elements.intervals[origin], layer=LINKS)
-            self._supplies[supplied] = partial(self._private, _member_name(k, index), ids.shape)
-            members.append(self._held.hold(supplied, ids))
+        members = []
+        for index, part in enumerate(self._links[k].parts):
+            wire = partial(self._private, _member_name(k, index), part.shape)
+            members.append(self._take_in(part, LINKS, wire))
         return members
 
-    def _send(self, ids: Ints) -> list[Tensor]:
-        elements = self._plan.elements
-        groups = elements.by_origin(ids)
-        return [self._held.gather(x, elements.intervals[origin], LINKS) for origin, x in groups]
+    def _send(self, link: Link) -> list[Tensor]:
+        intervals = self._plan.order.intervals
+        return [self._held.show([part], intervals[part.tensor], LINKS) for part in link.parts]
 
-    def _view(self, portion: Portion) -> Tensor:
-        half = portion.packing.offset
-        return self._held.gather(portion.ids, Interval(-half, half - 1), "")
+    def _views(self, whole: Chunk, chunks: list[Chunk]) -> list[Tensor]:
+        """The portions of `whole`, from what its `chunks` read. A longer part could read more."""
+        parts = defaultdict(list)
+        for part in (part for chunk in chunks for part in chunk.reads):
+            parts[part.tensor].append(part)
+        slots = {x.values.tensor: x.packing.offset for x in whole.portions()}
+        return [self._held.show(parts[x], Interval(-n, n - 1), "") for x, n in slots.items()]
 
-    def _own(self, owned: Ints) -> None:
+    def _own(self, blocks: Ints) -> None:
         """Take in the values of inputs and weights that this slice is the first to read."""
-        subject, elements = self._plan.subject, self._plan.elements
-        for number, ids in elements.by_origin(owned):
-            origin = elements.origins[number]
-            if is_supplied(origin):
-                supplied = Tensor(
-                    ids.shape, elements.intervals[number], layer=subject.layer(origin)
+        for part in self._plan.order.blocks.parts(blocks):
+            if is_supplied(part.tensor):
+                self._take_in(
+                    part, self._plan.subject.layer(part.tensor), partial(self._pick, part)
                 )
-                self._supplies[supplied] = partial(
-                    self._pick, origin, ids - elements.starts[number]
-                )
-                self._held.hold(supplied, ids)
 
-    def _pick(self, origin: Tensor, positions: Ints) -> Wire:
+    def _take_in(self, part: Part, layer: str, wire: Callable[[], Wire]) -> Tensor:
+        supplied = Tensor(part.shape, self._plan.order.intervals[part.tensor], layer=layer)
+        self._supplies[supplied] = wire
+        return self._held.hold(part, supplied)
+
+    def _pick(self, part: Part) -> Wire:
         """As advice, so that the other values of the private tensor get no wires."""
-        given = self._private(self._plan.subject.names[origin], origin.shape)
-        picked = given.move(lambda x: x.ravel()[positions])
-        return self._builder.advice("copy/1", positions.shape, [picked])
+        given = self._private(self._plan.subject.names[part.tensor], part.tensor.shape)
+        return self._builder.advice("copy/1", part.shape, [given[part.index]])
 
     def _state(self, chunk: Chunk, values: _Members) -> list[tuple[int, int]]:
         """Publish or absorb a chunk, and return the run of the statement that this shows."""
@@ -183,84 +183,77 @@ class _Assembler:
         for tensor, x in members:
             low, derived = tensor.interval.low, _derived(tensor)
             shifted = derived and derived - Interval(low, low)
-            message.append(pack_naturals(x - low, slot_bits(tensor.interval), shifted))
+            message.append(
+                pack_naturals((x - low).reshape(x.size), slot_bits(tensor.interval), shifted)
+            )
         builder.public(f"link {k}", hash_message(builder.concatenate(message)))
 
 
-def _derived(gathered: Tensor) -> Interval | None:
-    """The interval of the tensors that were gathered, unless the prover supplies them all."""
-    if all(map(is_supplied, gathered.operands)):
-        return None
-    return reduce(or_, (x.interval for x in gathered.operands))
+def _derived(shown: Tensor) -> Interval | None:
+    """The interval of the tensors whose values are shown, unless the prover supplies them all."""
+    sources, stack = set(), [shown]
+    while stack:
+        if isinstance((x := stack.pop()).op, Movement):
+            stack += x.operands
+        else:
+            sources.add(x)
+    return None if all(map(is_supplied, sources)) else reduce(or_, (x.interval for x in sources))
 
 
-def _joined(chunks: list[Chunk]) -> list[Chunk]:
-    """One chunk for each message. A slice's chunks of one message follow on each other."""
-    joined: dict[Message, Chunk] = {}
-    for each in chunks:
-        joined[each.message] = replace(joined.get(each.message, each), stop=each.stop)
-    return list(joined.values())
+def _by_message(steps: Sequence[Step]) -> dict[Chunk, list[Chunk]]:
+    """A slice's chunks of each message, under the one chunk that they make together."""
+    found = defaultdict(list)
+    for step in steps:
+        if isinstance(step, Chunk):
+            found[step.message].append(step)
+    return {replace(chunks[0], stop=chunks[-1].stop): chunks for chunks in found.values()}
 
 
 def _member_name(link: int, index: int) -> str:
     return f"jst.link.{link}.{index}"
 
 
-@gadget(Gather)
-def _gather(op: Gather, call: Call) -> Bounded:
-    return call.result(call.builder.move(op.evaluate, *call.wires))
-
-
 class SliceGraph:
-    """A growing list of `tensors`, operands first."""
+    """The `tensors` of a slice, operands first. They are boxes of the subject's tensors."""
 
-    def __init__(self, elements: Elements) -> None:
-        self.tensors: list[Tensor] = []
-        self._elements = elements
-        self._holder = np.full(elements.count, -1, np.int32)
-        self._place = np.zeros(elements.count, np.int32)
-        self._parts: dict[Part, Tensor] = {}
+    def __init__(self, order: Order) -> None:
+        self.tensors: dict[Tensor, None] = {}
+        self._views, self._blocks = order.views, order.blocks
+        self._held: list[tuple[Part, Tensor]] = []
+        self._holder = np.full(len(order.blocks.sizes), -1)
+        self._made: dict[Part, Tensor] = {}
 
-    def hold(self, tensor: Tensor, ids: Ints) -> Tensor:
-        """Add a tensor that has the values `ids`."""
-        self._holder[ids] = len(self.tensors)
-        self._place[ids] = np.arange(ids.size).reshape(ids.shape)
+    def hold(self, part: Part, tensor: Tensor) -> Tensor:
+        """Add the tensor that has the values of a part of an origin."""
+        self._holder[self._blocks.of(part)] = len(self._held)
+        self._held.append((part, tensor))
         return self._add(tensor)
 
     def compute(self, piece: Piece) -> None:
         """Add a piece, whose operands are held."""
-        tensor = piece.tensor(tuple(map(self._part, piece.reads)))
-        ids = piece.makes.of(self._elements.ids[piece.makes.tensor])
-        self._parts[piece.makes] = self.hold(tensor, ids)
+        self.hold(piece.makes, piece.tensor(tuple(map(self._built, piece.reads))))
 
-    def gather(self, ids: Ints, interval: Interval, layer: str) -> Tensor:
-        """Add a tensor of held values and constants, all of which lie in `interval`."""
-        if not ids.size:
-            return self._add(Tensor(ids.shape, interval, value=ids))
-        for number, _ in self._elements.by_origin(np.unique(ids[self._holder[ids] < 0])):
-            origin = self._elements.origins[number]
-            assert origin.value is not None, "a value that is neither made here nor linked"
-            self.hold(self._constant(Part(origin)), self._elements.ids[origin])
-        holders, which = np.unique(self._holder[ids], return_inverse=True)
-        operands = tuple(self.tensors[holder] for holder in holders)
-        starts = np.cumsum([0, *(x.size for x in operands)])
-        op = Gather(np.asarray(starts[which.reshape(ids.shape)] + self._place[ids]))
-        return self._add(Tensor(ids.shape, interval, op, operands, layer=layer))
+    def show(self, parts: list[Part], interval: Interval, layer: str) -> Tensor:
+        """Add the parts, one after another. They are held or constant, and lie in `interval`."""
+        whole = joined(list(map(self._built, parts)), 0)
+        view = moved(Reshape(whole.shape), whole)
+        return self._add(replace(view, interval=interval, layer=layer))
 
-    def _part(self, part: Part) -> Tensor:
-        if part not in self._parts:
-            x = part.tensor
-            self._parts[part] = (
-                self.gather(part.of(self._elements.ids[x]), x.interval, x.layer)
-                if x.value is None
-                else self._add(self._constant(part))
-            )
-        return self._parts[part]
+    def _built(self, part: Part) -> Tensor:
+        return self._views.build(part, self._made, self._assembled)
 
-    def _constant(self, part: Part) -> Tensor:
-        assert part.tensor.value is not None
-        return Tensor(part.shape, part.tensor.interval, value=part.of(part.tensor.value))
+    def _assembled(self, part: Part) -> Tensor:
+        """A part of an origin, from the held tensors that share it."""
+        if cut := self._blocks.split(part, self._holder):
+            return joined(list(map(self._assembled, cut[1])), cut[0])
+        holder = self._holder[self._blocks.of(part)].flat[0]
+        assert holder >= 0, "a value that is neither made here nor linked"
+        held, tensor = self._held[holder]
+        return cropped(tensor, held.box, part.box)
 
     def _add(self, tensor: Tensor) -> Tensor:
-        self.tensors.append(tensor)
+        """Movement and constants are counted under the layer that first reads them."""
+        for new in walk([tensor], self.tensors):
+            new.layer = new.layer or tensor.layer
+            self.tensors[new] = None
         return tensor

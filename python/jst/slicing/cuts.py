@@ -24,7 +24,8 @@ from jst.int64 import ops
 from jst.int64.graph import Tensor
 from jst.int64.interval import Interval
 from jst.slicing.order import NOBODY, Chunk, Order, Step, slot_bits
-from jst.slicing.tiles import Elements, Part, Piece, is_supplied
+from jst.slicing.parts import Part, is_supplied
+from jst.slicing.tiles import Piece
 from jst.tensors import Array, Ints
 
 _PARTS = 1 << 16
@@ -93,8 +94,7 @@ def _apart(pieces: Sequence[Piece]) -> list[Tensor]:
         operands = {}
         for part in piece.reads:
             if part not in made and part not in operands:
-                value = None if part.tensor.value is None else part.of(part.tensor.value)
-                operands[part] = Tensor(part.shape, part.tensor.interval, value=value)
+                operands[part] = part.leaf()
         tensor = piece.tensor(tuple(made.get(part) or operands[part] for part in piece.reads))
         made[piece.makes] = tensor = replace(tensor, layer=str(number))
         for operand in operands.values():
@@ -119,32 +119,43 @@ class _Handovers(NamedTuple):
 class LinkPrices:
     """`supplied` is, for each step, the sizes of checking the inputs and weights that it owns."""
 
-    def __init__(self, order: Order, elements: Elements, prices: Prices) -> None:
-        self._steps, self._prices = len(order.steps), prices
-        slots = [prices.field.element_bits // slot_bits(x) for x in elements.intervals]
-        parts = elements.spread([_PARTS // count for count in slots])
-        lookups = elements.spread([prices.checks(interval) for interval in elements.intervals])
-        self._handovers = _handovers(order, parts, lookups)
-        owned = elements.spread(list(map(is_supplied, elements.origins))) & (order.owner != NOBODY)
-        self.supplied = prices.costs.checked(_sums(order.owner[owned], lookups[owned], self._steps))
+    def __init__(self, order: Order, prices: Prices) -> None:
+        self._prices, blocks = prices, order.blocks
+        intervals = [order.intervals[x] for x in blocks.origins]
+        slots = [prices.field.element_bits // slot_bits(x) for x in intervals]
+        parts = blocks.sizes * blocks.spread([_PARTS // count for count in slots])
+        lookups = blocks.sizes * blocks.spread(list(map(prices.checks, intervals)))
+        self._by_reader = _handovers(order, parts, lookups)
+        rising = np.argsort(self._by_reader.previous, kind="stable")
+        self._by_previous = _Handovers(*(column[rising] for column in self._by_reader))
+        owned = (blocks.spread(list(map(is_supplied, blocks.origins))) > 0) & (
+            order.owner != NOBODY
+        )
+        checks = _sums(order.owner[owned], lookups[owned], len(order.steps))
+        self.supplied = prices.costs.checked(checks)
 
-    def starting_at(self, start: int) -> Sizes:
-        """The sizes of the links of a slice that begins at `start`, for each end.
+    def between(self, start: int, stop: int) -> Sizes:
+        """The sizes of the links of a slice that begins at `start`, for each end up to `stop`.
 
         It receives a group if it has the reader but not the previous step. It sends a group if it
         has the owner and the previous step, but not the reader. So no value counts twice.
         """
-        owner, previous, reader, parts, lookups = self._handovers
-        from_earlier, made_here = (previous < start) & (reader >= start), owner >= start
-        received = self._before_each_end(reader, parts, from_earlier)
-        held = self._before_each_end(previous, parts, made_here)
-        read_here = self._before_each_end(reader, parts, made_here)
-        checked = self._prices.costs.checked(self._before_each_end(reader, lookups, from_earlier))
-        return self._prices.hashing(received + held - read_here, _PARTS) + checked
 
-    def _before_each_end(self, steps: Ints, amounts: Ints, chosen: Array) -> Ints:
-        """For each end, the total of the chosen groups whose step lies before it."""
-        return np.cumsum(_sums(steps[chosen] + 1, amounts[chosen], self._steps + 1))
+        def within(groups: _Handovers, steps: Ints) -> _Handovers:
+            rows = slice(*np.searchsorted(steps, [start, stop]))
+            return _Handovers(*(column[rows] for column in groups))
+
+        def before_each_end(steps: Ints, amounts: Ints, chosen: Array) -> Ints:
+            return np.cumsum(_sums(steps[chosen] - start, amounts[chosen], stop - start))
+
+        read = within(self._by_reader, self._by_reader.reader)
+        had = within(self._by_previous, self._by_previous.previous)
+        received = before_each_end(read.reader, read.parts, read.previous < start)
+        held = before_each_end(had.previous, had.parts, had.owner >= start)
+        read_here = before_each_end(read.reader, read.parts, read.owner >= start)
+        lookups = before_each_end(read.reader, read.lookups, read.previous < start)
+        crossing = self._prices.hashing(received + held - read_here, _PARTS)
+        return crossing + self._prices.costs.checked(lookups)
 
 
 def _handovers(order: Order, parts: Ints, lookups: Ints) -> _Handovers:
@@ -179,24 +190,27 @@ class Cuts:
     effort: int
 
 
-def choose_cuts(order: Order, elements: Elements, prices: Prices, work: Sizes, budget: int) -> Cuts:
+def choose_cuts(order: Order, prices: Prices, work: Sizes, budget: int) -> Cuts:
     """The cuts of least effort. Few values cross at those, and slices fill their powers of two.
 
     `best[end]` is the least effort for the steps before `end`, and `before[end]` is where the last
-    of those slices starts. Of equally cheap cuts, the one with the earliest start is kept.
+    of those slices starts. Of equally cheap cuts, the one with the earliest start is kept. No slice
+    ends past `reach`, where its steps alone fill the budget.
     """
     count, costs = len(order.steps), prices.costs
-    links = LinkPrices(order, elements, prices)
+    links = LinkPrices(order, prices)
     done = np.cumsum(np.vstack([np.zeros_like(prices.shared), work + links.supplied]), axis=0)
     fixed = prices.shared + _SPARE_BLOCKS * prices.block
     allowed = np.array([*map(_may_cut, [None, *order.steps], order.steps), True])
     best, before = np.full(count + 1, NO_WAY), np.zeros(count + 1, np.int64)
-    best[0] = 0
+    best[0] = reach = 0
     for start in range(count):
         if best[start] == NO_WAY:
             continue
-        ends = np.arange(start + 1, count + 1)
-        sizes = fixed + done[ends] - done[start] + links.starting_at(start)[ends]
+        while reach < count and costs.memory(fixed + done[reach + 1] - done[start]) <= budget:
+            reach += 1
+        ends = np.arange(start + 1, reach + 1)
+        sizes = fixed + done[ends] - done[start] + links.between(start, max(reach, start))
         sizes += sizes * _MARGIN_PER_THOUSAND // 1000
         total = best[start] + costs.effort(sizes)
         better = allowed[ends] & (costs.memory(sizes) <= budget) & (total < best[ends])

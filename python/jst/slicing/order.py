@@ -6,83 +6,79 @@ included, is the same however its circuit is cut. A link holds the values that o
 later ones read, under a digest that all of them state.
 """
 
-from collections.abc import Iterator, Sequence
+from bisect import bisect_left, bisect_right
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
+from itertools import accumulate, chain, groupby, pairwise
 
 import numpy as np
 
+from jst.circuit.compile import find_demands
 from jst.circuit.layout import Section
 from jst.circuit.packing import Packing
 from jst.circuit.subject import Subject
 from jst.int64.graph import Tensor, walk
 from jst.int64.interval import Interval
-from jst.slicing.tiles import Elements, Piece, Tiling
-from jst.tensors import Array, Ints
+from jst.int64.movement import Reshape
+from jst.slicing.parts import Blocks, Part, is_supplied, is_view, moved
+from jst.slicing.tiles import Piece, Tiling
+from jst.tensors import Ints
 
 NOBODY = np.iinfo(np.int32).max
-_NOTHING = np.zeros(0, np.int64)
+_FINEST = 64
+"""The time when values are ready is followed down to this share of a tensor."""
 
 
 @dataclass(frozen=True)
 class Portion:
-    """What a chunk holds of one tensor: any of its `header`, then values under `packing`."""
+    """What a chunk holds of one tensor: any of its `header`, then `values` under `packing`."""
 
     header: list[int]
     packing: Packing
-    ids: Ints
+    values: Part
 
 
-@dataclass(frozen=True, eq=False)
 class Message:
-    """A section that is not private, and the numbers of its tensors' values."""
+    """A section that is not private, with its tensors flattened.
 
-    section: Section
-    ids: list[Ints]
+    `starts` has the element at which each tensor's header begins, and then the `length`.
+    """
 
-    @classmethod
-    def of(cls, section: Section, tensors: list[Tensor], elements: Elements) -> "Message":
-        """The message of `tensors`."""
-        return cls(section, [elements.ids[tensor].ravel() for tensor in tensors])
-
-    @property
-    def hashed(self) -> bool:
+    def __init__(self, section: Section, tensors: Sequence[Tensor]) -> None:
+        self.section = section
+        self.hashed = section.visibility == "hashed"
         """Whether it begins with a salt, and each tensor with a header."""
-        return self.section.visibility == "hashed"
+        self.tensors = [moved(Reshape((x.size,)), x) for x in tensors]
+        self.headers = [x.header if self.hashed else [] for x in section.tensors]
+        counts = (len(h) + x.count for h, x in zip(self.headers, section.tensors, strict=True))
+        salt = section.field.sponge.size if self.hashed else 0
+        self.starts = list(accumulate(counts, initial=salt))
+        self.length = self.starts[-1]
 
-    @property
-    def salt(self) -> int:
-        """The number of elements that its salt takes."""
-        return self.section.field.sponge.size if self.hashed else 0
-
-    def header(self, packing: Packing) -> list[int]:
-        """What comes before a tensor's values."""
-        return packing.header if self.hashed else []
-
-    @property
-    def length(self) -> int:
-        """The number of field elements."""
-        return self.salt + sum(len(self.header(x)) + x.count for x in self.section.tensors)
-
-    def chunks(self, ready: Array, most: int) -> Iterator[tuple[int, "Chunk"]]:
+    def chunks(self, ready: Callable[["Chunk"], Ints], most: int) -> Iterator[tuple[int, "Chunk"]]:
         """Chunks of whole blocks and about `most` elements, each with the time when it is due.
 
         That is when the last of its values is `ready`, and the chunk before it is done.
         """
         block = self.section.field.sponge.rate if self.hashed else 1
-        times = [np.full(self.salt, -1)]
-        for packing, ids in zip(self.section.tensors, self.ids, strict=True):
-            times += [
-                np.full(len(self.header(packing)), -1),
-                _latest(ready[ids], packing.in_limbs.slots),
-            ]
-        due = np.maximum.accumulate(_latest(np.concatenate(times), block))
-        whens, firsts = np.unique(due, return_index=True)
-        edges = [*(firsts * block).tolist(), self.length]
-        step = max(most // block, 1) * block
-        for when, first, last in zip(whens.tolist(), edges, edges[1:], strict=False):
+
+        def timed(start: int, stop: int, least: int) -> list[tuple[int, int]]:
+            """Times and ends of runs of blocks, which are halved while their times differ."""
+            times = ready(Chunk(self, start * block, min(stop * block, self.length)))
+            if stop - start <= least or (times == times[:1]).all():
+                return [(int(times.max(initial=-1)), stop)]
+            middle = (start + stop) // 2
+            return timed(start, middle, least) + timed(middle, stop, least)
+
+        edges = sorted({0, *((x + up) // block for x in self.starts for up in (0, block - 1))})
+        runs = [x for a, b in pairwise(edges) for x in timed(a, b, max((b - a) // _FINEST, 1))]
+        due = accumulate(runs, lambda before, run: (max(before[0], run[0]), run[1]))
+        first, step = 0, max(most // block, 1) * block
+        for when, same in groupby(due, lambda run: run[0]):
+            last = min(max(same)[1] * block, self.length)
             for start in range(first, last, step):
                 yield when, Chunk(self, start, min(start + step, last))
+            first = last
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,25 +89,26 @@ class Chunk:
     start: int
     stop: int
 
+    @property
+    def reads(self) -> tuple[Part, ...]:
+        """The values that it holds."""
+        return tuple(portion.values for portion in self.portions())
+
     def portions(self) -> Iterator[Portion]:
         """What it holds, in order. The salt, if it starts at 0, comes before."""
-        message = self.message
-        position = message.salt
-        for packing, ids in zip(message.section.tensors, message.ids, strict=True):
-            numbered = enumerate(message.header(packing), position)
+        message, starts = self.message, self.message.starts[:-1]
+        for i in range(
+            max(bisect_right(starts, self.start) - 1, 0), bisect_left(starts, self.stop)
+        ):
+            x, packing = message.tensors[i], message.section.tensors[i].in_limbs
+            numbered = enumerate(message.headers[i], starts[i])
             header = [element for place, element in numbered if self.start <= place < self.stop]
-            position += len(message.header(packing))
+            position = starts[i] + len(message.headers[i])
             first, last = (
-                max(end - position, 0) * packing.in_limbs.slots for end in (self.start, self.stop)
+                max(end - position, 0) * packing.slots for end in (self.start, self.stop)
             )
-            if (held := ids[first:last]).size or header:
-                yield Portion(header, replace(packing.in_limbs, shape=held.shape), held)
-            position += packing.count
-
-
-def _latest(times: Array, group: int) -> Array:
-    padded = np.pad(times, (0, -times.size % group), constant_values=-1)
-    return np.asarray(padded.reshape(-1, group).max(1))
+            if (held := range(x.size)[first:last]) or header:
+                yield Portion(header, replace(packing, shape=(len(held),)), Part(x, (held,)))
 
 
 Step = Piece | Chunk
@@ -121,52 +118,42 @@ class Order:
     """Depth first, so that a tile goes through all the layers that it can before the next begins.
 
     Every piece is among the `steps`, read or not, so no range check is lost. `reads` holds the
-    values that each step needs, but for constants, which every slice can have. A value's `owner`
-    is the step that makes it, or for an input or a weight the first that reads it.
+    `blocks` that each step needs, but for constants, which every slice can have. A block's `owner`
+    is the step that makes it, or for an input or a weight the first that reads it. Each value of an
+    origin is held to its entry of `intervals`, which for an input includes its range check.
     """
 
-    def __init__(self, subject: Subject, elements: Elements, tiling: Tiling, chunk: int) -> None:
-        self._elements = elements
-        self._variable = elements.spread([origin.value is None for origin in elements.origins])
-        reads: dict[Step, Ints] = {piece: self._reads(piece) for piece in tiling.pieces}
-        self.steps: list[Step] = list(_depth_first(tiling, list(reads.values())))
-        ready = self._owners([reads[step] for step in self.steps])
-        ready[ready == NOBODY] = -1
-        timed = list(enumerate(self.steps))
+    def __init__(self, subject: Subject, tiling: Tiling, chunk: int) -> None:
+        demands, self.views = find_demands(subject.tensors), tiling.views
+        origins = (x for x in subject.tensors if x.value is None and not is_view(x))
+        self.intervals = {x: (demands[x] if is_supplied(x) else x).interval for x in origins}
+        self._origins = {piece: self._read_by(piece) for piece in tiling.pieces}
+        self.steps: list[Step] = list(_depth_first(tiling, list(self._origins.values())))
+        self._number()
+        ready, timed = np.where(self.owner == NOBODY, -1, self.owner), list(enumerate(self.steps))
         for section in subject.layout.sections:
             if section.visibility in ("public", "hashed"):
-                message = Message.of(section, subject.members[section.key], elements)
-                timed += message.chunks(ready, chunk)
+                message = Message(section, subject.members[section.key])
+                timed += message.chunks(
+                    lambda x: ready[self.blocks.of_all(self._read_by(x))], chunk
+                )
         self.steps = [step for _, step in sorted(timed, key=lambda pair: pair[0])]
-        self.reads = [reads[step] if step in reads else self._reads(step) for step in self.steps]
-        self.owner = self._owners(self.reads)
+        self._number()
 
-    def _reads(self, step: Step) -> Ints:
-        ids = np.concatenate(
-            [np.zeros(0, np.int64), *(x.ravel() for x in read(step, self._elements))]
-        )
-        return distinct(ids[self._variable[ids]])
+    def _read_by(self, step: Step) -> list[Part]:
+        return [origin for part in step.reads for origin in self.views.origins(part)]
 
-    def _owners(self, reads: list[Ints]) -> Ints:
-        owner = np.full(self._elements.count, NOBODY)
+    def _number(self) -> None:
+        """Cut the origins into the blocks that the steps so far tell apart."""
+        reads = [self._origins[x] if isinstance(x, Piece) else self._read_by(x) for x in self.steps]
+        made = (piece.makes for piece in self._origins)
+        self.blocks = Blocks([*map(Part.whole, self.intervals), *made, *chain.from_iterable(reads)])
+        self.reads = list(map(self.blocks.of_all, reads))
+        self.owner = np.full(len(self.blocks.sizes), NOBODY)
         for time, step in reversed(list(enumerate(self.steps))):
-            owner[reads[time]] = time
+            self.owner[self.reads[time]] = time
             if isinstance(step, Piece):
-                owner[step.makes.of(self._elements.ids[step.makes.tensor])] = time
-        return owner
-
-
-def read(step: Step, elements: Elements) -> Iterator[Ints]:
-    """The numbers of what a step reads, but for operands that are plain constants."""
-    if isinstance(step, Chunk):
-        return (portion.ids for portion in step.portions())
-    return (x.of(elements.ids[x.tensor]) for x in step.reads if x.tensor.value is None)
-
-
-def distinct(ids: Ints) -> Ints:
-    """`np.unique`, quick for numbers that mostly rise already."""
-    ids = np.sort(ids, kind="stable")
-    return ids[np.diff(ids, prepend=-1) > 0]
+                self.owner[self.blocks.of(step.makes)] = time
 
 
 @dataclass(eq=False)
@@ -175,12 +162,11 @@ class _Node:
     operands: list["_Node"] = field(default_factory=list)
 
 
-def _depth_first(tiling: Tiling, reads: list[Ints]) -> Iterator[Piece]:
+def _depth_first(tiling: Tiling, reads: list[list[Part]]) -> Iterator[Piece]:
     """The longest branch comes first, so that a skip connection waits in its narrow form."""
     nodes = [_Node(piece) for piece in tiling.pieces]
-    for node, ids in zip(nodes, reads, strict=True):
-        makers = np.unique(tiling.maker[ids])
-        longest_first = sorted(makers[makers >= 0].tolist(), key=lambda i: -tiling.depth[i])
+    for node, origins in zip(nodes, reads, strict=True):
+        longest_first = sorted(tiling.makers(origins), key=lambda i: -tiling.depth[i])
         node.operands = [nodes[i] for i in longest_first]
     wanted = {operand for node in nodes for operand in node.operands}
     return (node.piece for node in walk(node for node in nodes if node not in wanted))
@@ -188,11 +174,11 @@ def _depth_first(tiling: Tiling, reads: list[Ints]) -> Iterator[Piece]:
 
 @dataclass(frozen=True, eq=False)
 class Link:
-    """Values by their rising `ids`, or the sponge's capacity in the section that it `carries`."""
+    """Some `parts` of origins, or the sponge's capacity in the section that it `carries`."""
 
     sender: int
     receivers: tuple[int, ...]
-    ids: Ints
+    parts: Sequence[Part] = ()
     carries: str | None = None
 
 
@@ -204,10 +190,10 @@ def find_links(order: Order, ends: Sequence[int]) -> list[Link]:
         if isinstance(step, Chunk) and step.message.hashed:
             key, here = step.message.section.key, int(np.searchsorted(ends, time, "right"))
             if holders.get(key, here) != here:
-                links.append(Link(holders[key], (here,), _NOTHING, key))
+                links.append(Link(holders[key], (here,), carries=key))
             holders[key] = here
     alone = set(range(1, len(ends))).difference(*(link.receivers for link in links))
-    return links + [Link(number - 1, (number,), _NOTHING) for number in sorted(alone)]
+    return links + [Link(number - 1, (number,)) for number in sorted(alone)]
 
 
 def slot_bits(interval: Interval) -> int:
@@ -220,7 +206,7 @@ def _value_links(order: Order, ends: Sequence[int]) -> list[Link]:
     parties: list[tuple[int, ...]] = [(number,) for number in range(len(ends) + 1)]
     party = np.searchsorted(ends, order.owner, "right")
     for number, (start, end) in enumerate(pairwise([0, *ends])):
-        ids = distinct(np.concatenate(order.reads[start:end]))
+        ids = np.unique(np.concatenate(order.reads[start:end]))
         ids = ids[order.owner[ids] < start]
         old, group = np.unique(party[ids], return_inverse=True)
         party[ids] = len(parties) + group
@@ -229,4 +215,6 @@ def _value_links(order: Order, ends: Sequence[int]) -> list[Link]:
     crossing = crossing[np.argsort(party[crossing], kind="stable")]
     used, firsts = np.unique(party[crossing], return_index=True)
     groups = zip(used, np.split(crossing, firsts[1:]), strict=False)
-    return [Link(parties[each][0], parties[each][1:], ids) for each, ids in groups]
+    return [
+        Link(parties[each][0], parties[each][1:], order.blocks.parts(ids)) for each, ids in groups
+    ]

@@ -13,7 +13,8 @@ from jst.int64.graph import Tensor
 from jst.slicing.assemble import Plan
 from jst.slicing.cuts import NO_WAY, Cuts, Prices, choose_cuts, step_sizes
 from jst.slicing.order import Order, find_links
-from jst.slicing.tiles import Elements, Tiling, is_computed, untiled
+from jst.slicing.parts import Views, is_computed
+from jst.slicing.tiles import Tiling, untiled
 
 _GRAINS = (1, Fraction(7, 5), 2, Fraction(14, 5), 4, 8, 16, 32, 64)
 """How many of the heaviest tiles would fill a slice. Finer ones are tried while they help."""
@@ -27,6 +28,7 @@ class Slicer:
 
     def __init__(self, subject: Subject, costs: Costs) -> None:
         self._subject, self._costs = subject, costs
+        self._views = Views()
         self._layers = [untiled(x) for x in subject.tensors if is_computed(x)]
         self._prices = Prices(costs, subject.layout.field, self._layers)
         self.sizes = self._prices.unsliced(subject)
@@ -41,36 +43,26 @@ class Slicer:
         room = budget - self.least_memory
         if room <= 0:
             return None
-        elements, best, least, misses = Elements(self._subject), None, NO_WAY, 0
+        best, least, misses = None, NO_WAY, 0
         for grain in _GRAINS:
-            tile = Fraction(room) / grain
-            cuts = self._cut(elements, budget, tile)
+            order, cuts = self._cut(budget, Fraction(room) / grain)
             misses = misses + 1 if best and cuts.effort >= least else 0
             if cuts.effort < least:
-                best, least = (tile, cuts.ends), cuts.effort
+                best, least = (order, cuts.ends), cuts.effort
             if misses == _PATIENCE:
                 break
-        if best is None:
-            return None
-        tile, ends = best
-        _, order = self._order(elements, tile)  # Made again, since an order can take gigabytes.
-        return Plan(self._subject, elements, order, ends, find_links(order, ends))
+        return best and Plan(self._subject, *best, find_links(*best))
 
-    def _order(self, elements: Elements, tile: Fraction) -> tuple[Tiling, Order]:
-        """Tiles and chunks that take at most about `tile` bytes, and their order."""
-        tiling = Tiling(elements, {x: math.ceil(weight / tile) for x, weight in self._weights()})
-        run = math.ceil(
-            tile / 2 / self._growth(self._prices.block) * self._prices.field.sponge.rate
-        )
-        return tiling, Order(self._subject, elements, tiling, run)
-
-    def _cut(self, elements: Elements, budget: int, tile: Fraction) -> Cuts:
-        """The cheapest cuts with tiles of that size."""
-        tiling, order = self._order(elements, tile)
+    def _cut(self, budget: int, tile: Fraction) -> tuple[Order, Cuts]:
+        """The order of tiles and chunks that take about `tile` bytes, and its cheapest cuts."""
+        subject, field = self._subject, self._subject.layout.field
+        counts = {x: math.ceil(weight / tile) for x, weight in self._weights()}
+        tiling = Tiling(subject.tensors, self._views, counts)
+        run = math.ceil(tile / 2 / self._growth(self._prices.block) * field.sponge.rate)
+        order = Order(subject, tiling, run)
         share = Fraction(budget - self.least_memory, max(self.memory, budget) - self.least_memory)
-        prices = Prices(self._costs, self._subject.layout.field, tiling.pieces, share)
-        work = step_sizes(order, tiling.pieces, prices)
-        return choose_cuts(order, elements, prices, work, budget)
+        prices = Prices(self._costs, field, tiling.pieces, share)
+        return order, choose_cuts(order, prices, step_sizes(order, tiling.pieces, prices), budget)
 
     def _weights(self) -> Iterator[tuple[Tensor, Fraction]]:
         """The memory of each layer, if all that it reads and makes were linked."""

@@ -8,7 +8,7 @@ from jst.int64.evaluate import evaluate
 from jst.int64.graph import Graph, apply, constant
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.pipeline import quantize_graph
-from jst.slicing.tiles import is_computed
+from jst.slicing.parts import is_computed
 from tests.circuit.facts.helpers import FIELDS, with_facts
 from tests.circuit.helpers import claim_of, compile_graph, flat, graph_of, privates_of
 from tests.int64.helpers import passing_sample, random_graph

@@ -143,12 +143,6 @@ def test_digests_open_with_their_salts(enter, name):
     assert jst.open_input("verifier", "input.json", "a.salt") == digests["inputs.a"]
 
 
-@pytest.mark.parametrize("name", ["transparent/hashed", "transparent/sliced"])
-def test_a_private_model_is_confirmed(enter, name):
-    enter(name)
-    assert jst.confirm_circuit("verifier").digest == read("circuit/circuit.json")["digest"]
-
-
 @pytest.mark.parametrize("name", ["groth16/sliced", "transparent/sliced"])
 def test_a_proof_goes_on_from_its_journal(enter, name):
     enter(name)
@@ -199,9 +193,11 @@ def test_a_search_takes_up_its_state_and_its_cache(enter, objective):
     assert len(grown) >= len(patterns) > 0
 
 
-def test_a_folder_that_does_not_confirm_names_both_versions(enter, unpacked):
-    enter("transparent/hashed")
+@pytest.mark.parametrize("name", ["transparent/hashed", "transparent/sliced"])
+def test_a_folder_that_does_not_confirm_names_both_versions(enter, name):
+    """Its structure still compiles, but to today's circuit."""
+    enter(name)
     assert ok("inspect", "verifier")["compiled_by"] == "0.2.0 or earlier"
-    shutil.copy(unpacked / "transparent/sliced/verifier/structure.json", "verifier")
     message = refused("confirm", "-c", "verifier")
+    assert "compiles to the circuit" in message
     assert "jst 0.2.0 or earlier" in message and f"jst {jst.__version__}" in message

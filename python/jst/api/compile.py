@@ -80,7 +80,7 @@ def compile_model(
     """Write the circuit folder. A float model is quantized first, with `data` and `options`.
 
     The circuit is cut into slices that each need at most `max_memory`: bytes, or a text such as
-    "6GB". By default that is most of what this machine has. The folder records the `backend`.
+    "6GB". The default is 8 GB on every machine. The folder records the `backend`.
 
     Keys and a salt that still fit stay. An old folder with others, or with files of the user's,
     moves to `circuit`.1.

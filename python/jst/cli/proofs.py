@@ -57,7 +57,7 @@ _MaxMemory = Annotated[
     typer.Option(
         metavar="SIZE",
         help="Cut into slices that each need at most this, such as 6GB.",
-        show_default="80% of this machine's",
+        show_default="8GB",
     ),
 ]
 _Backend = Annotated[

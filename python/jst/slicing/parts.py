@@ -78,7 +78,7 @@ class Part:
 
     def of(self, array: Array) -> Array:
         """This part of an array that has the tensor's shape."""
-        return array[(*self.index, ...)]
+        return array[self.index] if self.box else array
 
     def leaf(self) -> Tensor:
         """A tensor without operands that stands for it, with the values if those are fixed."""
@@ -185,7 +185,7 @@ def _restricted(part: Part, read: Reader) -> Tensor:
 def _taken(part: Part, axis: int, all_indices: Array, read: Reader) -> Tensor:
     """A gather reads the stretches of the axis in which its indices lie."""
     after = axis + all_indices.ndim
-    indices = all_indices[(*part.index[axis:after], ...)]
+    indices = np.asarray(all_indices[part.index[axis:after]])
     low, span = int(indices.min()), int(np.ptp(indices)) + 1
     bins = (indices - low) // -(-span // _BINS)
     used = np.flatnonzero(np.bincount(bins.ravel()))
@@ -293,7 +293,7 @@ class Blocks:
             slice(bisect_right(edges, rows.start) - 1, bisect_left(edges, rows.stop))
             for edges, rows in zip(self._edges[part.tensor], part.box, strict=True)
         )
-        return self._ids[part.tensor][(*cells, ...)]
+        return np.asarray(self._ids[part.tensor][tuple(cells)])
 
     def of_all(self, parts: Iterable[Part]) -> Ints:
         """The distinct blocks that hold any of the parts."""

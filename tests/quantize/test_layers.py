@@ -13,6 +13,7 @@ from jst.errors import OutOfRangeError
 from jst.int64 import ops
 from jst.int64.evaluate import evaluate
 from jst.int64.interval import Interval
+from jst.int64.movement import Take
 from jst.quantize.job import start_job
 from jst.quantize.lowering.softmax import largest_by_row
 from jst.quantize.options import QuantizeOptions
@@ -123,6 +124,29 @@ def test_attention_divides_once_a_row_and_skips_hidden_positions(masking, kept):
     assert sizes(graph, ops.Divide) == [2 * 9]
     assert sizes(graph, ops.Piecewise) == [2 * kept]
     holds_in_the_narrow_field(graph, sample)
+
+
+LONG = np.tri(128, dtype=bool)
+
+
+@pytest.mark.parametrize(
+    ("is_open", "kept"),
+    [
+        (LONG, 2 * 528 * 4 * 4),
+        (LONG | (np.arange(128) < 6), 2 * 529 * 4 * 4),
+        (LONG & ~np.tri(128, k=-3, dtype=bool), 2 * 127 * 2 * 2),
+        (np.stack([LONG, LONG.T]), 2 * 528 * 4 * 4),
+        (np.arange(128) < 99, 2 * 128 * 100),
+    ],
+    ids=["causal", "open prefix", "window", "by head", "padding"],
+)
+def test_a_long_mask_goes_by_tiles(is_open, kept):
+    sample, bias = {"x": normal(2, 128, 4)}, np.where(is_open, 0, LOWEST).astype(np.float32)
+    body = f"{SCORES} m = Add(s, bias) p = Softmax(m) y = MatMul(p, x)"
+    graph = agrees(body, sample, others(2, 128, 4)[:3], bias=bias)
+    assert sizes(graph, ops.Piecewise) == [kept]
+    gathers = (x.op.indices.size for x in graph.tensors if isinstance(x.op, Take))
+    assert max(gathers) <= 128 * 128 // 4
 
 
 def test_the_ranking_of_many_rows_comes_before_their_softmax():

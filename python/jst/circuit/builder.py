@@ -239,6 +239,9 @@ class Builder:
             return self.lift(np.zeros(shape, np.int64))
         if isinstance(route, movement.Take):
             route = movement.taking(route.axis, route.indices)
+        elif isinstance(route, movement.Transpose):
+            long = [axis for axis in route.perm if sources[0].shape[axis] > 1]
+            route = movement.Reshape(shape) if long == sorted(long) else route
         sources = tuple(x for x in sources if x.size or x.constant is None)
         constants = [source.constant for source in sources if source.constant is not None]
         if len(constants) == len(sources):
@@ -297,11 +300,8 @@ class Builder:
 
 def _keeps_order(route: movement.Route) -> bool:
     """Whether the route changes nothing in a tensor whose shape it keeps."""
-    match route:
-        case movement.Transpose(perm):
-            return list(perm) == sorted(perm)
-        case movement.Slice(step=step):
-            return step == 1
+    if isinstance(route, movement.Slice):
+        return route.step == 1
     return isinstance(route, movement.Reshape | movement.Concat)
 
 

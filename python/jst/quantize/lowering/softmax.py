@@ -4,6 +4,7 @@ Attention is kept cheap in two ways: its scores are rounded once, and positions 
 mask closes are left out. A ranking is taken before the steps that squash, where it is exact.
 """
 
+import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
@@ -12,13 +13,24 @@ from scipy import special
 from jst.int64 import ops
 from jst.int64.movement import Movement
 from jst.quantize.algebra import concat, function, maximum, reshape, take
-from jst.quantize.lowering.layout import largest, total
+from jst.quantize.lowering.layout import (
+    broadcast_to,
+    compact,
+    largest,
+    move_axis,
+    positions,
+    take_or_fill,
+    total,
+)
 from jst.quantize.real import Function, Quotient, Require, Value, apply
 from jst.quantize.rows import Round, WideMul, decay, rounded
-from jst.tensors import Array, Ints, Reals
+from jst.tensors import Array, Ints, Reals, Shape
 
 _MANY = 8
 """With so many rows of this length, it pays to divide once for each row."""
+
+_BANDS = 32
+"""A mask is cut into this many bands of rows at least, so partial tiles waste 1/32 at most."""
 
 _DEPTH = 8
 """How many steps before a Softmax are looked at."""
@@ -43,13 +55,90 @@ def softmax(x: Value, axis: int) -> Value:
 
 
 def _masked_softmax(x: Value, is_open: Array) -> Value:
-    """Softmax over the last axis, in which positions that are not open cost nothing."""
-    places = np.flatnonzero(is_open)
-    scores, row_of = only_at(x, places, x), places // x.shape[-1]
-    powers = function(decay, scores - take(largest_by_row(scores, row_of), row_of, 0))
-    summed = maximum(total(among_zeros(powers, is_open), [-1]), 1)
-    shares = apply(WideMul(), powers, take(reshape(1 / summed, [-1]), row_of, 0))
-    return among_zeros(rounded(shares), is_open)
+    """Softmax over the last axis, in which tiles without an open position cost nothing."""
+    tiles = Tiles(is_open, x.shape)
+    scores = tiles.of(x)
+    powers = function(decay, scores - tiles.spread(tiles.largest(scores)))
+    summed = maximum(tiles.total(powers), 1)
+    return tiles.among_zeros(rounded(apply(WideMul(), powers, tiles.spread(1 / summed))))
+
+
+class Tiles:
+    """The square tiles of a mask that have an open position, as one tensor [..., P, side, side].
+
+    A causal mask has whole tiles below the diagonal, partial ones on it, and none above it. In a
+    partial tile, a closed position repeats an open one of its row. So it neither changes the row's
+    maximum nor widens any range, and it is set to 0 wherever it would count. There are about as
+    many tiles for any length, so the indices that move them do not grow with the scores.
+    """
+
+    def __init__(self, is_open: Array, shape: Shape) -> None:
+        self._shape, shared = shape, math.prod(is_open.shape[:-2]) == 1
+        if not shared:  # A mask that differs between heads or samples is one tall matrix.
+            is_open = np.broadcast_to(is_open, shape)
+        self._matrix = shape[-2:] if shared else (math.prod(shape[:-1]), shape[-1])
+        mask = np.broadcast_to(is_open.reshape(-1, is_open.shape[-1]), self._matrix)
+        side = math.gcd(*self._matrix, 1 << max(shape[-1] // _BANDS, 1).bit_length() - 1)
+        while True:
+            self._side, self._grid = side, (len(mask) // side, shape[-1] // side)
+            tiles = (
+                mask.reshape(-1, side, self._grid[1], side).swapaxes(1, 2).reshape(-1, side, side)
+            )
+            whole, used = tiles.all((1, 2)), tiles.any((1, 2))
+            partial = tiles[used & ~whole]
+            if partial.any(-1).all():
+                break
+            side //= 2
+        self._places = np.concatenate([np.flatnonzero(whole), np.flatnonzero(used & ~whole)])
+        self._whole, self._shared = int(whole.sum()), shared
+        self._partial = partial[:1] if (partial == partial[:1]).all() else partial
+        self._numbers = np.full(len(tiles), -1)
+        self._numbers[self._places] = np.arange(len(self._places))
+
+    def of(self, x: Value, depth: int = _DEPTH) -> Value:
+        """The tiles of x, broadcast to the scores. Its last steps are taken on those alone."""
+        is_full = x.size == math.prod(self._shape)
+        if depth and x.op is not None and isinstance(x.op, _ELEMENTWISE) and is_full:
+            return apply(x.op, *(self.of(each, depth - 1) for each in x.operands))
+        if x.size == 1:
+            return reshape(x, [1])
+        lead = x.shape[:-2] if self._shared else ()
+        x = broadcast_to(x, (*lead, *self._matrix) if self._shared else self._shape)
+        (rows, columns), side = self._grid, self._side
+        grid = move_axis(reshape(x, (*lead, rows, side, columns, side)), -2, -3)
+        tiles = take(reshape(grid, (*lead, -1, side, side)), self._places, -3)
+        return compact(self._with_closed(tiles, self._partial.argmax(-1)[..., None]))
+
+    def largest(self, tiles: Value) -> Value:
+        """The maximum of each row, as [..., bands, side, 1]."""
+        rising = take(largest(tiles, [-1]), np.argsort(self._places), -3)
+        return largest_by_row(rising, np.sort(self._places) // self._grid[1], -3)
+
+    def total(self, tiles: Value) -> Value:
+        """The sum of each row's open positions, as [..., bands, side, 1]."""
+        sums = total(self._with_closed(tiles, None), [-1])
+        by_band = take_or_fill(sums, self._numbers.reshape(self._grid), sums.rank - 3)
+        return reshape(total(by_band, [-3]), (*tiles.shape[:-3], -1, self._side, 1))
+
+    def spread(self, rows: Value) -> Value:
+        """A value for each row, in each of the tiles that the row crosses."""
+        return take(rows, self._places // self._grid[1], -3)
+
+    def among_zeros(self, tiles: Value) -> Value:
+        """The tiles in the shape of the scores, with 0 at each closed position."""
+        numbers = self._numbers.reshape(self._grid)
+        grid = take_or_fill(self._with_closed(tiles, None), numbers, tiles.rank - 3)
+        return reshape(move_axis(grid, -3, -2), self._shape)
+
+    def _with_closed(self, tiles: Value, column: Ints | None) -> Value:
+        """The tiles, with each closed position read from that `column` of its row, or else 0."""
+        if not self._partial.size:
+            return tiles
+        own, lead = positions(self._partial.shape), tiles.shape[:-3]
+        read = np.where(self._partial, own, -1 if column is None else own[..., :1] + column)
+        partial = take(tiles, range(self._whole, len(self._places)), -3)
+        mended = take_or_fill(reshape(partial, (*lead, -1, own.size)), read.ravel(), len(lead) + 1)
+        return concat([take(tiles, range(self._whole), -3), reshape(mended, partial.shape)], -3)
 
 
 def log_softmax(x: Value, axis: int) -> Value:
@@ -81,38 +170,25 @@ def with_rounded_scores(x: Value, depth: int = _DEPTH) -> Value:
 
 
 def open_positions(x: Value) -> Array:
-    """Where x may count in a Softmax over its last axis. Each row has such a place."""
+    """Where x may count in a Softmax over its last axis, as a mask that broadcasts to it.
+
+    Each row has such a place.
+    """
     with np.errstate(invalid="ignore"):
-        low, high = (np.broadcast_to(end, x.shape) for end in _limits(x, _DEPTH))
+        low, high, _ = np.broadcast_arrays(*_limits(x, _DEPTH), np.empty((1, x.shape[-1])))
     return np.asarray(~(high < low.max(-1, keepdims=True) - VANISHES))
 
 
-def only_at(x: Value, places: Ints, whole: Value, depth: int = _DEPTH) -> Value:
-    """x, broadcast to `whole`, at row-major places. Its last steps are taken there alone."""
-    if depth and x.op is not None and isinstance(x.op, _ELEMENTWISE) and x.size == whole.size:
-        return apply(x.op, *(only_at(each, places, whole, depth - 1) for each in x.operands))
-    if x.size == 1:
-        return reshape(x, [1])
-    own = np.broadcast_to(np.arange(x.size).reshape(x.shape), whole.shape)
-    return take(reshape(x, [-1]), own.ravel()[places], 0)
-
-
-def largest_by_row(x: Value, row_of: Ints) -> Value:
-    """The maximum of each run of a vector, given the rising number of each element's run."""
+def largest_by_row(x: Value, row_of: Ints, axis: int = 0) -> Value:
+    """The maximum of each run along an axis, given the rising number of each entry's run."""
     while (same := row_of[1:] == row_of[:-1]).any():
         heads = np.flatnonzero((np.arange(len(row_of)) - np.searchsorted(row_of, row_of)) % 2 == 0)
         paired = np.append(same, False)[heads]
         left = heads[paired]
-        winners = maximum(take(x, left, 0), take(x, left + 1, 0))
+        winners = maximum(take(x, left, axis), take(x, left + 1, axis))
         order = np.where(paired, len(row_of) + np.cumsum(paired) - 1, heads)
-        x, row_of = take(concat([x, winners], 0), order, 0), row_of[heads]
+        x, row_of = take(concat([x, winners], axis), order, axis), row_of[heads]
     return x
-
-
-def among_zeros(x: Value, is_open: Array) -> Value:
-    """A vector's elements at the open places, with 0 at all others."""
-    places = np.where(is_open, np.cumsum(is_open).reshape(is_open.shape), 0)
-    return take(concat([np.zeros(1, np.int64), x], 0), places, 0)
 
 
 def _is_scores(x: Value) -> bool:

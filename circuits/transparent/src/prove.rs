@@ -2,17 +2,16 @@
 
 use std::collections::HashMap;
 
-use p3_commit::MultilinearPcs;
 use p3_field::PrimeField64;
-use p3_multilinear_util::poly::Poly;
 use rand::SeedableRng;
 use rand::rngs::{StdRng, SysRng};
 
 use crate::argument::channel::Channel;
 use crate::argument::hidden::Pads;
-use crate::argument::{Witness, argue, committed_variables};
-use crate::commitment;
-use crate::proof::{Proof, Refusal, Statement, points, security_bits, start};
+use crate::argument::{Plan, Witness, argue};
+use crate::commitment::Secret;
+use crate::proof::{PROTOCOL, Statement, plan, start};
+use crate::reusable::{Store, elements};
 use crate::solve::solve;
 use crate::system::{System, Values};
 
@@ -20,45 +19,44 @@ use crate::system::{System, Values};
 pub struct Proved {
     pub proof: Vec<u8>,
     pub publics: Vec<u64>,
-    /// Whether the private values satisfy the system. If not, the proof does not verify.
+    /// Whether the private values satisfy the system. If not, the proof must not be shown.
     pub satisfied: bool,
 }
 
 /// Solves the witness from the `privates`, given flat by name, and proves it.
 ///
-/// A commitment hides for one opening only. Here it is made from fresh randomness of the system,
-/// and its opening consumes it, so nothing is left that a retry could open again.
+/// The commitment to the cells hides for one opening only. So each call draws its own masks from
+/// the operating system, and no caller can pass any in or keep them for a retry.
 pub fn prove(
     system: &System,
     label: &[u8],
     privates: HashMap<String, Vec<i64>>,
 ) -> Result<Proved, String> {
-    if security_bits(system) == 0.0 {
-        return Err(Refusal::Unsupported.to_string());
-    }
+    let plan = plan(system).map_err(|e| e.to_string())?;
     let mut rng = StdRng::try_from_rng(&mut SysRng).map_err(|e| format!("no randomness ({e})"))?;
-    let variables = committed_variables(system);
-    let (values, mut cells) = solve(system, privates, 1 << variables)?;
-    let publics = publics(&values);
+    let (values, cells) = solve(system, privates, plan.parameters.len())?;
+    let stores = stores(&plan, &values);
+    let publics = publics(&values, &stores);
     let statement = Statement { label, publics: &publics };
-    let (mut transcript, elements) = start(system, statement).map_err(|e| e.to_string())?;
+    let (transcript, elements) = start(PROTOCOL, system, statement).map_err(|e| e.to_string())?;
 
-    let (pads, scheme) =
-        (Pads::draw(&mut cells, &mut rng), commitment::scheme(variables, &mut rng));
-    let (root, data) =
-        scheme.commit(Poly::new(cells), &mut transcript).map_err(|e| e.to_string())?;
-    let mut ch = Channel::prover(transcript, pads);
-    let witness = Witness { values, cells: data.message.as_slice() };
-    let (_, evaluations) = argue(&mut ch, system, &elements, Some(witness));
-    // The library's `verify` observes the root again, and its `open` does not.
-    scheme.observe_commitment(&root, &mut ch.transcript);
-    let opened = scheme.open(data, points(&evaluations), &mut ch.transcript);
-    let proof = Proof { root, messages: ch.messages, opening: opened.map_err(|e| e.to_string())? };
-    Ok(Proved { proof: proof.to_bytes(), publics, satisfied: ch.broken.is_empty() })
+    let mut ch = Channel::prover(transcript, Pads::draw(&mut rng));
+    let witness = Witness { values, secret: Secret::new(&plan.parameters, cells, rng), stores };
+    argue(&mut ch, system, &plan, &elements, Some(witness));
+    Ok(Proved { proof: ch.proof.to_bytes(), publics, satisfied: ch.failed.is_empty() })
 }
 
-/// The elements of the public tensors.
-pub fn publics(values: &Values) -> Vec<u64> {
+/// The commitment to each link.
+pub fn stores(plan: &Plan, values: &Values) -> Vec<Store> {
+    let arrangements = plan.links.iter().flat_map(|links| &links.arrangements);
+    let links = arrangements.zip(&values.system.index.links);
+    links.map(|(own, link)| Store::new(own, values, &values.of(link.salt).all())).collect()
+}
+
+/// The elements of the public tensors, and then those of the links' roots.
+pub fn publics(values: &Values, stores: &[Store]) -> Vec<u64> {
     let tensors = values.system.index.publics.iter().map(|&x| values.of(x));
-    tensors.flat_map(|x| (0..x.len()).map(move |i| x.element(i).as_canonical_u64())).collect()
+    let shown = tensors.flat_map(|x| (0..x.len()).map(move |i| x.element(i)));
+    let roots = stores.iter().flat_map(|store| elements(&store.tree.root()));
+    shown.chain(roots).map(|x| x.as_canonical_u64()).collect()
 }

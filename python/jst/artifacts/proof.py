@@ -179,7 +179,9 @@ def most_bytes(manifest: Manifest) -> int:
     shown = [t for s in manifest.layout.sections if s.visibility == "public" for t in s.tensors]
     values = sum(t.size + len(t.name) for t in shown)
     values += sum(len(entry.links) + _VALUES_PER_PROOF for entry in manifest.slices)
-    proofs = 2 * manifest.backend.most_proof_bytes * len(manifest.slices)
+    proofs = sum(
+        2 * manifest.backend.proof_limit(x.constraints, len(x.links)) for x in manifest.slices
+    )
     context = len(r"\ud83d\ude00") * MOST_CHARACTERS * manifest.layout.binds_context
     return _FIXED_BYTES + context + _BYTES_PER_VALUE * values + proofs
 

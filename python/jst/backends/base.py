@@ -224,7 +224,7 @@ class Backend(ABC):
     unit = "constraints"
     """What `count` counts."""
     most_proof_bytes: int
-    """A bound on the proof of one slice."""
+    """A bound on the proof of one slice, unless `proof_limit` says more."""
     setup: Setup | None = None
     ceremony: Ceremony | None = None
     contract: Contract | None = None
@@ -253,6 +253,10 @@ class Backend(ABC):
     def costs(self) -> Costs | None:
         """The prices by which circuits are cut. Without them, each stays in one piece."""
         return None
+
+    def proof_limit(self, constraints: int, links: int) -> int:
+        """A bound on the bytes of the proof of a slice with so many constraints and links."""
+        return self.most_proof_bytes
 
     def require_installed(self) -> None:  # noqa: B027
         """Raise ProverError, with the remedy, if this installation cannot prove."""

@@ -12,7 +12,6 @@ import jst
 from jst.artifacts.folder import read_folder
 from jst.artifacts.journal import JOURNAL
 from jst.backends.transparent import Transparent, driver
-from jst.backends.transparent.estimate import Size
 from jst.proving import prover
 from jst.proving.prover import SliceProver
 from tests.commands import edit, ok, refused
@@ -20,8 +19,8 @@ from tests.proving.test_service import outlasts_its_files
 from tests.slicing.helpers import images, residual_model
 
 SIZE = 32
-BUDGET = int(Transparent().costs().memory(np.zeros(len(Size), np.int64))) + 1_800_000
-"""Room for about 130,000 constraints."""
+BUDGET = int(Transparent().costs().memory(np.array([40_000, 20_000, 30_000, 0, 0])))
+"""Room for so many cells, lookups and multiplications."""
 FLAGS = ("--backend", "transparent", "--weight-visibility", "hashed")
 
 
@@ -58,9 +57,9 @@ def address(tmp_path):
         yield cluster.scheduler_address
 
 
-def root(text):
-    """A proof begins with the root of its commitment."""
-    return base64.b64decode(text)[:33]
+def first_mask(text):
+    """A proof begins with its version, a length and a nonce, and then a value under a pad."""
+    return base64.b64decode(text)[19:35]
 
 
 def test_slices_fit_prove_the_output_and_are_as_secure_as_the_weakest(compiled):
@@ -119,7 +118,7 @@ def test_no_commitment_is_opened_twice_by_a_retry_or_a_resumed_job(compiled, mon
 
     # Slice 1 was proved three times from the same private values, salts of links included.
     assert [number for number, _ in made] == [0, 1, 1, *range(1, len(compiled["slices"]))]
-    assert len({root(proof) for _, proof in made}) == len(made)
+    assert len({first_mask(proof) for _, proof in made}) == len(made)
     final = [each["proof"] for each in json.loads(Path("p.json").read_text())["slices"]]
     assert final == [proof for _, proof in (made[0], *made[3:])]
 

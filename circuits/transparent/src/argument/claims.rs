@@ -2,7 +2,7 @@
 
 use p3_field::PrimeCharacteristicRing;
 
-use super::hidden::{Hidden, RESERVED};
+use super::hidden::Hidden;
 use super::weights::Weights;
 use crate::field::{CHUNK, E, F};
 use crate::system::{Axis, AxisMap, Ref, Route, Rule, System, View, in_blocks};
@@ -46,16 +46,17 @@ impl<'a> Claims<'a> {
         self.pull(MOST_DENSITY, |start, part| part.add_to(&mut covector[start..][..part.len()]))
     }
 
-    /// The total, and the extension of that covector at `point`. The covector is never held.
-    pub fn evaluate(self, point: &[E]) -> (Hidden, E) {
+    /// The total, and the extension at `point` of that covector, which begins at the cell `first`.
+    /// The covector is never held.
+    pub fn evaluate(self, point: &[E], first: usize) -> (Hidden, E) {
         let mut sum = E::ZERO;
-        (self.pull(f64::INFINITY, |start, part| sum += part.evaluate(point, start)), sum)
+        (self.pull(f64::INFINITY, |start, part| sum += part.evaluate(point, first + start)), sum)
     }
 
     /// `take(start, weights)` gets the covector in parts. It is zero where no part lies.
     fn pull(mut self, most_density: f64, mut take: impl FnMut(usize, Weights)) -> Hidden {
         let system = self.system;
-        let mut start = RESERVED + system.cell_count();
+        let mut start = system.cell_count();
         while let (Some(mut weights), Some(later)) = (self.weights.pop(), self.later.pop()) {
             let x = self.weights.len();
             later.into_iter().for_each(|more| weights.add(more()));

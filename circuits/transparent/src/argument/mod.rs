@@ -1,5 +1,4 @@
-//! The part of the protocol that prover and verifier share: from a system to two evaluations of
-//! the committed witness.
+//! The conversation that prover and verifier share: from a system to an opened commitment.
 
 pub mod channel;
 pub mod claims;
@@ -10,52 +9,90 @@ pub mod folding;
 pub mod fractions;
 pub mod hidden;
 pub mod lookups;
-mod multiplications;
+pub mod multiplications;
 mod sumcheck;
 pub mod weights;
 
 use channel::{Channel, Check, Evaluation};
 use claims::Claims;
 use columns::Columns;
-use hidden::{Hidden, RESERVED};
+use hidden::Hidden;
 use p3_field::PrimeCharacteristicRing;
+use weights::Weights;
 
-use crate::commitment;
+use crate::commitment::{Commitment, Parameters, Secret};
 use crate::field::{E, F, dot};
+use crate::reusable::{Openings, Store};
 use crate::system::{System, Values};
 
-/// What only the prover has: the tensors that constraints read, and the committed cells.
+/// What follows from a system alone.
+pub struct Plan {
+    pub parameters: Parameters,
+    pub links: Option<Openings>,
+}
+
+impl Plan {
+    /// The system's own cells are the first group, and its links take two more.
+    pub fn new(system: &System) -> Self {
+        let (links, mut cells) = (Openings::of_links(system), vec![system.cell_count()]);
+        cells.extend(links.iter().flat_map(Openings::cells));
+        Self { parameters: Parameters::new(&cells), links }
+    }
+}
+
+/// What only the prover has.
 pub struct Witness<'a> {
+    /// The tensors that constraints read.
     pub values: Values<'a>,
-    pub cells: &'a [F],
+    pub secret: Secret,
+    /// One for each link.
+    pub stores: Vec<Store>,
 }
 
-/// The variables of the committed vector.
-pub fn committed_variables(system: &System) -> usize {
-    eq::variables(RESERVED + system.cell_count()).max(*commitment::SIZES.start())
-}
-
-/// Whether the assertions hold, provided that the committed witness has the two evaluations.
+/// The whole conversation, after the transcript has seen the `publics`.
+///
+/// The statement holds if `ch.failed` stays empty.
 pub fn argue(
     ch: &mut Channel,
     system: &System,
+    plan: &Plan,
     publics: &[F],
     witness: Option<Witness>,
-) -> (bool, [Evaluation; 2]) {
-    let (values, cells) = witness.map(|witness| (witness.values, witness.cells)).unzip();
-    let mut claims = Claims::new(system);
-    lookups::argue(ch, system, values.as_ref(), &mut claims);
-    multiplications::argue(ch, system, values.as_ref(), &mut claims);
-    equations::argue(ch, system, values.as_ref(), &mut claims);
-    drop(values);
-    claim_publics(ch, system, publics, &mut claims);
+) {
+    let (secret, witness) = witness.map(|own| (own.secret, (own.values, own.stores))).unzip();
+    let (values, stores) = witness.unzip();
+    let (publics, roots) = publics.split_at(system.public_count());
+    let hashing = plan.links.as_ref().map(|links| links.permutations.system());
+    let mut commitment = Commitment::new(ch, &plan.parameters, secret);
 
-    let of_cells = settle(ch, system, claims, cells);
-    let (holds, of_pads) = ch.close(committed_variables(system));
-    (holds, [of_cells, of_pads])
+    let (mut sum, mut claims) = (Sum::default(), Claims::new(system));
+    if let Some((links, hashing)) = plan.links.as_ref().zip(hashing.as_ref()) {
+        let (stated, witness) = ((hashing, roots.as_chunks().0), values.as_ref().zip(stores));
+        for mut opened in links.argue(ch, &mut commitment, stated, witness, &mut sum) {
+            opened.claim_copies(ch, &mut claims);
+            opened.finish(&mut sum);
+        }
+    }
+    constrain(ch, system, publics, values, &mut claims);
+    sum.add(0, claims);
+
+    let cells = commitment.secret.as_ref().map(|secret| &secret.cells[..]);
+    let at = sum.settle(ch, plan.parameters.variables(), cells);
+    let closed = ch.close();
+    commitment.open(ch, &at, &closed);
 }
 
-fn claim_publics(ch: &mut Channel, system: &System, mut publics: &[F], claims: &mut Claims) {
+/// Reduces the system's constraints, and that its public tensors are `publics`, to claims.
+pub fn constrain<'a>(
+    ch: &mut Channel,
+    system: &'a System,
+    mut publics: &[F],
+    values: Option<Values>,
+    claims: &mut Claims<'a>,
+) {
+    lookups::argue(ch, system, values.as_ref(), claims);
+    multiplications::argue(ch, system, values.as_ref(), claims);
+    equations::argue(ch, system, values.as_ref(), claims);
     for &x in &system.index.publics {
         let own = publics.split_off(..system.len(x)).expect("the statement has been counted");
         let weights = ch.weights(own.len());
@@ -64,21 +101,52 @@ fn claim_publics(ch: &mut Channel, system: &System, mut publics: &[F], claims: &
     }
 }
 
-/// Reduces the sum of all claims to one evaluation of the cells, which their salt makes uniform.
-fn settle(ch: &mut Channel, system: &System, claims: Claims, cells: Option<&[F]>) -> Evaluation {
-    let (variables, len) = (committed_variables(system), RESERVED + system.cell_count());
-    let (end, total, weight);
-    if let Some(cells) = cells {
-        let mut covector = E::zero_vec(len);
-        total = claims.spell_out(&mut covector);
-        end = sumcheck::plain(ch, variables, Columns::pair(&cells[..len], covector));
-        weight = end.values[1];
-    } else {
-        // The verifier needs the covector at one point only, so it never holds all of it.
-        end = sumcheck::plain(ch, variables, Columns::unknown());
-        (total, weight) = claims.evaluate(&end.point);
+/// L·w = total: the claims on all parts of w. No two parts overlap.
+#[derive(Default)]
+pub struct Sum<'a> {
+    systems: Vec<(usize, Claims<'a>)>,
+    cells: Vec<(usize, Weights)>,
+}
+
+impl<'a> Sum<'a> {
+    /// Adds the claims on a system whose cells begin at `start`.
+    pub fn add(&mut self, start: usize, claims: Claims<'a>) {
+        self.systems.push((start, claims));
     }
-    let value = ch.reveal(end.values[0]);
-    ch.assert_zero(Check::Claims, end.claim(&total) - Hidden::known(weight * value));
-    Evaluation { point: end.point, value }
+
+    /// Adds `weights` on the cells from `start` on.
+    pub fn add_cells(&mut self, start: usize, weights: Weights) {
+        self.cells.push((start, weights));
+    }
+
+    /// Reduces the sum to one evaluation of w, which has so many `variables`.
+    pub fn settle(self, ch: &mut Channel, variables: usize, cells: Option<&[F]>) -> Evaluation {
+        let (mut total, mut weight) = (Hidden::default(), E::ZERO);
+        let end;
+        if let Some(cells) = cells {
+            let mut covector = E::zero_vec(cells.len());
+            for (start, weights) in self.cells {
+                weights.add_to(&mut covector[start..][..weights.len()]);
+            }
+            for (start, claims) in self.systems {
+                total = total + claims.spell_out(&mut covector[start..]);
+            }
+            end = sumcheck::plain(ch, variables, Columns::pair(cells, covector));
+            weight = end.values[1];
+        } else {
+            // The verifier needs L at one point only, so it never holds all of it.
+            end = sumcheck::plain(ch, variables, Columns::unknown());
+            for (start, weights) in self.cells {
+                weight += weights.evaluate(&end.point, start);
+            }
+            for (start, claims) in self.systems {
+                let (own, at_point) = claims.evaluate(&end.point, start);
+                (total, weight) = (total + own, weight + at_point);
+            }
+        }
+        // The mask rows make this value uniform.
+        let value = ch.reveal(end.values[0]);
+        ch.assert_zero(Check::Claims, end.claim(&total) - Hidden::known(weight * value));
+        Evaluation { point: end.point, value }
+    }
 }

@@ -9,13 +9,12 @@ use std::ops::Range;
 use p3_field::{PrimeCharacteristicRing, PrimeField64};
 use p3_maybe_rayon::prelude::*;
 
-use crate::argument::hidden::RESERVED;
 use crate::field::{CHUNK, F};
 use crate::system::{
     Axis, AxisMap, Ref, Route, Rule, System, Table, Values, View, in_blocks, transpose,
 };
 
-/// The tensors that the argument reads, and `len` cells of which the reserved ones are zero.
+/// The tensors that the argument reads, and `len` cells that begin with the system's own.
 pub fn solve<'a>(
     system: &'a System,
     mut privates: HashMap<String, Vec<i64>>,
@@ -23,7 +22,7 @@ pub fn solve<'a>(
 ) -> Result<(Values<'a>, Vec<F>), String> {
     let last_use = last_uses(system);
     let mut values = Values { system, solved: vec![vec![]; last_use.len()] };
-    let (mut cells, mut start) = (F::zero_vec(len), RESERVED);
+    let (mut cells, mut start) = (F::zero_vec(len), 0);
     for x in (0..last_use.len()).filter(|&x| last_use[x].is_some()) {
         values.solved[x] = match system.rule(x) {
             Rule::Private { name } => {
@@ -47,7 +46,7 @@ pub fn solve<'a>(
 
 /// The signed integer nearest to zero that stands for `x`.
 #[inline]
-fn signed(x: F) -> i64 {
+pub fn signed(x: F) -> i64 {
     let residue = x.as_canonical_u64();
     (if residue > F::ORDER_U64 / 2 { residue.wrapping_sub(F::ORDER_U64) } else { residue }) as i64
 }
@@ -217,6 +216,7 @@ fn last_uses(system: &System) -> Vec<Option<usize>> {
     for table in &index.tables {
         kept.extend(table.lookups.iter().map(|lookup| lookup.x).chain([table.counts]));
     }
+    kept.extend(index.links.iter().flat_map(|link| link.tensors.iter().chain([&link.salt])));
     let products = index.equations.iter().flat_map(|equation| &equation.products);
     let operands = products.map(|&(product, _)| reads(system, product));
     kept.extend(operands.filter(|both| both.iter().all(|&x| system.fixed(x).is_none())).flatten());

@@ -113,6 +113,14 @@ pub struct Lookup {
     pub low: i64,
 }
 
+/// Tensors whose reusable commitment the statement holds. `salt` is the secret that hides it.
+#[derive(Deserialize)]
+#[cfg_attr(not(feature = "prover"), expect(dead_code))]
+pub struct Link {
+    pub tensors: Vec<Ref>,
+    pub salt: Ref,
+}
+
 /// Everything but the values of the constants.
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -122,6 +130,8 @@ pub struct Index {
     pub multiplications: Vec<Multiplication>,
     pub tables: Vec<Table>,
     pub publics: Vec<Ref>,
+    #[serde(default)]
+    pub links: Vec<Link>,
 }
 
 /// Tensors, and the constraints on them.
@@ -147,7 +157,14 @@ impl<'a> System<'a> {
         Ok(Self { index, digest: hash.finalize().into(), constants })
     }
 
-    /// The number of field elements in a statement.
+    /// The bytes of a system with this index, in version 1 of the format.
+    pub(crate) fn write(index: &serde_json::Value, constants: &[u8]) -> Vec<u8> {
+        let index = index.to_string();
+        let header = [1, index.len() as u32].map(u32::to_le_bytes);
+        [MAGIC, header.as_flattened(), index.as_bytes(), constants].concat()
+    }
+
+    /// The number of elements in the public tensors.
     pub fn public_count(&self) -> usize {
         self.index.publics.iter().map(|&x| self.len(x)).sum()
     }

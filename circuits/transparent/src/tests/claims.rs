@@ -10,7 +10,6 @@ use serde_json::{Value, json};
 
 use crate::argument::claims::Claims;
 use crate::argument::eq;
-use crate::argument::hidden::RESERVED;
 use crate::argument::weights::Weights;
 use crate::field::{E, dot};
 use crate::solve::solve;
@@ -128,7 +127,7 @@ impl Chain {
             "tensors": tensors, "publics": publics,
             "equations": [], "multiplications": [], "tables": [],
         });
-        super::sample::file(&index, &self.constants)
+        System::write(&index, &self.constants)
     }
 }
 
@@ -158,7 +157,7 @@ fn claims_on_tensors_become_the_same_claims_on_cells() {
         let mut chain = Chain::random(seed);
         let bytes = chain.bytes();
         let system = System::open(&bytes).unwrap();
-        let len = RESERVED + system.cell_count();
+        let len = system.cell_count();
         let (values, cells) = solve(&system, chain.privates, len).unwrap();
         let (mut prover, mut verifier) = (Claims::new(&system), Claims::new(&system));
         let mut expected = E::ZERO;
@@ -173,7 +172,7 @@ fn claims_on_tensors_become_the_same_claims_on_cells() {
         let total = prover.spell_out(&mut covector).constant;
         assert_eq!(dot(&covector, &cells) - total, expected, "seed {seed}");
         let point = random(&mut chain.rng, eq::variables(len));
-        let (same_total, at_point) = verifier.evaluate(&point);
+        let (same_total, at_point) = verifier.evaluate(&point, 0);
         assert_eq!(same_total.constant, total, "seed {seed}");
         assert_eq!(at_point, dot(&eq::table(&point, E::ONE)[..len], &covector), "seed {seed}");
     }

@@ -3,15 +3,36 @@
 mod claims;
 mod dishonest;
 mod hiding;
+mod links;
 mod maps;
+mod opening;
 mod reader;
 mod sample;
 
-use p3_field::PrimeCharacteristicRing;
+use p3_field::{Field, PrimeCharacteristicRing};
 use rand::RngExt;
 use rand::rngs::StdRng;
 
-use crate::field::E;
+use crate::commitment::tree::Digest;
+use crate::field::{E, F};
+use crate::reusable::Tie;
+use crate::reusable::sponge::WIDTH;
+
+/// A vector that a test may have the prover get wrong.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Place {
+    /// The committed pads.
+    Pads,
+    /// The committed cells of a group.
+    Group(usize),
+    /// The committed copy of the folded row.
+    Tail,
+    /// The folded rows of the links.
+    Folded,
+}
+
+/// Changes the states of the sponges that hash the links' columns.
+pub type Forger = Box<dyn Fn(&mut Vec<[F; WIDTH]>)>;
 
 /// How a test bends one side of the conversation.
 #[derive(Default)]
@@ -20,6 +41,13 @@ pub struct Script {
     pub challenges: Option<StdRng>,
     /// The message with this number is sent with the second value added.
     pub lie: Option<(usize, E)>,
+    /// The hash with this number is sent with one bit changed.
+    pub false_hash: Option<usize>,
+    /// One is added to this element of a vector.
+    pub bent: Option<(Place, usize)>,
+    pub forger: Option<Forger>,
+    /// Both sides leave this claim out.
+    pub omitted: Option<Tie>,
 }
 
 impl Script {
@@ -29,5 +57,42 @@ impl Script {
 
     pub fn message(&self, number: usize, honest: E) -> E {
         honest + self.lie.filter(|&(at, _)| at == number).map_or(E::ZERO, |(_, error)| error)
+    }
+
+    pub fn hash(&self, number: usize, mut hash: Digest) -> Digest {
+        hash[0] ^= u8::from(self.false_hash == Some(number));
+        hash
+    }
+
+    pub fn bend<T: Field>(&self, place: Place, honest: &[T]) -> Vec<T> {
+        let mut values = honest.to_vec();
+        if let Some((_, at)) = self.bent.filter(|&(own, _)| own == place) {
+            values[at] += T::ONE;
+        }
+        values
+    }
+
+    pub fn forge_states(&self, mut states: Vec<[F; WIDTH]>) -> Vec<[F; WIDTH]> {
+        self.forger.iter().for_each(|forge| forge(&mut states));
+        states
+    }
+}
+
+/// A subspace of vectors over `F`.
+#[derive(Default)]
+pub struct Span(Vec<(usize, Vec<F>)>);
+
+impl Span {
+    /// Adds a − b, and returns whether that is a new direction.
+    pub fn grows(&mut self, a: &[F], b: &[F]) -> bool {
+        let mut step: Vec<F> = a.iter().zip(b).map(|(&a, &b)| a - b).collect();
+        for (pivot, row) in &self.0 {
+            let factor = step[*pivot];
+            step.iter_mut().zip(row).skip(*pivot).for_each(|(x, &y)| *x -= factor * y);
+        }
+        let Some(pivot) = step.iter().position(|x| !x.is_zero()) else { return false };
+        let inverse = step[pivot].inverse();
+        self.0.push((pivot, step.into_iter().map(|x| x * inverse).collect()));
+        true
     }
 }

@@ -1,4 +1,4 @@
-"""Proofs with no setup: sumchecks and a hiding WHIR commitment over Goldilocks, proved in Rust.
+"""Proofs with no setup: sumchecks and hash-based commitments over Goldilocks, proved in Rust.
 
 `lower` turns a program into the system that `encode` writes, and `driver` runs the prover. Those
 that need numpy load on first use.
@@ -51,6 +51,10 @@ class Transparent(Backend):
         from jst.backends.transparent.estimate import TransparentCosts
 
         return TransparentCosts()
+
+    def proof_limit(self, constraints: int, links: int) -> int:
+        """Each row of 2^19 cells lengthens the opened columns, and each link has Merkle paths."""
+        return self.most_proof_bytes + constraints // 256 + (links << 18)
 
     def require_installed(self) -> None:
         driver.require_prover()

@@ -7,7 +7,7 @@ from fractions import Fraction
 import numpy as np
 
 from jst.backends.base import SHARED, Estimate
-from jst.backends.costs import Sizes, padded
+from jst.backends.costs import Sizes
 from jst.backends.process import speedup
 from jst.backends.transparent.lower import cheapest, lower
 from jst.backends.transparent.system import compact
@@ -21,14 +21,12 @@ class Size(IntEnum):
     CELLS, LOOKUPS, MULTIPLICATIONS, TERMS, CONSTANTS = range(5)
 
 
-_RESERVED_CELLS = 1 << 14
-_LEAST_COMMITTED = 1 << 18
 _MANY_VALUES = 1 << 16
 
-# What it costs to have a proof at all, then each committed cell (they are padded to a power of
-# two), and then each of `Size`. Times are core-nanoseconds on a current x86-64 server.
-_NANOSECONDS = np.array([30_000_000, 100, 30, 70, 40, 8, 12])
-_BYTES = np.array([60_000_000, 56, 8, 32, 16, 0, 2])
+# What it costs to have a proof at all, and then each of `Size`. Times are core-nanoseconds on a
+# current x86-64 server.
+_NANOSECONDS = np.array([20_000_000, 70, 70, 40, 8, 12])
+_BYTES = np.array([60_000_000, 56, 32, 16, 0, 2])
 
 
 class Survey:
@@ -76,7 +74,7 @@ class TransparentCosts:
 
     public = np.eye(len(Size), dtype=np.int64)[Size.TERMS]
     most_memory = 16 * 10**9
-    """Keeps a slice within the 2^28 cells of one commitment."""
+    """Keeps a slice within 2^28 cells, and so its proof at about a megabyte."""
 
     def sketch(self, program: Program, share: Fraction) -> Survey:
         return Survey(program)
@@ -100,5 +98,4 @@ class TransparentCosts:
 
 
 def _columns(sizes: Sizes) -> Ints:
-    cells = np.maximum(sizes[..., :1] + _RESERVED_CELLS, _LEAST_COMMITTED)
-    return np.concatenate([np.ones_like(cells), padded(cells), sizes], -1)
+    return np.concatenate([np.ones_like(sizes[..., :1]), sizes], -1)

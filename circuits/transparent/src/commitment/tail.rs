@@ -1,0 +1,90 @@
+//! The tail: a proof about the folded row y, which is too long to send.
+//!
+//! y is cut into short rows and committed at a low rate. A sumcheck folds those rows into one, which
+//! is sent, and columns check it. That is one level of Ligerito (Novakovic and Angeris, ePrint
+//! 2025/1187). y is uniform, so nothing here is hidden.
+
+use p3_field::PrimeCharacteristicRing;
+
+use super::Parameters;
+use super::code::{Code, GRINDING};
+use super::matrix::{Encoded, Matrix};
+use crate::argument::channel::{Channel, Check};
+use crate::argument::eq;
+use crate::argument::weights::Weights;
+use crate::device::{self, Codewords};
+use crate::field::{E, F, dot, joined, parts};
+
+/// Σₖ y[k]·(eq(point, k) + Σⱼ factorⱼ·ω^(positionⱼ·k)) = total.
+///
+/// It joins the value of y at `point` with those of its codeword at `positions`.
+pub struct Claim<'a> {
+    pub point: &'a [E],
+    pub positions: &'a [usize],
+    pub factors: Vec<E>,
+    pub total: E,
+}
+
+/// The commitment to y. The verifier's `y` is empty.
+pub struct Tail {
+    y: Vec<E>,
+    matrix: Matrix,
+}
+
+impl Tail {
+    /// Sends the root.
+    pub fn commit(ch: &mut Channel, parameters: &Parameters, y: Option<Vec<E>>) -> Self {
+        let code = &parameters.tail;
+        let rows = 2 * parameters.row() / code.dimension;
+        let secret = y.as_deref().map(|y| {
+            #[cfg(test)]
+            let y = &ch.script.bend(crate::tests::Place::Tail, y);
+            let parts = parts(y);
+            let row = |i: usize| &parts[i % 2][i / 2 * code.dimension..][..code.dimension];
+            let rows: Vec<_> = (0..rows).map(|i| [row(i), &[]]).collect();
+            Encoded::new(Codewords::of_rows(code, &rows, code.dimension), [0; 32])
+        });
+        Self { y: y.unwrap_or_default(), matrix: Matrix::send(ch, rows, secret) }
+    }
+
+    /// Shows the claim.
+    pub fn open(self, ch: &mut Channel, parameters: &Parameters, claim: Claim) {
+        let Claim { point, positions, mut factors, mut total } = claim;
+        let (Self { mut y, matrix }, Parameters { code, tail, .. }) = (self, parameters);
+        let mut covector = vec![];
+        if !y.is_empty() {
+            covector = device::power_sums(code, positions, &factors, y.len());
+            Weights::eq(point, E::ONE, 0..y.len()).add_to(&mut covector);
+        }
+        // Both kinds of weight are products over the bits of k, so the verifier binds them cheaply.
+        let (kept, mut of_eq, mut of_row) = (tail.dimension.ilog2() as usize, E::ONE, vec![]);
+        let points: Vec<F> = positions.iter().map(|&at| code.point(at)).collect();
+        for bit in (kept..point.len()).rev() {
+            let [c0, c2] = device::halves_round(&y, &covector).map(|sum| ch.reveal(sum));
+            let (c1, r) = (total - c0.double() - c2, ch.challenge());
+            total = c0 + r * (c1 + r * c2);
+            device::halve(&mut y, r);
+            device::halve(&mut covector, r);
+            of_row.insert(0, r);
+            of_eq *= (E::ONE - r) * (E::ONE - point[bit]) + r * point[bit];
+            for (factor, x) in factors.iter_mut().zip(&points) {
+                *factor *= E::ONE - r + r * x.exp_power_of_2(bit);
+            }
+        }
+        y.resize(tail.dimension, E::ZERO);
+        let last = ch.reveal_all(&y);
+        let at_point = dot(&eq::table(&point[..kept], of_eq), &last);
+        let at_positions = dot(&factors, &code.evaluate(&last, positions));
+        ch.require(Check::Folded, at_point + at_positions == total);
+        check_columns(ch, tail, &matrix, &eq::table(&of_row, E::ONE), &last);
+    }
+}
+
+/// Without this, the `last` row need not be the fold of the committed ones.
+fn check_columns(ch: &mut Channel, code: &Code, matrix: &Matrix, weights: &[E], last: &[E]) {
+    ch.grind(GRINDING);
+    let positions = ch.positions(code);
+    let columns = matrix.open(ch, code, &positions, Check::TailPath);
+    let fold = |column: &Vec<F>| dot(weights, &column.chunks(2).map(joined).collect::<Vec<E>>());
+    ch.require(Check::TailColumns, columns.iter().map(fold).eq(code.evaluate(last, &positions)));
+}

@@ -1,0 +1,69 @@
+//! Plonky3's Merkle tree of BLAKE3, over leaves that have been hashed already.
+
+use p3_blake3::Blake3;
+use p3_commit::Mmcs;
+use p3_matrix::Dimensions;
+use p3_matrix::dense::RowMajorMatrix;
+use p3_merkle_tree::{MerkleCap, MerkleTreeMmcs, PrunedMerklePaths};
+use p3_symmetric::{CompressionFunctionFromHasher, CryptographicHasher};
+
+use crate::argument::channel::Channel;
+
+/// A root, a node, a leaf, a salt or a seed.
+pub type Digest = [u8; 32];
+
+type Scheme =
+    MerkleTreeMmcs<u8, u8, Unchanged, CompressionFunctionFromHasher<Blake3, 2, 32>, 2, 32>;
+
+const SCHEME: Scheme = Scheme::new(Unchanged, CompressionFunctionFromHasher::new(Blake3), 0);
+
+/// Takes a leaf as it is. The verifier knows the tree's depth, so no node can pose as a leaf.
+#[derive(Clone)]
+struct Unchanged;
+
+impl CryptographicHasher<u8, Digest> for Unchanged {
+    fn hash_iter<I: IntoIterator<Item = u8>>(&self, leaf: I) -> Digest {
+        let mut digest = Digest::default();
+        digest.iter_mut().zip(leaf).for_each(|(slot, byte)| *slot = byte);
+        digest
+    }
+}
+
+/// The prover's tree.
+pub struct Tree(<Scheme as Mmcs<u8>>::ProverData<RowMajorMatrix<u8>>);
+
+impl Tree {
+    /// The tree over any number of leaves.
+    pub fn new(leaves: Vec<Digest>) -> Self {
+        Self(SCHEME.commit_matrix(RowMajorMatrix::new(leaves.into_flattened(), 32)).1)
+    }
+
+    /// The commitment.
+    pub fn root(&self) -> Digest {
+        self.0.root().into()
+    }
+}
+
+/// Sends the paths from some `leaves` among `height`, and returns whether they lead to `root`.
+///
+/// The verifier has no `tree`.
+pub fn climb(
+    ch: &mut Channel,
+    tree: Option<&Tree>,
+    (root, height): (Digest, usize),
+    positions: &[usize],
+    leaves: &[Digest],
+) -> bool {
+    let paths = tree.map(|tree| SCHEME.open_multi_batch(positions, &tree.0).1.sibling_hashes);
+    let paths = PrunedMerklePaths { sibling_hashes: ch.attach_paths(paths.unwrap_or_default()) };
+    let leaves: Vec<_> = leaves.iter().map(|leaf| vec![leaf]).collect();
+    let (root, size) = (MerkleCap::new(vec![root]), [Dimensions { width: 32, height }]);
+    SCHEME.verify_multi_batch(&root, &size, positions, &leaves, &paths).is_ok()
+}
+
+/// Fills `bytes` with the secret stream of `seed`, from `offset` on.
+pub fn stream(seed: &Digest, offset: usize, bytes: &mut [u8]) {
+    let mut reader = blake3::Hasher::new_keyed(seed).finalize_xof();
+    reader.set_position(offset as u64);
+    reader.fill(bytes);
+}

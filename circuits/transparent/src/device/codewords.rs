@@ -1,0 +1,112 @@
+//! Encoding rows with Plonky3's transform, and hashing the columns of their codewords.
+
+use std::sync::LazyLock;
+
+use p3_dft::{Radix2DFTSmallBatch, TwoAdicSubgroupDft};
+use p3_field::{BasedVectorSpace, PrimeCharacteristicRing, PrimeField64};
+use p3_matrix::dense::RowMajorMatrix;
+use p3_maybe_rayon::prelude::*;
+
+use crate::commitment::code::Code;
+use crate::commitment::tree::Digest;
+use crate::field::{CHUNK, E, F};
+
+/// So many rows are encoded side by side.
+pub const STRIP: usize = 8;
+/// So many columns are hashed side by side.
+const BATCH: usize = 32;
+
+/// It keeps its twiddle factors.
+static TRANSFORM: LazyLock<Radix2DFTSmallBatch<F>> = LazyLock::new(Default::default);
+
+/// The codewords of some rows, as [strip][position][STRIP]. Rows of zeros fill the last strip.
+pub struct Codewords {
+    rows: usize,
+    length: usize,
+    strips: Vec<Vec<F>>,
+}
+
+impl Codewords {
+    /// Each row has its coefficients in two runs, of which the second begins at `gap`.
+    pub fn of_rows(code: &Code, rows: &[[&[F]; 2]], gap: usize) -> Self {
+        Self::encode(code, rows.len(), |first, strip| {
+            let (own, (low, high)) = (&rows[first..], strip.split_at_mut(gap));
+            for (run, strip) in [low, high].into_iter().enumerate() {
+                let runs: [&[F]; STRIP] =
+                    std::array::from_fn(|i| own.get(i).map_or(&[][..], |runs| runs[run]));
+                strip.par_iter_mut().enumerate().with_min_len(CHUNK).for_each(|(j, lanes)| {
+                    *lanes = runs.map(|run| run.get(j).copied().unwrap_or_default());
+                });
+            }
+        })
+    }
+
+    /// `fill(first, strip)` writes the coefficients of the rows from `first` on, over zeros.
+    pub fn encode(
+        code: &Code,
+        rows: usize,
+        fill: impl Fn(usize, &mut [[F; STRIP]]) + Sync,
+    ) -> Self {
+        let strip = |number: usize| {
+            let mut strip = F::zero_vec(code.domain() * STRIP);
+            fill(number * STRIP, &mut strip.as_chunks_mut().0[..code.dimension]);
+            TRANSFORM.dft_batch(RowMajorMatrix::new(strip, STRIP)).values
+        };
+        let strips = (0..rows.div_ceil(STRIP)).into_par_iter().map(strip).collect();
+        Self { rows, length: code.length, strips }
+    }
+
+    /// The number of rows.
+    pub fn rows(&self) -> usize {
+        self.rows
+    }
+
+    /// What each codeword has at one position.
+    pub fn column(&self, position: usize) -> Vec<F> {
+        let blocks = self.strips.iter().flat_map(|strip| &strip[position * STRIP..][..STRIP]);
+        blocks.take(self.rows).copied().collect()
+    }
+
+    /// A leaf for each column.
+    ///
+    /// `hash(first, columns, leaves)` gets consecutive columns, each filled up to `words` with zeros.
+    pub fn hash_columns(
+        &self,
+        words: usize,
+        hash: impl Fn(usize, &mut [[u8; 8]], &mut [Digest]) + Sync,
+    ) -> Vec<Digest> {
+        let mut leaves = vec![Digest::default(); self.length];
+        let batches = leaves.par_chunks_mut(BATCH).enumerate().with_min_len(8);
+        let buffer = || vec![[0; 8]; BATCH * words];
+        batches.for_each_init(buffer, |columns, (batch, leaves)| {
+            let columns = &mut columns[..leaves.len() * words];
+            for (number, strip) in self.strips.iter().enumerate() {
+                let blocks = &strip.as_chunks::<STRIP>().0[batch * BATCH..];
+                for (column, block) in columns.chunks_exact_mut(words).zip(blocks) {
+                    column.as_chunks_mut().0[number] =
+                        block.map(|x| x.as_canonical_u64().to_le_bytes());
+                }
+            }
+            hash(batch * BATCH, columns, leaves);
+        });
+        leaves
+    }
+}
+
+/// Σⱼ factorⱼ·ω^(positionⱼ·k) for each k below `len`: the weights with which a row gives
+/// Σⱼ factorⱼ·codeword[positionⱼ].
+///
+/// With k = width·high + low, each `low` is a short transform over `high`, and all run side by side.
+pub fn power_sums(code: &Code, positions: &[usize], factors: &[E], len: usize) -> Vec<E> {
+    let height = code.domain().min(1 << 10);
+    let width = code.domain() / height;
+    let mut sparse = E::zero_vec(code.domain());
+    for (&at, &factor) in positions.iter().zip(factors) {
+        let own = sparse[at % height * width..][..width].iter_mut();
+        own.zip(code.point(at).powers()).for_each(|(sum, power)| *sum += factor * power);
+    }
+    let sums = TRANSFORM.dft_batch(RowMajorMatrix::new(E::flatten_to_base(sparse), 2 * width));
+    let mut sums = E::reconstitute_from_base(sums.values);
+    sums.truncate(len);
+    sums
+}

@@ -1,0 +1,172 @@
+//! The wide commitment alone: its code, and what its openings show.
+//!
+//! Under fixed challenges an opening is linear in the secrets and the masks. It shows nothing just
+//! if the secrets move it in no direction in which the masks do not.
+
+use std::collections::HashSet;
+
+use p3_blake3::Blake3;
+use p3_field::{BasedVectorSpace, PrimeCharacteristicRing};
+use rand::distr::{Distribution, StandardUniform};
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use super::Span;
+use crate::argument::channel::{Channel, Check, Closed, Evaluation, Transcript};
+use crate::argument::eq;
+use crate::argument::hidden::Pads;
+use crate::commitment::code::Code;
+use crate::commitment::matrix::{Encoded, Matrix};
+use crate::commitment::{Commitment, LOG_ROWS, MASK_ROWS, Parameters, Secret};
+use crate::device::{Codewords, power_sums};
+use crate::field::{E, F, dot};
+
+const LOG_ROW: usize = 5;
+const ROW: usize = 1 << LOG_ROW;
+const QUERIES: usize = 4;
+
+fn random<T>(rng: &mut StdRng, len: usize) -> Vec<T>
+where
+    StandardUniform: Distribution<T>,
+{
+    (0..len).map(|_| rng.random()).collect()
+}
+
+fn channel(pads: Pads) -> Channel {
+    Channel::prover(Transcript::from_hasher(vec![], Blake3), pads)
+}
+
+#[test]
+fn a_codeword_is_the_row_at_distinct_points_and_power_sums_are_its_transpose() {
+    let (mut rng, code) = (StdRng::seed_from_u64(0), Code::new(1100, 2200));
+    let row: Vec<F> = random(&mut rng, code.dimension);
+    let codewords = Codewords::of_rows(&code, &[[&row[..1000], &row[1000..]]], 1000);
+    let points: HashSet<F> = (0..code.length).map(|at| code.point(at)).collect();
+    assert_eq!(points.len(), code.length);
+    for at in (0..code.length).step_by(7) {
+        let value: F = row.iter().zip(code.point(at).powers()).map(|(&c, x)| c * x).sum();
+        assert_eq!(codewords.column(at), [value]);
+    }
+    let (positions, factors) = ([0, 7, 7, 1031, 2199], random(&mut rng, 5));
+    let values = positions.map(|at| codewords.column(at)[0]);
+    assert_eq!(
+        dot(&power_sums(&code, &positions, &factors, row.len()), &row),
+        dot(&factors, &values)
+    );
+}
+
+#[test]
+fn every_size_has_100_bits_and_a_random_coefficient_for_each_query() {
+    for variables in 0..=31 {
+        let parameters = Parameters::new(&[(1usize << variables).saturating_sub(1 << 20)]);
+        assert!(parameters.error().log2() < -103.0, "{variables} variables");
+        assert!(parameters.code.dimension >= parameters.row() + parameters.code.queries);
+        assert!(LOG_ROWS.contains(&parameters.log_row));
+    }
+}
+
+/// Columns of more than 124 rows are hashed in pieces.
+#[test]
+fn a_leaf_covers_every_row_of_its_column_and_its_salt() {
+    let code = Code { dimension: 2, length: 4, queries: 1 };
+    for count in [1, 124, 125, 300] {
+        let rows = vec![[&[F::ONE][..], &[]]; count];
+        let root = |seed| {
+            let mut ch = channel(Pads::unknown());
+            let encoded = Encoded::new(Codewords::of_rows(&code, &rows, 1), [seed; 32]);
+            Matrix::send(&mut ch, count, Some(encoded)).open(&mut ch, &code, &[3], Check::Path);
+            ch.proof
+        };
+        let failed = |proof| {
+            let mut ch = Channel::verifier(Transcript::from_hasher(vec![], Blake3), proof);
+            Matrix::send(&mut ch, count, None).open(&mut ch, &code, &[3], Check::Path);
+            ch.failed
+        };
+        assert_eq!(failed(root(0)), []);
+        assert_ne!(root(0).hashes[0], root(1).hashes[0]);
+        for row in 0..count {
+            let mut proof = root(0);
+            proof.elements[row] += F::ONE;
+            assert_eq!(failed(proof), [Check::Path]);
+        }
+    }
+}
+
+/// Several proofs about the same secrets. Each has three groups.
+#[derive(Clone, Copy)]
+struct Setting {
+    proofs: u64,
+    spare: usize,
+    mask_rows: usize,
+    /// Whether all proofs use the same random coefficients, as if they opened one commitment.
+    shared: bool,
+}
+
+impl Setting {
+    /// Every field element that the proofs show, and their whole folded rows as well.
+    fn view(self, secret: u64, masks: u64) -> Vec<F> {
+        let parameters = Parameters {
+            log_row: LOG_ROW,
+            code: Code { dimension: ROW + self.spare, length: 64 * ROW, queries: QUERIES },
+            tail: Code { dimension: 8, length: 64, queries: 2 },
+            groups: vec![0..4 * ROW, 4 * ROW..6 * ROW, 6 * ROW..7 * ROW],
+            masks: 2 * ROW..4 * ROW,
+        };
+        let [mut secret, mut masks] = [secret, !masks].map(StdRng::seed_from_u64);
+        let (mut cells, pads) = (random::<F>(&mut secret, 7 * ROW), random::<E>(&mut secret, 6));
+        let (shared_seed, mut view) = (masks.random(), vec![]);
+        for proof in 0..self.proofs {
+            cells[2 * ROW..][..self.mask_rows * ROW].fill_with(|| masks.random());
+            let blinds: Vec<E> = random(&mut masks, pads.len());
+            let mut ch = channel(Pads { values: pads.clone(), blinds: blinds.clone() });
+            ch.script.challenges = Some(StdRng::seed_from_u64(proof));
+            let rng = StdRng::from_seed(if self.shared { shared_seed } else { masks.random() });
+            let secret = Secret { cells: cells.clone(), spare: vec![], rng };
+            let mut commitment = Commitment::new(&mut ch, &parameters, Some(secret));
+            (0..2).for_each(|_| _ = commitment.extend(&mut ch, &[]));
+
+            let (point, t) = (ch.point(LOG_ROW + 3), ch.challenge());
+            let value = dot(&eq::table(&point, E::ONE)[..cells.len()], &cells);
+            let blinded: Vec<E> = pads.iter().zip(blinds).map(|(&pad, b)| b + t * pad).collect();
+            let of_rows = eq::table(&point[LOG_ROW..], E::ONE);
+            let entry = |j| cells.chunks(ROW).zip(&of_rows).map(|(row, &e)| e * row[j]).sum();
+            let shown = (0..ROW).map(entry).chain([value]).chain(blinded.clone()).collect();
+            commitment.open(&mut ch, &Evaluation { point, value }, &Closed { t, blinded });
+            assert_eq!(ch.failed, []);
+            view.extend::<Vec<F>>(E::flatten_to_base([shown, ch.proof.messages].concat()));
+            view.extend(ch.proof.elements);
+        }
+        view
+    }
+
+    /// How many dimensions of the secrets the masks leave uncovered.
+    fn leak(self) -> usize {
+        let (origin, mut span) = (self.view(0, 0), Span::default());
+        assert!((1..).take_while(|&masks| span.grows(&self.view(0, masks), &origin)).count() > 0);
+        (1..).take_while(|&secret| span.grows(&self.view(secret, 0), &origin)).count()
+    }
+}
+
+const ONE: Setting = Setting { proofs: 1, spare: QUERIES, mask_rows: MASK_ROWS, shared: false };
+
+#[test]
+fn one_opening_shows_nothing() {
+    assert_eq!(ONE.leak(), 0);
+}
+
+#[test]
+fn the_rank_shows_a_missing_mask_row_or_random_coefficient() {
+    assert!(Setting { mask_rows: MASK_ROWS - 1, ..ONE }.leak() > 0);
+    assert!(Setting { spare: QUERIES - 1, ..ONE }.leak() > 0);
+}
+
+/// This is how the folded rows and the columns of a link appear in one proof after another.
+#[test]
+fn secrets_that_each_proof_commits_anew_are_not_used_up() {
+    assert_eq!(Setting { proofs: 4, ..ONE }.leak(), 0);
+}
+
+#[test]
+fn a_commitment_that_two_proofs_open_leaks() {
+    assert!(Setting { proofs: 2, shared: true, ..ONE }.leak() > 0);
+}

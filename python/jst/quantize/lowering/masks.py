@@ -29,7 +29,7 @@ from jst.quantize.algebra import floor, maximum, require, reshape, step
 from jst.quantize.lowering.compare import equal, forbid, minimum, where, zeros_after
 from jst.quantize.lowering.dtypes import HUGE
 from jst.quantize.lowering.layout import axes_of, broadcast_to, compact, largest, total
-from jst.quantize.lowering.softmax import VANISHES, with_rounded_scores
+from jst.quantize.lowering.softmax import VANISHES, log_sum_exp, with_rounded_scores
 from jst.quantize.real import Operand, Require, UnsupportedError, Value, lift
 from jst.tensors import Array, Shape
 
@@ -43,7 +43,7 @@ _LEAST_FACTOR = 2.0**-5
 """A smaller factor brings a number down to size, so that number was no mask."""
 _MOST_CASES = 64
 
-_EXPONENTIALS = {"Softmax", "Exp"}
+_EXPONENTIALS = {"Softmax", "LogSoftmax", "Exp"}
 _TESTS = {"IsInf", "IsNaN", "Equal"}
 _MOVES = traits.MOVES | {"Trilu", "Pad", "Concat", "ScatterND"}
 
@@ -111,11 +111,13 @@ class Masks:
     ) -> Sequence[Value | Masked] | None:
         """The results of a node that has a mask to deal with; None for any other node."""
         if not any(self._is_mask(node, index, x) for index, x in enumerate(operands)):
+            if "Softmax" in node.op_type and _adds_an_input(node.inputs[0]) and (x := operands[0]):
+                return lower([_with_open_rows(node, plain(x))])
             return None
         if node.op_type in _MOVES:
             return self._move(node, operands, lower)
         given = [x for x in operands if x is not None]
-        if node.op_type in ("Softmax", "ReduceMax"):
+        if node.op_type in ("Softmax", "LogSoftmax", "ReduceMax"):
             return [self._reduce(node, self._split(given[0]), given[0].shape, lower)]
         shape = np.broadcast_shapes(*(x.shape for x in given))
         if node.op_type in _TESTS:
@@ -183,7 +185,7 @@ class Masks:
     def _elementwise(
         self, node: ir.Node, given: Sequence[Value | Masked], lower: Lower
     ) -> list[Case]:
-        real = np.float64 if node.outputs[0].dtype == ir.DataType.DOUBLE else np.float32
+        real = _real(node)
         first, *others = map(self._split, given[node.op_type == "Where" :])
         match node.op_type:
             case "Where":
@@ -262,8 +264,8 @@ class Masks:
     def _reduce(
         self, node: ir.Node, cases: Sequence[Case], shape: Shape, lower: Lower
     ) -> Value | Masked:
-        """Softmax or ReduceMax, to which only the highest level of a row matters."""
-        softmax, rank = node.op_type == "Softmax", len(shape)
+        """Softmax, LogSoftmax or ReduceMax, which all start from the highest level of each row."""
+        softmax, rank = node.op_type != "ReduceMax", len(shape)
         written = [node.attributes.get_int("axis", -1)] if softmax else None
         axes = axes_of(written or traits.reduced_axes(node, rank) or (), rank)
         rows: list[Case] = []  # where each level is its row's highest
@@ -277,6 +279,11 @@ class Masks:
             tops.append(Case(case.level, _both(undecided, at), case.score))
             undecided = _both(undecided, 1 - occurs)
         scores = broadcast_to(self._open_scores([x for x in tops if math.isfinite(x.level)]), shape)
+        if node.op_type == "LogSoftmax":
+            logs = -log_sum_exp(scores, axes)
+            shifts = [Case(-x.level, x.at, logs) for x in rows]
+            with np.errstate(all="ignore"):
+                return self._tensor(node.outputs[0], shape, self._add(cases, shifts, _real(node)))
         if softmax:  # A row whose maximum is infinite comes out as NaN.
             undefined = _either(*(x.at for x in rows if not math.isfinite(x.level)))
             results = [
@@ -343,6 +350,24 @@ def _leading_to(graph: ir.Graph, op_types: set[str]) -> set[ir.Value | None]:
         elif not found.isdisjoint(node.outputs):
             found.update(x for index, x in enumerate(node.inputs) if _carries(node, index))
     return found
+
+
+def _adds_an_input(tensor: ir.Value | None, *, added: bool = False, depth: int = 8) -> bool:
+    """Whether one of this sum's terms is an input of the model, which may hold a mask."""
+    if tensor is None or (node := tensor.producer()) is None:
+        return added and tensor is not None and tensor.const_value is None
+    added |= node.op_type in ("Add", "Sub")
+    terms = (x for index, x in enumerate(node.inputs) if depth and _carries(node, index))
+    return any(_adds_an_input(x, added=added, depth=depth - 1) for x in terms)
+
+
+def _with_open_rows(node: ir.Node, x: Value) -> Value:
+    """x, but a row that is all far below zero is an error, since floats round its scores away.
+
+    How far they round depends on the size of the mask, which only a constant tells beforehand.
+    """
+    top = largest(x, axes_of([node.attributes.get_int("axis", -1)], x.rank))
+    return x + forbid(step(-_COARSE - top), f"a wholly masked row of {node.outputs[0].name}")
 
 
 def _may_start(node: ir.Node, index: int, leading: set[ir.Value | None]) -> bool:
@@ -434,6 +459,10 @@ def _few(numbers: Iterable[float]) -> list[float]:
     if len(found) > _MOST_CASES:
         raise UnsupportedError(f"its masks have more than {_MOST_CASES} different sizes")
     return found
+
+
+def _real(node: ir.Node) -> type[np.floating]:
+    return np.float64 if node.outputs[0].dtype == ir.DataType.DOUBLE else np.float32
 
 
 def _finite(level: float) -> float:

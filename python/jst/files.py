@@ -31,7 +31,7 @@ _MOST_LINKS = 40
 _HEAD_BYTES = 4096
 _TRANSCRIPT = re.compile(rb"PK\x03\x04.{26}transcript\.json", re.DOTALL)
 _KEY = re.compile(rb"jst (proving|verifying)\.key ")
-_NEVER_SAMPLES = (".onnx", ".onnx_data", ".html", ".wtns", ".salt", ".partial")
+NEVER_SAMPLES = (".onnx", ".onnx_data", ".html", ".wtns", ".salt", ".partial")
 """What jst writes and never takes for data, so that it may do so again in a folder of inputs."""
 _CIRCUIT_PART = re.compile(
     r"(circuit|compiler|contents|ranges|structure)\.json|(program|system)\.bin|weights\.(npz|salt)"
@@ -139,7 +139,7 @@ def _with_samples(source: Path) -> Iterator[Path]:
     yield source
     if source.is_dir():
         for path in (*source.glob("*"), *source.glob("*/*.pb")):
-            if path.suffix.lower() not in _NEVER_SAMPLES and not path.is_dir():
+            if path.suffix.lower() not in NEVER_SAMPLES and not path.is_dir():
                 yield path
 
 

@@ -189,13 +189,25 @@ def test_an_uncompressed_tiff_is_turned_upright(tmp_path):
     np.testing.assert_array_equal(got, [np.rot90(PIXELS[..., 0], -1)])
 
 
-def test_a_folder_gives_every_image_and_names_the_rest(tmp_path, caplog):
+@pytest.mark.parametrize("unread", ["b.heic", "more/b.TIFF"])
+def test_a_folder_gives_every_sample_or_is_refused(tmp_path, unread):
     for suffix in ("png", "webp", "bmp", "gif", "TIFF"):
         Image.fromarray(PIXELS).save(tmp_path / f"a.{suffix}", lossless=True)
-    for name in ("b.heic", "Thumbs.db"):
+    for name in ("notes.txt", "LICENSE", "model.onnx", "Thumbs.db"):
         (tmp_path / name).write_bytes(b"other")
     np.testing.assert_array_equal(read(tmp_path, spec(4, 5, 3, dtype="uint8")), [PIXELS] * 5)
-    assert "'b.heic' is no data file" in caplog.text and "Thumbs" not in caplog.text
+    (tmp_path / "more").mkdir()
+    (tmp_path / unread).write_bytes(b"other")
+    with pytest.raises(DataError, match="would not be read"):
+        read(tmp_path, spec(4, 5, 3, dtype="uint8"))
+
+
+def test_a_strip_is_not_taken_for_a_square(tmp_path):
+    Image.fromarray(PIXELS[:1, :4, 0]).save(tmp_path / "a.png")
+    flat = spec(1, 4, dtype="uint8")
+    with pytest.raises(DataError, match="square of 2"):
+        read(tmp_path, flat)
+    assert read(Images(tmp_path, layout="nchw"), flat).tolist() == [PIXELS[:1, :4, 0].tolist()]
 
 
 def test_the_pages_of_an_image_are_not_dropped(tmp_path):

@@ -111,6 +111,10 @@ STORED = spec(1, 3, columns=("lag3", "lag2", "lag1"))
         ("id,a,b,c,label\n7,1.5,2,3,0", spec(1, 3)),
         ("lag1,lag2,lag3\n3,2,1.5", STORED),
         ("1.5,2,3", STORED),
+        ("# lag1,lag2,lag3\n3 2 1.5", STORED),
+        ("# lag1, lag2, lag3\n3 2 1.5", STORED),
+        ("#lag1,lag2,lag3\n3 2 1.5", STORED),
+        ("# lag1 and lag2 are prices\n# lag1 lag2 lag3\n3 2 1.5", STORED),
         (",0,1,2\n0,1.5,2,3", STORED),
         ("x_2,x_1,x_0\n3,2,1.5", STORED),
         ("30,10,20\n3,1.5,2", spec(1, 3, columns=("10", "20", "30"))),
@@ -126,6 +130,8 @@ def test_the_order_of_columns(tmp_path, text, declared):
     [
         ("a,b,c\n1,2,3", STORED, "lacks the column 'lag3', 'lag2', 'lag1'"),
         ("lag2\n1\n2\n3", STORED, "lacks the column 'lag3', 'lag1'"),
+        ("# columns: lag1, lag2, lag3\n1 2 3", STORED, "--skip-lines|--columns"),
+        ("# a b c\n1 2 3\n# c b a\n3 2 1", spec(3), "line 3, reorders the columns"),
         ("lag1,lag2,lag3,lag1\n1,2,3,4", STORED, "'lag1' twice"),
         *(
             (f"{names}\n1,2,3", spec(3), "--columns")
@@ -137,6 +143,11 @@ def test_the_order_of_columns(tmp_path, text, declared):
 def test_columns_are_not_guessed(tmp_path, text, declared, message):
     with pytest.raises(DataError, match=message):
         read_samples(write(tmp_path / "a.csv", text), [declared])
+
+
+def test_a_key_in_another_case_is_no_missing_value():
+    with pytest.raises(DataError, match="both 'AGE' and 'age'"):
+        read([{"age": 1}, {"AGE": 2}], spec(1, 1, columns=("age",), missing=True))
 
 
 def test_the_files_of_a_folder_follow_the_first(tmp_path):

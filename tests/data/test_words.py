@@ -59,6 +59,14 @@ def test_a_word_much_like_the_models_needs_a_flag(tmp_path, cell, known):
     assert words(jst.TableFile(path, similar_words="unknown")) == [cell]
 
 
+@pytest.mark.parametrize(
+    ("cell", "known"), [("O\u2019Neil", "O'Neil"), ("18–25", "18-25"), ("re\xadnt", "rent")]
+)
+def test_typography_makes_no_word_unknown(cell, known):
+    with pytest.raises(DataError, match="but the model knows"):
+        words(np.array([cell]), spec(1, dtype=object, words=(known,)))
+
+
 def test_no_word_becomes_unknown_by_a_code_page(tmp_path):
     path = write(tmp_path / "a.csv", "x\nŁódź\n", "cp1250")
     assert words(jst.TableFile(path, "cp1250")) == ["Łódź"]

@@ -37,7 +37,8 @@ _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}([, '])\d{3}(?:\1\d{3})*(?:\.\d*)?", re
 _NEGATIVE = re.compile(r"\(([\d.,' ]+)\)|([\d.,' ]+)-")
 _FULL_WIDTH = {code + 0xFEE0: code for code in b"0123456789+-.,"}
 _TYPOGRAPHY = _FULL_WIDTH | str.maketrans("\u2212\u00a0\u202f\u2019", "-  '", "\u200b\u200e\ufeff")
-_STROKES = str.maketrans("łøđħ\u0131", "lodhi")
+_LOOKALIKES = str.maketrans("łøđħ\u0131\u2018\u2019“”\u2010–—−", "lodhi''\"\"----")
+_UNSEEN = re.compile(r"[\s\0\x80-\x9f\xad\u0300-\u036f\u200b-\u200f\u2060\ufeff\ufffd]")
 _SPOILT_BY_EXCEL = re.compile(r"#[A-Z/0]+[!?]|#{3,}|\d([.,]\d+)?E\+\d\d")
 _EMPTY_WORDS = ("nan", "", "None", "<NA>")
 """skl2onnx names a category `str(value)`, so these are the kinds of missing values in pandas."""
@@ -259,8 +260,8 @@ def _tidy(word: str) -> str:
 
 
 def _folded(word: str) -> str:
-    """A word without its case, accents, spaces and invisible marks, or else its number."""
+    """A word without its case, accents, spaces and typography, or else its number."""
     if (number := parse(word) or parse(word, ",")) is not None:
         return str(number)
     letters = unicodedata.normalize("NFKD", word.removesuffix(" 00:00:00")).casefold()
-    return re.sub(r"[\s\0\u0300-\u036f\u200b-\u200f\ufeff]", "", letters.translate(_STROKES))
+    return _UNSEEN.sub("", letters.translate(_LOOKALIKES))

@@ -1,6 +1,5 @@
 """Samples in image files. Pixels that Pillow does not hand over as they are stored are refused."""
 
-import logging
 import math
 import warnings
 from collections.abc import Iterator, Sequence
@@ -18,8 +17,6 @@ from jst.tensors import Array, Specs, TensorSpec
 
 if TYPE_CHECKING:
     from PIL.Image import Image
-
-_log = logging.getLogger(__name__)
 
 SUFFIXES = ".png .jpg .jpeg .jfif .webp .bmp .gif .tif .tiff .ppm .pgm .avif".split()  # noqa: SIM905
 MAX_PIXELS = 64 << 20
@@ -67,8 +64,10 @@ def read_image(path: Path, specs: Specs, source: object) -> Iterator[Batch]:
     values = _normalise(pixels, white, spec, options).transpose(axes)
     is_flat = _is_flat(spec, values.size)
     found = f"{path} is {image.width} wide and {image.height} high"
-    if is_flat and not spec.image and image.width != image.height:  # It has room for many shapes.
-        _log.warning("%s; the flat input %r is taken to have that shape.", found, spec.name)
+    side = math.isqrt(area := image.width * image.height)
+    if is_flat and not (spec.image or options.layout) and side**2 == area and side != image.width:
+        message = f"{found}, but the flat input {spec.name!r} may be for a square of {side}."
+        raise DataError(message, f"{_RESIZE} If it is right as it is, give its --layout.")
     if is_flat and spec.image not in ((), pixels.shape):
         first = f"{spec.image[1]} wide and {spec.image[0]} high"
         raise DataError(f"{found}, but the first images for {spec.name!r} were {first}.", _RESIZE)

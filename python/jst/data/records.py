@@ -85,6 +85,10 @@ def _of_records(
         return None
     names = needed(list(keys), specs, options)
     reading.check_sparse(place, len(records), len(names), sum(map(len, records)))
+    header, wanted = Header(names), set(names)
+    meant = {keys[x]: keys[names[i]] for x in keys.keys() - wanted for i in header.find(x)}
+    for key in (x for each in records for x in each if x in meant and meant[x] not in each):
+        raise DataError(f"{place} has both {key!r} and {meant[key]!r}.", "Spell the key one way.")
     columns = [[record.get(keys[name]) for record in records] for name in names]
     columns = [[cells.NESTED if _is_nested(x) else x for x in column] for column in columns]
     return Table(place, names, [as_array(column, place) for column in columns])

@@ -2,7 +2,6 @@
 
 import bisect
 import itertools
-import logging
 import math
 import os
 import stat
@@ -21,10 +20,8 @@ from jst.data.reading import DataFile, TableFile, check_size, listed, reading
 from jst.data.records import Stored
 from jst.data.shapes import Batch
 from jst.errors import DataError
-from jst.files import StrPath
+from jst.files import NEVER_SAMPLES, StrPath, stored_format
 from jst.tensors import Array, Sample, Specs, TensorSpec
-
-_log = logging.getLogger(__name__)
 
 
 class DataFrame(Protocol):
@@ -51,6 +48,7 @@ READERS: Mapping[str, Callable[[Path, Specs, Any], Iterable[Stored]]] = {
     **dict.fromkeys(images.SUFFIXES, images.read_image),
 }
 _SUFFIXES = f"Give a file ending in {', '.join(READERS)}, or a folder of them."
+_NOTES = ("", ".md", ".txt")
 _HIDDEN = (".", "~$", "thumbs.db", "desktop.ini", "__macosx")
 """How the names of systems' own files start. Excel keeps ~$NAME beside an open workbook."""
 
@@ -127,8 +125,11 @@ def _listing(path: Path) -> list[Path]:
     files = [file for file in visible if file.suffix.lower() in READERS and not file.is_dir()]
     if not files:
         raise DataError(f"The folder {path} has no data files.", _SUFFIXES)
-    if others := sorted({child.name for child in visible} - {file.name for file in files}):
-        _log.warning("%s: %s is no data file, and is left out.", path, listed(others))
+    others = (x for x in visible if x.suffix.lower() not in (*READERS, *NEVER_SAMPLES, *_NOTES))
+    inner = (x for x in path.glob(f"[!._]*/*{files[0].suffix}") if not stored_format(x))
+    if unread := [str(x.relative_to(path)) for x in (*others, *inner) if x.is_file()]:
+        message = f"The folder {path} has {listed(unread)}, which would not be read as samples."
+        raise DataError(message, f"Convert or move each. {_SUFFIXES}")
     return files
 
 

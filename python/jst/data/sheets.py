@@ -177,6 +177,9 @@ def _find_table(place: str, grid: Rows, specs: Specs, options: TableFile) -> Tab
         start, names = _find_header(place, rows, comments, specs)
     else:
         start, names = options.header or 0, _names(grid.get(options.header or 0, []), len(last))
+    for line, row in comments.items():  # `numpy.savetxt` may have appended another table.
+        if line > start and names != (later := _names(row, len(last))) and {*later} == {*names}:
+            raise DataError(f"{place}, line {line}, reorders the columns.", "Split the file there.")
     header = grid.get(start) if names else None
     rows = {line: row for line, row in rows.items() if line > start and row != header}
     width = max(map(_length, [[name or None for name in names], *rows.values()]))
@@ -213,12 +216,12 @@ def _length(row: Row) -> int:
 def _names(row: Row, width: int = 0) -> list[str]:
     """A row as names. `numpy.savetxt` writes `width` of them after a #, with any separator."""
     names = ["" if cell is None else str(cell).strip() for cell in row]
-    if width and names and (names[0].startswith("# ") or (names[0] == "#" and len(row) > width)):
-        first = names[0][1:].strip()
-        if len(row) == 1:
-            return re.findall(r"[^\s,;]+", first)
-        names[:1] = [first] if first else []
-    return names
+    if not width or not names or not names[0].startswith("#"):
+        return names
+    words = re.findall(r"[^\s,;]+" if len(row) == 1 else r"[^,;]+", ",".join(names).lstrip("# "))
+    if len(row) != width or len(words) == width:
+        return [word.strip() for word in words]
+    return [re.sub("^# +", "", names[0]), *names[1:]]
 
 
 def _is_comment(row: Row, sample: Row) -> bool:
@@ -247,7 +250,8 @@ def _find_header(place: str, rows: Rows, comments: Rows, specs: Specs) -> tuple[
     above = dict(itertools.takewhile(lambda item: may_be_above(*item), top))
     candidates, below = dict(top[: len(above) + 1]), [row for _, row in top[len(above) :][:10]]
     remarks = {i: _names(row, len(last)) for i, row in comments.items() if i < max(candidates)}
-    remarks = {line: names for line, names in remarks.items() if len(names) == len(last)}
+    mentions = {line for line, names in remarks.items() if len(Header(names).known(specs)) > 1}
+    remarks = {i: names for i, names in remarks.items() if len(names) == len(last) or i in mentions}
     named = {line: _names(row) for line, row in candidates.items()} | remarks
 
     def known(line: int) -> int:

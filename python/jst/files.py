@@ -158,6 +158,15 @@ def write_bytes(path: StrPath, content: bytes, *, private: bool = False) -> None
         temporary.write_bytes(content)
 
 
+def append_bytes(path: StrPath, content: bytes) -> None:
+    """Add to the end of a file that exists. A crash may leave only some of `content` there."""
+    with _explained(path), Path(path).open("r+b") as stream:
+        stream.seek(0, os.SEEK_END)
+        stream.write(content)
+        stream.flush()
+        os.fsync(stream.fileno())
+
+
 @contextmanager
 def atomic_path(path: StrPath, *, private: bool = False) -> Iterator[Path]:
     """Yield an empty temporary file whose content goes to `path` if the block succeeds.

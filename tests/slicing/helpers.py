@@ -48,7 +48,9 @@ def images(count=4, size=12):
 class Cut:
     """`graph` in tiles and slices. Left to a `seed`, they ignore what would be cheap."""
 
-    def __init__(self, graph, visibility, *, seed=0, tiles=None, ends=None, field=BN254):
+    def __init__(
+        self, graph, visibility, *, seed=0, tiles=None, ends=None, field=BN254, least_committed=None
+    ):
         rng = np.random.default_rng(seed)
         self.subject = make_subject(graph, field, visibility)
         layers = filter(is_computed, self.subject.tensors)
@@ -58,7 +60,7 @@ class Cut:
         count = len(order.steps)
         ends = ends(order.steps) if ends else rng.integers(1, count + 1, 2).tolist()
         ends = sorted({*ends, count})
-        self.plan = Plan(self.subject, order, ends, find_links(order, ends))
+        self.plan = Plan(self.subject, order, ends, find_links(order, ends, least_committed))
         self.slices = [assemble(self.plan, number) for number in range(len(ends))]
         for each in self.slices:
             if field.is_narrow:

@@ -4,11 +4,14 @@ import numpy as np
 import pytest
 
 from jst.backends.transparent.poseidon2 import GOLDILOCKS
+from jst.circuit.builder import Builder
 from jst.circuit.check import violations
 from jst.circuit.layout import Visibility
-from jst.circuit.program import Advice, Private
+from jst.circuit.program import Advice, AssertRange, Commitment, InheritRange, Private
 from jst.circuit.solve import public_values, solve
 from jst.circuit.store import to_bytes
+from jst.circuit.wrap.check import require_no_wrap
+from jst.errors import ModelError
 from jst.int64 import movement, ops
 from jst.int64.graph import apply, constant
 from jst.slicing.assemble import LINKS
@@ -100,3 +103,37 @@ def test_no_received_value_can_carry_into_its_neighbour(op, peaks):
             forged = solve(program, known | {name: known[name] + [1 << GOLDILOCKS.limb_bits, -1]})
             digest = named[f"link {name.split('.')[2]}"]
             assert (forged[digest] != values[digest]).any() or list(violations(program, forged))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_a_committed_link_ties_each_value_and_checks_no_range_again(seed):
+    graph = graph_of(shared_everywhere, (-7, 9), shape=(1, 1, 6))
+    cut = Cut(graph, Visibility(), seed=seed, tiles=3, field=GOLDILOCKS, least_committed=1)
+    privates, tried = {"x0": np.array([[[3, -2, 0, 5, 1, -4]]])}, 0
+    assert cut.publics(privates)
+    for each, known, values in cut.solved(privates):
+        program, honest = each.program, public_values(each.program, values)
+        for ref, x in enumerate(program.instructions):
+            if not (isinstance(x, Private) and x.name.startswith("jst.link.")):
+                continue
+            ranges = [y for y in program.instructions if isinstance(y, AssertRange) and y.x == ref]
+            assert list(map(type, ranges)) == [InheritRange]
+            end = len(honest) - 4 * each.links[::-1].index(int(x.name.split(".")[2]))
+            for index in np.ndindex(x.shape):
+                changed = np.array(known[x.name])
+                changed[index] += 1
+                forged = public_values(program, solve(program, known | {x.name: changed}))
+                assert forged[end - 4 : end] != honest[end - 4 : end]
+                tried += 1
+    assert tried
+
+
+def test_a_range_is_inherited_only_through_a_stated_commitment():
+    builder = Builder(GOLDILOCKS)
+    salt, x = builder.private("salt", (4,)), builder.private("x", (3,))
+    builder.emit(InheritRange(x.ref, 0, 9))
+    root = builder.emit(Commitment((4,), (salt.ref, x.ref)))
+    with pytest.raises(ModelError, match="no link ties"):
+        require_no_wrap(builder.finish())
+    builder.public("link", builder.wire(root))
+    require_no_wrap(builder.finish())

@@ -1,24 +1,31 @@
-"""The finished slices of a proof that is under way, kept beside it so that it can go on."""
+"""The finished slices of a proof that is under way, kept beside it so that it can go on.
+
+The file is a JOURNAL record with the job's secrets, and then a line of JSON for each finished
+slice. Lines are appended, so a slice is written once. Version 1 has the slices inside the record.
+"""
 
 import hashlib
 import json
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+import msgspec
+
 from jst.artifacts.keys import Keys
 from jst.artifacts.manifest import Manifest
 from jst.artifacts.proof import CircuitProof, SliceProof
-from jst.artifacts.records import Format, parse_element, show_element
+from jst.artifacts.records import Format, Record, parse_element, show_element
 from jst.artifacts.salts import Opening, openings_from_json, openings_to_json
 from jst.errors import JstError
-from jst.files import is_device, is_private, set_aside, stored_format
+from jst.files import append_bytes, is_device, is_private, set_aside, stored_format, write_bytes
 
 if TYPE_CHECKING:
     from jst.artifacts.witness import Witness
 
-JOURNAL = Format("journal", 1, "Delete it, or give the proof another name.", private=True)
+JOURNAL = Format("journal", 2, "Delete it, or give the proof another name.", private=True)
 
 
 def journal_path(proof: Path) -> Path:
@@ -52,6 +59,7 @@ class Journal:
         self.done: dict[int, SliceProof] = {}
         self._path, self._manifest, self._keys = Path(), manifest, keys
         self._subject = ""
+        self._written: tuple[int, int] | None = None
         if manifest.sliced and proof is not None and not is_device(proof):
             self._path = journal_path(proof)
             given = {key: [each.salt, each.digest] for key, each in fixed.items()}
@@ -70,17 +78,19 @@ class Journal:
                 f"The keys in {self._keys.path} were replaced meanwhile.", "Start again."
             )
         self.done[number] = proof
-        if self._subject:
+        if not self._subject:
+            return
+        if self._written is not None and self._written == self._stamp():
+            append_bytes(self._path, self._line(number))
+        else:  # Whatever lies there may end in half a line, or belong to another job.
             fields = {
                 "subject": self._subject,
                 "openings": openings_to_json(self.witness.openings),
                 "salts": {str(link): show_element(salt) for link, salt in self.salts.items()},
-                "slices": {
-                    str(number): each.to_json(self._manifest.backend)
-                    for number, each in self.done.items()
-                },
             }
-            JOURNAL.write(self._path, fields)
+            content = b"".join([JOURNAL.dump(fields), *map(self._line, self.done)])
+            write_bytes(self._path, content, private=True)
+        self._written = self._stamp()
 
     def proof(self) -> CircuitProof:
         """The proof, once every slice is done."""
@@ -92,11 +102,25 @@ class Journal:
         if self._subject:
             self._path.unlink(missing_ok=True)
 
+    def _line(self, number: int) -> bytes:
+        written = self.done[number].to_json(self._manifest.backend)
+        return msgspec.json.encode({str(number): written}) + b"\n"
+
+    def _stamp(self) -> tuple[int, int] | None:
+        with suppress(OSError):
+            found = self._path.stat()
+            return found.st_ino, found.st_size
+        return None
+
     def _resume(self) -> None:
-        with JOURNAL.read(self._path) as record:
+        head, end, lines = self._path.read_bytes().partition(b"\n}\n")
+        with JOURNAL.parse(head + end, str(self._path)) as record:
             if record["subject"] != self._subject:
                 return
             self.witness = replace(self.witness, openings=openings_from_json(record["openings"]))
             self.salts = {link: parse_element(record["salts"][str(link)]) for link in self.salts}
-            slices, backend = record["slices"].items(), self._manifest.backend
-            self.done = {int(number): SliceProof.from_json(x, backend) for number, x in slices}
+            slices, backend = dict(record.get("slices", {})), self._manifest.backend
+            with suppress(msgspec.DecodeError):  # A crash may have cut the last line short.
+                for line in lines.splitlines():
+                    slices |= msgspec.json.decode(line, type=Record)
+            self.done = {int(k): SliceProof.from_json(x, backend) for k, x in slices.items()}

@@ -180,15 +180,26 @@ class Sketch(Protocol):
         """The lookups that hold one more value to a range of `size`."""
 
 
+class Commitments(Protocol):
+    """The prices of a backend's own `Commitment`, which serves links of `least` values or more."""
+
+    least: int
+
+    def sizes(self, values: "Array | int") -> "Sizes":
+        """The sizes of one end of a link of so many values."""
+
+
 class Costs(Protocol):
     """The prices that the slicer asks a backend for.
 
     All are integers, so that every machine cuts a circuit in the same places and gets the same
     digest. `public` is the sizes of one public element, and `most_memory` bounds any one slice.
+    Without `commitments`, every link is hashed.
     """
 
     public: "Sizes"
     most_memory: int
+    commitments: Commitments | None
 
     def sketch(self, program: "Program", share: "Fraction") -> Sketch:
         """Quick sizes of `program`, in slices that each hold about `share` of it."""

@@ -70,6 +70,18 @@ class Public:
 
 
 @dataclass(frozen=True, eq=False)
+class Commitment:
+    """A backend's own commitment to the `operands`, of which the first is a secret salt.
+
+    Two are equal just if their salts, shapes and values are. Only `Public` may read one, after all
+    other public values, and only a backend whose costs offer commitments can prove it.
+    """
+
+    shape: Shape
+    operands: tuple[Ref, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Constant:
     """Values fixed in the circuit."""
 
@@ -133,6 +145,14 @@ class AssertRange:
 
 
 @dataclass(frozen=True, eq=False)
+class InheritRange(AssertRange):
+    """A range that another slice has shown, of a tensor that a `Commitment` ties to that slice's.
+
+    A backend need not check it again.
+    """
+
+
+@dataclass(frozen=True, eq=False)
 class AssertTable:
     """Along its last axis, x [..., C] holds rows of `table` [R, C]. Its first column is unique."""
 
@@ -140,8 +160,8 @@ class AssertTable:
     table: Array
 
 
-Definition = Private | Advice | Public | Constant | Select | Combine | Product
-Assertion = AssertBilinear | AssertZero | AssertRange | AssertTable
+Definition = Private | Advice | Public | Commitment | Constant | Select | Combine | Product
+Assertion = AssertBilinear | AssertZero | AssertRange | InheritRange | AssertTable
 Instruction = Definition | Assertion
 
 

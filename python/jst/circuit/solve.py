@@ -1,5 +1,6 @@
 """The witness: the value of every tensor of a program, from its private values alone."""
 
+import hashlib
 from collections.abc import Callable, Mapping
 
 import numpy as np
@@ -61,6 +62,8 @@ def _value(
             return HINTS[hint](*(values[operand] for operand in operands), *data)
         case p.Public():
             return values[instruction.x]
+        case p.Commitment(_, operands):
+            return _commitment([values[operand] for operand in operands], field)
         case p.Constant():
             return integers.held(instruction.values)
         case p.Select(_, sources, route):
@@ -71,6 +74,16 @@ def _value(
             return offset
         case p.Product(_, form, a, b):
             return integers.bilinear(form, values[a], values[b])
+
+
+def _commitment(tensors: list[Array], field: Field) -> Array:
+    """A stand-in for the backend's commitment, which is equal for just the same tensors."""
+    digest = hashlib.sha256()
+    for tensor in tensors:
+        digest.update(f"{tensor.shape}".encode())
+        digest.update(tensor.astype("<i8").tobytes())
+    words = np.frombuffer(digest.digest(), "<i8")
+    return np.asarray(words[: field.sponge.size])
 
 
 def _private(instruction: p.Private, privates: Mapping[str, Array]) -> Array:

@@ -190,6 +190,8 @@ def _fits(instruction: p.Instruction, shapes: dict[p.Ref, Shape], field: Field) 
             return known and all(isinstance(array, np.ndarray) for array in data)
         case p.Public(shape, _, x):
             return shape == shapes[x]
+        case p.Commitment(shape, operands):
+            return shape == (field.sponge.size,) and len(operands) > 1
         case p.Constant(shape, values):
             return np.broadcast_shapes(shape, values.shape) == shape
         case p.Select(shape, sources, route):

@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from jst import progress
 from jst.artifacts.folder import (
     CONTENTS,
     CONTENTS_FILE,
@@ -261,9 +262,15 @@ class Session:
         return proof
 
     def _feeds(self, journal: Journal) -> Iterator[tuple[int, dict[str, "Array"]]]:
-        """The private values of the slices that the journal lacks."""
-        feeds = enumerate(self.compiled.feeds(journal.witness, journal.salts))
-        return ((number, feed) for number, feed in feeds if number not in journal.done)
+        """The private values of the slices that the journal lacks, which keeps no activations."""
+        count, resumed = len(self.folder.manifest.slices), set(journal.done)
+        last = max(set(range(count)) - resumed, default=-1)
+        feeds = self.compiled.feeds(journal.witness, journal.salts)
+        for number, feed in zip(range(last + 1), feeds, strict=False):
+            if number in resumed:
+                progress.note(f"Recomputing what slice {number + 1}/{count} passes on ...")
+            else:
+                yield number, feed
 
     def _slice_proofs(self, journal: Journal) -> Iterable[tuple[int, tuple[SliceProof, float]]]:
         jobs = ((number, (feed,)) for number, feed in self._feeds(journal))

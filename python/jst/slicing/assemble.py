@@ -14,7 +14,7 @@ from jst.circuit.compile import constrain, publish_context
 from jst.circuit.gadgets.base import ANYTHING, Bounded
 from jst.circuit.gadgets.digest import absorb, hash_message, pack, pack_naturals, salt
 from jst.circuit.layout import link_salt_name
-from jst.circuit.program import Program, Ref
+from jst.circuit.program import Commitment, InheritRange, Program, Ref
 from jst.circuit.subject import Subject
 from jst.int64.graph import Tensor, walk
 from jst.int64.interval import Interval
@@ -25,7 +25,7 @@ from jst.slicing.tiles import Piece
 from jst.tensors import Ints
 
 LINKS = "(links)"
-"""The layer under which hashing and checking what crosses is counted."""
+"""The layer under which all that ties slices together is counted."""
 
 
 _Members = Sequence[tuple[Tensor, Wire]]
@@ -65,6 +65,7 @@ class _Assembler:
         self._builder, self._held = Builder(plan.subject.layout.field), SliceGraph(plan.order)
         self._private = cache(self._builder.private)
         self._supplies: dict[Tensor, Callable[[], Wire]] = {}
+        self._inherited: set[Tensor] = set()
         self._capacities: dict[str, Wire] = {}
         self._sends: dict[str, Ref] = {}
         self._links = {
@@ -94,14 +95,19 @@ class _Assembler:
         return Slice(self._builder.finish(), shows, list(self._links), self._sends)
 
     def _supply(self, supplied: Tensor) -> Bounded:
-        """Nothing is known of it, so `constrain` checks its range, also where a sender has."""
-        return Bounded(self._supplies[supplied](), ANYTHING)
+        """`constrain` checks its range, unless a commitment ties it to a sender that has."""
+        wire, interval = self._supplies[supplied](), supplied.interval
+        if supplied not in self._inherited:
+            return Bounded(wire, ANYTHING)
+        self._builder.emit(InheritRange(wire.ref, interval.low, interval.high))
+        return Bounded(wire, interval)
 
     def _receive(self, k: int) -> list[Tensor]:
         members = []
         for index, part in enumerate(self._links[k].parts):
             wire = partial(self._private, _member_name(k, index), part.shape)
             members.append(self._take_in(part, LINKS, wire))
+        self._inherited.update(members if self._links[k].committed else ())
         return members
 
     def _send(self, link: Link) -> list[Tensor]:
@@ -165,10 +171,11 @@ class _Assembler:
         return self._private(_member_name(k, 0), (sponge.size,))
 
     def _link(self, k: int, members: _Members) -> None:
-        """State the sponge over a secret salt and what crosses: packed values, or a capacity.
+        """State a digest of a secret salt and of what crosses: values, or a sponge's capacity.
 
-        Sender and receiver each hold every value to its interval, so it fills its own slot and no
-        other. Equal digests then mean equal values, short of a collision of the hash.
+        A commitment fixes each value as a field element. A hash takes them packed, so sender and
+        receiver each hold every value to its interval, in which it fills its own slot and no other.
+        Either way, equal digests mean equal values, short of a collision of a hash.
         """
         builder, link = self._builder, self._links[k]
         builder.layer, sending = LINKS, link.sender == self._number
@@ -180,6 +187,11 @@ class _Assembler:
         if sending:
             self._sends |= {_member_name(k, i): x.ref for i, x in enumerate(crossing)}
         message = [salt(builder, link_salt_name(k)), *(crossing if link.carries else ())]
+        if link.committed:
+            operands = tuple(x.ref for x in (*message, *crossing))
+            root = builder.emit(Commitment(message[0].shape, operands))
+            builder.public(f"link {k}", builder.wire(root))
+            return
         for tensor, x in members:
             low, derived = tensor.interval.low, _derived(tensor)
             shifted = derived and derived - Interval(low, low)

@@ -71,6 +71,13 @@ class Prices:
         """The sizes of hashing `count` parts, of which `per_element` fill a field element."""
         return np.multiply.outer(count, self.block) // (per_element * self.field.sponge.rate)
 
+    def linking(self, values: Array | int, hashed: Sizes) -> Sizes:
+        """The sizes of one end of a link of so many values, given those if it were `hashed`."""
+        if (commitments := self.costs.commitments) is None:
+            return hashed
+        is_committed = np.expand_dims(values >= commitments.least, -1)
+        return np.where(is_committed, commitments.sizes(values), hashed)
+
     def stating(self, section: Section, count: int) -> Sizes:
         """The sizes of stating so many field elements of a section."""
         if section.visibility == "hashed":
@@ -106,12 +113,14 @@ def _apart(pieces: Sequence[Piece]) -> list[Tensor]:
 class _Handovers(NamedTuple):
     """Groups of values that the step `reader` reads, which `owner` made and `previous` last had.
 
-    A group fills so many `parts` of field elements, and takes so many `lookups` to check.
+    A group has so many `values`. If it is hashed, it fills so many `parts` of field elements, and
+    takes so many `lookups` to check.
     """
 
     owner: Ints
     previous: Ints
     reader: Ints
+    values: Ints
     parts: Ints
     lookups: Ints
 
@@ -150,12 +159,20 @@ class LinkPrices:
 
         read = within(self._by_reader, self._by_reader.reader)
         had = within(self._by_previous, self._by_previous.previous)
-        received = before_each_end(read.reader, read.parts, read.previous < start)
-        held = before_each_end(had.previous, had.parts, had.owner >= start)
-        read_here = before_each_end(read.reader, read.parts, read.owner >= start)
-        lookups = before_each_end(read.reader, read.lookups, read.previous < start)
-        crossing = self._prices.hashing(received + held - read_here, _PARTS)
-        return crossing + self._prices.costs.checked(lookups)
+
+        def received(amounts: Ints) -> Ints:
+            return before_each_end(read.reader, amounts, read.previous < start)
+
+        def sent(held: Ints, read_here: Ints) -> Ints:
+            all_held = before_each_end(had.previous, held, had.owner >= start)
+            return all_held - before_each_end(read.reader, read_here, read.owner >= start)
+
+        prices = self._prices
+        hashed_in = prices.hashing(received(read.parts), _PARTS)
+        hashed_in += prices.costs.checked(received(read.lookups))
+        hashed_out = prices.hashing(sent(had.parts, read.parts), _PARTS)
+        incoming = prices.linking(received(read.values), hashed_in)
+        return incoming + prices.linking(sent(had.values, read.values), hashed_out)
 
 
 def _handovers(order: Order, parts: Ints, lookups: Ints) -> _Handovers:
@@ -167,6 +184,7 @@ def _handovers(order: Order, parts: Ints, lookups: Ints) -> _Handovers:
                 owner=pairs // steps,
                 previous=pairs % steps,
                 reader=np.full(len(pairs), reader),
+                values=_sums(group, order.blocks.sizes[ids], len(pairs)),
                 parts=_sums(group, parts[ids], len(pairs)),
                 lookups=_sums(group, lookups[ids], len(pairs)),
             )

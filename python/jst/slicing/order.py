@@ -6,6 +6,7 @@ included, is the same however its circuit is cut. A link holds the values that o
 later ones read, under a digest that all of them state.
 """
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
@@ -174,16 +175,23 @@ def _depth_first(tiling: Tiling, reads: list[list[Part]]) -> Iterator[Piece]:
 
 @dataclass(frozen=True, eq=False)
 class Link:
-    """Some `parts` of origins, or the sponge's capacity in the section that it `carries`."""
+    """Some `parts` of origins, or the sponge's capacity in the section that it `carries`.
+
+    Its ends state the backend's commitment to the parts if it is `committed`, and else their hash.
+    """
 
     sender: int
     receivers: tuple[int, ...]
     parts: Sequence[Part] = ()
     carries: str | None = None
+    committed: bool = False
 
 
-def find_links(order: Order, ends: Sequence[int]) -> list[Link]:
-    """All that crosses. Each slice but the first receives a link, so a proof holds together."""
+def find_links(order: Order, ends: Sequence[int], least_committed: int | None) -> list[Link]:
+    """All that crosses. Each slice but the first receives a link, so a proof holds together.
+
+    Links of `least_committed` values or more are committed, and come last, as their roots do.
+    """
     links = _value_links(order, ends)
     holders: dict[str, int] = {}
     for time, step in enumerate(order.steps):
@@ -193,7 +201,13 @@ def find_links(order: Order, ends: Sequence[int]) -> list[Link]:
                 links.append(Link(holders[key], (here,), carries=key))
             holders[key] = here
     alone = set(range(1, len(ends))).difference(*(link.receivers for link in links))
-    return links + [Link(number - 1, (number,)) for number in sorted(alone)]
+    links += [Link(number - 1, (number,)) for number in sorted(alone)]
+    if least_committed is not None:
+        sizes = [sum(math.prod(part.shape) for part in link.parts) for link in links]
+        links = [
+            replace(x, committed=n >= least_committed) for x, n in zip(links, sizes, strict=True)
+        ]
+    return sorted(links, key=lambda link: link.committed)
 
 
 def slot_bits(interval: Interval) -> int:

@@ -51,7 +51,8 @@ class Slicer:
                 best, least = (order, cuts.ends), cuts.effort
             if misses == _PATIENCE:
                 break
-        return best and Plan(self._subject, *best, find_links(*best))
+        least_committed = self._costs.commitments.least if self._costs.commitments else None
+        return best and Plan(self._subject, *best, find_links(*best, least_committed))
 
     def _cut(self, budget: int, tile: Fraction) -> tuple[Order, Cuts]:
         """The order of tiles and chunks that take about `tile` bytes, and its cheapest cuts."""
@@ -69,7 +70,8 @@ class Slicer:
         for piece, sizes in zip(self._layers, self._prices.pieces, strict=True):
             tensors = [part.tensor for part in (piece.makes, *piece.reads)]
             values = sum(x.size for x in tensors if x.value is None)
-            links = self._prices.hashing(values, _TYPICAL_SLOTS) + self._costs.checked(values)
+            hashed = self._prices.hashing(values, _TYPICAL_SLOTS) + self._costs.checked(values)
+            links = self._prices.linking(values, hashed)
             yield piece.makes.tensor, max(self._growth(sizes + links), Fraction(1))
 
     def _growth(self, sizes: Sizes) -> Fraction:

@@ -10,11 +10,10 @@ import pytest
 
 import jst
 from jst.artifacts.folder import read_folder
-from jst.artifacts.journal import JOURNAL
 from jst.backends.transparent import Transparent, driver
 from jst.proving import prover
 from jst.proving.prover import SliceProver
-from tests.commands import edit, ok, refused
+from tests.commands import call, edit, ok, refused
 from tests.proving.test_service import outlasts_its_files
 from tests.slicing.helpers import images, residual_model
 
@@ -112,9 +111,12 @@ def test_no_commitment_is_opened_twice_by_a_retry_or_a_resumed_job(compiled, mon
     for _ in range(2):
         with pytest.raises(KeyboardInterrupt):
             jst.prove("c", "x.npy", "p.json")
-    with JOURNAL.read("p.json.partial") as record:
-        assert [each["proof"] for each in record["slices"].values()] == [made[0][1]]
-    jst.prove("c", "x.npy", "p.json")
+    kept = Path("p.json.partial").read_text()
+    assert [proof in kept for _, proof in made] == [True, False, False]
+    assert (
+        "Recomputing what slice 1/"
+        in call("prove", "-c", "c", "-i", "x.npy", "-p", "p.json").stderr
+    )
 
     # Slice 1 was proved three times from the same private values, salts of links included.
     assert [number for number, _ in made] == [0, 1, 1, *range(1, len(compiled["slices"]))]

@@ -9,7 +9,7 @@ import pytest
 
 import jst
 from jst.artifacts.folder import open_folder, read_folder
-from jst.artifacts.journal import JOURNAL, Journal
+from jst.artifacts.journal import Journal
 from jst.artifacts.keys import read_keys
 from jst.artifacts.proof import CircuitProof
 from jst.artifacts.witness import Witness
@@ -166,13 +166,31 @@ def test_a_journal_serves_only_its_owner_and_its_weights(here):
     assert not journal(1).done
 
 
+def test_a_journal_grows_by_one_slice_and_survives_half_a_line(here):
+    folder, path = read_folder(Path("c")), Path("p.partial")
+    made = CircuitProof.read("x.json", folder.manifest).slices
+
+    def journal():
+        return Journal(Path("p"), folder.manifest, read_keys(folder), Witness({}, {}, {}), {})
+
+    first = journal()
+    first.add(0, made[0])
+    before, inode = path.read_bytes(), path.stat().st_ino
+    first.add(1, made[1])
+    assert path.read_bytes().startswith(before) and path.stat().st_ino == inode
+    path.write_bytes(path.read_bytes()[:-9])
+    second = journal()
+    assert second.done == {0: made[0]} and second.salts == first.salts
+    second.add(1, made[1])
+    assert journal().done == {0: made[0], 1: made[1]}
+
+
 def test_a_journal_whose_slices_do_not_join_is_dropped(here, monkeypatch):
     interrupted(monkeypatch, SliceProver, "prove", 1)
     with pytest.raises(KeyboardInterrupt):
         jst.prove("c", "x.npy", "p.json")
-    with JOURNAL.read("p.json.partial") as record:
-        kept = {key: record[key] for key in ("subject", "openings", "salts")}
-    JOURNAL.write("p.json.partial", kept | {"slices": {"0": slices("x.json")[0]}})
+    with Path("p.json.partial").open("a") as journal:
+        print(json.dumps({"0": slices("x.json")[0]}), file=journal)
     assert "does not go on" in refused("prove", "-c", "c", "-i", "x.npy", "-p", "p.json")
     assert not Path("p.json.partial").exists() and not Path("p.json").exists()
 

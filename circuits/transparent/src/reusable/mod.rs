@@ -71,7 +71,7 @@ impl Arrangement {
         let (mut slots, mut dimension) = (vec![], 0);
         let mut shapes = Sha256::new_with_prefix(b"jst reusable commitment 1\n");
         for &x in tensors {
-            let shape = system.shape(x).to_vec();
+            let shape = if system.shape(x).is_empty() { vec![1] } else { system.shape(x).to_vec() };
             let columns =
                 |axis: usize| system.len(x) / shape[axis].max(1) * shape[axis].div_ceil(rows);
             let axis = (0..shape.len()).min_by_key(|&axis| columns(axis)).expect("it has an axis");

@@ -10,7 +10,7 @@ from fractions import Fraction
 
 import numpy as np
 
-from jst.backends.base import Estimate
+from jst.backends.base import Commitments, Estimate
 from jst.backends.costs import Sizes, padded
 from jst.backends.groth16.arguments import GAP_BITS, Fixed, cheaper_strategy
 from jst.backends.groth16.flatten import flatten
@@ -63,6 +63,7 @@ class GnarkCosts:
     public = _CONSTRAINT
     most_memory = 128 * 10**9
     """Keeps a slice well inside the field's FFT domain and the number of cells that Go reads."""
+    commitments: Commitments | None = None
 
     def sketch(self, program: p.Program, share: Fraction) -> "Sketch":
         return Sketch(program, share)

@@ -45,7 +45,7 @@ class _Encoder:
 
     def index(self) -> Json:
         for ref in self.system.used():
-            if not isinstance(instruction := self.instructions[ref], p.Constant):
+            if not isinstance(instruction := self.instructions[ref], p.Constant | p.Commitment):
                 self._numbers[ref] = self._add(
                     self.system.tensors.shape(ref), self._rule(instruction)
                 )
@@ -62,11 +62,13 @@ class _Encoder:
             }
             for each in self.system.multiplications
         ]
+        links = (map(number, p.reads(self.instructions[ref])) for ref in self.system.links)
         return {
             "equations": equations,
             "multiplications": multiplications,
             "tables": list(map(self._table, self.system.tables)),
             "publics": list(map(number, self.system.publics)),
+            "links": [{"salt": salt, "tensors": tensors} for salt, *tensors in links],
             "tensors": self.tensors,
         }
 

@@ -6,12 +6,12 @@ from fractions import Fraction
 
 import numpy as np
 
-from jst.backends.base import SHARED, Estimate
+from jst.backends.base import SHARED, Commitments, Estimate
 from jst.backends.costs import Sizes
 from jst.backends.process import speedup
 from jst.backends.transparent.lower import cheapest, lower
 from jst.backends.transparent.system import compact
-from jst.circuit.program import Advice, Constant, Private, Program, Select, reads
+from jst.circuit.program import Advice, Commitment, Constant, Private, Program, Select, reads
 from jst.tensors import Array, Ints
 
 
@@ -21,7 +21,13 @@ class Size(IntEnum):
     CELLS, LOOKUPS, MULTIPLICATIONS, TERMS, CONSTANTS = range(5)
 
 
+_ONE = np.eye(len(Size), dtype=np.int64)
 _MANY_VALUES = 1 << 16
+_QUERIES = 222
+_PERMUTATION = np.array([484, 0, 472, 2400, 0])
+"""The sizes of one Poseidon2 permutation in the opening of a link."""
+_COMMITTED_VALUE = np.array([0, 0, 0, 8, 0])
+"""Encoding and hashing one value of a link takes about as long as this."""
 
 # What it costs to have a proof at all, and then each of `Size`. Times are core-nanoseconds on a
 # current x86-64 server.
@@ -40,6 +46,8 @@ class Survey:
             sizes = self.layers[system.tensors.layers[ref]]
             if isinstance(instruction, Private | Advice):
                 sizes[Size.CELLS] += system.size(ref)
+            elif isinstance(instruction, Commitment):
+                sizes += _opening(sum(map(system.size, instruction.operands[1:])))
             elif isinstance(instruction, Constant):
                 sizes[Size.CONSTANTS] += compact(instruction.values).size
             else:
@@ -69,12 +77,24 @@ class Survey:
         return len(cheapest(size, _MANY_VALUES, set()).sizes)
 
 
+class LinkCommitments:
+    """The prices of the reusable commitment."""
+
+    least = 1 << 13
+    """An opening costs about as much as hashing so many values."""
+
+    def sizes(self, values: Array | int) -> Sizes:
+        """With a cell for each value, which only a receiver needs."""
+        return np.asarray(_opening(values) + np.multiply.outer(values, _ONE[Size.CELLS]))
+
+
 class TransparentCosts:
     """The prices by which circuits are cut."""
 
-    public = np.eye(len(Size), dtype=np.int64)[Size.TERMS]
+    public = _ONE[Size.TERMS]
     most_memory = 16 * 10**9
     """Keeps a slice within 2^28 cells, and so its proof at about a megabyte."""
+    commitments: Commitments | None = LinkCommitments()
 
     def sketch(self, program: Program, share: Fraction) -> Survey:
         return Survey(program)
@@ -83,7 +103,7 @@ class TransparentCosts:
         return Survey(program).total
 
     def checked(self, lookups: Array | int) -> Sizes:
-        one = np.eye(len(Size), dtype=np.int64)[[Size.CELLS, Size.LOOKUPS, Size.TERMS]].sum(0)
+        one = _ONE[[Size.CELLS, Size.LOOKUPS, Size.TERMS]].sum(0)
         return np.asarray(np.multiply.outer(lookups, one))
 
     def estimate(self, sizes: Sizes) -> Estimate:
@@ -95,6 +115,15 @@ class TransparentCosts:
 
     def memory(self, sizes: Sizes) -> Ints:
         return np.asarray(_columns(sizes) @ _BYTES)
+
+
+def _opening(values: Array | int) -> Sizes:
+    """The sizes of committing to a link and opening it, as `reusable::Arrangement` lays it out."""
+    variables = np.searchsorted(1 << np.arange(63), values)
+    rows = np.maximum((1 << variables // 2) >> 6, 8)
+    folded = np.multiply.outer(2 * values // rows, _ONE[Size.CELLS])
+    hashing = np.multiply.outer(_QUERIES * (1 + rows // 8), _PERMUTATION)
+    return np.asarray(folded + hashing + np.multiply.outer(values, _COMMITTED_VALUE))
 
 
 def _columns(sizes: Sizes) -> Ints:

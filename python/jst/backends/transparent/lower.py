@@ -67,6 +67,7 @@ class _Lowering:
         self.multiplications: list[Multiplication] = []
         self.tables: dict[object, LookupTable] = {}
         self.publics: list[Ref] = []
+        self.links: list[Ref] = []
         self.lookups: defaultdict[str, int] = defaultdict(int)
         self.multiplied: defaultdict[str, int] = defaultdict(int)
 
@@ -78,13 +79,17 @@ class _Lowering:
             else:
                 self._assert(instruction)
         constraints = self.equations, self.multiplications, list(self.tables.values()), self.publics
-        return System(self.builder.finish(), *constraints, self.lookups, self.multiplied)
+        return System(
+            self.builder.finish(), *constraints, self.links, self.lookups, self.multiplied
+        )
 
     def _define(self, old: Ref, definition: p.Definition) -> None:
         constrained = self.paths[old] > 0
         if isinstance(definition, p.Public):
             self.moved[old] = self._closed(definition.x)
-            self.publics.append(self.moved[old])
+            is_link = isinstance(self.instructions[definition.x], p.Commitment)
+            assert is_link or not self.links, "a public value follows a commitment"
+            (self.links if is_link else self.publics).append(self.moved[old])
         elif isinstance(definition, p.Advice):
             self.moved[old] = self._advice(definition)
         elif isinstance(definition, p.Combine) and constrained:
@@ -153,6 +158,8 @@ class _Lowering:
                     self._equate(_Open(rest + self.builder.wire(ref), {}))
                 else:
                     self._equate(_Open(rest, {ref: ONE}))
+            case p.InheritRange():
+                pass
             case p.AssertRange(x, low, high):
                 self._range(self._wire(x), low, high - low + 1)
             case p.AssertTable(x, rows):
@@ -221,7 +228,7 @@ def _paths(instructions: list[p.Instruction]) -> Counter[Ref]:
     """
     paths: Counter[Ref] = Counter()
     for ref, instruction in reversed(list(enumerate(instructions))):
-        if isinstance(instruction, p.Advice):
+        if isinstance(instruction, p.Advice | p.InheritRange):
             continue
         count = 1 if isinstance(instruction, p.Assertion | p.Public) else paths[ref]
         for read in p.reads(instruction):
@@ -250,7 +257,7 @@ def plan_limbs(program: Program) -> dict[int, Limbs]:
     """The cheapest limbs for each size of range. Those with the most values choose tables first."""
     values: Counter[int] = Counter()
     for instruction in program.instructions:
-        if isinstance(instruction, AssertRange):
+        if type(instruction) is AssertRange:
             count = math.prod(program.shape(instruction.x))
             values[instruction.high - instruction.low + 1] += count + _TENSOR
     plan: dict[int, Limbs] = {}

@@ -57,7 +57,9 @@ class LookupTable:
 class System:
     """`tensors` holds only definitions. Private values and advice are the cells of the witness.
 
-    `lookups` and `multiplied` count the elements of those constraints, by layer.
+    The statement holds the `publics`, and then the root of each of the `links`, which are
+    commitments among the tensors. `lookups` and `multiplied` count the elements of those
+    constraints, by layer.
     """
 
     tensors: Program
@@ -65,6 +67,7 @@ class System:
     multiplications: list[Multiplication]
     tables: list[LookupTable]
     publics: list[Ref]
+    links: list[Ref]
     lookups: defaultdict[str, int]
     multiplied: defaultdict[str, int]
 
@@ -81,7 +84,7 @@ class System:
         return sorted(used)
 
     def _constrained(self) -> Iterator[Ref]:
-        yield from self.publics
+        yield from (*self.publics, *self.links)
         for equation in self.equations:
             yield from (equation.rest, *equation.products)
         for each in self.multiplications:

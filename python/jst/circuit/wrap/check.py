@@ -21,18 +21,30 @@ def require_no_wrap(program: p.Program) -> None:
         if isinstance(instruction, p.Advice):
             if instruction.hint == program.field.sponge.hint:
                 hashed.add(ref)
-        elif hashed.intersection(p.reads(instruction)):
+        elif isinstance(instruction, p.Commitment) or hashed.intersection(p.reads(instruction)):
             hashed.add(ref)
         elif isinstance(instruction, p.Assertion | p.Public):
             sides = _differences(instruction, bounds)
             if sides is None or not all(side in room for side in sides):
                 raise _refusal(program, ref, _cause(sides))
+    for ref in _unfounded(program):
+        raise _refusal(program, ref, "inherits a range for values that no link ties")
     for ref, digits, radix in _packings(program):
         if (found := bounds[digits]) is None:
             raise _refusal(program, ref, _cause(None))
         fits = found & program.derived.get(digits, found) in Interval(0, radix - 1)
         if not fits or radix ** program.shape(digits)[-1] > program.field.prime:
             raise _refusal(program, ref, "packs a value that may leave its slot")
+
+
+def _unfounded(program: p.Program) -> Iterator[p.Ref]:
+    """The inherited ranges of tensors that are in no stated commitment."""
+    instructions = program.instructions
+    stated = [instructions[each.x] for each in instructions if isinstance(each, p.Public)]
+    tied = {x for each in stated if isinstance(each, p.Commitment) for x in each.operands[1:]}
+    for ref, instruction in enumerate(instructions):
+        if isinstance(instruction, p.InheritRange) and instruction.x not in tied:
+            yield ref
 
 
 def _packings(program: p.Program) -> Iterator[tuple[p.Ref, p.Ref, int]]:

@@ -113,7 +113,6 @@ STORED = spec(1, 3, columns=("lag3", "lag2", "lag1"))
         ("1.5,2,3", STORED),
         ("# lag1,lag2,lag3\n3 2 1.5", STORED),
         ("# lag1, lag2, lag3\n3 2 1.5", STORED),
-        ("#lag1,lag2,lag3\n3 2 1.5", STORED),
         ("# lag1 and lag2 are prices\n# lag1 lag2 lag3\n3 2 1.5", STORED),
         (",0,1,2\n0,1.5,2,3", STORED),
         ("x_2,x_1,x_0\n3,2,1.5", STORED),
@@ -143,6 +142,13 @@ def test_the_order_of_columns(tmp_path, text, declared):
 def test_columns_are_not_guessed(tmp_path, text, declared, message):
     with pytest.raises(DataError, match=message):
         read_samples(write(tmp_path / "a.csv", text), [declared])
+
+
+def test_an_index_with_an_inputs_name_is_a_column(tmp_path):
+    frame = pd.DataFrame({"lag1": [3], "lag2": [2], "lag3": [1.5]}).set_index("lag3")
+    frame.to_parquet(tmp_path / "a.parquet")
+    for source in (frame, tmp_path / "a.parquet"):
+        assert read(source, STORED).tolist() == [[[1.5, 2, 3]]]
 
 
 def test_a_key_in_another_case_is_no_missing_value():

@@ -44,7 +44,7 @@ def _of_object(place: str, item: Any, specs: Specs) -> Stored:
         # A Series with named entries may be one sample, rather than a value for each sample.
         fills = len(specs) > 1 or specs[0].columns or len(item) >= (flat_size(specs[0]) or 1) > 1
         if item.ndim == 2 or (item.index.dtype.kind == "O" and fills):
-            return _of_pandas(place, item if item.ndim == 2 else item.to_frame().T)
+            return _of_pandas(place, item if item.ndim == 2 else item.to_frame().T, specs)
     elif hasattr(item, "__arrow_c_stream__") and hasattr(item, "columns"):
         return _of_arrow(place, item, specs)
     if isinstance(item, Mapping):
@@ -106,8 +106,14 @@ def _are_columns(names: Sequence[str], specs: Specs) -> bool:
     return fills or bool(Header(names).known(specs))
 
 
-def _of_pandas(place: str, frame: Any) -> Table:
-    """An index of words labels the rows."""
+def _is_input(name: object, specs: Specs) -> bool:
+    return isinstance(name, str) and any(map(Header([name]).mentions, specs))
+
+
+def _of_pandas(place: str, frame: Any, specs: Specs) -> Table:
+    """An index with an input's name is a column. Another index of words labels the rows."""
+    if levels := [x for x in frame.index.names if _is_input(x, specs) and x not in frame]:
+        frame = frame.reset_index(levels)
     labels = [objects(list(frame.index))] * (frame.index.dtype.kind == "O")
     header = [""] * len(labels) + [str(name) for name in frame.columns]
     return Table(place, header, labels + [as_array(x, place) for _, x in frame.items()])
@@ -160,7 +166,8 @@ def _of_arrow(place: str, source: object, specs: Specs) -> Stored:
 
     table = pyarrow.table(source)
     index = (table.schema.pandas_metadata or {}).get("index_columns", [])
-    table = table.select([i for i, name in enumerate(table.column_names) if name not in index])
+    kept = (i for i, x in enumerate(table.column_names) if x not in index or _is_input(x, specs))
+    table = table.select(list(kept))
     if not _holds_arrays(table.schema, specs):
         return Table(place, table.column_names, [_arrow_cells(x) for x in table.columns])
     names = [specs[0].name] if table.num_columns == 1 else table.column_names
@@ -237,9 +244,8 @@ def json_documents(path: Path, encoding: str | None = None) -> list[Any]:
         try:
             document, end = decoder.raw_decode(text, start.start())
         except json.JSONDecodeError as error:
-            found = repr(text[error.pos : error.pos + 20]) if text[error.pos :] else "the end"
             raise DataError(
-                f"{path}, line {error.lineno}, column {error.colno}: {error.msg}, found {found}.",
+                f"{path}, line {error.lineno}, column {error.colno}: {error.msg}.",
                 "JSON has double quotes, decimal points, no comments and no trailing commas.",
             ) from error
         documents.append(document)

@@ -74,7 +74,7 @@ def test_no_word_becomes_unknown_by_a_code_page(tmp_path):
         words(path)
     with pytest.raises(DataError, match="saving may have changed"):
         words(jst.TableFile(path, "cp1252"))
-    for damaged in ("?ód?", "#REF!", "1.23457E+15"):
+    for damaged in ("?ód?", "#REF!", "1.23457E+15", "2-Jan", "Mar-10"):
         with pytest.raises(DataError, match="saving may have changed"):
             words(write(path, f"x\n{damaged}\n"))
 

@@ -77,6 +77,15 @@ def test_a_merged_cell_is_not_empty(tmp_path):
         read(path, spec(2, missing=True))
 
 
+@pytest.mark.parametrize("first", [7, "unknown"])
+@pytest.mark.parametrize("area", ["A2:C2", "A2:B3"])
+def test_nor_is_any_other_cell_that_a_merge_covers(tmp_path, area, first):
+    rows = [["n", "x_0", "m", "x_1"], [first, None, None, 2], [None, None, None, 4]]
+    path = save(tmp_path / "a.xlsx", lambda book: book["data"].merge_cells(area), data=rows)
+    with pytest.raises(DataError, match=r"column 2 .* is merged"):
+        read(path, spec(2, missing=True))
+
+
 def test_codes_that_excel_took_for_numbers_or_dates(tmp_path):
     codes = spec(1, dtype=object, words=("01234", "90210", "1-2"))
     path = save(tmp_path / "a.xlsx", data=[["x"], [1234], [90210], [7]])

@@ -39,7 +39,8 @@ _FULL_WIDTH = {code + 0xFEE0: code for code in b"0123456789+-.,"}
 _TYPOGRAPHY = _FULL_WIDTH | str.maketrans("\u2212\u00a0\u202f\u2019", "-  '", "\u200b\u200e\ufeff")
 _LOOKALIKES = str.maketrans("łøđħ\u0131\u2018\u2019“”\u2010–—−", "lodhi''\"\"----")
 _UNSEEN = re.compile(r"[\s\0\x80-\x9f\xad\u0300-\u036f\u200b-\u200f\u2060\ufeff\ufffd]")
-_SPOILT_BY_EXCEL = re.compile(r"#[A-Z/0]+[!?]|#{3,}|\d([.,]\d+)?E\+\d\d")
+_MONTH = "(Jan|Feb|Mar|Apr|May|Jun|Jul|Aug|Sep|Oct|Nov|Dec)"
+_SPOILT_BY_EXCEL = re.compile(rf"#[A-Z/0]+[!?]|###+|\d([.,]\d+)?E\+\d\d|\d+-{_MONTH}|{_MONTH}-\d\d")
 _EMPTY_WORDS = ("nan", "", "None", "<NA>")
 """skl2onnx names a category `str(value)`, so these are the kinds of missing values in pandas."""
 

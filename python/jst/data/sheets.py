@@ -156,11 +156,15 @@ def _sheet_rows(place: str, sheet: Any, is_stale: bool) -> Rows:
     with sheet._get_source() as source:
         parser = Parser(source, sheet._shared_strings, True, book.epoch, book._date_formats)
         list(parser.parse())
-    for merged in parser.merged_cells.mergeCell if parser.merged_cells else ():
-        line, column, is_tall = merged.min_row, merged.min_col, merged.max_row > merged.min_row
-        if (value := found.get((line, column))) is not None and (is_tall or is_number(value)):
-            found[(line + 1, column) if is_tall else (line, merged.max_col)] = cells.MERGED
     width = max((column for (_, column), x in found.items() if x is not None), default=0)
+    merges = parser.merged_cells.mergeCell if parser.merged_cells else ()
+    with_numbers = {line for (line, _), x in found.items() if merges and is_number(x)}
+    for merged in merges:  # Marking one row of each will do. Titles are merged too.
+        line, column, is_tall = merged.min_row, merged.min_col, merged.max_row > merged.min_row
+        first = (line + 1, column) if is_tall else (line, column + 1)
+        last = min(width, merged.max_col) if line in with_numbers else column
+        if found.get((line, column)) is not None and found.get(first) != cells.MERGED:
+            found |= {(first[0], each): cells.MERGED for each in range(first[1], last + 1)}
     lines = sorted({line for line, _ in found})
     reading.check_sparse(place, len(lines), width, len(found))
     return {line: [found.get((line, i + 1)) for i in range(width)] for line in lines}

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 import numpy as np
 
@@ -77,33 +77,52 @@ def _needs(tensor: Tensor, wanted: Rows) -> tuple[Rows, list[Rows | None]]:
 
 def _moved_rows(tensor: Tensor, wanted: Rows) -> list[Rows | None]:
     """The rows of each operand that end up in the `wanted` ones, or None if no element does."""
-    if _shape(wanted) == tensor.shape and not isinstance(tensor.op, movement.Take):
-        return [_all(x.shape) for x in tensor.operands]
-    read = np.zeros(sum(x.size for x in tensor.operands), bool)
-    read[_route(tensor, wanted)] = True
-    found: list[Rows | None] = []
-    for numbers in _numbers(tensor):
-        mask, axes = read[numbers], set(range(numbers.ndim))
-        rows = (np.flatnonzero(mask.any(tuple(axes - {axis}))) for axis in range(numbers.ndim))
-        found.append(tuple(rows) if mask.any() or not read.any() else None)
-    return found
+    x = tensor.operands[0]
+    if not math.prod(_shape(wanted)):
+        return [None] * len(tensor.operands)
+    match tensor.op:
+        case movement.Transpose(perm):
+            return [tuple(wanted[axis] for axis in np.argsort(perm))]
+        case movement.Take(axis, indices):
+            after = axis + indices.ndim
+            return [
+                (*wanted[:axis], _distinct(indices[np.ix_(*wanted[axis:after])]), *wanted[after:])
+            ]
+        case movement.Concat(axis):
+            ends = pairwise(accumulate((x.shape[axis] for x in tensor.operands), initial=0))
+            own = (wanted[axis][(wanted[axis] >= a) & (wanted[axis] < b)] - a for a, b in ends)
+            return [
+                (*wanted[:axis], rows, *wanted[axis + 1 :]) if rows.size else None for rows in own
+            ]
+    found = list(_all(x.shape))
+    for old, new in movement.regrouped(x.shape, tensor.shape):
+        if _shape(wanted[new]) != tensor.shape[new]:
+            flat = _flat(wanted[new], tensor.shape[new])
+            found[old] = map(_distinct, np.unravel_index(flat, x.shape[old]))
+    return [tuple(found)]
 
 
 def _remade(
     tensor: Tensor, rows: Rows, reads: Sequence[Rows | None], operands: tuple[Tensor, ...]
 ) -> Tensor:
     """The `rows` of `tensor`, from `operands` that hold just what it `reads`."""
-    shape, old = _shape(rows), [x.shape for x in tensor.operands]
-    is_whole = shape == tensor.shape and [x.shape for x in operands] == old
-    if is_whole or not isinstance(tensor.op, movement.Movement):
-        same = is_whole and operands == tensor.operands
-        return tensor if same else replace(tensor, shape=shape, operands=operands)
-    pairs = zip(_numbers(tensor), reads, strict=True)
-    held = np.concatenate([np.ravel(x[np.ix_(*each)]) for x, each in pairs if each is not None])
-    flat = [_view(movement.Reshape((x.size,)), x) for x in operands]
-    joined = _view(movement.Concat(0), *flat) if len(flat) > 1 else flat[0]
-    take = movement.Take(0, np.asarray(np.searchsorted(held, _route(tensor, rows))))
-    return replace(tensor, shape=shape, op=take, operands=(joined,))
+    shape, op, held = _shape(rows), tensor.op, reads[0] or ()
+    if not operands:
+        return Tensor(shape, tensor.interval, value=np.zeros(shape, np.int64))
+    if shape == tensor.shape and operands == tensor.operands:
+        return tensor
+    if isinstance(op, movement.Take):
+        indices = op.indices[np.ix_(*rows[op.axis : op.axis + op.indices.ndim])]
+        op = movement.Take(op.axis, np.asarray(np.searchsorted(held[op.axis], indices)))
+    elif isinstance(op, movement.Reshape):
+        (x,), before = operands, tensor.operands[0].shape
+        if x.size > math.prod(shape):  # The rows that it holds of a group are more than are wanted.
+            groups = list(movement.regrouped(before, tensor.shape))
+            x = _view(movement.Reshape(tuple(math.prod(x.shape[old]) for old, _ in groups)), x)
+            have = tuple(_flat(held[old], before[old]) for old, _ in groups)
+            x = _cut(x, have, tuple(_flat(rows[new], tensor.shape[new]) for _, new in groups))
+        op, operands = movement.Reshape(shape), (x,)
+    return replace(tensor, shape=shape, op=op, operands=operands)
 
 
 def _cut(x: Tensor, held: Rows, wanted: Rows) -> Tensor:
@@ -122,22 +141,20 @@ def _view(op: Op, *operands: Tensor) -> Tensor:
     return Tensor(shape, interval, op, operands, layer=operands[0].layer)
 
 
-def _route(tensor: Tensor, rows: Rows) -> Ints:
-    """The `_numbers` of the elements that a movement puts in these rows."""
-    assert tensor.op is not None
-    return np.asarray(tensor.op.evaluate(*_numbers(tensor))[np.ix_(*rows)])
+def _flat(rows: Rows, shape: Shape) -> Ints:
+    """The rising row-major places of these rows."""
+    places = np.zeros(1, np.int64)
+    for own, size in zip(rows, shape, strict=True):
+        places = np.add.outer(places * size, own).ravel()
+    return places
 
 
-def _numbers(tensor: Tensor) -> list[Ints]:
-    """The operands' elements, numbered in order."""
-    starts = accumulate((x.size for x in tensor.operands), initial=0)
-    pairs = zip(tensor.operands, starts, strict=False)
-    return [np.arange(start, start + x.size).reshape(x.shape) for x, start in pairs]
+def _distinct(indices: Ints) -> Ints:
+    return np.flatnonzero(np.bincount(np.ravel(indices)))
 
 
 def _union(a: Rows, b: Rows) -> Rows:
-    pairs = zip(a, b, strict=True)
-    return tuple(np.flatnonzero(np.bincount(np.concatenate(pair))) for pair in pairs)
+    return tuple(_distinct(np.concatenate(pair)) for pair in zip(a, b, strict=True))
 
 
 def _all(shape: Shape) -> Rows:

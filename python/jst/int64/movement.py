@@ -2,7 +2,7 @@
 
 import math
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import reduce
 from itertools import accumulate, pairwise
@@ -175,6 +175,17 @@ def taking(axis: int, indices: Ints) -> Slice | Take:
         if (np.diff(indices) == step).all():
             return Slice(axis, int(indices[0]), indices.size, step)
     return Take(axis, indices)
+
+
+def regrouped(old: Shape, new: Shape) -> Iterator[tuple[slice, slice]]:
+    """The shortest runs of axes that hold equally many values before and after a reshape."""
+    i = j = 0
+    while i < len(old) or j < len(new):
+        k, m = min(i + 1, len(old)), min(j + 1, len(new))
+        while (a := math.prod(old[i:k])) != (b := math.prod(new[j:m])):
+            k, m = (k + 1, m) if a < b else (k, m + 1)
+        yield slice(i, k), slice(j, m)
+        i, j = k, m
 
 
 def spelled_out(route: Callable[..., Array], shapes: Sequence[Shape]) -> Ints:

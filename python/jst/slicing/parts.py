@@ -16,7 +16,7 @@ import numpy as np
 
 from jst.int64 import ops
 from jst.int64.graph import Tensor
-from jst.int64.movement import Concat, Movement, Reshape, Slice, Take, Transpose, taking
+from jst.int64.movement import Concat, Movement, Reshape, Slice, Take, Transpose, regrouped, taking
 from jst.tensors import Array, Ints, Shape
 
 Box = tuple[range, ...]
@@ -206,7 +206,8 @@ def _reshaped(part: Part, read: Reader) -> Tensor:
     if part.shape == part.tensor.shape:
         return moved(Reshape(part.shape), read(Part.whole(x)))
     hull, stretches = list(box), []
-    for old, new in _groups(x.shape, part.tensor.shape):
+    for old, group in regrouped(x.shape, part.tensor.shape):
+        new = range(len(box))[group]
         first = next((axis for axis in new if len(box[axis]) > 1), new.stop)
         inner = [axis for axis in new if axis > first and len(box[axis]) < part.tensor.shape[axis]]
         if inner and len(box[first]) <= _MOST_ROWS:
@@ -219,7 +220,7 @@ def _reshaped(part: Part, read: Reader) -> Tensor:
                 start * part.tensor.shape[axis] + hull[axis].start,
                 count * len(hull[axis]),
             )
-        stretches.append(list(boxes_of(x.shape[old.start : old.stop], start, start + count)))
+        stretches.append(list(boxes_of(x.shape[old], start, start + count)))
 
     def flat(chosen: list[Box]) -> Tensor:
         """With a box `chosen` for each of the first groups: one axis for each group."""
@@ -229,17 +230,6 @@ def _reshaped(part: Part, read: Reader) -> Tensor:
         return moved(Reshape(sizes), read(Part(x, sum(chosen, ()))))
 
     return cropped(moved(Reshape(tuple(map(len, hull))), flat([])), tuple(hull), box)
-
-
-def _groups(old: Shape, new: Shape) -> Iterator[tuple[range, range]]:
-    """The shortest runs of axes that hold equally many values before and after a reshape."""
-    i = j = 0
-    while i < len(old) or j < len(new):
-        k, m = min(i + 1, len(old)), min(j + 1, len(new))
-        while (a := math.prod(old[i:k])) != (b := math.prod(new[j:m])):
-            k, m = (k + 1, m) if a < b else (k, m + 1)
-        yield range(i, k), range(j, m)
-        i, j = k, m
 
 
 def boxes_of(shape: Shape, start: int, stop: int) -> Iterator[Box]:

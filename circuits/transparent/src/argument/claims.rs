@@ -4,8 +4,9 @@ use p3_field::PrimeCharacteristicRing;
 
 use super::hidden::Hidden;
 use super::weights::Weights;
-use crate::field::{CHUNK, E, F};
-use crate::system::{Axis, AxisMap, Ref, Route, Rule, System, View, in_blocks};
+use crate::device::Axis;
+use crate::field::E;
+use crate::system::{AxisMap, Ref, Route, Rule, System, View};
 
 /// Weights that take no memory until their tensor's turn has come.
 type Later<'a> = Box<dyn FnOnce() -> Weights + 'a>;
@@ -185,20 +186,5 @@ fn times(weights: &Weights, shape: &[usize], constant: View) -> Weights {
     let axes = varying.start + missing..varying.end + missing;
     let axis = Axis::merged(shape, axes.clone());
     let factors = constant.reshaped(&constant.shape[varying]).spread(&shape[axes], 0..axis.len);
-    weights.along(axis, axis.len, |Axis { len, inner, .. }, weights| {
-        let mut products = E::zero_vec(weights.len());
-        if inner == 1 {
-            in_blocks(&mut products, len, CHUNK, |block, from, own| {
-                let pairs = weights[block * len + from..].iter().zip(&factors[from..]);
-                own.iter_mut().zip(pairs).for_each(|(y, (&w, &c))| *y = w * F::from_i64(c));
-            });
-        } else {
-            in_blocks(&mut products, inner, CHUNK, |line, from, own| {
-                let (weights, c) =
-                    (&weights[line * inner + from..], F::from_i64(factors[line % len]));
-                own.iter_mut().zip(weights).for_each(|(y, &w)| *y = w * c);
-            });
-        }
-        products
-    })
+    weights.along(axis, axis.len, |axis, weights| axis.times(weights, &factors))
 }

@@ -3,15 +3,17 @@
 //! A product with a constant is linear, so its part of the sum is a claim. Products of two
 //! private tensors become one long inner product, which a sumcheck reduces to two claims.
 
+use p3_field::PrimeCharacteristicRing;
+
 use super::channel::{Channel, Check};
 use super::claims::Claims;
-use super::columns::Columns;
 use super::eq;
 use super::folding::{Folding, foldings};
 use super::hidden::Hidden;
 use super::sumcheck;
 use super::weights::Weights;
-use crate::field::{E, dot};
+use crate::device::{self, Columns};
+use crate::field::E;
 use crate::system::{Ref, Rule, System, Values, View};
 
 /// The two operands of a product, each with its folding.
@@ -78,12 +80,17 @@ fn inner_product(
     values: Option<&Values>,
     claims: &mut Claims,
 ) -> Hidden {
+    let len = products.iter().map(|[(_, folding), _]| folding.len()).sum();
     let joined = |side: usize, values: &Values| -> Vec<E> {
-        products.iter().flat_map(|sides| sides[side].1.fold(values.of(sides[side].0))).collect()
+        let (mut all, mut start) = (E::zero_vec(len), 0);
+        for (x, folding) in products.iter().map(|sides| &sides[side]) {
+            Weights::from(folding.fold(values.of(*x))).add_to(&mut all[start..][..folding.len()]);
+            start += folding.len();
+        }
+        all
     };
     let [a, b] = [0, 1].map(|side| values.map_or(vec![], |values| joined(side, values)));
-    let sum = ch.hide(dot(&a, &b));
-    let len = products.iter().map(|[(_, folding), _]| folding.len()).sum();
+    let sum = ch.hide(device::inner_product(&a, &b));
     let end = sumcheck::plain(ch, eq::variables(len), Columns::pair(a, b));
     let [at_a, at_b] = end.values.map(|value| ch.hide(value));
     let product = ch.multiply(&at_a, &at_b);

@@ -6,8 +6,9 @@
 //! convolution, A sums what each tap reads and B the filters of each group.
 
 use super::weights::Weights;
+use crate::device::Axis;
 use crate::field::E;
-use crate::system::{Axis, AxisMap, Form, Slide, View};
+use crate::system::{AxisMap, Form, Slide, View};
 
 /// The linear map from an operand to its side of the inner product.
 pub struct Folding {

@@ -4,10 +4,10 @@ use p3_field::PrimeCharacteristicRing;
 use p3_maybe_rayon::prelude::*;
 
 use super::channel::{Channel, Check};
-use super::columns::{Columns, TASK};
 use super::eq;
 use super::hidden::Hidden;
 use super::sumcheck;
+use crate::device::{Columns, TASK};
 use crate::field::{E, LANES, LOG_LANES, Lanes};
 
 /// A numerator and a denominator.

@@ -2,7 +2,7 @@
 //!
 //! Each table has a shift of its own, and a random weight for each column but the first.
 
-use p3_field::{PrimeCharacteristicRing, batch_multiplicative_inverse};
+use p3_field::PrimeCharacteristicRing;
 use p3_maybe_rayon::prelude::*;
 
 use super::channel::{Channel, Check};
@@ -11,6 +11,7 @@ use super::eq;
 use super::fractions::{self, Summed, Tree};
 use super::hidden::Hidden;
 use super::weights::Weights;
+use crate::device;
 use crate::field::{CHUNK, E, F};
 use crate::system::{AxisMap, System, Table, Values};
 
@@ -39,7 +40,12 @@ pub fn argue(ch: &mut Channel, system: &System, values: Option<&Values>, claims:
     let counted = ch.hide(values.map_or(E::ZERO, |values| {
         let of = |(drawn, inverses): (&Drawn, &Vec<E>)| -> E {
             let counts = values.of(drawn.table.counts);
-            inverses.iter().enumerate().map(|(row, &e)| e * counts.element(row)).sum()
+            inverses
+                .par_iter()
+                .enumerate()
+                .with_min_len(CHUNK)
+                .map(|(row, &e)| e * counts.element(row))
+                .sum()
         };
         tables.iter().zip(&inverses).map(of).sum()
     }));
@@ -62,16 +68,12 @@ impl Drawn<'_> {
     /// 1/(shift − row) for each row.
     fn inverses(&self, system: &System) -> Vec<E> {
         let rows = system.len(self.table.counts);
-        let poles: Vec<E> = match self.table.columns {
-            None => (0..rows).map(|row| self.shift - F::from_usize(row)).collect(),
-            Some((first, others)) => {
-                let (first, others) = (system.constant(first), system.constant(others));
-                let sums = AxisMap::sums(&self.columns, 1).weigh(rows, 1, others);
-                let sums = sums.into_iter().enumerate();
-                sums.map(|(row, sum)| self.shift - sum - first.element(row)).collect()
-            }
+        let Some((first, others)) = self.table.columns else {
+            return device::inverses(rows, |row| self.shift - F::from_usize(row));
         };
-        batch_multiplicative_inverse(&poles)
+        let first = system.constant(first);
+        let sums = AxisMap::sums(&self.columns, 1).weigh(rows, 1, system.constant(others));
+        device::inverses(rows, |row| self.shift - sums[row] - first.element(row))
     }
 }
 

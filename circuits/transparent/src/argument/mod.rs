@@ -2,7 +2,6 @@
 
 pub mod channel;
 pub mod claims;
-mod columns;
 pub mod eq;
 mod equations;
 pub mod folding;
@@ -15,13 +14,13 @@ pub mod weights;
 
 use channel::{Channel, Check, Evaluation};
 use claims::Claims;
-use columns::Columns;
 use hidden::Hidden;
 use p3_field::PrimeCharacteristicRing;
 use weights::Weights;
 
 use crate::commitment::{Commitment, Parameters, Secret};
-use crate::field::{E, F, dot};
+use crate::device::Columns;
+use crate::field::{E, F};
 use crate::reusable::{Openings, Store};
 use crate::system::{System, Values};
 
@@ -96,7 +95,7 @@ pub fn constrain<'a>(
     for &x in &system.index.publics {
         let own = publics.split_off(..system.len(x)).expect("the statement has been counted");
         let weights = ch.weights(own.len());
-        claims.expect(Hidden::known(dot(&weights.dense(), own)));
+        claims.expect(Hidden::known(weights.dot(|i| own[i])));
         claims.weigh(x, || weights);
     }
 }

@@ -21,8 +21,8 @@ use p3_field::{Field, PrimeCharacteristicRing};
 use p3_maybe_rayon::prelude::*;
 
 use super::eq;
-use crate::field::{CHUNK, E, LANES, Lanes, dot};
-use crate::system::{Axis, each_piece, transpose};
+use crate::device::{Axis, Outer, transpose};
+use crate::field::{CHUNK, E, F, dot};
 
 /// The most terms into which a factor is cut to gain a border.
 const MOST_RANK: usize = 16;
@@ -218,10 +218,15 @@ impl Weights {
     /// Adds the weights to dense ones, in one pass over those.
     pub fn add_to(&self, sums: &mut [E]) {
         assert_eq!(sums.len(), self.len);
-        let matrices: Vec<Matrix> = self.terms.iter().map(Term::matrix).collect();
-        sums.par_chunks_mut(CHUNK).enumerate().for_each(|(number, sums)| {
-            matrices.iter().for_each(|matrix| matrix.add_to(sums, number * CHUNK));
-        });
+        Outer::add_all(&self.terms.iter().map(Term::outer).collect::<Vec<_>>(), sums);
+    }
+
+    /// Σ weight(i) · value(i).
+    pub fn dot(&self, value: impl Fn(usize) -> F + Sync) -> E {
+        let fill = |part: &mut [E], start: usize| {
+            part.iter_mut().zip(start..).for_each(|(x, i)| *x = value(i).into());
+        };
+        self.terms.iter().map(|term| term.outer().weigh(self.len, fill)).sum()
     }
 
     /// Σ weight(i) · eq(point, start + i).
@@ -230,7 +235,7 @@ impl Weights {
         for term in &self.terms {
             let parts = term.in_short_factors();
             if self.len <= FEW || parts.iter().any(|(_, part)| 8 * part.effort() > self.len) {
-                dense.push(term.matrix());
+                dense.push(term.outer());
                 continue;
             }
             for (at, part) in parts {
@@ -241,13 +246,8 @@ impl Weights {
         if dense.is_empty() {
             return sum;
         }
-        let eq = Window::new(point, start..start + self.len).matrix();
-        let chunk = |number: usize| {
-            let mut weights = E::zero_vec(CHUNK.min(self.len - number * CHUNK));
-            dense.iter().for_each(|matrix| matrix.add_to(&mut weights, number * CHUNK));
-            eq.dot(&mut weights, number * CHUNK)
-        };
-        sum + (0..self.len.div_ceil(CHUNK)).into_par_iter().map(chunk).sum::<E>()
+        let fill = |part: &mut [E], at| dense.iter().for_each(|term| term.add_to(part, at));
+        sum + Window::new(point, start..start + self.len).outer().weigh(self.len, fill)
     }
 
     fn split(&self, borders: &[usize], cut: Cut) -> impl Iterator<Item = Term> {
@@ -398,13 +398,10 @@ impl Term {
     }
 
     /// The term as two factors, of which the second is long enough for the vector registers.
-    fn matrix(&self) -> Matrix {
+    fn outer(&self) -> Outer {
         if let [Factor::Eq(window)] = &self.factors[..] {
-            let matrix = window.matrix();
-            return Matrix {
-                rows: matrix.rows.iter().map(|&x| x * self.scale).collect(),
-                ..matrix
-            };
+            let outer = window.outer();
+            return Outer { rows: outer.rows.iter().map(|&x| x * self.scale).collect(), ..outer };
         }
         let count = self.factors.len();
         let short = |&at: &usize| self.below(at + 1) < FEW && self.below(at) <= CHUNK;
@@ -419,7 +416,7 @@ impl Term {
         };
         let rows = Weights::of(Self::new(self.scale, self.factors[..at].to_vec()));
         let rows = if at == 0 { vec![self.scale] } else { rows.dense() };
-        Matrix { rows, support: support(&row), row, skip: 0 }
+        Outer { rows, support: support(&row), row, skip: 0 }
     }
 }
 
@@ -511,7 +508,7 @@ impl Window {
     fn values(&self) -> Vec<E> {
         let mut values = E::zero_vec(self.len);
         if self.len > 2 {
-            self.matrix().add_to(&mut values, 0);
+            self.outer().add_to(&mut values, 0);
             return values;
         }
         for i in self.support() {
@@ -522,53 +519,12 @@ impl Window {
         values
     }
 
-    fn matrix(&self) -> Matrix {
+    fn outer(&self) -> Outer {
         let bits = (self.len.ilog2() as usize / 2 + 1).min(self.point.len());
         let (low, high) = self.point.split_at(bits);
         let skip = (self.start & ((1 << bits) - 1)) as usize;
         let len = (skip + self.len).div_ceil(1 << bits);
         let rows = Self { start: self.start >> bits, len, point: high.to_vec() }.values();
-        Matrix { rows, row: eq::table(low, E::ONE).into(), support: 0..1 << bits, skip }
-    }
-}
-
-/// rows ⊗ row, without its first `skip` elements. `row` is zero outside its `support`.
-struct Matrix {
-    rows: Vec<E>,
-    row: Arc<Vec<E>>,
-    support: Range<usize>,
-    skip: usize,
-}
-
-impl Matrix {
-    /// Adds the elements from `start` on.
-    fn add_to(&self, sums: &mut [E], start: usize) {
-        self.each_row(sums, start, |factor, row, sums| {
-            let (eights, rest) = sums.as_chunks_mut::<LANES>();
-            for (block, eight) in eights.iter_mut().enumerate() {
-                let product = Lanes::load(row, block, E::ZERO) * Lanes::splat(factor);
-                *eight = (product + Lanes::load(eight, 0, E::ZERO)).unpack();
-            }
-            rest.iter_mut().zip(&row[eights.len() * LANES..]).for_each(|(y, &x)| *y += factor * x);
-        });
-    }
-
-    /// Σ value · element, over the elements from `start` on.
-    fn dot(&self, values: &mut [E], start: usize) -> E {
-        let mut sum = E::ZERO;
-        self.each_row(values, start, |factor, row, values| sum += factor * dot(row, values));
-        sum
-    }
-
-    /// Calls `visit(factor, row, piece)` where the elements from `start` on are factor·row.
-    #[inline(always)]
-    fn each_row(&self, part: &mut [E], start: usize, mut visit: impl FnMut(E, &[E], &mut [E])) {
-        each_piece(part, self.skip + start, self.row.len(), |number, from, piece| {
-            let own = self.support.start.max(from)..self.support.end.min(from + piece.len());
-            if !own.is_empty() && !self.rows[number].is_zero() {
-                let piece = &mut piece[own.start - from..own.end - from];
-                visit(self.rows[number], &self.row[own], piece);
-            }
-        });
+        Outer { rows, row: eq::table(low, E::ONE).into(), support: 0..1 << bits, skip }
     }
 }

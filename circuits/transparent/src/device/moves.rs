@@ -1,27 +1,11 @@
-//! Movement: the routes that elements take, and the loops that copy them along those.
+//! Loops along one axis of a tensor: moving its entries, and multiplying them by constants.
 
 use std::ops::{AddAssign, Range};
 
+use p3_field::PrimeCharacteristicRing;
 use p3_maybe_rayon::prelude::*;
-use serde::Deserialize;
 
-use super::Ref;
-use crate::field::CHUNK;
-
-/// How the elements of a `Move` come from its sources. Only `Concat` has more than one.
-#[derive(Deserialize)]
-pub enum Route {
-    /// The same elements in the same order.
-    Reshape,
-    /// The axes in the order `perm`.
-    Transpose { perm: Vec<usize> },
-    /// The sources joined along `axis`.
-    Concat { axis: usize },
-    /// The entries start, start + step, … along `axis`. A step of 0 repeats one.
-    Slice { axis: usize, start: usize, step: isize },
-    /// The entries along `axis` that the constant `indices` lists.
-    Take { axis: usize, indices: Ref },
-}
+use crate::field::{CHUNK, E, F};
 
 /// A tensor seen as [outer, len, inner]: some neighbouring axes, and all before and after them.
 #[derive(Clone, Copy)]
@@ -59,6 +43,23 @@ impl Axis {
         let (Self { outer, len, inner }, size) = (self, result.len() / self.outer.max(1));
         debug_assert_eq!(outer * size, result.len());
         copy_lines(result, size, inner, |block| block * len * inner, |t| position(t) * inner, x);
+    }
+
+    /// The tensor x with each entry times its factor.
+    pub fn times(self, x: &[E], factors: &[i64]) -> Vec<E> {
+        let (Self { len, inner, .. }, mut products) = (self, E::zero_vec(x.len()));
+        if inner == 1 {
+            in_blocks(&mut products, len, CHUNK, |block, from, own| {
+                let pairs = x[block * len + from..].iter().zip(&factors[from..]);
+                own.iter_mut().zip(pairs).for_each(|(y, (&x, &c))| *y = x * F::from_i64(c));
+            });
+        } else {
+            in_blocks(&mut products, inner, CHUNK, |line, from, own| {
+                let (x, c) = (&x[line * inner + from..], F::from_i64(factors[line % len]));
+                own.iter_mut().zip(x).for_each(|(y, &x)| *y = x * c);
+            });
+        }
+        products
     }
 
     /// The transpose of `gather`: adds entry t of x to the entry `position(t)` of `sums`.

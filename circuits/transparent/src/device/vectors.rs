@@ -1,9 +1,12 @@
 //! Plain loops over long vectors.
 
-use p3_field::{Algebra, PackedValue, PrimeCharacteristicRing};
+use p3_field::extension::BinomiallyExtendable;
+use p3_field::{
+    Algebra, BasedVectorSpace, PackedValue, PrimeCharacteristicRing, batch_multiplicative_inverse,
+};
 use p3_maybe_rayon::prelude::*;
 
-use crate::field::{CHUNK, E, F, LANES, Lanes, Packed, joined, parts};
+use crate::field::{CHUNK, E, F, LANES, Lanes, Packed, dot, joined, parts};
 
 /// Σᵢ weights[i]·rowᵢ, for `rows` of one length that follow each other.
 pub fn fold(weights: &[E], rows: &[F]) -> Vec<E> {
@@ -52,4 +55,28 @@ pub fn halve(values: &mut Vec<E>, r: E) {
     let (low, high) = values.split_at_mut(half);
     low.par_iter_mut().zip(high).with_min_len(CHUNK).for_each(|(a, b)| *a += (*b - *a) * r);
     values.truncate(half);
+}
+
+/// `dot`, on all cores.
+pub fn inner_product(a: &[E], b: &[E]) -> E {
+    assert_eq!(a.len(), b.len());
+    a.par_chunks(CHUNK).zip(b.par_chunks(CHUNK)).map(|(a, b)| dot(a, b)).sum()
+}
+
+/// 1/pole(i) for each i below `len`.
+///
+/// That is the conjugate over the norm, which lies in `F` and is far cheaper to invert.
+pub fn inverses(len: usize, pole: impl Fn(usize) -> E + Sync) -> Vec<E> {
+    let mut all = E::zero_vec(len);
+    all.par_chunks_mut(CHUNK).enumerate().for_each(|(number, own)| {
+        let norm = |(slot, i): (&mut E, usize)| -> F {
+            let pole = pole(i);
+            let parts: &[F] = pole.as_basis_coefficients_slice();
+            *slot = E::new([parts[0], -parts[1]]);
+            parts[0].square() - <F as BinomiallyExtendable<2>>::W * parts[1].square()
+        };
+        let norms: Vec<F> = own.iter_mut().zip(number * CHUNK..).map(norm).collect();
+        own.iter_mut().zip(batch_multiplicative_inverse(&norms)).for_each(|(x, y)| *x *= y);
+    });
+    all
 }

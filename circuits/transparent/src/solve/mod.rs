@@ -9,10 +9,9 @@ use std::ops::Range;
 use p3_field::{PrimeCharacteristicRing, PrimeField64};
 use p3_maybe_rayon::prelude::*;
 
+use crate::device::{Axis, in_blocks, transpose};
 use crate::field::{CHUNK, F};
-use crate::system::{
-    Axis, AxisMap, Ref, Route, Rule, System, Table, Values, View, in_blocks, transpose,
-};
+use crate::system::{AxisMap, Ref, Route, Rule, System, Table, Values, View};
 
 /// The tensors that the argument reads, and `len` cells that begin with the system's own.
 pub fn solve<'a>(
@@ -28,7 +27,7 @@ pub fn solve<'a>(
             Rule::Private { name } => {
                 let given = privates.remove(name).filter(|given| given.len() == system.len(x));
                 let given = given.ok_or(format!("'{name}' must be {} values", system.len(x)))?;
-                given.into_iter().map(|value| signed(F::from_i64(value))).collect()
+                in_parts(given.len(), |range| given[range].iter().map(|&x| signed(F::from_i64(x))))
             }
             _ => compute(&values, x)?,
         };

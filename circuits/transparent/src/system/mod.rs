@@ -5,14 +5,12 @@
 //! A system is trusted: whoever opens one has compared its digest with the circuit's.
 
 mod axis;
-mod moves;
 mod view;
 
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 pub use axis::AxisMap;
-pub use moves::{Axis, Route, each_piece, in_blocks, transpose};
 pub use view::{View, broadcast_runs};
 
 const MAGIC: &[u8] = b"jst transparent\n";
@@ -52,6 +50,21 @@ pub enum Rule {
     Mix { x: Ref, matrix: Ref },
     /// form(a, b). Only hints and the `products` of equations may read it.
     Product { form: Form, a: Ref, b: Ref },
+}
+
+/// How the elements of a `Move` come from its sources. Only `Concat` has more than one.
+#[derive(Deserialize)]
+pub enum Route {
+    /// The same elements in the same order.
+    Reshape,
+    /// The axes in the order `perm`.
+    Transpose { perm: Vec<usize> },
+    /// The sources joined along `axis`.
+    Concat { axis: usize },
+    /// The entries start, start + step, … along `axis`. A step of 0 repeats one.
+    Slice { axis: usize, start: usize, step: isize },
+    /// The entries along `axis` that the constant `indices` lists.
+    Take { axis: usize, indices: Ref },
 }
 
 /// A bilinear map.

@@ -11,9 +11,10 @@ use serde_json::{Value, json};
 use crate::argument::claims::Claims;
 use crate::argument::eq;
 use crate::argument::weights::Weights;
+use crate::device::Axis;
 use crate::field::{E, dot};
 use crate::solve::solve;
-use crate::system::{Axis, Ref, System};
+use crate::system::{Ref, System};
 
 const SIDES: [usize; 10] = [1, 2, 3, 7, 12, 17, 32, 48, 64, 100];
 const MOST_ELEMENTS: usize = 40_000;

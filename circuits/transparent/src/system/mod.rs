@@ -11,7 +11,9 @@ use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
 pub use axis::AxisMap;
-pub use view::{View, broadcast_runs};
+pub use view::View;
+#[cfg(feature = "prover")]
+pub use view::broadcast_runs;
 
 const MAGIC: &[u8] = b"jst transparent\n";
 const VERSION: u32 = 2;

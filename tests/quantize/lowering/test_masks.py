@@ -60,6 +60,12 @@ def test_a_row_that_an_input_of_large_numbers_closes_is_a_named_error(dtype):
         circuit_outputs(graph, sample | {"m": ((CLOSED_ROW - 1) * 10**9).astype(dtype)})
 
 
+def test_a_switch_for_a_small_mask_pays_for_no_such_check():
+    body = "q = Tanh(x) n = Sub(one, m) k = Mul(n, low) s = Add(q, k) y = Softmax(s)"
+    graph = agrees(body, {"x": SCORES, "m": CLOSED_ROW.astype("f")}, one=1.0, low=-1e4)
+    assert not any("masked row" in tensor.source for tensor in graph.tensors)
+
+
 SIZES = [-np.inf, LOWEST, -1e9, -1e6, -1e4]
 PADDINGS = [np.float32([row]) for row in product([0, 1], repeat=4)]
 CAUSAL = {"Add": "{y} = Add({x}, future)", "Where": "{y} = Where(past, {x}, first)"}

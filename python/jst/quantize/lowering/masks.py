@@ -356,6 +356,8 @@ def _adds_an_input(tensor: ir.Value | None, *, added: bool = False, depth: int =
     """Whether one of this sum's terms is an input of the model, which may hold a mask."""
     if tensor is None or (node := tensor.producer()) is None:
         return added and tensor is not None and tensor.const_value is None
+    if added and node.op_type == "Mul":  # The input is a switch, and the mask is a constant.
+        return False
     added |= node.op_type in ("Add", "Sub")
     terms = (x for index, x in enumerate(node.inputs) if depth and _carries(node, index))
     return any(_adds_an_input(x, added=added, depth=depth - 1) for x in terms)

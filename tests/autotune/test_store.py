@@ -75,10 +75,11 @@ def state(tmp_path):
     state = State.open(tmp_path / "state.yaml", {"model": "0123", "device": "cpu"})
     state.baseline = Measurement(100, 1e-7, 0.1 + 0.2, 0.99)
     trials = [
-        Trial(scheme(1), "1e5", state.baseline, "2030-01-01"),
-        Trial(scheme(), "b", FAILED, ""),
+        Trial(**vars(state.baseline), points="input:1:0", identity="1e5", timestamp="2030-01-01"),
+        Trial(**vars(FAILED), points="", identity="b", timestamp=""),
     ]
-    state.records |= {"done": Record(trials, True, scheme(1)), "open": Record(trials[1:])}
+    state.records["done"] = Record("done", True, "input:1:0", trials)
+    state.records["open"] = Record("open", False, None, trials[1:])
     state.save()
     return state
 
@@ -92,6 +93,20 @@ def test_a_state_comes_back_exactly(state):
 def test_another_searchs_state_is_refused(state, key):
     with pytest.raises(FormatError, match=f"another {key}"):
         State.open(state.path, state.configuration | {key: "other"})
+
+
+def test_another_backends_state_names_the_flag_that_resumes_it(tmp_path):
+    State.open(tmp_path / "state.yaml", {"backend": "gnark"}).save()
+    with pytest.raises(FormatError, match="groth16, not transparent") as refusal:
+        State.open(tmp_path / "state.yaml", {"backend": "transparent"})
+    assert "--backend groth16" in refusal.value.remedy and "gnark" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("damage", ["points: 'input:1'", "points: 'input:2:0'"])
+def test_a_state_with_bad_points_or_an_untried_winner_is_refused(state, damage):
+    state.path.write_text(state.path.read_text().replace("points: 'input:1:0'", damage))
+    with pytest.raises(FormatError, match="damaged"):
+        State.open(state.path, state.configuration)
 
 
 def test_a_state_cut_short_is_refused(state):

@@ -9,7 +9,8 @@ import math
 import random
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import NamedTuple
 
 from jst.errors import JstError
@@ -67,14 +68,23 @@ class Measurement:
 FAILED = Measurement(failed=True)
 
 
-@dataclass(frozen=True)
-class Trial:
-    """A scheme, measured on the model that `identity` stands for."""
+@dataclass(frozen=True, kw_only=True)
+class Trial(Measurement):
+    """The measurement of a scheme's `points`, on the model that `identity` stands for."""
 
-    scheme: Scheme
+    points: str
     identity: str
-    measurement: Measurement
     timestamp: str
+
+    @cached_property
+    def scheme(self) -> Scheme:
+        """The points, parsed."""
+        return parse_scheme(self.points)
+
+    @property
+    def measurement(self) -> Measurement:
+        """The measurement alone."""
+        return Measurement(*(getattr(self, each.name) for each in fields(Measurement)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -80,7 +80,9 @@ class Search:
         self._save_cache()
 
     def _tune(self, stage: Stage, title: str) -> None:
-        record = self.state.records.setdefault(stage.signature, Record([]))
+        record = self.state.records.setdefault(
+            stage.signature, Record(stage.signature, False, None, [])
+        )
         for trial in record.trials:
             self._remember(stage, trial)
         if not record.finished:
@@ -88,11 +90,10 @@ class Search:
                 self._explore(stage, record)
                 record.winner, record.finished = self._choose(stage, record), True
             self.state.save()
-        if record.winner is not None:
-            won = next(trial for trial in record.trials if trial.scheme == record.winner)
+        if won := record.won:
             self.winners.append(Candidate(self._with(stage, won.scheme), won.measurement))
             progress.note(f"{title}: down to {won.measurement.cost:,.7g}")
-        self._learn(stage, record.winner)
+        self._learn(stage, won.scheme if won else None)
         self._save_cache()
 
     def _learn(self, stage: Stage, first: Scheme | None) -> None:
@@ -134,20 +135,22 @@ class Search:
         known = self.candidates.get(identity)
         measurement = known.measurement if known else self.objective.measure(plan, ceiling)
         now = datetime.now(UTC).isoformat(timespec="seconds")
-        trial = Trial(scheme, identity, measurement, now)
+        trial = Trial(
+            **vars(measurement), points=format_scheme(scheme), identity=identity, timestamp=now
+        )
         record.trials.append(trial)
         self._remember(stage, trial)
         if not known:
             self.state.save()
         return trial
 
-    def _choose(self, stage: Stage, record: Record) -> Scheme | None:
-        """The best scheme, if it beats the model so far."""
+    def _choose(self, stage: Stage, record: Record) -> str | None:
+        """The points of the best scheme, if it beats the model so far."""
         for scheme, score in self._ranked(stage, record)[:1]:
             challenger, incumbent = self._with(stage, scheme), self.winners[-1].plan
             better = score < self._incumbent_score(stage)
             if better and self.objective.confirm(challenger, incumbent):
-                return scheme
+                return format_scheme(scheme)
         return None
 
     def _ranked(self, stage: Stage, record: Record) -> list[tuple[Scheme, float]]:
@@ -225,7 +228,6 @@ def write_trials(search: Search, path: Path) -> None:
     for stage in search.objective.stages:
         record = search.state.records[stage.signature]
         for trial in record.trials:
-            won, points = trial.scheme == record.winner, format_scheme(trial.scheme)
-            measured = vars(trial.measurement).values()
-            table.writerow([stage.title, points, *measured, won, trial.timestamp])
+            measured, won = vars(trial.measurement).values(), trial is record.won
+            table.writerow([stage.title, trial.points, *measured, won, trial.timestamp])
     write_bytes(path, text.getvalue().encode())

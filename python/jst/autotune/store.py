@@ -6,7 +6,7 @@ of trials: the search is deterministic, so their measurements are enough to resu
 
 import hashlib
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TypeVar
@@ -18,13 +18,13 @@ import yaml
 
 from jst.autotune.objective import Measurement, Scheme, Trial, distance, format_scheme, parse_scheme
 from jst.autotune.options import AutotuneOptions
+from jst.backends import COUNTERS, counter_id
 from jst.errors import FormatError, check_version
 from jst.files import write_bytes
 from jst.graph.constants import array_of
 from jst.tensors import Sample
 
 S = TypeVar("S")
-T = TypeVar("T")
 
 MIN_DISTANCE = 4
 MOST_SCHEMES = 32
@@ -57,8 +57,8 @@ def _write(path: Path, kind: str, content: msgspec.Struct) -> None:
     write_bytes(path, text.encode())
 
 
-def _read(path: Path, kind: str, schema: type[S], build: Callable[[S], T]) -> T:
-    """Build something from a document of this kind. Raises FormatError."""
+def _read(path: Path, kind: str, schema: type[S]) -> S:
+    """Read a document of this kind. Raises FormatError."""
     remedy = "It was left as it is. Delete it, or name another file."
     try:
         if path.stat().st_size > _MOST_BYTES or not path.is_file():
@@ -67,7 +67,7 @@ def _read(path: Path, kind: str, schema: type[S], build: Callable[[S], T]) -> T:
         if not isinstance(document, dict) or document.get("format") != _tag(kind):
             raise FormatError(f"{path} is not a jst {kind}.", remedy)
         check_version(str(path), document.get("version"), _VERSION)
-        return build(msgspec.convert(document, schema))
+        return msgspec.convert(document, schema)
     except OSError as error:
         raise FormatError(f"Cannot read {path}: {error.strerror}.", "Check the path.") from error
     except _DAMAGE as error:
@@ -79,37 +79,33 @@ def _tag(kind: str) -> str:
     return f"jst-{kind.replace(' ', '-')}"
 
 
-@dataclass(frozen=True)
-class Entry:
-    """Schemes with their scores, best first, as found under the conditions in `context`."""
-
-    size: int
-    context: str
-    scores: dict[Scheme, float]
-
-
 class _Scored(msgspec.Struct):
     points: str
     score: float
 
 
-class _CachedPattern(msgspec.Struct):
+class Entry(msgspec.Struct, dict=True):
+    """A pattern's schemes with their scores, best first, as found under the `context`."""
+
     signature: str
     size: int
     context: str
     schemes: list[_Scored]
 
+    def __post_init__(self) -> None:
+        self.scores = {parse_scheme(each.points): each.score for each in self.schemes}
+
 
 class _CacheFile(msgspec.Struct):
     objective: str
-    patterns: list[_CachedPattern]
+    patterns: list[Entry]
 
 
 class PatternCache:
     """Entries by signature, for one objective."""
 
-    def __init__(self, objective: str) -> None:
-        self.objective, self.entries = objective, dict[str, Entry]()
+    def __init__(self, objective: str, entries: Iterable[Entry] = ()) -> None:
+        self.objective, self.entries = objective, {each.signature: each for each in entries}
 
     def schemes(self, signature: str) -> list[Scheme]:
         """A pattern's schemes, best first."""
@@ -120,22 +116,19 @@ class PatternCache:
     ) -> None:
         """Put newly ranked schemes ahead of the older ones. An infinite score is a failure."""
         scores = dict(ranked)
-        for scheme, score in self.entries.get(signature, Entry(0, "", {})).scores.items():
+        for scheme, score in self.entries.get(signature, Entry("", 0, "", [])).scores.items():
             scores.setdefault(scheme, score)
         kept: dict[Scheme, float] = {}
         for scheme, score in scores.items():
             distinct = all(distance(scheme, better) >= MIN_DISTANCE for better in kept)
             if math.isfinite(score) and distinct and len(kept) < MOST_SCHEMES:
                 kept[scheme] = score
-        self.entries[signature] = Entry(size, context, kept)
+        schemes = [_Scored(format_scheme(scheme), float(score)) for scheme, score in kept.items()]
+        self.entries[signature] = Entry(signature, size, context, schemes)
 
     def save(self, path: Path) -> None:
         """Write the cache atomically."""
-        patterns = []
-        for signature, entry in self.entries.items():
-            schemes = [_Scored(format_scheme(x), float(score)) for x, score in entry.scores.items()]
-            patterns.append(_CachedPattern(signature, entry.size, entry.context, schemes))
-        _write(path, _CACHE, _CacheFile(self.objective, patterns))
+        _write(path, _CACHE, _CacheFile(self.objective, list(self.entries.values())))
 
     @classmethod
     def given(cls, options: AutotuneOptions) -> "PatternCache":
@@ -146,31 +139,41 @@ class PatternCache:
     @classmethod
     def load(cls, path: Path, objective: str) -> "PatternCache":
         """Read a cache. Raises FormatError for a damaged one, or another objective's."""
-        cache = _read(path, _CACHE, _CacheFile, _cache)
+        cache = _read(path, _CACHE, _CacheFile)
         if cache.objective != objective:
             raise FormatError(
                 f"The pattern cache {path} is for the {cache.objective} objective, "
                 f"not {objective}.",
                 "It was left as it is. Name another file.",
             )
-        return cache
+        return cls(objective, cache.patterns)
 
 
-def _cache(document: _CacheFile) -> PatternCache:
-    cache = PatternCache(document.objective)
-    for each in document.patterns:
-        scores = {parse_scheme(scored.points): scored.score for scored in each.schemes}
-        cache.entries[each.signature] = Entry(each.size, each.context, scores)
-    return cache
+class Record(msgspec.Struct):
+    """One stage's trials. Once it has `finished`, the `winner` has the points of one, or None."""
 
-
-@dataclass
-class Record:
-    """One stage's trials. Once it has `finished`, a `winner` of None means that none won."""
-
+    signature: str
+    finished: bool
+    winner: str | None
     trials: list[Trial]
-    finished: bool = False
-    winner: Scheme | None = None
+
+    def __post_init__(self) -> None:
+        tried = {trial.scheme for trial in self.trials}
+        if self.winner is not None and parse_scheme(self.winner) not in tried:
+            raise ValueError("a winner is not among its pattern's trials")
+
+    @property
+    def won(self) -> Trial | None:
+        """The winner's trial."""
+        winner = None if self.winner is None else parse_scheme(self.winner)
+        return next((trial for trial in self.trials if trial.scheme == winner), None)
+
+
+class _StateFile(msgspec.Struct):
+    configuration: dict[str, str]
+    baseline: Measurement | None
+    patterns: list[Record]
+    current: str | None  # Last, so that a file cut short lacks it.
 
 
 @dataclass
@@ -188,20 +191,25 @@ class State:
         wanted = {key: str(value) for key, value in configuration.items()}
         if path is None or not path.exists():
             return cls(path, wanted, {})
-        state = _read(path, _STATE, _StateFile, lambda document: _state(path, document))
+        state = _read(path, _STATE, _StateFile)
         for key, value in wanted.items():
-            if (found := state.configuration.get(key)) != value:
-                raise FormatError(
-                    f"The state {path} is from a search with another {key}: {found}, not {value}.",
-                    "It was left as it is. Choose another -o or --state-file, or delete it.",
-                )
-        return state
+            if (found := state.configuration.get(key, "unstated")) == value:
+                continue
+            remedy = "It was left as it is. Choose another -o or --state-file, or delete it."
+            if key == "backend":
+                names = {counter_id(name): name for name in COUNTERS}
+                found, value = names.get(found, found), names[value]
+                remedy = f"Resume it with --backend {found}. {remedy}"
+            message = f"The state {path} is from a search with another {key}: {found}, not {value}."
+            raise FormatError(message, remedy)
+        records = {each.signature: each for each in state.patterns}
+        return cls(path, state.configuration, records, state.baseline)
 
     def save(self) -> None:
         """Write the state atomically."""
         if self.path is None:
             return
-        patterns = [_stored(key, record) for key, record in self.records.items()]
+        patterns = list(self.records.values())
         current = next((each.signature for each in patterns if not each.finished), None)
         document = _StateFile(self.configuration, self.baseline, patterns, current)
         _write(self.path, _STATE, document)
@@ -241,49 +249,3 @@ def model_fingerprint(model: ir.Model) -> str:
 def data_fingerprint(samples: Sequence[Sample]) -> str:
     """A digest of samples."""
     return fingerprint(sample[name] for sample in samples for name in sorted(sample))
-
-
-@dataclass(frozen=True, kw_only=True)
-class _Trial(Measurement):
-    points: str
-    identity: str
-    timestamp: str
-
-
-class _Pattern(msgspec.Struct):
-    signature: str
-    finished: bool
-    winner: str | None
-    trials: list[_Trial]
-
-
-class _StateFile(msgspec.Struct):
-    configuration: dict[str, str]
-    baseline: Measurement | None
-    patterns: list[_Pattern]
-    current: str | None  # Last, so that a file cut short lacks it.
-
-
-def _stored(key: str, record: Record) -> _Pattern:
-    trials = []
-    for trial in record.trials:
-        fields = vars(trial) | vars(trial.measurement) | {"points": format_scheme(trial.scheme)}
-        trials.append(msgspec.convert(fields, _Trial))
-    winner = None if record.winner is None else format_scheme(record.winner)
-    return _Pattern(key, record.finished, winner, trials)
-
-
-def _state(path: Path, document: _StateFile) -> State:
-    records = {each.signature: _record(each) for each in document.patterns}
-    return State(path, document.configuration, records, document.baseline)
-
-
-def _record(pattern: _Pattern) -> Record:
-    trials = []
-    for each in pattern.trials:
-        measurement = msgspec.convert(vars(each), Measurement)
-        trials.append(Trial(parse_scheme(each.points), each.identity, measurement, each.timestamp))
-    winner = None if pattern.winner is None else parse_scheme(pattern.winner)
-    if winner is not None and all(trial.scheme != winner for trial in trials):
-        raise ValueError("a winner is not among its pattern's trials")
-    return Record(trials, pattern.finished, winner)

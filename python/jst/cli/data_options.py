@@ -1,78 +1,60 @@
 """The flags that say how tables and images become samples, for every command that reads DATA."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, Literal
+from typing import Any, Literal
 
 import typer
 
 import jst
+from jst.cli.options import Flag, flags_for
 
 
-def _table(text: str, metavar: str | None = None) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="Tables")
+def _numbers(flag: str, kind: type, example: str) -> Callable[[str], list[Any]]:
+    def parse(text: str) -> list[Any]:
+        try:
+            return [kind(part) for part in text.split(",")]
+        except ValueError:
+            raise typer.BadParameter(f"{flag} takes numbers, such as {example}.") from None
+
+    return parse
 
 
-def _image(text: str, metavar: str | None = None) -> Any:
-    return typer.Option(metavar=metavar, help=text, rich_help_panel="Images")
+def _separator(text: str) -> str:
+    return "\t" if text in ("tab", r"\t") else text
 
 
-_BGR = typer.Option("--bgr", help="The model takes blue first.", rich_help_panel="Images")
+def _names(text: str) -> list[str]:
+    return text.split(",") if text else []
 
 
-def table_flags(
-    encoding: Annotated[str | None, _table("A legacy code page, such as cp1252.", "NAME")] = None,
-    separator: Annotated[str | None, _table("What lies between cells, or tab.", "CHAR")] = None,
-    decimal: Annotated[Literal[".", ","] | None, _table("The decimal mark.")] = None,
-    sheet: Annotated[str | None, _table("The workbook's sheet.", "NAME")] = None,
-    header: Annotated[int | None, _table("The line of the columns' names, or 0.", "LINE")] = None,
-    skip_lines: Annotated[str | None, _table("Lines that are no samples.", "N,N")] = None,
-    keep_lines: Annotated[str | None, _table("Lines that are samples.", "N,N")] = None,
-    columns: Annotated[
-        str | None, _table("Those to read, in the model's order: names, or numbers.", "A,B")
-    ] = None,
-    dash: Annotated[Literal["zero", "missing"] | None, _table("What a lone dash is.")] = None,
-    empty_word: Annotated[str | None, _table("The word for an empty cell.", "WORD")] = None,
-    similar_words: Annotated[
-        Literal["known", "unknown"] | None, _table("What Rent is, if the model knows rent.")
-    ] = None,
-) -> dict[str, Any]:
-    """Those that were given, as arguments of `TableFile`."""
-    return _given(
-        encoding=encoding,
-        separator="\t" if separator in ("tab", r"\t") else separator,
-        decimal=decimal,
-        sheet=sheet,
-        header=header,
-        skip_lines=_numbers("--skip-lines", skip_lines, int, "2,17"),
-        keep_lines=_numbers("--keep-lines", keep_lines, int, "2,17"),
-        columns=columns.split(",") if columns else None,
-        dash=dash,
-        empty_word=empty_word,
-        similar_words=similar_words,
-    )
+_SKIPPED, _KEPT = _numbers("--skip-lines", int, "2,17"), _numbers("--keep-lines", int, "2,17")
+_MEAN = _numbers("--mean", float, "0.485,0.456,0.406")
+_STD = _numbers("--std", float, "0.229,0.224,0.225")
 
-
-def image_flags(
-    mean: Annotated[
-        str | None, _image("Subtracted from each pixel: one value, or one a channel.", "R,G,B")
-    ] = None,
-    std: Annotated[str | None, _image("Each pixel is then divided by this.", "R,G,B")] = None,
-    pixel_max: Annotated[
-        float | None, _image("White, before --mean: 1 for a float input, else 255.")
-    ] = None,
-    layout: Annotated[
-        Literal["nchw", "nhwc"] | None, _image("The input's order of axes, if its shape fits both.")
-    ] = None,
-    bgr: Annotated[bool | None, _BGR] = None,
-) -> dict[str, Any]:
-    """Those that were given, as arguments of `Images`."""
-    return _given(
-        mean=_numbers("--mean", mean, float, "0.485,0.456,0.406"),
-        std=_numbers("--std", std, float, "0.229,0.224,0.225"),
-        pixel_max=pixel_max,
-        layout=layout,
-        bgr=bgr,
-    )
+table_flags = flags_for(
+    None,
+    panel="Tables",
+    encoding=Flag(str, "A legacy code page, such as cp1252.", "NAME"),
+    separator=Flag(str, "What lies between cells, or tab.", "CHAR", _separator),
+    decimal=Flag(Literal[".", ","], "The decimal mark."),
+    sheet=Flag(str, "The workbook's sheet.", "NAME"),
+    header=Flag(int, "The line of the columns' names, or 0.", "LINE"),
+    skip_lines=Flag(str, "Lines that are no samples.", "N,N", _SKIPPED),
+    keep_lines=Flag(str, "Lines that are samples.", "N,N", _KEPT),
+    columns=Flag(str, "Those to read, in the model's order: names, or numbers.", "A,B", _names),
+    dash=Flag(Literal["zero", "missing"], "What a lone dash is."),
+    empty_word=Flag(str, "The word for an empty cell.", "WORD"),
+    similar_words=Flag(Literal["known", "unknown"], "What Rent is, if the model knows rent."),
+)
+image_flags = flags_for(
+    None,
+    panel="Images",
+    mean=Flag(str, "Subtracted from each pixel: one value, or one a channel.", "R,G,B", _MEAN),
+    std=Flag(str, "Each pixel is then divided by this.", "R,G,B", _STD),
+    pixel_max=Flag(float, "White, before --mean: 1 for a float input, else 255."),
+    layout=Flag(Literal["nchw", "nhwc"], "The input's order of axes, if its shape fits both."),
+    bgr=Flag(bool, "The model takes blue first."),
+)
 
 
 def with_options(data: Any, table: dict[str, Any], images: dict[str, Any]) -> Any:
@@ -85,14 +67,3 @@ def with_options(data: Any, table: dict[str, Any], images: dict[str, Any]) -> An
         kind = "tables" if table else "images"
         raise typer.BadParameter(f"the options for {kind} need {kind} to read.")
     return jst.TableFile(data, **table) if table else jst.Images(data, **images)
-
-
-def _given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}
-
-
-def _numbers(flag: str, text: str | None, kind: Callable[[str], Any], example: str) -> Any:
-    try:
-        return None if text is None else [kind(part) for part in text.split(",")]
-    except ValueError:
-        raise typer.BadParameter(f"{flag} takes numbers, such as {example}.") from None

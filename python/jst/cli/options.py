@@ -1,12 +1,17 @@
 """Parameters that several commands share."""
 
+import inspect
 from collections.abc import Callable, Collection
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from jst.backends import BACKENDS, DEFAULT
+from jst.errors import JstError
+
+_BY_NAME = inspect.Parameter.KEYWORD_ONLY
 
 
 class Flags:
@@ -33,6 +38,62 @@ class Flags:
     def option(self) -> Any:
         """Annotates a parameter that is never parsed: `Command` puts these flags in its place."""
         return typer.Option(default_factory=self, parser=str)  # type: ignore[arg-type]
+
+
+@dataclass(frozen=True)
+class Flag:
+    """A flag that takes a `kind` of value. `parse` makes that into the value of its `option`.
+
+    The option has the flag's own name, unless this says otherwise.
+    """
+
+    kind: Any
+    help: str
+    metavar: str | None = None
+    parse: Callable[[Any], Any] = lambda given: given
+    option: str | None = None
+    short: str | None = None
+    minimum: int | None = None
+    panel: str | None = None
+
+    def parameter(self, name: str, default: object, panel: str | None) -> inspect.Parameter:
+        """The flag as typer reads it. Only a switch that starts on has a --no- form."""
+        long = f"--{name.replace('_', '-')}"
+        option = typer.Option(
+            *filter(None, [self.short, f"{long}/--no-{long[2:]}" if default is True else long]),
+            metavar=self.metavar,
+            help=self.help,
+            min=self.minimum,
+            rich_help_panel=self.panel or panel,
+        )
+        kind = Annotated[self.kind | None, option]  # type: ignore[name-defined]
+        default = None if isinstance(default, tuple) else default
+        return inspect.Parameter(name, _BY_NAME, default=default, annotation=kind)
+
+
+def flags_for(
+    defaults: type | None,
+    build: Callable[..., Any] = dict,
+    panel: str | None = None,
+    **flags: Flag,
+) -> Callable[..., Any]:
+    """A function with these `flags` as parameters, which calls `build` with those that are set.
+
+    Their defaults are those of a class of options. What `build` refuses is a usage error.
+    """
+
+    def function(**values: Any) -> Any:
+        given = ((flags[name], name, x) for name, x in values.items() if x is not None)
+        try:
+            return build(**{flag.option or name: flag.parse(x) for flag, name, x in given})
+        except JstError as error:
+            raise typer.BadParameter(error.message) from error
+
+    parameters = [
+        x.parameter(name, getattr(defaults, name, None), panel) for name, x in flags.items()
+    ]
+    function.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    return function
 
 
 ModelArgument = Annotated[

@@ -3,13 +3,17 @@
 from dataclasses import asdict
 from typing import Annotated, Any
 
+import typer
+
 import jst
 from jst.autotune.options import AutotuneOptions
-from jst.cli.autotune import Autotune, autotune_options
+from jst.cli.autotune import autotune_options
 from jst.cli.options import CalibrationData, Flags, Model, ModelOutputPath, compile_command
 from jst.cli.output import Report
 from jst.cli.quantize_options import Quantizing
 
+_TUNE = "Search for the cheapest widths, layer by layer."
+_AUTOTUNE = typer.Option("--autotune", help=_TUNE, rich_help_panel="Autotune")
 _SEARCH = Flags(autotune_options, only=("pattern_cache", "min_agreement", "backend"))
 
 
@@ -19,7 +23,7 @@ def quantize(
     data: CalibrationData = None,
     *,
     options: Quantizing,
-    autotune: Autotune = False,
+    autotune: Annotated[bool, _AUTOTUNE] = False,
     search: Annotated[AutotuneOptions, _SEARCH.option],
 ) -> Report:
     """Rewrite a float model to exact int64 operators, and measure the error."""

@@ -5,15 +5,14 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 import jst
-from jst.backends import DEFAULT_COUNTER
-from jst.cli.autotune import BackendOption
+from jst.autotune.options import AutotuneOptions
+from jst.cli.autotune import autotune_options
 from jst.cli.options import CalibrationData, Flags, Model
 from jst.cli.output import Report
 from jst.cli.quantize_options import quantize_options
 from jst.quantize.options import QuantizeOptions
 
 if TYPE_CHECKING:
-    from jst import RegionsResult
     from jst.graph.regions import Region
 
 _SIZE = typer.Option("--max-sequence-size", min=1, help="The most nodes merged into one leaf.")
@@ -25,18 +24,22 @@ _VERBOSE = typer.Option("-v", "--verbose", help="Also list nodes, boundaries and
 def regions(
     model: Model,
     data: CalibrationData = None,
-    backend: BackendOption = DEFAULT_COUNTER,
     max_sequence_size: Annotated[int, _SIZE] = 10,
     include_all: Annotated[bool, _ALL] = False,
     verbose: Annotated[bool, _VERBOSE] = False,
     *,
+    search: Annotated[AutotuneOptions, Flags(autotune_options, only=["backend"]).option],
     options: Annotated[QuantizeOptions, _PREPARING.option],
 ) -> Report:
     """Print the tree of regions, with each one's pattern and share of the constraints."""
     from jst.graph.regions import format_tree
 
     result = jst.model_regions(
-        model, data=data, options=options, backend=backend, max_sequence_size=max_sequence_size
+        model,
+        data=data,
+        options=options,
+        backend=search.backend,
+        max_sequence_size=max_sequence_size,
     )
     root, total = result.root, result.constraints_of(result.root)
 
@@ -60,7 +63,7 @@ def regions(
     return Report(fields, lines, ["autotune", model, "-d", data or "DATA"])
 
 
-def _fields(region: "Region", result: "RegionsResult") -> dict[str, Any]:
+def _fields(region: "Region", result: "jst.RegionsResult") -> dict[str, Any]:
     from jst.graph.regions import RegionPattern
 
     pattern = RegionPattern.of(region)

@@ -2,44 +2,42 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import jst
-from jst.cli.options import ModelArgument, ModelOption, ModelOutputPath, model_path
+from jst.cli.options import (
+    Flag,
+    Flags,
+    ModelArgument,
+    ModelOption,
+    ModelOutputPath,
+    flags_for,
+    model_path,
+)
 from jst.cli.output import Report, TextTable
-from jst.cli.quantize_options import input_shapes
+from jst.cli.quantize_options import INPUT_SHAPE
 from jst.tools.surgery.options import QdqClip, QdqType, SurgeryOptions, Target
 
-_DEFAULTS = SurgeryOptions()
 _MOST_ROWS = 50
 
 Name = Annotated[str | None, typer.Argument(metavar="NAME", help="Such as make-dla-compatible.")]
 List = Annotated[bool, typer.Option("--list", help="List the surgeries.")]
-Data = Annotated[
-    Path | None,
-    typer.Option(
-        "-d",
-        "--calibration-data",
-        "-i",
-        "--input-path",
-        help="Inputs to check the result on; else random ones.",
-    ),
-]
-Tolerance = Annotated[
-    float | None, typer.Option(min=0, help="The error allowed, as a share of an output's peak.")
-]
-Shapes = Annotated[
-    list[str] | None, typer.Option(metavar="NAME=1,3,224,224", help="An input's shape.")
-]
-Hardware = Annotated[Target, typer.Option(help="Whose limits to list the nodes against.")]
-Types = Annotated[list[QdqType] | None, typer.Option(help="Q→DQ pairs to remove (int16, uint16).")]
-ChainLimit = Annotated[int, typer.Option(min=0, help="How many pairs in a row to remove.")]
-Clip = Annotated[QdqClip, typer.Option(help="Which removed pairs leave a Clip to their range.")]
-Finite = Annotated[bool, typer.Option(help="Whether inputs are free of infinities and NaN.")]
-External = Annotated[bool, typer.Option("--use-external-data", help="Weights in <output>_data.")]
-ExternalName = Annotated[str | None, typer.Option(help="Another name for that file.")]
+_DATA_FLAGS = ("-d", "--calibration-data", "-i", "--input-path")
+_DATA = typer.Option(*_DATA_FLAGS, help="Inputs to check the result on; else random ones.")
+_OPTIONS = flags_for(
+    SurgeryOptions,
+    tolerance=Flag(float, "The error allowed, as a share of an output's peak.", minimum=0),
+    input_shape=INPUT_SHAPE,
+    target=Flag(Target, "Whose limits to list the nodes against."),
+    qdq_type=Flag(list[QdqType], "Q→DQ pairs to remove (int16, uint16).", option="qdq_types"),
+    qdq_chain_limit=Flag(int, "How many pairs in a row to remove.", minimum=0),
+    qdq_clip=Flag(QdqClip, "Which removed pairs leave a Clip to their range."),
+    finite_inputs=Flag(bool, "Whether inputs are free of infinities and NaN."),
+    use_external_data=Flag(bool, "Weights in <output>_data."),
+    external_data_name=Flag(str, "Another name for that file."),
+)
 
 
 def surgery(
@@ -48,16 +46,9 @@ def surgery(
     model_option: ModelOption = None,
     output: ModelOutputPath = None,
     listing: List = False,
-    data: Data = None,
-    tolerance: Tolerance = None,
-    input_shape: Shapes = None,
-    target: Hardware = Target.ORIN,
-    qdq_type: Types = None,
-    qdq_chain_limit: ChainLimit = _DEFAULTS.qdq_chain_limit,
-    qdq_clip: Clip = QdqClip.ALL,
-    finite_inputs: Finite = True,
-    use_external_data: External = False,
-    external_data_name: ExternalName = None,
+    data: Annotated[Path | None, _DATA] = None,
+    *,
+    options: Annotated[Any, Flags(_OPTIONS).option],
 ) -> Report:
     """Rewrite a model's graph, as for a DLA, and check that its outputs stay the same."""
     if listing:
@@ -68,22 +59,8 @@ def surgery(
         raise typer.BadParameter("name a surgery; --list shows them.")
     path = model_path(model, model_option)
     output = output or path.parent / f"{path.stem}.{name}.onnx"
-    result = jst.apply_surgery(
-        name,
-        path,
-        output,
-        data=data,
-        tolerance=tolerance,
-        input_shapes=input_shapes(input_shape),
-        target=target,
-        qdq_types=qdq_type or _DEFAULTS.qdq_types,
-        qdq_chain_limit=qdq_chain_limit,
-        qdq_clip=qdq_clip,
-        finite_inputs=finite_inputs,
-        use_external_data=use_external_data,
-        external_data_name=external_data_name,
-    )
-    return _report(result, output, "random" if data is None else "given", target)
+    result = jst.apply_surgery(name, path, output, data=data, **options)
+    return _report(result, output, "random" if data is None else "given", options["target"])
 
 
 def _report(result: "jst.SurgeryResult", output: Path, kind: str, target: Target) -> Report:

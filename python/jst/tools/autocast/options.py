@@ -13,7 +13,6 @@ from jst.errors import JstError
 if TYPE_CHECKING:
     import onnx
 
-DATA_MAX = 512.0
 FP16_MAX = 65504.0
 TOLERANCES = {"fp16": 0.01, "bf16": 0.05}
 """By low type, a little more than the rounding of an ordinary deep network adds up to."""
@@ -31,7 +30,7 @@ class AutocastOptions:
     op_types_to_exclude: Sequence[str] = ()
     nodes_to_include: Sequence[str] = ()
     op_types_to_include: Sequence[str] = ()
-    data_max: float = DATA_MAX
+    data_max: float = 512.0
     init_max: float = FP16_MAX
     max_depth_of_reduction: float | None = None
     init_conversion_max_bytes: float | None = None
@@ -49,7 +48,7 @@ class AutocastOptions:
                 f"There is no low type {self.low_precision_type!r}.", "Use fp16 or bf16."
             )
         for name in (*_LISTS, "providers"):
-            given = getattr(self, name) or ()
+            given = getattr(self, name) or getattr(AutocastOptions, name)
             object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
         for name in (*_LIMITS, "tolerance"):
             limit = getattr(self, name)

@@ -1,5 +1,6 @@
 """Rewriting a graph node by node. Names may clash until `UniqueNames` has run."""
 
+import copy
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import zip_longest
@@ -9,7 +10,7 @@ import numpy as np
 import onnx_ir as ir
 
 from jst.graph.constants import add_constant, constant_of, set_constant
-from jst.graph.nodes import all_values, subgraphs, use_count
+from jst.graph.nodes import all_values, use_count, with_inner
 from jst.tensors import Array
 
 Operand = ir.Value | Array | Sequence[int] | int | None
@@ -30,11 +31,10 @@ def graph_of(node: ir.Node) -> ir.Graph:
 
 def remove(node: ir.Node) -> None:
     """Remove a node that nothing reads, and the initializers that only it read."""
-    inner = [child for graph in subgraphs(node) for child in graph.all_nodes()]
-    read = [value for reader in (node, *inner) for value in reader.inputs]
+    read = [value for reader in with_inner(node) for value in reader.inputs]
     if any(map(use_count, node.outputs)):
         raise ValueError(f"the output of {node.name} is still read")
-    for reader in (node, *inner):
+    for reader in with_inner(node):
         reader.resize_inputs(0)
     graph_of(node).remove(node)
     for value in read:
@@ -50,12 +50,14 @@ def drop_if_unused(value: ir.Value | None) -> None:
 
 
 class Builder:
-    """Makes the nodes that stand in for `node`; they follow it and are named after it."""
+    """Makes the nodes that stand in for `node`; they follow it and are named after it.
 
-    def __init__(self, node: ir.Node) -> None:
-        self.node = node
-        self.graph = graph_of(node)
-        self.prefix = node.name or node.op_type
+    Those that are to feed it go `ahead` of it instead.
+    """
+
+    def __init__(self, node: ir.Node, *, ahead: bool = False, prefix: str | None = None) -> None:
+        self.node, self.graph, self._ahead = node, graph_of(node), ahead
+        self.prefix = prefix or node.name or node.op_type
         self.nodes: list[ir.Node] = []
         self._fresh: set[ir.Value] = set()
 
@@ -102,7 +104,8 @@ class Builder:
 
     def add(self, node: ir.Node) -> ir.Node:
         """Insert a node made elsewhere."""
-        self.graph.insert_after(self.nodes[-1] if self.nodes else self.node, node)
+        insert = self.graph.insert_before if self._ahead else self.graph.insert_after
+        insert(self.nodes[-1] if self.nodes and not self._ahead else self.node, node)
         self.nodes.append(node)
         self._fresh.update(node.outputs)
         return node
@@ -127,6 +130,15 @@ class Builder:
             new.type = new.type or old.type
             new.shape = old.shape if new.shape is None else new.shape
         old.replace_all_uses_with(new, replace_graph_outputs=True)
+
+
+def cast_input(graph: ir.Graph, value: ir.Value, dtype: ir.DataType) -> None:
+    """Let the readers of a graph's input read it in another type."""
+    readers = value.uses()
+    cast = Builder(graph[0], ahead=True, prefix=value.name).op("Cast", value, to=int(dtype))
+    cast.dtype, cast.shape = dtype, value.shape
+    for reader, index in readers:
+        reader.replace_input_with(index, cast)
 
 
 class WeightsOutOfInputs(ir.passes.InPlacePass):
@@ -184,13 +196,10 @@ class _Copier:
 
     def _value(self, value: ir.Value) -> ir.Value:
         name = f"{self.prefix}/{value.name}" if value.name else ""
-        kind = (
-            ir.TensorType(value.dtype)
-            if isinstance(value.type, ir.TensorType) and value.dtype
-            else value.type
+        self.values[value] = made = ir.Value(
+            name=name, type=copy.copy(value.type), const_value=value.const_value
         )
-        copy = self.values[value] = ir.Value(name=name, type=kind, const_value=value.const_value)
-        return copy
+        return made
 
     def _graph(self, graph: ir.Graph) -> ir.Graph:
         inputs = [self._value(value) for value in graph.inputs]

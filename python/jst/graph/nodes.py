@@ -12,6 +12,8 @@ from jst.graph.constants import constant_of
 from jst.tensors import Shape
 
 HALVES = (ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
+FLOATS = (ir.DataType.FLOAT, *HALVES)
+"""The types of float that models are mixed or tuned in."""
 _RANDOM = (
     *("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"),
     *("Bernoulli", "Multinomial"),
@@ -62,6 +64,11 @@ def static_shape(value: ir.Value | None) -> Shape | None:
     return value.shape.numpy()
 
 
+def holds_floats(value: ir.Value) -> bool:
+    """Whether a value is known to be floating-point."""
+    return value.dtype is not None and value.dtype.is_floating_point()
+
+
 def use_count(value: ir.Value) -> int:
     """How many node inputs read a value, plus one if it is a graph output."""
     return len(value.uses()) + value.is_graph_output()
@@ -76,6 +83,17 @@ def subgraphs(node: ir.Node) -> list[ir.Graph]:
         elif attribute.type == ir.AttributeType.GRAPHS and not attribute.is_ref():
             found += attribute.as_graphs()
     return found
+
+
+def with_inner(node: ir.Node) -> list[ir.Node]:
+    """All the nodes in a node's subgraphs, and then the node itself."""
+    return [*(inner for body in subgraphs(node) for inner in body.all_nodes()), node]
+
+
+def values_read(node: ir.Node) -> list[ir.Value]:
+    """A node's inputs, and then the other values of its own graph that its subgraphs read."""
+    inner = (x for each in with_inner(node) for x in each.inputs if x and x.graph is node.graph)
+    return list(dict.fromkeys([*filter(None, node.inputs), *inner]))
 
 
 def all_values(graph: ir.Graph) -> Iterator[ir.Value]:

@@ -9,7 +9,7 @@ from onnx.reference import ReferenceEvaluator
 
 from jst.errors import ModelError
 from jst.graph.constants import array_of
-from jst.graph.edit import Builder, graph_of
+from jst.graph.edit import Builder
 from jst.graph.io import load_model, to_proto
 from jst.graph.nodes import HALVES, all_values, is_op, subgraphs
 from jst.graph.passes.base import NodePass, run_passes
@@ -80,9 +80,8 @@ class RoundAfterEachNode(NodePass):
             return False
         halves = [(i, v) for i, v in enumerate(node.inputs) if v is not None and v.dtype in HALVES]
         for index, value in halves:
-            wide = ir.node("Cast", [value], {"to": int(ir.DataType.FLOAT)})
-            graph_of(node).insert_before(node, wide)
-            node.replace_input_with(index, wide.outputs[0])
+            wide = Builder(node, ahead=True).op("Cast", value, to=int(ir.DataType.FLOAT))
+            node.replace_input_with(index, wide)
         for value in node.outputs if halves else ():
             if value.dtype in HALVES:
                 _round(node, value, value.dtype)

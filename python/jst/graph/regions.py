@@ -14,7 +14,7 @@ import onnx_ir as ir
 
 from jst.errors import JstError
 from jst.graph.constants import tensor_of
-from jst.graph.nodes import is_op, subgraphs
+from jst.graph.nodes import is_op, values_read
 from jst.graph.traits import HEAVY, QUANTIZABLE, SYMMETRIC
 
 MOST_STEPS = 10
@@ -33,7 +33,7 @@ class Wiring:
     def __init__(self, graph: ir.Graph) -> None:
         self.graph, self.nodes = graph, list(graph)
         self.index = {node: index for index, node in enumerate(self.nodes)}
-        self.reads = [list(dict.fromkeys(_values_read(node))) for node in self.nodes]
+        self.reads = [values_read(node) for node in self.nodes]
         self.readers: dict[ir.Value, list[int]] = {}
         for index, values in enumerate(self.reads):
             for value in values:
@@ -79,13 +79,6 @@ class Wiring:
 
     def _leaves_graph(self, index: int) -> bool:
         return any(value.is_graph_output() for value in self.nodes[index].outputs)
-
-
-def _values_read(node: ir.Node) -> Iterator[ir.Value]:
-    yield from (value for value in node.inputs if value is not None)
-    for body in subgraphs(node):
-        inner = (value for child in body.all_nodes() for value in child.inputs)
-        yield from (value for value in inner if value is not None and value.graph is node.graph)
 
 
 class RegionError(JstError):
@@ -368,12 +361,9 @@ def _origin(value: ir.Value | None, positions: _Positions) -> str:
 
 def _operator(node: ir.Node) -> str:
     name = f"{node.domain}.{node.op_type}" if node.domain else node.op_type
-    attributes = "" if is_op(node, "Constant") else ",".join(_attributes(node))
+    given = [] if is_op(node, "Constant") else sorted(node.attributes.items())
+    attributes = ",".join(f"{key}={_text(each.value)}" for key, each in given)
     return f"{name}[{attributes}]" if attributes else name
-
-
-def _attributes(node: ir.Node) -> Iterator[str]:
-    return (f"{name}={_text(each.value)}" for name, each in sorted(node.attributes.items()))
 
 
 def _text(value: object) -> str:

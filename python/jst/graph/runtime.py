@@ -12,7 +12,7 @@ import onnxruntime as ort
 
 from jst.errors import JstError, ModelError
 from jst.graph.constants import constant_of
-from jst.graph.edit import Builder, UniqueNames, WeightsOutOfInputs
+from jst.graph.edit import Builder, UniqueNames, WeightsOutOfInputs, cast_input
 from jst.graph.io import ModelSource, load_model, serialized
 from jst.graph.nodes import find_values, input_at, made_by, schema_of
 from jst.tensors import Array, Sample
@@ -134,14 +134,10 @@ def _expose(model: ir.Model, wanted: list[ir.Value]) -> list[str]:
             value = graph[-1].outputs[0]
             value.dtype = float32
         graph.outputs.append(value)
-    for value in graph.inputs:
-        if _is_narrow(value) and value.dtype and value.uses():
-            cast = ir.node("Cast", [None], {"to": int(value.dtype)})
-            value.replace_all_uses_with(cast.outputs[0])
-            cast.replace_input_with(0, value)
-            graph.insert_before(graph[0], cast)
-        if _is_narrow(value):
-            value.dtype = float32
+    for value in filter(_is_narrow, graph.inputs):
+        if value.dtype and value.uses():
+            cast_input(graph, value, value.dtype)
+        value.dtype = float32
     UniqueNames()(model)
     return [value.name or "" for value in graph.outputs]
 
@@ -199,10 +195,7 @@ class UnsignedProducts(ir.passes.InPlacePass):
 
     def call(self, model: ir.Model) -> ir.passes.PassResult:
         products = [n for n in model.graph.all_nodes() if (n.domain, n.op_type) in _FACTORS]
-        modified = False
-        for node in products:
-            modified |= _rewrite(node)
-        if modified:
+        if modified := sum(map(_rewrite, products)) > 0:
             UniqueNames()(model)
         return ir.passes.PassResult(model, modified)
 

@@ -7,40 +7,36 @@ import onnx_ir as ir
 
 from jst.errors import ModelError
 from jst.graph.constants import array_of, set_constant
-from jst.graph.edit import Builder, UniqueNames, remove
+from jst.graph.edit import Builder, UniqueNames, cast_input, remove
 from jst.graph.nodes import HALVES, all_values, is_op, made_by, required_input, use_count
 from jst.graph.passes.base import NodePass
 from jst.tensors import Array
 
 _T = ir.DataType
-# The bits of significand and of exponent.
-_FLOATS = {_T.BFLOAT16: (8, 8), _T.FLOAT16: (11, 5), _T.FLOAT: (24, 8), _T.DOUBLE: (53, 11)}
-_INTEGERS = {
-    _T.BOOL: (0, 1),
-    **{t: (0, 2**t.bitwidth - 1) for t in (_T.UINT8, _T.UINT16, _T.UINT32, _T.UINT64)},
-    **{
-        t: (-(2 ** (t.bitwidth - 1)), 2 ** (t.bitwidth - 1) - 1)
-        for t in (_T.INT8, _T.INT16, _T.INT32, _T.INT64)
-    },
-}
-
+_FLOATS = (*HALVES, _T.FLOAT, _T.DOUBLE)
+_INTEGERS = (_T.BOOL, *(dtype for dtype in _T if dtype.is_integer() and dtype.bitwidth >= 8))
 _Types = tuple[ir.DataType, ...]
-_FLOAT = ir.DataType.FLOAT
 _TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype", "precision", "stash_type")
+
+
+def exact_range(dtype: ir.DataType) -> tuple[int, int] | None:
+    """The whole numbers that a type holds without a gap."""
+    if dtype in _FLOATS:
+        return -(2 << dtype.mantissa_bitwidth), 2 << dtype.mantissa_bitwidth
+    if dtype.is_integer():
+        return int(dtype.min), int(dtype.max)
+    return (0, 1) if dtype == _T.BOOL else None
 
 
 def is_lossless(source: ir.DataType | None, target: ir.DataType | None) -> bool:
     """Whether `target` holds every value of `source` exactly."""
-    if source is None or target is None:
-        return False
-    if source in _INTEGERS:
-        low, high = _INTEGERS[source]
-        if target in _INTEGERS:
-            return bool(_INTEGERS[target][0] <= low and high <= _INTEGERS[target][1])
-        return target in _FLOATS and bool(max(-low, high) <= 2 ** _FLOATS[target][0])
     if source in _FLOATS and target in _FLOATS:
-        return all(a <= b for a, b in zip(_FLOATS[source], _FLOATS[target], strict=True))
-    return source == target
+        keeps_digits = source.mantissa_bitwidth <= target.mantissa_bitwidth
+        return bool(keeps_digits and source.exponent_bitwidth <= target.exponent_bitwidth)
+    if source in _INTEGERS and target in (*_INTEGERS, *_FLOATS):
+        own, room = exact_range(source), exact_range(target)
+        return bool(own and room and room[0] <= own[0] and own[1] <= room[1])
+    return source is not None and source == target
 
 
 class CleanCasts(NodePass):
@@ -100,7 +96,7 @@ class HalfToFloat(ir.passes.InPlacePass):
         modified = _retype(model, HALVES, spared=inputs)
         for value in inputs:
             if value.dtype in HALVES and value.uses():
-                _cast_input(main, value)
+                cast_input(main, value, _T.FLOAT)
                 modified = True
         if modified:
             UniqueNames()(model)
@@ -125,7 +121,7 @@ def _retype(model: ir.Model, types: _Types, spared: Container[ir.Value] = ()) ->
                 set_constant(value, _as_float32(value.const_value, value.name))
                 modified = True
             elif value.dtype in types and value not in spared:
-                value.dtype = _FLOAT
+                value.dtype = _T.FLOAT
                 modified = True
     return modified
 
@@ -137,7 +133,7 @@ def _retype_attributes(node: ir.Node, types: _Types) -> bool:
             array = _as_float32(attribute.as_tensor(), node.name)
             new.append(ir.AttrTensor(name, ir.tensor(array)))
         elif name in _TYPE_ATTRIBUTES and attribute.value in types:
-            new.append(ir.AttrInt64(name, int(_FLOAT)))
+            new.append(ir.AttrInt64(name, int(_T.FLOAT)))
     node.attributes.update({attribute.name: attribute for attribute in new})
     return bool(new)
 
@@ -150,13 +146,3 @@ def _as_float32(tensor: ir.TensorProtocol, name: str | None) -> Array:
             raise ModelError(f"'{name}' has values too large for float32.", "Rescale the model.")
         array = np.where(np.isinf(array), array, np.clip(array, -largest, largest))
     return array.astype(np.float32)
-
-
-def _cast_input(graph: ir.Graph, value: ir.Value) -> None:
-    readers = value.uses()
-    name = f"{value.name}/float"
-    widened = ir.Value(name=name, type=ir.TensorType(_FLOAT), shape=value.shape)
-    cast = ir.node("Cast", [value], {"to": int(_FLOAT)}, outputs=[widened], name=name)
-    graph.insert_before(graph[0], cast)
-    for reader, index in readers:
-        reader.replace_input_with(index, widened)

@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from jst.graph.constants import constant_of
 from jst.graph.edit import Builder
-from jst.graph.nodes import is_op, required_input
+from jst.graph.nodes import holds_floats, is_op, required_input
 from jst.graph.passes.base import NodePass
 from jst.graph.passes.casts import is_lossless
 from jst.graph.traits import AVERAGE_POOLS, MAX_POOLS, MOVES, PRODUCTS
@@ -57,7 +57,7 @@ def expects_nonfinite(model: ir.Model) -> bool:
 def keeps_nan(node: ir.Node) -> bool:
     """Whether the node works on each element by itself, and gives NaN where it reads NaN."""
     standard = node.domain in ("", "ai.onnx.ml")
-    return standard and node.op_type in _KEEP_NAN and _holds_floats(node.outputs[0])
+    return standard and node.op_type in _KEEP_NAN and holds_floats(node.outputs[0])
 
 
 def finite_tensors(model: ir.Model, *, finite_inputs: bool) -> set[ir.Value]:
@@ -67,7 +67,7 @@ def finite_tensors(model: ir.Model, *, finite_inputs: bool) -> set[ir.Value]:
     """
 
     def is_finite(value: ir.Value) -> bool:
-        if value.dtype is not None and not _holds_floats(value):
+        if value.dtype is not None and not holds_floats(value):
             return True
         data = constant_of(value)
         return data is not None and float(np.abs(data).max(initial=0)) < _HUGE
@@ -79,10 +79,6 @@ def finite_tensors(model: ir.Model, *, finite_inputs: bool) -> set[ir.Value]:
         passes_on = _stays_finite(node) and finite.issuperset(filter(None, node.inputs))
         finite.update(value for value in node.outputs if passes_on or is_finite(value))
     return finite
-
-
-def _holds_floats(value: ir.Value) -> bool:
-    return value.dtype is not None and value.dtype.is_floating_point()
 
 
 def _stays_finite(node: ir.Node) -> bool:

@@ -5,7 +5,7 @@ converter changes the results of Upsample, Resize-10 and Hardmax, and takes quad
 """
 
 from collections.abc import Callable, Mapping
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 import onnx
@@ -23,8 +23,8 @@ from jst.graph.nodes import (
     schema_of,
     signature,
     static_shape,
-    subgraphs,
     use_count,
+    with_inner,
 )
 from jst.graph.passes.base import LeftAlone, NodePass
 from jst.graph.passes.shapes import InferShapes
@@ -141,7 +141,9 @@ class ExpandOperators(NodePass):
             if attribute.default_value.type
         }
         proto = onnx.FunctionProto.FromString(body)
-        _omit_uncomputed_outputs(proto)
+        # A body built for one node lists optional outputs that it skips; make them absent inputs.
+        computed = {name for inner in proto.node for name in inner.output}
+        proto.input.extend(name for name in proto.output if name not in computed)
         _inline(node, ir.serde.deserialize_function(proto), defaults, self.model)
         return True
 
@@ -156,12 +158,6 @@ def _schema_body(node: ir.Node, schema: Any, opset: int) -> bytes:
     encoded = [types.get(name, onnx.TypeProto()).SerializeToString() for name in proto.input]
     build = schema.get_context_dependent_function_with_opset_version
     return bytes(build(max(versions), proto.SerializeToString(), encoded))
-
-
-def _omit_uncomputed_outputs(function: onnx.FunctionProto) -> None:
-    """A body built for one node lists optional outputs that it skips; make them absent inputs."""
-    computed = {name for node in function.node for name in node.output}
-    function.input.extend(name for name in function.output if name not in computed)
 
 
 def _as_the_runtime_reads(b: Builder) -> list[ir.Value | None]:
@@ -193,7 +189,7 @@ def _inline(
     arguments = _as_the_runtime_reads(builder)
     builder.replace(*splice(builder, function.graph, arguments, {**defaults, **node.attributes}))
     for added in builder.nodes if written < own else ():
-        for inner in (*(each for body in subgraphs(added) for each in body.all_nodes()), added):
+        for inner in with_inner(added):
             convert(inner, written, own)
 
 
@@ -241,13 +237,13 @@ def _like_data(node: ir.Node, number: float | None) -> Operand:
     if number is None:
         return None
     if dtype is None:
-        raise _refusal(node, "the type of its input is unknown")
+        _refuse(node, "the type of its input is unknown")
     with np.errstate(over="ignore"):
         return np.array(number).astype(dtype.numpy())
 
 
-def _refusal(node: ir.Node, reason: str) -> ModelError:
-    return ModelError(
+def _refuse(node: ir.Node, reason: str) -> NoReturn:
+    raise ModelError(
         f"Cannot raise the opset of {describe(node)}: {reason}.",
         "Export the model again with a newer opset.",
     )
@@ -265,12 +261,8 @@ def _batchnorm(node: ir.Node) -> None:
 
 def _batchnorm_outputs(node: ir.Node) -> None:
     if any(map(use_count, node.outputs[1:])):
-        raise _refusal(node, "it is in training mode")
+        _refuse(node, "it is in training mode")
     node.resize_outputs(1)
-
-
-def _scan(node: ir.Node) -> None:
-    raise _refusal(node, "Scan of opset 8 has a batch axis")
 
 
 def _rename(op_type: str) -> Callable[[ir.Node], None]:
@@ -284,7 +276,7 @@ def _resize(node: ir.Node) -> None:
     if node.attributes.get_string("mode", "nearest") == "nearest":
         shrinks = scales is not None and (scales < 1).any()
         if shrinks and scales is not None and (scales > 1).any():
-            raise _refusal(node, "it rounds up along one axis and down along another")
+            _refuse(node, "it rounds up along one axis and down along another")
         node.attributes.add(ir.AttrString("nearest_mode", "ceil" if shrinks else "floor"))
 
 
@@ -336,7 +328,7 @@ def _group_norm(node: ir.Node) -> None:
 _CHANGES: Mapping[int, Mapping[str, Conversion]] = {
     9: {
         "BatchNormalization": _batchnorm,
-        "Scan": _scan,
+        "Scan": lambda node: _refuse(node, "Scan of opset 8 has a batch axis"),
         "Upsample": lambda node: _set_inputs(node, np.array(_take(node, "scales"), np.float32)),
     },
     10: {

@@ -8,14 +8,22 @@ import onnx_ir as ir
 from jst.graph.constants import add_constant, array_of, tensor_of
 from jst.graph.edit import UniqueNames
 from jst.graph.io import load_model
-from jst.graph.nodes import is_op, made_by, required_input, static_shape, subgraphs, use_count
+from jst.graph.nodes import (
+    FLOATS,
+    is_op,
+    made_by,
+    required_input,
+    static_shape,
+    subgraphs,
+    use_count,
+)
 from jst.graph.passes.base import run_passes
 from jst.graph.passes.casts import CleanCasts
 from jst.graph.passes.cleanup import RemoveDeadCode
 from jst.graph.passes.shapes import InferShapes
 from jst.tensors import Array
 from jst.tools.autocast.options import FP16_MAX, AutocastOptions
-from jst.tools.autocast.rules import FLOATS, FP32, LOW_TYPES, input_types, retype_outputs
+from jst.tools.autocast.rules import FP32, LOW_TYPES, input_types, retype_outputs
 
 _FP16_TINY = 2.0**-24
 _CHUNK_ELEMENTS = 1 << 20

@@ -18,7 +18,7 @@ from jst.data.samples import DataSource, read_samples
 from jst.errors import ModelError
 from jst.graph.edit import UniqueNames
 from jst.graph.io import ModelSource, check_model, input_specs, load_model, to_proto
-from jst.graph.nodes import schema_of, subgraphs
+from jst.graph.nodes import schema_of, values_read, with_inner
 from jst.graph.normalize import DropDanglingOutputs
 from jst.graph.passes.cleanup import RemoveDeadCode
 from jst.graph.passes.shapes import InferShapes
@@ -67,7 +67,7 @@ def mix_precision(
             run = _observer(measured, tensors, options.providers)
             ranges = collect_ranges(run, samples or baseline.samples[:1])
     verdict = classify(model, options, ranges)
-    left_out = set(verdict.low).difference(verdict.included, _node_names(measured))
+    left_out = set(verdict.low) - verdict.included - {x.name for x in measured.graph.all_nodes()}
     verdict.keep_fp32(dict.fromkeys(left_out, "it cannot be measured without a custom operator"))
     if baseline is not None:
         trials = Trials(measured, original if measured is model else measured, baseline, options)
@@ -117,9 +117,8 @@ def _around_custom_operators(model: ir.Model) -> ir.Model:
     graph, outputs = parts.graph, list(parts.graph.outputs)
     kept, lost = set[ir.Node](), set[ir.Value]()
     for node in graph:
-        nodes = [node, *(inner for body in subgraphs(node) for inner in body.all_nodes())]
-        reads = [v for each in nodes for v in each.inputs if v is not None and v.graph is graph]
-        if lost.isdisjoint(reads) and all(schema_of(each, parts) for each in nodes):
+        reads = values_read(node)
+        if lost.isdisjoint(reads) and all(schema_of(each, parts) for each in with_inner(node)):
             kept.add(node)
             continue
         outputs += reads
@@ -155,10 +154,6 @@ def _observer(model: ir.Model, values: Collection[ir.Value], providers: Sequence
 
 def _is_tensor(value: ir.Value) -> bool:
     return bool(value.name) and isinstance(value.type, ir.TensorType)
-
-
-def _node_names(model: ir.Model) -> set[str | None]:
-    return {node.name for node in model.graph.all_nodes()}
 
 
 def _zipmaps(source: ModelSource, model: ir.Model) -> ZipMaps:

@@ -3,7 +3,7 @@
 import logging
 import math
 import re
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -12,7 +12,7 @@ import onnx_ir as ir
 
 from jst.data.ranges import Range
 from jst.graph.constants import array_of, tensor_of
-from jst.graph.nodes import is_op, schema_of, subgraphs
+from jst.graph.nodes import FLOATS, is_op, schema_of, subgraphs
 from jst.graph.traits import reduction_depth
 from jst.tools.autocast.options import AutocastOptions
 
@@ -20,7 +20,6 @@ _log = logging.getLogger(__name__)
 
 FP32 = ir.DataType.FLOAT
 LOW_TYPES = {"fp16": ir.DataType.FLOAT16, "bf16": ir.DataType.BFLOAT16}
-FLOATS = (FP32, *LOW_TYPES.values())
 
 _ALWAYS_FP32 = ("Upsample", "NonMaxSuppression", "Celu")
 _TYPE_BOUND = ("BitCast", "TreeEnsemble")  # Their attributes depend on the input's type.
@@ -58,13 +57,6 @@ class _Classifier:
         self._model, self._options, self._ranges = model, options, ranges
         self._shapes = {name: seen.shape for name, seen in ranges.items()}
         self._peaks: dict[ir.Value, float] = {}
-        self._rules: Sequence[Callable[[ir.Node], str | None]] = (
-            self._excluded,
-            self._initializer_range,
-            self._data_range,
-            self._depth,
-            self._custom,
-        )
 
     def visit(self, graph: ir.Graph, parent: ir.Node | None) -> None:
         for node in graph:
@@ -86,7 +78,8 @@ class _Classifier:
         if _choice(node, options.nodes_to_include, options.op_types_to_include):
             self.verdict.included.add(node.name or "")
             return None
-        return next(filter(None, (rule(node) for rule in self._rules)), None)
+        rules = self._excluded, self._initializer_range, self._data_range, self._depth, self._custom
+        return next(filter(None, (rule(node) for rule in rules)), None)
 
     def _uncalibrated(self, node: ir.Node, parent: ir.Node | None) -> str | None:
         if parent is None:

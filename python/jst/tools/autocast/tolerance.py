@@ -211,9 +211,6 @@ def _nudge(quantizer: ir.Node, share: float) -> None:
     # A scale that is computed follows the values, so a rounding of theirs is within its step.
     most = math.inf if scale is None else float(np.abs(scale).min()) / 2
     factor, low, high = (np.array(x, value.dtype.numpy()) for x in (share, -most, most))
-    builder = Builder(quantizer)
-    moved = builder.op(
-        "Add", value, builder.op("Clip", builder.op("Mul", value, factor), low, high)
-    )
-    inputs, attributes = [moved, *quantizer.inputs[1:]], dict(quantizer.attributes)
-    builder.replace(*builder.ops(len(quantizer.outputs), quantizer.op_type, *inputs, **attributes))
+    b = Builder(quantizer, ahead=True)
+    nudge = b.op("Clip", b.op("Mul", value, factor), low, high)
+    quantizer.replace_input_with(0, b.op("Add", value, nudge))

@@ -11,10 +11,10 @@ import onnx_ir as ir
 from jst.autotune.options import AutotuneOptions
 from jst.data.ranges import Range, collect_ranges
 from jst.data.values import is_float
-from jst.graph.constants import add_constant, constant_of
-from jst.graph.edit import UniqueNames, drop_if_unused, graph_of
+from jst.graph.constants import constant_of
+from jst.graph.edit import Builder, UniqueNames, drop_if_unused
 from jst.graph.io import load_model
-from jst.graph.nodes import all_values, is_op, use_count
+from jst.graph.nodes import FLOATS, all_values, is_op, use_count
 from jst.graph.normalize import normalize
 from jst.graph.passes.base import run_passes
 from jst.graph.passes.cleanup import ConstantsToInitializers, RemoveIdentities
@@ -24,7 +24,7 @@ from jst.graph.passes.shapes import InferShapes
 from jst.graph.runtime import Session, make_loadable, resolve_providers
 from jst.graph.traits import PRODUCTS
 from jst.tensors import Array, Sample
-from jst.tools.latency.points import FLOATS, Edge, EligibleEdges, may_be_quantized, read
+from jst.tools.latency.points import Edge, EligibleEdges, may_be_quantized, read
 
 
 @dataclass(frozen=True)
@@ -40,11 +40,6 @@ INT7 = NumberFormat(np.int8, 64)
 """For weights on a CPU, where without VNNI two full products overflow a 16-bit lane."""
 FP8 = NumberFormat(ml_dtypes.float8_e4m3fn, 448)
 
-_TYPES = {
-    "float32": ir.DataType.FLOAT,
-    "float16": ir.DataType.FLOAT16,
-    "bfloat16": ir.DataType.BFLOAT16,
-}
 _PER_CHANNEL_OPSET, _FP8_AND_HALF_OPSET = 13, 19
 
 _Stored = tuple[Array, Array, int | None]
@@ -56,9 +51,13 @@ class Inserter:
     def __init__(
         self, original: ir.Model, samples: Sequence[Sample], options: AutotuneOptions
     ) -> None:
-        self._original, self._default = original, _TYPES[options.default_dq_dtype]
+        self._original = original
+        self._default = ir.DataType.from_numpy(np.dtype(options.default_dq_dtype))
         model = normalize(load_model(original))
-        run_passes(model, [ConstantsToInitializers(), RemoveIdentities(), InferShapes()])
+        run_passes(
+            model,
+            [ConstantsToInitializers(), RemoveIdentities(), InferShapes()],
+        )
         types = {v.dtype or self._default for v in all_values(model.graph) if may_be_quantized(v)}
         plain = options.quant_type == "int8" and types <= {ir.DataType.FLOAT}
         opset = _PER_CHANNEL_OPSET if plain else _FP8_AND_HALF_OPSET
@@ -101,9 +100,9 @@ class Inserter:
         low, high = (seen.low, seen.high) if kind is UINT8 else (0, seen.peak)
         scale = _scale(np.asarray(high - low), kind, dtype)
         zero = np.asarray(min(round(-low / float(scale)), kind.top)).astype(kind.dtype)
-        parameters = _parameters(edges[0].node, value, scale, zero)
-        quantized = _before(edges[0].node, "QuantizeLinear", value, [value, *parameters])
-        restored = _before(edges[0].node, "DequantizeLinear", value, [quantized, *parameters])
+        b = Builder(edges[0].node, ahead=True, prefix=value.name)
+        parameters = _parameters(b, scale, zero)
+        restored = b.op("DequantizeLinear", b.op("QuantizeLinear", value, *parameters), *parameters)
         for node, slot in edges:
             node.replace_input_with(slot, restored)
 
@@ -116,9 +115,10 @@ class Inserter:
         if key not in self._stored:
             self._stored[key] = _quantized(weights, key[1], self._weights)
         stored, scale, axis = self._stored[key]
-        inputs = [add_constant(graph_of(node), f"{value.name}/quantized", stored)]
-        inputs += _parameters(node, value, scale, np.zeros(scale.shape, stored.dtype))
-        node.replace_input_with(1, _before(node, "DequantizeLinear", value, inputs, axis))
+        b = Builder(node, ahead=True, prefix=value.name)
+        levels = b.constant(stored, f"{value.name}/quantized")
+        parameters = _parameters(b, scale, np.zeros(scale.shape, stored.dtype))
+        node.replace_input_with(1, b.op("DequantizeLinear", levels, *parameters, axis=axis))
         drop_if_unused(value)
 
 
@@ -160,23 +160,8 @@ def _scale(span: Array, kind: NumberFormat, dtype: np.dtype[np.generic]) -> Arra
     return np.asarray(np.maximum(scale, float(least))).astype(dtype)
 
 
-def _parameters(reader: ir.Node, value: ir.Value, scale: Array, zero: Array) -> list[ir.Value]:
-    named = {f"{value.name}/scale": scale, f"{value.name}/zero_point": zero}
-    return [add_constant(graph_of(reader), name, array) for name, array in named.items()]
-
-
-def _before(
-    reader: ir.Node,
-    op_type: str,
-    tensor: ir.Value,
-    inputs: list[ir.Value],
-    axis: int | None = None,
-) -> ir.Value:
-    name = f"{tensor.name}/{op_type}"
-    node = ir.node(op_type, inputs, {} if axis is None else {"axis": axis}, name=name)
-    node.outputs[0].name = name
-    graph_of(reader).insert_before(reader, node)
-    return node.outputs[0]
+def _parameters(b: Builder, scale: Array, zero: Array) -> list[ir.Value]:
+    return [b.constant(scale, f"{b.prefix}/scale"), b.constant(zero, f"{b.prefix}/zero_point")]
 
 
 def _calibrate(

@@ -10,9 +10,10 @@ import onnx_ir as ir
 
 from jst.autotune.objective import Plan, Point, Scheme
 from jst.data.ranges import Range
+from jst.data.reading import listed
 from jst.graph.constants import tensor_of
 from jst.graph.io import ModelSource, load_model
-from jst.graph.nodes import all_values, input_at, is_op, made_by, use_count
+from jst.graph.nodes import FLOATS, all_values, input_at, is_op, made_by, use_count
 from jst.graph.regions import Match, RegionType
 from jst.graph.traits import NEVER_QUANTIZED, PRODUCTS
 
@@ -22,9 +23,7 @@ NODE_INPUT, CHILD_INPUT, REGION_OUTPUT = "input", "child", "output"
 """Operand `value` of the node at `position`; input `value` of the child at `position`; and
 output `value` of the node at `position`, for all its readers outside the region."""
 
-FLOATS = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 _FEWEST_ELEMENTS = 8
-_NAMED = 8
 _CONVOLUTIONS = ("Conv", "ConvTranspose")
 
 
@@ -170,8 +169,8 @@ def imported_tensors(quantized: ModelSource, graph: ir.Graph) -> set[str]:
         found.update(matched[:1])
         unmatched += [] if matched else [source.name or ""]
     if unmatched:
-        listed = ", ".join(map(repr, unmatched[:_NAMED])) + ", ..." * (len(unmatched) > _NAMED)
-        _log.warning("%d quantized tensors are not in this model: %s.", len(unmatched), listed)
+        count = len(unmatched)
+        _log.warning("%d quantized tensors are not in this model: %s.", count, listed(unmatched))
     elif not found:
         _log.warning("--qdq-baseline quantizes no computed tensor, so nothing is imported.")
     return found

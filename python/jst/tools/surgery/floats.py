@@ -7,7 +7,8 @@ from jst.graph.nodes import is_op, made_by, required_input
 from jst.graph.passes.base import LeftAlone
 from jst.graph.passes.nonfinite import finite_tensors
 from jst.graph.traits import MOVES
-from jst.tools.surgery.rewrite import Results, Rewrite, Writer, dims_of, dtype_of
+from jst.tools.surgery.options import SurgeryOptions
+from jst.tools.surgery.rewrite import Results, Rewrite, Writer, dims_of, dtype_of, rewrites
 from jst.tools.surgery.values import holds, integer_range
 
 _T = ir.DataType
@@ -15,36 +16,28 @@ _MULTIPLIABLE = (_T.FLOAT, _T.FLOAT16, _T.DOUBLE, _T.INT32, _T.INT64)
 _REACH = 256  # Keeps a long chain of moves from costing quadratic time.
 
 
-class CastToFloat(Rewrite):
+@rewrites("Cast")
+def cast_to_float(write: Writer, node: ir.Node) -> Results:
     """Retarget a Cast to FP32 if it changes no value and only moves and Casts follow.
 
     Anything else, such as indices, GroupQueryAttention or an output, needs the type it has.
     """
-
-    op_types = ("Cast",)
-
-    def replacement(self, write: Writer, node: ir.Node) -> Results:
-        source, result = required_input(node, 0), node.outputs[0]
-        target = dtype_of(result)
-        if target == _T.FLOAT or not holds(target, source) or not _retype(result, source):
-            return None
-        return [write.op("Cast", source, to=int(_T.FLOAT))]
+    source, result = required_input(node, 0), node.outputs[0]
+    target = dtype_of(result)
+    if target == _T.FLOAT or not holds(target, source) or not _retype(result, source):
+        return None
+    return [write.op("Cast", source, to=int(_T.FLOAT))]
 
 
-class FloatAfterUnsqueeze(Rewrite):
+@rewrites("Unsqueeze")
+def float_after_unsqueeze(write: Writer, node: ir.Node) -> Results:
     """Cast the result of an int32 or int64 Unsqueeze to FP32, if only moves and Casts follow."""
-
-    op_types = ("Unsqueeze",)
-
-    def replacement(self, write: Writer, node: ir.Node) -> Results:
-        result = node.outputs[0]
-        if result.dtype not in (_T.INT32, _T.INT64) or all(
-            map(_casts_to_float, result.consumers())
-        ):
-            return None
-        if not _retype(result, result):
-            return None
-        return [write.cast(write.like(node)[0], _T.FLOAT)]
+    result = node.outputs[0]
+    if result.dtype not in (_T.INT32, _T.INT64) or all(map(_casts_to_float, result.consumers())):
+        return None
+    if not _retype(result, result):
+        return None
+    return [write.cast(write.like(node)[0], _T.FLOAT)]
 
 
 def _casts_to_float(node: ir.Node) -> bool:
@@ -85,8 +78,8 @@ class WhereToMul(Rewrite):
 
     op_types = ("Where",)
 
-    def __init__(self, *, finite_inputs: bool = True) -> None:
-        self.finite_inputs = finite_inputs
+    def __init__(self, options: SurgeryOptions) -> None:
+        self.finite_inputs = options.finite_inputs
 
     def begin(self, model: ir.Model) -> None:
         super().begin(model)
@@ -119,42 +112,36 @@ def _is_zero(value: ir.Value) -> bool:
     return data is not None and value.dtype != _T.STRING and not data.any()
 
 
-class NotToSub(Rewrite):
+@rewrites("Not")
+def not_to_sub(write: Writer, node: ir.Node) -> Results:
     """Not(Cast(x)) = 1 − Clip(x, 0, 1) for x of 0 and 1; any other x first passes its Cast."""
-
-    op_types = ("Not",)
-
-    def replacement(self, write: Writer, node: ir.Node) -> Results:
-        flags = required_input(node, 0)
-        cast = made_by(flags, "Cast")
-        if cast is None:
-            return None
-        source = required_input(cast, 0)
-        ones = write.cast(source if holds(_T.BOOL, source) else flags, _T.FLOAT)
-        zero, one = write.number(0, _T.FLOAT), write.number(1, _T.FLOAT)
-        negated = write.op("Sub", one, write.op("Clip", ones, zero, one))
-        for reader, index in node.outputs[0].uses():
-            if is_op(reader, "Cast") and reader.outputs[0].dtype in _MULTIPLIABLE:
-                reader.replace_input_with(index, negated)
-        return [write.cast(negated, _T.BOOL)]
+    flags = required_input(node, 0)
+    cast = made_by(flags, "Cast")
+    if cast is None:
+        return None
+    source = required_input(cast, 0)
+    ones = write.cast(source if holds(_T.BOOL, source) else flags, _T.FLOAT)
+    zero, one = write.number(0, _T.FLOAT), write.number(1, _T.FLOAT)
+    negated = write.op("Sub", one, write.op("Clip", ones, zero, one))
+    for reader, index in node.outputs[0].uses():
+        if is_op(reader, "Cast") and reader.outputs[0].dtype in _MULTIPLIABLE:
+            reader.replace_input_with(index, negated)
+    return [write.cast(negated, _T.BOOL)]
 
 
-class GreaterInFloat(Rewrite):
+@rewrites("Greater")
+def greater_in_float(write: Writer, node: ir.Node) -> Results:
     """Compare in FP32 where rounding cannot make unequal operands equal."""
-
-    op_types = ("Greater",)
-
-    def replacement(self, write: Writer, node: ir.Node) -> Results:
-        left, right = required_input(node, 0), required_input(node, 1)
-        dtype = dtype_of(left)
-        if dtype == _T.FLOAT:
-            return None
-        if not _order_survives(left, right):
-            if dtype != _T.DOUBLE:
-                raise LeftAlone("FP32 cannot tell all its integers apart")
-            # The difference of two doubles is zero only if they are equal.
-            left, right = write.op("Sign", write.op("Sub", left, right)), write.number(0, dtype)
-        return [write.op("Greater", write.cast(left, _T.FLOAT), write.cast(right, _T.FLOAT))]
+    left, right = required_input(node, 0), required_input(node, 1)
+    dtype = dtype_of(left)
+    if dtype == _T.FLOAT:
+        return None
+    if not _order_survives(left, right):
+        if dtype != _T.DOUBLE:
+            raise LeftAlone("FP32 cannot tell all its integers apart")
+        # The difference of two doubles is zero only if they are equal.
+        left, right = write.op("Sign", write.op("Sub", left, right)), write.number(0, dtype)
+    return [write.op("Greater", write.cast(left, _T.FLOAT), write.cast(right, _T.FLOAT))]
 
 
 def _order_survives(left: ir.Value, right: ir.Value) -> bool:

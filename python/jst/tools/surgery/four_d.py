@@ -5,13 +5,21 @@ axes, and takes the results out again. The table `LIFTS` says which operators it
 """
 
 import math
-from collections.abc import Callable
 
+import numpy as np
 import onnx_ir as ir
 
 from jst.graph import traits
 from jst.graph.constants import constant_of, tensor_of
-from jst.graph.nodes import input_at, is_op, made_by, required_input, static_shape, use_count
+from jst.graph.nodes import (
+    holds_floats,
+    input_at,
+    is_op,
+    made_by,
+    required_input,
+    static_shape,
+    use_count,
+)
 from jst.graph.passes.base import LeftAlone
 from jst.graph.traits import BROADCASTING, RESHAPES, UNARY, VIEWS
 from jst.tools.surgery.matmul import product_in_4d
@@ -19,6 +27,7 @@ from jst.tools.surgery.rewrite import (
     RANK,
     Dims,
     Frame,
+    Replacement,
     Results,
     Rewrite,
     Writer,
@@ -27,15 +36,13 @@ from jst.tools.surgery.rewrite import (
     integers,
     known_integers,
     rank_of,
+    rewrites,
 )
-from jst.tools.surgery.values import is_float
 
 _SEARCHES = ("ArgMax", "ArgMin")
 REDUCTIONS = (*traits.REDUCTIONS, *_SEARCHES)
 # What each list of a window's attributes holds for an axis of length 1.
 _NEUTRAL = {"kernel_shape": 1, "strides": 1, "dilations": 1, "output_padding": 0, "output_shape": 1}
-
-Lift = Callable[[Writer, ir.Node], Results]
 
 
 def reduced_axes(node: ir.Node) -> list[int]:
@@ -69,13 +76,10 @@ def _reduction(write: Writer, node: ir.Node) -> Results:
     return [frame.leave(write, result, [a for a in range(frame.rank) if keeps or a not in axes])]
 
 
-class InstanceNormTo4d(Rewrite):
+@rewrites("InstanceNormalization")
+def instance_norm_to_4d(write: Writer, node: ir.Node) -> Results:
     """Normalise [N,C,D] as [N,C,D,1]."""
-
-    op_types = ("InstanceNormalization",)
-
-    def replacement(self, write: Writer, node: ir.Node) -> Results:
-        return _channelwise(write, node) if rank_of(required_input(node, 0)) == 3 else None
+    return _channelwise(write, node) if rank_of(required_input(node, 0)) == 3 else None
 
 
 def _channelwise(write: Writer, node: ir.Node) -> Results:
@@ -133,18 +137,14 @@ def _slice(write: Writer, node: ir.Node) -> Results:
     else:
         axes = known_integers(input_at(node, 3))
     frame = Frame.around(data, named=axes)
-    places = write.value([frame.place(axis) for axis in axes])
-    assert places is not None
-    places = write.cast(places, starts.dtype or ir.DataType.INT64)
-    return [frame.leave(write, write.like(node, frame.enter(write, data), starts, ends, places)[0])]
+    places = np.array([*map(frame.place, axes)], (starts.dtype or ir.DataType.INT64).numpy())
+    return frame.wrap(write, node, 1, starts, ends, places)
 
 
 def _tile(write: Writer, node: ir.Node) -> Results:
     """Tile, with four repeats."""
-    data = required_input(node, 0)
-    frame = Frame.around(data, node.outputs[0])
-    repeats = _per_axis(write, frame, required_input(node, 1), frame.rank)
-    return [frame.leave(write, write.like(node, frame.enter(write, data), repeats)[0])]
+    frame = Frame.around(required_input(node, 0), node.outputs[0])
+    return frame.wrap(write, node, 1, _per_axis(write, frame, required_input(node, 1), frame.rank))
 
 
 def _expand(write: Writer, node: ir.Node) -> Results:
@@ -153,8 +153,7 @@ def _expand(write: Writer, node: ir.Node) -> Results:
     frame, length = Frame.around(data, node.outputs[0]), static_shape(shape)
     if length is None:
         raise LeftAlone("the rank of its result is unknown")
-    sizes = _per_axis(write, frame, shape, length[0])
-    return [frame.leave(write, write.like(node, frame.enter(write, data), sizes)[0])]
+    return frame.wrap(write, node, 1, _per_axis(write, frame, shape, length[0]))
 
 
 def _per_axis(write: Writer, frame: Frame, sizes: ir.Value, length: int) -> ir.Value | list[int]:
@@ -171,11 +170,11 @@ def _pad(write: Writer, node: ir.Node) -> Results:
         axes = known_integers(node.inputs[3])
         frame = Frame.around(data, named=axes)
         rest = [node.inputs[1], node.inputs[2], [frame.place(axis) for axis in axes]]
-        return [frame.leave(write, write.like(node, frame.enter(write, data), *rest)[0])]
+        return frame.wrap(write, node, 1, *rest)
     pads = known_integers(node.inputs[1])
     frame = Frame.around(data, named=[index % rank for index, pad in enumerate(pads) if pad])
     pads = frame.spread(pads[:rank], 0) + frame.spread(pads[rank:], 0)
-    return [frame.leave(write, write.like(node, frame.enter(write, data), pads)[0])]
+    return frame.wrap(write, node, 1, pads)
 
 
 def _gather(write: Writer, node: ir.Node) -> Results:
@@ -232,7 +231,7 @@ def _broadcasting(write: Writer, node: ir.Node) -> Results:
     return Frame.around(*filter(None, node.inputs)).wrap(write, node, len(node.inputs))
 
 
-def _along(default: int, *, all_inputs: bool = False) -> Lift:
+def _along(default: int, *, all_inputs: bool = False) -> Replacement:
     def lift(write: Writer, node: ir.Node) -> Results:
         data, axis = required_input(node, 0), node.attributes.get_int("axis", default)
         frame = Frame.around(data, named=[axis])
@@ -255,10 +254,10 @@ def _triangle(write: Writer, node: ir.Node) -> Results:
 def _cumulative(write: Writer, node: ir.Node) -> Results:
     data, [axis] = required_input(node, 0), known_integers(node.inputs[1])
     frame = Frame.around(data, named=[axis])
-    return [frame.leave(write, write.like(node, frame.enter(write, data), frame.place(axis))[0])]
+    return frame.wrap(write, node, 1, frame.place(axis))
 
 
-_FAMILIES: dict[Lift, str] = {
+_FAMILIES: dict[Replacement, str] = {
     _unary: " ".join([*UNARY, "CastLike", "Dropout"]),
     _broadcasting: " ".join(BROADCASTING),
     _along(-1): "Softmax LogSoftmax Hardmax LpNormalization TopK",
@@ -297,7 +296,7 @@ class OpsTo4d(Rewrite):
         self._folded: set[ir.Node | None] = set()
         for node in model.graph.all_nodes():
             inputs = [v for v in node.inputs if v is not None and tensor_of(v) is None]
-            on_floats = any(is_float(value.dtype) for value in node.outputs)
+            on_floats = any(holds_floats(value) for value in node.outputs)
             foldable = is_op(node, "Squeeze", "Unsqueeze", *LIFTS) and not on_floats
             if is_op(node, "Shape", "Size") or (
                 foldable and all(value.producer() in self._folded for value in inputs)
@@ -319,45 +318,34 @@ def _is_4d(node: ir.Node) -> bool:
     return all(rank_of(value) == RANK for value in (*data, node.outputs[0]) if value is not None)
 
 
-class SqueezePairToReshape(Rewrite):
+@rewrites("Unsqueeze")
+def squeeze_pair_to_reshape(write: Writer, node: ir.Node) -> Results:
     """Squeeze → Unsqueeze, each on one constant axis, as one Reshape."""
-
-    op_types = ("Unsqueeze",)
-
-    def replacement(self, write: Writer, node: ir.Node) -> Results:
-        squeeze = made_by(node.inputs[0], "Squeeze")
-        if squeeze is None or any(
-            len(integers(input_at(n, 1)) or ()) != 1 for n in (squeeze, node)
-        ):
-            return None
-        return [write.reshape(required_input(squeeze, 0), dims_of(node.outputs[0]))]
+    squeeze = made_by(node.inputs[0], "Squeeze")
+    if squeeze is None or any(len(integers(input_at(n, 1)) or ()) != 1 for n in (squeeze, node)):
+        return None
+    return [write.reshape(required_input(squeeze, 0), dims_of(node.outputs[0]))]
 
 
-class InnerSqueezeToReshape(Rewrite):
+@rewrites("Squeeze", "Unsqueeze")
+def inner_squeeze_to_reshape(write: Writer, node: ir.Node) -> Results:
     """Each Squeeze and Unsqueeze as a Reshape, unless it reads an input or writes an output."""
-
-    op_types = ("Squeeze", "Unsqueeze")
-
-    def replacement(self, write: Writer, node: ir.Node) -> Results:
-        source, result, axes = required_input(node, 0), node.outputs[0], input_at(node, 1)
-        if source.is_graph_input() or result.is_graph_output():
-            return None
-        if axes is not None and integers(axes) is None:
-            return None
-        return [write.reshape(source, dims_of(result))]
+    source, result, axes = required_input(node, 0), node.outputs[0], input_at(node, 1)
+    if source.is_graph_input() or result.is_graph_output():
+        return None
+    if axes is not None and integers(axes) is None:
+        return None
+    return [write.reshape(source, dims_of(result))]
 
 
-class TidyBoundary(Rewrite):
+@rewrites(*VIEWS)
+def tidy_boundary(write: Writer, node: ir.Node) -> Results:
     """One Unsqueeze takes each low-rank input to rank 4, and one reshape makes each output."""
-
-    op_types = tuple(VIEWS)
-
-    def replacement(self, write: Writer, node: ir.Node) -> Results:
-        source, result = required_input(node, 0), node.outputs[0]
-        if result.is_graph_output():
-            last = made_by(source, *RESHAPES) if node.op_type == "Identity" else None
-            return write.like(last) if last else None
-        if not source.is_graph_input() or not rank_of(source) < rank_of(result) == RANK:
-            return None
-        lifted, dims = Frame.around(source).enter(write, source), dims_of(result)
-        return [lifted if dims_of(lifted) == dims else write.reshape(lifted, dims)]
+    source, result = required_input(node, 0), node.outputs[0]
+    if result.is_graph_output():
+        last = made_by(source, *RESHAPES) if node.op_type == "Identity" else None
+        return write.like(last) if last else None
+    if not source.is_graph_input() or not rank_of(source) < rank_of(result) == RANK:
+        return None
+    lifted, dims = Frame.around(source).enter(write, source), dims_of(result)
+    return [lifted if dims_of(lifted) == dims else write.reshape(lifted, dims)]

@@ -4,33 +4,28 @@ import numpy as np
 import onnx_ir as ir
 
 from jst.graph.constants import constant_of
-from jst.graph.nodes import input_at, is_op, required_input
+from jst.graph.nodes import FLOATS, holds_floats, input_at, is_op, required_input
 from jst.graph.passes.base import LeftAlone
 from jst.tools.surgery.rewrite import (
     RANK,
     Frame,
     Results,
-    Rewrite,
     Writer,
     arrange,
     dims_of,
     dtype_of,
     is_stored,
     rank_of,
+    rewrites,
 )
-from jst.tools.surgery.values import is_float
 
 _CHANNELS_LAST = [0, 3, 2, 1]  # Its own inverse.
-_CONVOLVABLE = (ir.DataType.FLOAT, ir.DataType.FLOAT16, ir.DataType.BFLOAT16)
 
 
-class MatMulToConv(Rewrite):
+@rewrites("MatMul", "Gemm")
+def mat_mul_to_conv(write: Writer, node: ir.Node) -> Results:
     """x·W for a constant matrix W is Transpose, 1×1 Conv, Transpose; other products get rank 4."""
-
-    op_types = ("MatMul", "Gemm")
-
-    def replacement(self, write: Writer, node: ir.Node) -> Results:
-        return _convolve(write, node) if becomes_conv(node) else product_in_4d(write, node)
+    return _convolve(write, node) if becomes_conv(node) else product_in_4d(write, node)
 
 
 def becomes_conv(node: ir.Node) -> bool:
@@ -38,7 +33,7 @@ def becomes_conv(node: ir.Node) -> bool:
     if not is_op(node, "MatMul", "Gemm"):
         return False
     data, weights = required_input(node, 0), required_input(node, 1)
-    if data.shape is None or weights.shape is None or data.dtype not in _CONVOLVABLE:
+    if data.shape is None or weights.shape is None or data.dtype not in FLOATS:
         return False
     fits = len(data.shape) in (2, 3) or (len(data.shape) == RANK and data.shape[0] == 1)
     return fits and is_stored(weights) and len(weights.shape) == 2
@@ -106,6 +101,6 @@ def _plus_bias(write: Writer, node: ir.Node, product: ir.Value) -> ir.Value:
 def _scaled(write: Writer, value: ir.Value, factor: float) -> ir.Value:
     if factor == 1:
         return value
-    if not is_float(value.dtype):
+    if not holds_floats(value):
         raise LeftAlone("it scales integers by a float")
     return write.op("Mul", value, write.number(factor, dtype_of(value)))

@@ -1,7 +1,5 @@
 """QuantizeLinear and DequantizeLinear: removed, folded, or made rank 4."""
 
-from collections.abc import Collection
-
 import numpy as np
 import onnx_ir as ir
 
@@ -11,7 +9,7 @@ from jst.graph.passes.base import LeftAlone
 from jst.graph.passes.fold import FoldConstants
 from jst.tensors import Array
 from jst.tools.surgery.matmul import becomes_conv
-from jst.tools.surgery.options import QdqClip
+from jst.tools.surgery.options import QdqClip, SurgeryOptions
 from jst.tools.surgery.rewrite import (
     RANK,
     Frame,
@@ -22,6 +20,7 @@ from jst.tools.surgery.rewrite import (
     dtype_of,
     quantized_axis,
     rank_of,
+    rewrites,
     stored_dequantize,
 )
 
@@ -39,8 +38,9 @@ class RemoveQdq(Rewrite):
 
     op_types = ("DequantizeLinear",)
 
-    def __init__(self, types: Collection[ir.DataType], chain_limit: int, clip: str) -> None:
-        self.types, self.chain_limit, self.clip = types, chain_limit, clip
+    def __init__(self, options: SurgeryOptions) -> None:
+        self.types = [ir.DataType[name.upper()] for name in options.qdq_types]
+        self.chain_limit, self.clip = options.qdq_chain_limit, options.qdq_clip
 
     def begin(self, model: ir.Model) -> None:
         super().begin(model)
@@ -153,18 +153,15 @@ def _is_quantized_weight(node: ir.Node) -> bool:
     )
 
 
-class QdqTo4d(Rewrite):
+@rewrites("QuantizeLinear", "DequantizeLinear")
+def qdq_to_4d(write: Writer, node: ir.Node) -> Results:
     """Run each Q and DQ on rank 4, its axis shifted. A convolution's own weights stay."""
-
-    op_types = ("QuantizeLinear", "DequantizeLinear")
-
-    def replacement(self, write: Writer, node: ir.Node) -> Results:
-        data = required_input(node, 0)
-        if rank_of(data) == RANK or _only_parameters(node.outputs[0]):
-            return None
-        axis = quantized_axis(node)
-        frame = Frame.around(data, named=() if axis is None else (axis,))
-        return [frame.leave(write, arrange_quantizer(write, node, frame.axes))]
+    data = required_input(node, 0)
+    if rank_of(data) == RANK or _only_parameters(node.outputs[0]):
+        return None
+    axis = quantized_axis(node)
+    frame = Frame.around(data, named=() if axis is None else (axis,))
+    return [frame.leave(write, arrange_quantizer(write, node, frame.axes))]
 
 
 def _only_parameters(value: ir.Value) -> bool:

@@ -8,37 +8,19 @@ import onnx_ir as ir
 from jst import progress
 from jst.errors import JstError
 from jst.graph.normalize import normalize
+from jst.graph.passes import cleanup
 from jst.graph.passes.base import Sweep, run_passes
 from jst.graph.passes.casts import CleanCasts
-from jst.graph.passes.cleanup import (
-    CollapseReshapes,
-    ConstantsToInitializers,
-    RemoveDeadCode,
-    RemoveIdentities,
-)
 from jst.graph.passes.control_flow import InlineBranches
 from jst.graph.passes.fold import FoldConstants
 from jst.graph.passes.inputs import FixInputShapes
 from jst.graph.passes.opset import UpgradeOpset
 from jst.graph.passes.shapes import InferShapes
-from jst.tools.surgery.floats import (
-    CastToFloat,
-    FloatAfterUnsqueeze,
-    GreaterInFloat,
-    NotToSub,
-    WhereToMul,
-)
-from jst.tools.surgery.four_d import (
-    InnerSqueezeToReshape,
-    InstanceNormTo4d,
-    OpsTo4d,
-    SqueezePairToReshape,
-    TidyBoundary,
-)
+from jst.tools.surgery import floats, four_d
 from jst.tools.surgery.idioms import DecomposeLstm, Reshape5dTo4d, TopKToGather
-from jst.tools.surgery.matmul import MatMulToConv
+from jst.tools.surgery.matmul import mat_mul_to_conv
 from jst.tools.surgery.options import SurgeryOptions
-from jst.tools.surgery.qdq import FoldDequantize, QdqTo4d, RemoveQdq
+from jst.tools.surgery.qdq import FoldDequantize, RemoveQdq, qdq_to_4d
 
 PIPELINE = "make-dla-compatible"
 OPSET = 13
@@ -65,101 +47,99 @@ class Surgery:
         if self.writes_operators:
             UpgradeOpset(OPSET)(model)
         if not is_pipeline:
-            InferShapes()(model)
-        return run_passes(model, self.passes(options))
+            return run_passes(model, [InferShapes(), *self.passes(options)])
+        with progress.stage("Folding shapes"):
+            run_passes(model, self.passes(options))
+        for step in STEPS:
+            with progress.stage(step.name):
+                run_passes(model, step.passes(options))
+        return CleanCasts()(model).model
 
 
 def _just(*passes: Callable[[], ir.passes.PassBase]) -> Callable[[SurgeryOptions], Passes]:
     return lambda _: [make() for make in passes]
 
 
-def _remove_qdq(options: SurgeryOptions) -> Passes:
-    types = [ir.DataType[name.upper()] for name in options.qdq_types]
-    return [RemoveQdq(types, options.qdq_chain_limit, options.qdq_clip)]
-
-
-def _where(options: SurgeryOptions) -> Passes:
-    return [WhereToMul(finite_inputs=options.finite_inputs)]
-
-
-def _cleanup(_: SurgeryOptions) -> Passes:
+def _fold(_: SurgeryOptions) -> Passes:
+    """What the pipeline does before its steps: exporters hide weights and shapes behind nodes."""
     return [
-        Sweep(RemoveIdentities(), FoldConstants(), CleanCasts(), CollapseReshapes()),
-        RemoveDeadCode(),
-        TidyBoundary(),
-        InnerSqueezeToReshape(),
+        Sweep(cleanup.RemoveIdentities(), FoldConstants(), InlineBranches()),
+        cleanup.RemoveDeadCode(),
+    ]
+
+
+def _tidy(_: SurgeryOptions) -> Passes:
+    return [
+        Sweep(
+            cleanup.RemoveIdentities(), FoldConstants(), CleanCasts(), cleanup.CollapseReshapes()
+        ),
+        cleanup.RemoveDeadCode(),
+        four_d.tidy_boundary(),
+        four_d.inner_squeeze_to_reshape(),
     ]
 
 
 STEPS = (
-    Surgery("remove_qdq", "Bypass 16-bit Q→DQ pairs.", _remove_qdq),
+    Surgery("remove_qdq", "Bypass 16-bit Q→DQ pairs.", lambda x: [RemoveQdq(x)]),
     Surgery(
         "constants_to_initializers",
         "Store Constant nodes as initializers.",
-        _just(ConstantsToInitializers),
+        _just(cleanup.ConstantsToInitializers),
         writes_operators=False,
     ),
-    Surgery("cast_to_fp32", "Retarget Casts to FP32 where no value changes.", _just(CastToFloat)),
+    Surgery(
+        "cast_to_fp32",
+        "Retarget Casts to FP32 where no value changes.",
+        _just(floats.cast_to_float),
+    ),
     Surgery("remove_deqlin", "Store dequantized constants as floats.", _just(FoldDequantize)),
     Surgery("5d_reshape_to_4d", "Split 5D Reduce and Transpose into 4D.", _just(Reshape5dTo4d)),
-    Surgery("matmul_to_conv", "Turn MatMul and Gemm into 1×1 Conv.", _just(MatMulToConv)),
-    Surgery("instancenorm", "Normalise [N,C,D] as [N,C,D,1].", _just(InstanceNormTo4d)),
-    Surgery("where", "Turn Where with a zero branch into a product.", _where),
-    Surgery("not", "Turn Cast→Not into 1 − Clip.", _just(NotToSub)),
-    Surgery("greater", "Compare in FP32.", _just(GreaterInFloat)),
+    Surgery("matmul_to_conv", "Turn MatMul and Gemm into 1×1 Conv.", _just(mat_mul_to_conv)),
+    Surgery("instancenorm", "Normalise [N,C,D] as [N,C,D,1].", _just(four_d.instance_norm_to_4d)),
+    Surgery(
+        "where", "Turn Where with a zero branch into a product.", lambda x: [floats.WhereToMul(x)]
+    ),
+    Surgery("not", "Turn Cast→Not into 1 − Clip.", _just(floats.not_to_sub)),
+    Surgery("greater", "Compare in FP32.", _just(floats.greater_in_float)),
     Surgery("topk", "Turn TopK→Tile→GatherElements into 4D TopK, Gather.", _just(TopKToGather)),
-    Surgery("handle_qdq", "Run Q and DQ in rank 4.", _just(QdqTo4d)),
-    Surgery("convert_ops_to_4d", "Run the other operators in rank 4.", _just(OpsTo4d)),
+    Surgery("handle_qdq", "Run Q and DQ in rank 4.", _just(qdq_to_4d)),
+    Surgery("convert_ops_to_4d", "Run the other operators in rank 4.", _just(four_d.OpsTo4d)),
     Surgery("decompose_lstm", "Unroll LSTM into Conv and elementwise nodes.", _just(DecomposeLstm)),
-    Surgery("graph_cleanup", "Collapse reshapes and Casts, fold constants, prune.", _cleanup),
-    Surgery("unsqueeze", "Cast to FP32 after an integer Unsqueeze.", _just(FloatAfterUnsqueeze)),
+    Surgery("graph_cleanup", "Collapse reshapes and Casts, fold constants, prune.", _tidy),
+    Surgery(
+        "unsqueeze", "Cast to FP32 after an integer Unsqueeze.", _just(floats.float_after_unsqueeze)
+    ),
 )
 
 _EXTRAS = (
     Surgery(
         "squeeze_unsqueeze_to_reshape",
         "Turn Squeeze→Unsqueeze into one Reshape.",
-        _just(SqueezePairToReshape),
+        _just(four_d.squeeze_pair_to_reshape),
     ),
     Surgery(
         "remove_intermediary_squeeze",
         "Turn inner Squeeze and Unsqueeze into Reshape.",
-        _just(InnerSqueezeToReshape),
+        _just(four_d.inner_squeeze_to_reshape),
     ),
     Surgery(
         "remove_reshape_chains",
         "Collapse each chain of reshapes with static ends.",
-        _just(CollapseReshapes, RemoveDeadCode),
+        _just(cleanup.CollapseReshapes, cleanup.RemoveDeadCode),
     ),
     Surgery(
         "remove_unused_initializers",
         "Drop the initializers and nodes that no output needs.",
-        _just(RemoveDeadCode),
+        _just(cleanup.RemoveDeadCode),
         writes_operators=False,
     ),
 )
 
 
-class _Announced(ir.passes.InPlacePass):
-    def __init__(self, name: str, passes: Passes) -> None:
-        self.name, self.passes = name, passes
-
-    def call(self, model: ir.Model) -> ir.passes.PassResult:
-        with progress.stage(self.name):
-            return ir.passes.PassResult(run_passes(model, self.passes), True)
-
-
-def _pipeline(options: SurgeryOptions) -> Passes:
-    """The steps, after folding: exporters hide weights and shapes behind nodes."""
-    fold = Sweep(RemoveIdentities(), FoldConstants(), InlineBranches())
-    steps = [_Announced(step.name, step.passes(options)) for step in STEPS]
-    return [_Announced("Folding shapes", [fold, RemoveDeadCode()]), *steps, CleanCasts()]
-
-
 SURGERIES = {
     surgery.name: surgery
     for surgery in (
-        Surgery(PIPELINE, "Run the next sixteen in order, on static shapes.", _pipeline),
+        Surgery(PIPELINE, "Run the next sixteen in order, on static shapes.", _fold),
         *STEPS,
         *_EXTRAS,
     )

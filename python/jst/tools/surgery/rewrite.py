@@ -3,7 +3,7 @@
 import abc
 from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import dataclass
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 import onnx_ir as ir
@@ -22,12 +22,13 @@ Axes = Sequence[int | None]
 Dims = Sequence[int | ir.SymbolicDim]
 Results = Sequence[ir.Value | None] | None
 """What stands in for each output of a node, or None to leave the node alone."""
+Replacement = Callable[["Writer", ir.Node], Results]
 
 
 class Rewrite(NodePass):
     """A pass that offers each of the model's own nodes to `replacement`, then prunes."""
 
-    op_types: ClassVar[tuple[str, ...]]
+    op_types: tuple[str, ...]
     _spared: Collection[ir.Node] = ()
 
     def sparing(self, nodes: Collection[ir.Node]) -> Self:
@@ -65,6 +66,13 @@ class Rewrite(NodePass):
             RemoveDeadCode()(model)
         self.shared, self.written = {}, set()
         return ir.passes.PassResult(model, modified)
+
+
+def rewrites(*op_types: str) -> Callable[[Replacement], type[Rewrite]]:
+    """Make a pass of a `replacement` that keeps nothing from one node to the next."""
+    return lambda rule: type(
+        rule.__name__, (Rewrite,), {"op_types": op_types, "replacement": staticmethod(rule)}
+    )
 
 
 class Writer(Builder):
@@ -282,8 +290,10 @@ class Frame:
         wanted = range(self.rank) if axes is None else axes
         return arrange(write, value, [self.place(a) if a in self.axes else None for a in wanted])
 
-    def wrap(self, write: Writer, node: ir.Node, data: int, **changes: object) -> list[ir.Value]:
-        """A copy of a node that takes its first `data` inputs, and gives its outputs, as rank 4."""
-        inputs = [input_at(node, index) for index in range(data)]
-        results = write.like(node, *(v and self.enter(write, v) for v in inputs), **changes)
+    def wrap(
+        self, write: Writer, node: ir.Node, data: int, *rest: Operand, **changes: object
+    ) -> list[ir.Value]:
+        """A copy of a node with its first `data` inputs and its outputs as rank 4, then `rest`."""
+        inputs = [value and self.enter(write, value) for value in node.inputs[:data]]
+        results = write.like(node, *inputs, *rest, **changes)
         return [self.leave(write, result) if result.name else result for result in results]

@@ -4,8 +4,8 @@ import numpy as np
 import onnx_ir as ir
 
 from jst.graph.constants import constant_of
-from jst.graph.nodes import is_op, made_by, required_input, static_shape
-from jst.graph.passes.casts import is_lossless
+from jst.graph.nodes import holds_floats, is_op, made_by, required_input, static_shape
+from jst.graph.passes.casts import exact_range, is_lossless
 from jst.graph.traits import MOVES
 
 _LOOK_BACK = 32  # Keeps a long chain of moves from costing quadratic time.
@@ -24,19 +24,7 @@ def integer_range(value: ir.Value) -> tuple[int, int] | None:
         axis = node.attributes.get_int("axis", -1 if node.op_type == "TopK" else 0)
         if shape := static_shape(node.inputs[0]):
             return 0, shape[axis] - 1
-    return None if value.dtype is None or is_float(value.dtype) else exact_range(value.dtype)
-
-
-def exact_range(dtype: ir.DataType) -> tuple[int, int] | None:
-    """The whole numbers that a type holds without a gap."""
-    if dtype == ir.DataType.BOOL:
-        return 0, 1
-    if dtype.is_integer():
-        return int(dtype.min), int(dtype.max)
-    if is_lossless(ir.DataType.INT8, dtype):
-        most = 2 ** (dtype.mantissa_bitwidth + 1)
-        return -most, most
-    return None
+    return None if value.dtype is None or holds_floats(value) else exact_range(value.dtype)
 
 
 def holds(dtype: ir.DataType, value: ir.Value) -> bool:
@@ -48,15 +36,10 @@ def holds(dtype: ir.DataType, value: ir.Value) -> bool:
     if found is not None and room is not None:
         return room[0] <= found[0] and found[1] <= room[1]
     data = constant_of(value)
-    if data is None or data.dtype.kind != "f" or not is_float(dtype):
+    if data is None or data.dtype.kind != "f" or not dtype.is_floating_point():
         return False
     with np.errstate(over="ignore"):
         return bool((data.astype(dtype.numpy()).astype(data.dtype) == data).all())
-
-
-def is_float(dtype: ir.DataType | None) -> bool:
-    """Whether a type is known to be floating-point."""
-    return dtype is not None and dtype.is_floating_point()
 
 
 def _origin(value: ir.Value) -> ir.Value:

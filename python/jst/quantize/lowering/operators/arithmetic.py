@@ -1,6 +1,7 @@
 """Arithmetic."""
 
 import operator
+from collections.abc import Callable
 from functools import reduce
 
 import numpy as np
@@ -17,25 +18,37 @@ from jst.tensors import Array
 _MOST_FACTORS = 4
 """Up to this power, products are cheaper than a table."""
 
+_UNARY: dict[str, Callable[[Value], Value]] = {
+    "Abs": absolute,
+    "Ceil": integers.round_up,
+    "Floor": integers.round_down,
+    "Neg": operator.neg,
+    "Round": integers.round_even,
+    "Sign": lambda x: step(x) - step(-x),
+}
+_PAIRWISE: dict[str, Callable[[Value, Value], Value]] = {
+    "Add": operator.add,
+    "Max": raised_to,
+    "Min": capped_at,
+    "Mul": operator.mul,
+    "Sub": operator.sub,
+    "Sum": operator.add,
+}
 
-@lowers("Add", "Sum")
-def _sum(*terms: Value) -> Value:
-    return reduce(operator.add, terms)
+
+@lowers(*_UNARY)
+def _unary(x: Value, *, node: Node) -> Value:
+    return _UNARY[node.onnx.op_type](x)
+
+
+@lowers(*_PAIRWISE)
+def _pairwise(*operands: Value, node: Node) -> Value:
+    return reduce(_PAIRWISE[node.onnx.op_type], operands)
 
 
 @lowers("Mean")
 def _mean(*terms: Value) -> Value:
-    return _sum(*terms) / len(terms)
-
-
-@lowers("Sub")
-def _sub(a: Value, b: Value) -> Value:
-    return a - b
-
-
-@lowers("Mul")
-def _mul(a: Value, b: Value) -> Value:
-    return a * b
+    return reduce(operator.add, terms) / len(terms)
 
 
 @lowers("Div", note="dividing by zero is an error")
@@ -57,46 +70,6 @@ def _mod(a: Value, b: Value, *, fmod: int = 0) -> Value:
 @lowers("Reciprocal", note="dividing by zero is an error")
 def _reciprocal(x: Value) -> Value:
     return 1 / x
-
-
-@lowers("Neg")
-def _neg(x: Value) -> Value:
-    return -x
-
-
-@lowers("Abs")
-def _abs(x: Value) -> Value:
-    return absolute(x)
-
-
-@lowers("Sign")
-def _sign(x: Value) -> Value:
-    return step(x) - step(-x)
-
-
-@lowers("Floor")
-def _floor(x: Value) -> Value:
-    return integers.round_down(x)
-
-
-@lowers("Ceil")
-def _ceil(x: Value) -> Value:
-    return integers.round_up(x)
-
-
-@lowers("Round")
-def _round(x: Value) -> Value:
-    return integers.round_even(x)
-
-
-@lowers("Max")
-def _max(*operands: Value) -> Value:
-    return reduce(raised_to, operands)
-
-
-@lowers("Min")
-def _min(*operands: Value) -> Value:
-    return reduce(capped_at, operands)
 
 
 @lowers("Clip")

@@ -10,9 +10,9 @@ from scipy import special
 
 from jst.quantize.algebra import floor, function, relu
 from jst.quantize.lowering.compare import greater, minimum
-from jst.quantize.lowering.registry import lowers
+from jst.quantize.lowering.registry import Node, lowers
 from jst.quantize.lowering.softmax import log_softmax, softmax
-from jst.quantize.real import Operand, Value
+from jst.quantize.real import Value, lift
 from jst.tensors import Reals
 
 _PLAIN: dict[str, Callable[[Reals], Reals]] = {
@@ -42,14 +42,9 @@ _GELU: dict[str, Callable[[Reals], Reals]] = {
 }
 
 
-def _tabulate(op_type: str, f: Callable[[Reals], Reals]) -> None:
-    @lowers(op_type)
-    def rule(x: Value) -> Value:
-        return function(f, x)
-
-
-for _op_type, _f in _PLAIN.items():
-    _tabulate(_op_type, _f)
+@lowers(*_PLAIN)
+def _tabulated(x: Value, *, node: Node) -> Value:
+    return function(_PLAIN[node.onnx.op_type], x)
 
 
 @lowers("Tan", note="too near a pole is an error")
@@ -92,12 +87,13 @@ def _relu(x: Value) -> Value:
 
 @lowers("LeakyRelu")
 def _leaky_relu(x: Value, *, alpha: float = 0.01) -> Value:
-    return _leak(x, alpha)
+    return _parametric_relu(x, lift(alpha))
 
 
 @lowers("PRelu")
 def _parametric_relu(x: Value, slope: Value) -> Value:
-    return _leak(x, slope)
+    positive = relu(x)
+    return positive + (x - positive) * slope
 
 
 @lowers("ThresholdedRelu")
@@ -123,8 +119,3 @@ def _softmax(x: Value, *, axis: int = -1) -> Value:
 @lowers("LogSoftmax")
 def _log_softmax(x: Value, *, axis: int = -1) -> Value:
     return log_softmax(x, axis)
-
-
-def _leak(x: Value, slope: Operand) -> Value:
-    positive = relu(x)
-    return positive + (x - positive) * slope

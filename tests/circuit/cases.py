@@ -12,6 +12,7 @@ from jst.circuit import integers
 from jst.circuit import program as p
 from jst.circuit.check import violations
 from jst.circuit.field import Field
+from jst.circuit.gadgets.winner import Winner
 from jst.circuit.solve import public_values, solve
 from jst.errors import OutOfRangeError
 from jst.int64 import movement, ops
@@ -203,6 +204,8 @@ CASES = {
     "max with a constant": _case(lambda x: apply(ops.Max(), x, constant(2)), (-5, 6)),
     "max pool": _case(lambda x: pool(x, 3, (0, 0)), (-2, 1), prime=23, shape=(1, 1, 3)),
     "padded max pool": _case(lambda x: pool(x, 2, (1, 1)), (-4, -1), prime=31, shape=(1, 1, 2)),
+    "winner": _case(lambda x: apply(Winner(), x), (0, 1), prime=11, shape=(5,)),
+    "winner below zero": _case(lambda x: apply(Winner(), x), (-2, 0), prime=19, shape=(3,)),
     "divide": _case(divide, (-5, 6), (1, 3)),
     "divide, check": _case(lambda a, b: checked(divide(a, b), -2, 2), (-7, 7), (1, 4)),
     "divide, check, relu": _case(lambda a, b: relu(checked(divide(a, b), -3, 3)), (-7, 7), (1, 3)),
@@ -235,7 +238,14 @@ CASES = {
 }
 
 NARROW_CASES = {f"{name}, in 64 bits": replace(x, field=GOLDILOCKS) for name, x in CASES.items()}
+NARROW_CASES["largest of a row"] = replace(CASES["max pool"], field=replace(GOLDILOCKS, long_row=3))
 ALL_CASES = CASES | NARROW_CASES
 
-IMPLIED = {"two thresholds, in 64 bits": 1, "ladder of thresholds, in 64 bits": 1}
-"""How many of a case's assertions are there for the wrap check alone."""
+IMPLIED = {
+    "two thresholds, in 64 bits": 1,
+    "ladder of thresholds, in 64 bits": 1,
+    "winner, in 64 bits": 3,
+    "winner below zero, in 64 bits": 4,
+    "largest of a row": 4,
+}
+"""How many of a case's assertions are there for the wrap check alone, or are made idle by one."""

@@ -8,7 +8,7 @@ import pytest
 from jst.backends.groth16.poseidon import BN254
 from jst.backends.transparent.poseidon2 import GOLDILOCKS
 from jst.circuit import program as p
-from jst.circuit.gadgets import GADGETS, division
+from jst.circuit.gadgets import GADGETS, division, winner
 from jst.circuit.layout import Visibility
 from jst.int64 import movement, ops
 from jst.int64.graph import Op
@@ -33,10 +33,13 @@ def test_dropping_any_assertion_lets_a_forgery_through(name):
 
 
 def test_every_primitive_has_a_gadget_and_all_but_movement_are_searched():
-    classes = [kind for module in (ops, movement, division) for kind in vars(module).values()]
+    modules = (ops, movement, division, winner)
+    classes = [kind for module in modules for kind in vars(module).values()]
     primitives = {x for x in classes if isinstance(x, type) and "evaluate" in vars(x)} - {Op}
     primitives.remove(movement.Gather)  # which only stored programs have
-    assert all(GADGETS[kind].limb_rule for kind in primitives - {division.QuotientLimb})
+    assert all(
+        GADGETS[kind].limb_rule for kind in primitives - {division.QuotientLimb, winner.Winner}
+    )
     searched = {type(tensor.op) for case in CASES.values() for tensor in case.graph.tensors}
     assert set(GADGETS) == primitives
     searched.add(division.QuotientLimb)  # in test_limbs.py

@@ -9,7 +9,7 @@ An expression is matched against this grammar, and never evaluated:
 NAME is an output's name as it stands, whatever its characters, or in JSON's double quotes.
 
 Each kind of fact says what it means in exact rationals, by which the prover checks the circuit. In
-the circuit it is made of int64 primitives and adds no advice, so their gadgets make it unique.
+the circuit it is made of primitives and adds no advice, so their gadgets make it unique.
 """
 
 import json
@@ -25,6 +25,7 @@ from types import EllipsisType
 import numpy as np
 
 from jst.circuit.field import MOST_BITS
+from jst.circuit.gadgets.winner import Square, Winner
 from jst.encoding import Encoding
 from jst.errors import JstError, ModelError
 from jst.int64 import movement, ops
@@ -43,8 +44,8 @@ _INDEX = rf"\[ *{_ENTRY}(?: *, *{_ENTRY})*(?: *,)? *\]"
 _FORMS = "Write argmax(T), T >= C, T > C, T <= C, T < C or T, where C is a decimal number"
 
 LAYER = "(revealed)"
-GROUP = 64
-"""Classes meet in groups first, so that nearly all comparisons carry a short tie-breaker."""
+_FEW_CLASSES = 64
+"""Up to here, a knockout costs no more than pointing at the winner."""
 _WORD = 1 << 62
 
 
@@ -288,36 +289,25 @@ def _on_one_scale(part: Part) -> Tensor:
 
 
 def _arg_max(x: Tensor) -> Tensor:
-    """Each value gets a rank that falls along the axis. The winner's rank gives its place.
+    """`Winner`, or a knockout among few or very wide values.
 
-    The last group is filled up with the last value, under lower ranks that cannot win.
+    There each value gets a rank that falls along the axis. Keys x·span + rank are distinct and
+    ordered by value first. Each Max takes one of them out, and the last one's rank gives its place.
     """
     axis, count = len(x.shape) - 1, x.shape[-1]
-    width = min(count, GROUP)
-    places = np.arange(-(-count // width) * width).reshape(-1, width)
-    groups = _apply(movement.Take(axis, np.minimum(places, count - 1)), x)
-    best, rank = _knockout(groups, constant(places[0, ::-1]))
-    if len(places) > 1:
-        _, rank = _knockout(best, _add(rank, places[::-1, 0]))
-    index = _within(_add(_multiply(rank, -1), places.size - 1), count)
-    return _apply(movement.Reshape(x.shape[:-1]), index)
-
-
-def _knockout(x: Tensor, ranks: Tensor) -> tuple[Tensor, Tensor]:
-    """The largest value along the last axis, and the highest of the distinct ranks that have it.
-
-    Keys x·span + rank are ordered by value first. Each Max takes one of them out.
-    """
-    axis, span = len(x.shape) - 1, 1 << ranks.interval.high.bit_length()
-    keys = _apply(ops.Add(), _multiply(x, span), ranks)
-    while (count := keys.shape[-1]) > 1:
-        sides = np.split(np.arange(count), [count // 2, count // 2 * 2])
-        left, right, odd = (movement.Take(axis, side) for side in sides)
-        larger = _apply(ops.Max(), _apply(left, keys), _apply(right, keys))
-        keys = _apply(movement.Concat(axis), larger, _apply(odd, keys)) if count % 2 else larger
+    if count > _FEW_CLASSES and Square(count).fits(x.interval):
+        return _apply(Winner(), x)
+    span = 1 << (count - 1).bit_length()
+    keys = _add(_multiply(x, span), np.arange(count)[::-1])
+    while (left := keys.shape[-1]) > 1:
+        sides = np.split(np.arange(left), [left // 2, left // 2 * 2])
+        first, second, odd = (_apply(movement.Take(axis, side), keys) for side in sides)
+        keys = _apply(ops.Max(), first, second)
+        keys = _apply(movement.Concat(axis), keys, odd) if odd.size else keys
     key = _apply(movement.Reshape(x.shape[:-1]), keys)
-    best = _apply(ops.Rescale(span), key)
-    return best, _within(_apply(ops.Add(), key, _multiply(best, -span)), span)
+    value = _apply(ops.Rescale(span), key)
+    rank = _within(_apply(ops.Add(), key, _multiply(value, -span)), span)
+    return _within(_add(_multiply(rank, -1), count - 1), count)
 
 
 def _within(x: Tensor, count: int) -> Tensor:
@@ -326,8 +316,15 @@ def _within(x: Tensor, count: int) -> Tensor:
 
 
 def _select(part: Part) -> Tensor:
-    whole = part.port.tensor
-    return _apply(movement.Take(0, part.positions), _apply(movement.Reshape((whole.size,)), whole))
+    """By axes, if the part is some rows of each: that needs no index for each element."""
+    x, flat = part.port.tensor, part.positions.ravel()
+    places = np.unravel_index(flat, x.shape) if x.shape else ()
+    rows = [np.flatnonzero(np.bincount(each)) for each in places]
+    if math.prod(map(len, rows)) != flat.size or (np.diff(flat) <= 0).any():
+        return _apply(movement.Take(0, part.positions), _apply(movement.Reshape((x.size,)), x))
+    for axis, kept in enumerate(rows):
+        x = _apply(movement.Take(axis, kept), x) if len(kept) < x.shape[axis] else x
+    return _apply(movement.Reshape(part.positions.shape), x)
 
 
 def _add(x: Tensor, numbers: Array | int) -> Tensor:

@@ -3,6 +3,7 @@
 Only the standard library is used, so that verifying stays quick.
 """
 
+import math
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -65,11 +66,13 @@ class Field:
 
     Outside a program, a digest or a salt is one number of 256 bits: its elements side by side.
     `most_table_rows` is the longest table that the backend would take to save work on each value.
+    From the length `long_row` on, it finds a maximum more cheaply by matrix products than by pairs.
     """
 
     prime: int
     sponge: Sponge
     most_table_rows: int = 1 << 12
+    long_row: float = math.inf
 
     @property
     def element_bits(self) -> int:

@@ -51,6 +51,12 @@ def maximum(a: Array, b: Array, base: Array) -> Array:
     return integers.subtract(_larger(a, b), base)
 
 
+def winner(x: Array) -> Array:
+    """For x [R, A, B], bits [R, A − 1]: whether the first largest value lies past each line."""
+    lines = x.max(-1).argmax(-1)
+    return np.asarray(lines[:, None] > np.arange(x.shape[1] - 1), np.int64)
+
+
 def limbs(x: Array, shifts: Array, widths: Array) -> Array:
     """On a new last axis, the `widths[i]` bits of x from bit `shifts[i]` up."""
     masks = integers.array([(1 << int(width)) - 1 for width in widths])
@@ -113,6 +119,7 @@ HINTS: dict[str, Callable[..., Array]] = {
     "shortfall/1": shortfall,
     "wide_quotient/1": wide_quotient,
     "maximum/1": maximum,
+    "winner/1": winner,
     "limbs/1": limbs,
     "row/1": row,
     "one_hot/1": one_hot,

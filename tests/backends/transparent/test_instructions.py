@@ -166,6 +166,7 @@ def test_every_hint():
         sample.advice("quotient/1", (4, 5), [a, b], -100),
         sample.advice("shortfall/1", (4, 5), [a, b]),
         sample.advice("maximum/1", (4, 5), [a, b], -9),
+        sample.advice("winner/1", (900, 6), [sample.secret(900, 7, 3, bits=3)]),
         sample.advice("digit/1", (4, 5), [a], 100, 20),
         sample.limbs(sample.secret(values=[0, 2**62 + 12345]), [0, 5, 60], [5, 55, 4]),
         sample.advice("row/1", (4, 5, 3), [a], keys, rows),
@@ -211,6 +212,53 @@ def test_no_choice_of_limbs_leaves_a_range(low, high):
 
                 privates = {"x0": np.array([value + step])}
                 assert not both.accepts(with_advice(tensors, privates, forge))
+
+
+def signs(count, total=lambda a, b: a + b, low=0, product=0):
+    """A program that says a·b = `product`, and that their `total` lies from `low` to 15."""
+    sample = Sample()
+    x = np.resize(np.arange(-15, 16), count)
+    a, b = (sample.secret(values=np.maximum(side, 0)) for side in (x, -x))
+    sample.assert_product(a, b, product)
+    sample.assert_range(total(a, b), low, 15)
+    return sample
+
+
+def test_many_signs_take_one_lookup_each_and_no_product():
+    sample = signs(500)
+    assert (sample.size(Size.LOOKUPS), sample.size(Size.MULTIPLICATIONS)) == (500, 0)
+    half = pow(2, -1, PRIME)
+    with sides(sample.finish()) as both:
+        assert both.accepts(sample.privates)
+        for pair in [(1, 1), (3, -1), (-1, 0), (0, -1), (16, 0), (0, 16), (half, 0), (half, half)]:
+            columns = zip(sample.privates.items(), pair, strict=True)
+            forged = {name: integers.array([*x[1:].tolist(), last]) for (name, x), last in columns}
+            assert not both.accepts(forged)
+
+
+@pytest.mark.parametrize(
+    "other",
+    [
+        {"total": lambda a, b: a - b},
+        {"total": lambda a, b: a + b + 1},
+        {"total": lambda a, b: a + b * (np.arange(500) % 2)},
+        {"total": lambda a, b: (a + b).broadcast((2, 500))},
+        {"low": 1},
+        {"product": np.arange(500) % 2},
+    ],
+)
+def test_what_only_resembles_a_sign_keeps_its_product(other):
+    assert signs(500, **other).size(Size.MULTIPLICATIONS) == 500
+
+
+@pytest.mark.parametrize("shape", [(6, 1, 1), (8,), (1, 5, 1), (6, 1, 8), ()])
+def test_a_factor_that_repeats_takes_no_multiplications(shape):
+    sample = Sample()
+    x, factor = sample.secret(6, 5, 8), sample.secret(*shape)
+    sample.show(x * factor, factor * (x + 1))
+    assert sample.size(Size.MULTIPLICATIONS) == 0
+    sample.agrees()
+    sample.rejects_each_forged_advice()
 
 
 def test_a_table_holds_whole_rows_and_is_not_mistaken_for_another():

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from jst.circuit import facts, integers
+from jst.circuit import integers
 from jst.circuit import program as p
 from jst.circuit.check import violations
 from jst.circuit.facts import fact_values
@@ -26,9 +26,8 @@ SMALL = {
 
 
 @pytest.mark.parametrize("field", FIELDS)
-@pytest.mark.parametrize(("text", "group"), [*((text, 64) for text in SMALL), ("argmax(y)", 2)])
-def test_all_advice_gives_exactly_the_fact(text, group, field, monkeypatch):
-    monkeypatch.setattr(facts, "GROUP", group)
+@pytest.mark.parametrize("text", SMALL)
+def test_all_advice_gives_exactly_the_fact(text, field):
     graph = SMALL[text]
     case = Case(with_facts(graph, text), 71)
     (packing,) = case.circuit.layout.outputs.tensors

@@ -60,22 +60,27 @@ def reaches(difference: Wire, known: Interval) -> Wire:
 def ladder(x: Bounded, edges: Array) -> Wire:
     """For x [P] and rising `edges` [P, E] inside its interval, whether x reaches each edge.
 
-    Each bit is 0 or equals the one before, and a 1 stands before the first. So a row is ones and
-    then zeros, which selects one gap between edges. Two range checks put x in that gap, and gaps
-    do not overlap.
+    A row is ones and then zeros, which selects one gap between edges. Two range checks put x in
+    that gap, and gaps do not overlap.
     """
     builder, known = x.wire.builder, x.interval
     column = np.ones((len(edges), 1), object)
     bits = _honest_bits(x.wire[:, None] - edges, known.high - known.low + 1)
-    builder.assert_product(bits, bits - builder.concatenate([column, bits[:, :-1]], 1), 0)
-    if builder.field.is_narrow:
-        builder.assert_range(bits, 0, 1)  # It follows, but the wrap check does no induction.
+    assert_falling(bits)
     gaps = np.diff(np.hstack([column * known.low, edges, column * (known.high + 1)]))
     every = np.ones(edges.shape[1], np.int64)
     start = (bits * gaps[:, :-1]).dot(every) + known.low
     stop = (bits * gaps[:, 1:]).dot(every) + edges[:, 0]
     assert_natural(builder.concatenate([x.wire - start, stop - 1 - x.wire]), gaps.max() - 1)
     return bits
+
+
+def assert_falling(bits: Wire) -> None:
+    """Each row is ones and then zeros: a bit is 0 or equals the one before, and a 1 comes first."""
+    builder, first = bits.builder, np.ones((bits.shape[0], 1), int)
+    builder.assert_product(bits, bits - builder.concatenate([first, bits[:, :-1]], 1), 0)
+    if builder.field.is_narrow:
+        builder.assert_range(bits, 0, 1)  # It follows, but the wrap check does no induction.
 
 
 def _reached(x: Bounded, positions: Array, edges: Array) -> Wire:

@@ -1,9 +1,12 @@
 """The larger of two values, and Relu and MaxPool from that."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from jst.circuit.builder import Wire
 from jst.circuit.gadgets.base import Bounded, Call, assert_natural, gadget
+from jst.circuit.gadgets.winner import Square, largest
 from jst.circuit.limbs import Arithmetic, Limbs
 from jst.int64 import movement, ops
 from jst.int64.graph import Op, Tensor
@@ -56,8 +59,14 @@ def _relu_limbs(op: Op, make: Arithmetic, tensor: Tensor, x: Limbs) -> Limbs:
 
 @gadget(ops.MaxPool)
 def max_pool(op: ops.MaxPool, call: Call) -> Bounded:
-    """Trees of `larger`, one axis after another, over real elements only: padding has no wire."""
+    """Trees of `larger`, one axis after another, over real elements only: padding has no wire.
+
+    A long row under one window takes `largest` instead.
+    """
     (x,) = call.operands
+    if x.wire.shape[-1] >= call.builder.field.long_row and _pools_rows(op, call.tensor):
+        rows = Bounded(x.wire.reshape(call.tensor.size, -1), x.interval)
+        return call.result(largest(rows).reshape(*call.tensor.shape))
     wire, plans = x.wire, {}
     for axis, count in enumerate(call.tensor.shape[2:], start=2):
         windows = _window_positions(op.window, axis - 2, wire.shape[axis], count)
@@ -83,6 +92,19 @@ def _pool_limbs(op: ops.MaxPool, make: Arithmetic, tensor: Tensor, x: Limbs) -> 
             first = _max_limbs(op, make, tensor, first, other)
         x = first
     return x
+
+
+@max_pool.magnitude
+def _pool_peak(op: ops.MaxPool, tensor: Tensor, peaks: Sequence[int]) -> int:
+    (x,) = tensor.operands
+    return Square(x.shape[-1]).peak(x.interval, peaks[0]) if _pools_rows(op, tensor) else 0
+
+
+def _pools_rows(op: ops.MaxPool, tensor: Tensor) -> bool:
+    """Whether one window covers each row, as in a Softmax, and `largest` suits it."""
+    (x,) = tensor.operands
+    count = x.shape[-1]
+    return x.size > 0 and op.window == Window.plain(count) and Square(count).fits(x.interval)
 
 
 def _window_positions(window: Window, axis: int, size: int, count: int) -> list[list[int]]:

@@ -5,10 +5,9 @@ the gates is one product for all steps. States are [batch, hidden], and a state 
 which saves the first step its products.
 """
 
-import abc
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import ClassVar, overload
+from typing import overload
 
 import numpy as np
 import onnx_ir as ir
@@ -23,6 +22,8 @@ QUANTIZES_OPERANDS = "jst.quantizes_operands"
 """Set in the `meta` of a node that rounds to 8 bits all that it multiplies by weights."""
 
 State = tuple[ir.Value | None, ...]
+Cell = tuple[ir.Value | None, Callable[[ir.Value, State], State]]
+"""The bias that joins the input's share of the gates, and the step from that share and a state."""
 Activation = tuple[str, dict[str, float]]
 
 # Each activation's parameters, and their defaults where ONNX and its runtime agree on one.
@@ -128,90 +129,69 @@ class Direction:
         return self.op("Squeeze", value, [axis])
 
 
-class Cell(abc.ABC):
-    """The step of one operator in one direction."""
-
-    gates: ClassVar[int]
-    activations: ClassVar[tuple[str, ...]]
-    states: ClassVar[int] = 1
-
-    def __init__(self, d: Direction) -> None:
-        self.d, self.recurrence, self.biases = d, d.matrix(2), d.parameter(3)
-        self.input_bias = self._input_bias()
-
-    def _input_bias(self) -> ir.Value | None:
-        d, count = self.d, self.gates
-        return d.add(d.gate(self.biases, 0, count), d.gate(self.biases, count, count))
-
-    @abc.abstractmethod
-    def step(self, x: ir.Value, state: State) -> State:
-        """The next state, from the input's share of the gates, bias included."""
+def _summed(d: Direction, biases: ir.Value | None, gates: int) -> ir.Value | None:
+    """The input's bias and the state's, which ONNX lists one after the other."""
+    return d.add(d.gate(biases, 0, gates), d.gate(biases, gates, gates))
 
 
-class _Rnn(Cell):
-    gates, activations = 1, ("Tanh",)
+def _rnn(d: Direction, recurrence: ir.Value, biases: ir.Value | None) -> Cell:
+    def step(x: ir.Value, state: State) -> State:
+        return (d.activate(0, d.add(x, d.matmul(state[0], recurrence))),)
 
-    def step(self, x: ir.Value, state: State) -> State:
-        return (self.d.activate(0, self.d.add(x, self.d.matmul(state[0], self.recurrence))),)
+    return _summed(d, biases, 1), step
 
 
-class _Gru(Cell):
-    gates, activations = 3, ("Sigmoid", "Tanh")
+def _gru(d: Direction, recurrence: ir.Value, biases: ir.Value | None) -> Cell:
+    linear = d.node.attributes.get_int("linear_before_reset", 0)
+    if biases is None or not linear:
+        input_bias = _summed(d, biases, 3)
+    else:
+        of_gates = d.add(d.gate(biases, 0, 2), d.gate(biases, 3, 2))
+        input_bias = d.op("Concat", of_gates, d.gate(biases, 2), axis=0)
+    to_gates, to_hidden = d.gate(recurrence, 0, 2), d.gate(recurrence, 2)
+    reset_bias = d.gate(biases, 5) if linear else None
 
-    def __init__(self, d: Direction) -> None:
-        self.linear = bool(d.node.attributes.get_int("linear_before_reset", 0))
-        super().__init__(d)
-        self.to_gates, self.to_hidden = d.gate(self.recurrence, 0, 2), d.gate(self.recurrence, 2)
-        self.reset_bias = d.gate(self.biases, 5) if self.linear else None
-
-    def _input_bias(self) -> ir.Value | None:
-        d, biases = self.d, self.biases
-        if biases is None or not self.linear:
-            return super()._input_bias()
-        both = d.add(d.gate(biases, 0, 2), d.gate(biases, 3, 2))
-        return d.op("Concat", both, d.gate(biases, 2), axis=0)
-
-    def step(self, x: ir.Value, state: State) -> State:
-        d, (h,) = self.d, state
-        both = d.add(d.gate(x, 0, 2), d.matmul(h, self.to_gates))
-        update, reset = d.activate(0, d.gate(both, 0)), None
-        if h or self.reset_bias:
-            reset = d.activate(0, d.gate(both, 1))
-        if self.linear:
-            past = d.mul(reset, d.add(d.matmul(h, self.to_hidden), self.reset_bias))
+    def step(x: ir.Value, state: State) -> State:
+        (h,) = state
+        both = d.add(d.gate(x, 0, 2), d.matmul(h, to_gates))
+        update = d.activate(0, d.gate(both, 0))
+        reset = d.activate(0, d.gate(both, 1)) if h or reset_bias else None
+        if linear:
+            past = d.mul(reset, d.add(d.matmul(h, to_hidden), reset_bias))
         else:
-            past = d.matmul(d.mul(reset, h), self.to_hidden)
+            past = d.matmul(d.mul(reset, h), to_hidden)
         candidate = d.activate(1, d.add(d.gate(x, 2), past))
         return (d.add(d.mul(d.complement(update), candidate), d.mul(update, h)),)
 
+    return input_bias, step
 
-class _Lstm(Cell):
-    gates, activations, states = 4, ("Sigmoid", "Tanh", "Tanh"), 2
 
-    def __init__(self, d: Direction) -> None:
-        super().__init__(d)
-        peepholes = d.parameter(7)
-        self.peepholes = [d.gate(peepholes, index) for index in range(3)]
+def _lstm(d: Direction, recurrence: ir.Value, biases: ir.Value | None) -> Cell:
+    input_bias, given = _summed(d, biases, 4), d.parameter(7)
+    peepholes = [d.gate(given, index) for index in range(3)]
 
-    def step(self, x: ir.Value, state: State) -> State:
-        d, (h, c) = self.d, state
-        gates = d.add(x, d.matmul(h, self.recurrence))
+    def step(x: ir.Value, state: State) -> State:
+        h, c = state
+        gates = d.add(x, d.matmul(h, recurrence))
 
         def opening(index: int, cell: ir.Value | None) -> ir.Value:
-            return d.activate(0, d.add(d.gate(gates, index), d.mul(cell, self.peepholes[index])))
+            return d.activate(0, d.add(d.gate(gates, index), d.mul(cell, peepholes[index])))
 
         admit, coupled = opening(0, c), d.node.attributes.get_int("input_forget", 0)
         keep = c and (d.complement(admit) if coupled else opening(2, c))
         c = d.add(d.mul(keep, c), d.mul(admit, d.activate(1, d.gate(gates, 3))))
         return d.mul(opening(1, c), d.activate(2, c, clip=False)), c
 
+    return input_bias, step
 
-CELLS: dict[str, type[Cell]] = {"RNN": _Rnn, "GRU": _Gru, "LSTM": _Lstm}
+
+CELLS = {"RNN": _rnn, "GRU": _gru, "LSTM": _lstm}
+_USUAL = {"RNN": ("Tanh",), "GRU": ("Sigmoid", "Tanh"), "LSTM": ("Sigmoid", "Tanh", "Tanh")}
 
 
 def read_activations(node: ir.Node, directions: int) -> list[list[Activation]]:
     """Each direction's activations; those with parameters take them from the lists in turn."""
-    defaults = CELLS[node.op_type].activations
+    defaults = _USUAL[node.op_type]
     count = len(defaults)
     names = node.attributes.get_strings("activations") or defaults * directions
     if len(names) < count * directions:
@@ -276,16 +256,16 @@ class UnrollRecurrent(NodePass):
 def _run(d: Direction, rows: ir.Value, reverse: bool) -> list[Sequence[ir.Value | None]]:
     """One direction's part of each output: the hidden state of every step, then the last states."""
     layer, b = d.layer, d.layer.builder
-    cell = CELLS[b.node.op_type](d)
-    projected = d.add(d.matmul(rows, d.matrix(1)), cell.input_bias)
-    state: State = tuple(d.initial_state(5 + index) for index in range(cell.states))
+    input_bias, advance = CELLS[b.node.op_type](d, d.matrix(2), d.parameter(3))
+    projected = d.add(d.matmul(rows, d.matrix(1)), input_bias)
+    state: State = tuple(map(d.initial_state, (5, 6) if b.node.op_type == "LSTM" else (5,)))
     history: list[ir.Value | None] = []
     for step in reversed(range(layer.steps)) if reverse else range(layer.steps):
         b.prefix = f"{b.node.name}/{'reverse' if reverse else 'step'}{step}"
         gates = projected
         if layer.steps > 1:
             gates = b.op("Slice", projected, [step * layer.batch], [(step + 1) * layer.batch], [0])
-        new, active = cell.step(gates, state), _active(layer, step)
+        new, active = advance(gates, state), _active(layer, step)
         if active is None:
             state = new
             history.append(new[0])

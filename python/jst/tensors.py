@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 Array = NDArray[Any]
 Ints = NDArray[np.int64]
 Reals = NDArray[np.float64]
+Scale = float | Reals
+"""One number, or an array that broadcasts against its tensor."""
 Shape = tuple[int, ...]
 Sample = Mapping[str, Array]
 FixedInputs = Mapping[str, tuple[int | float | str, ...]]

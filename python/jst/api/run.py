@@ -7,13 +7,13 @@ import numpy as np
 from jst import progress
 from jst.artifacts.outputs import check_output_path, write_outputs
 from jst.data.samples import DataSource, read_samples
-from jst.data.values import Scale, decode
+from jst.data.values import decode
 from jst.encoding import Encoding
 from jst.errors import OutOfRangeError
 from jst.files import StrPath, refuse_overwrite
 from jst.int64.evaluate import evaluate
 from jst.int64.file import load_graph
-from jst.tensors import Array, Ints
+from jst.tensors import Array, Ints, Scale
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Literal, NamedTuple, get_args
+from typing import TYPE_CHECKING, Literal, NamedTuple, get_args, get_origin, get_type_hints
 
 from jst.backends import COUNTERS, DEFAULT_COUNTER
 from jst.errors import JstError
@@ -31,13 +31,6 @@ _MODES = {
     "default": Budget(50, 50, 100),
     "extensive": Budget(200, 50, 200),
 }
-_CHOICES = {
-    "objective": ObjectiveName,
-    "backend": Backend,
-    "mode": Mode,
-    "quant_type": QuantType,
-    "default_dq_dtype": FloatType,
-}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,8 +54,8 @@ class AutotuneOptions:
     seed: int = 0
 
     def __post_init__(self) -> None:
-        for name, kind in _CHOICES.items():
-            if getattr(self, name) not in get_args(kind):
+        for name, kind in get_type_hints(AutotuneOptions).items():
+            if get_origin(kind) is Literal and getattr(self, name) not in get_args(kind):
                 flag, choices = name.replace("_", "-"), ", ".join(get_args(kind))
                 raise JstError(f"--{flag} must be one of {choices}.")
         budget, share = self.budget, self.min_agreement

@@ -32,15 +32,21 @@ _COMMON = Flags(_common_flags)
 _TABLES, _IMAGES = Flags(data_options.table_flags), Flags(data_options.image_flags)
 
 
-class Group(TyperGroup):
+class _PlainSwitches:
+    def get_params(self, ctx: Any) -> list[Any]:
+        """The parameters. typer would show <bool> after a switch, as if it took a value."""
+        parameters: list[Any] = super().get_params(ctx)  # type: ignore[misc]
+        for parameter in parameters:
+            if isinstance(parameter, TyperOption) and parameter.is_flag:
+                parameter.metavar = ""
+        return parameters
+
+
+class Group(_PlainSwitches, TyperGroup):
     """Several commands under one name."""
 
-    def get_params(self, ctx: Any) -> list[Any]:
-        """The parameters, as the help shows them."""
-        return _without_bool_labels(super().get_params(ctx))
 
-
-class Command(TyperCommand):
+class Command(_PlainSwitches, TyperCommand):
     """Runs a function that returns a Report. One with `data` gets the flags that read it."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -53,10 +59,6 @@ class Command(TyperCommand):
         if self._has_data:
             self.params += _TABLES.parameters + _IMAGES.parameters
         self.params += _COMMON.parameters
-
-    def get_params(self, ctx: Any) -> list[Any]:
-        """The parameters, as the help shows them."""
-        return _without_bool_labels(super().get_params(ctx))
 
     def invoke(self, ctx: Any) -> None:
         """Run the function, and show its report or its failure."""
@@ -98,14 +100,6 @@ class CheckingCommand(Command):
 
 def _is_stdout(value: object) -> bool:
     return isinstance(value, Path) and descriptor_of(value) == 1
-
-
-def _without_bool_labels(parameters: list[Any]) -> list[Any]:
-    """typer would show <bool> after a flag, as if it took a value."""
-    for parameter in parameters:
-        if isinstance(parameter, TyperOption) and parameter.is_flag:
-            parameter.metavar = ""
-    return parameters
 
 
 def _explain(error: Exception) -> str:

@@ -8,10 +8,7 @@ import numpy as np
 
 from jst.encoding import EXACT_IN_FLOAT, Encoding
 from jst.errors import DataError, FormatError
-from jst.tensors import Array, Ints, Reals, Specs, TensorSpec
-
-Scale = float | Reals
-"""One number, or an array that broadcasts against its tensor."""
+from jst.tensors import Array, Ints, Specs, TensorSpec
 
 _CHUNK_ELEMENTS = 1 << 18
 
@@ -89,12 +86,6 @@ def _faults(stored: Array, converted: Array, missing: bool) -> Iterator[tuple[Ar
     elif stored.dtype.kind not in "iu":
         stored = stored.astype(np.int64)
     yield (stored < low) | (stored >= high + 1), *too_large
-
-
-def scale_of(encoding: Encoding) -> Scale:
-    """The encoding's scale, ready to divide by."""
-    scale = encoding.scale
-    return np.array(encoding.broadcast_scale, np.float64) if isinstance(scale, tuple) else scale
 
 
 def decode(values: Ints, encoding: Encoding) -> Array:

@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Protocol, Self, TypeVar
 
 import numpy as np
 
-from jst.data.values import Scale, decode, scale_of
+from jst.data.values import decode
 from jst.encoding import Encoding
 from jst.errors import ModelError
 from jst.int64.interval import INT64, Interval
 from jst.int64.narrow import is_narrow
-from jst.tensors import Array, Ints, Shape, TensorSpec
+from jst.tensors import Array, Ints, Scale, Shape, TensorSpec
 from jst_ops.weights import Weights
 
 Attributes = Mapping[str, Any]
@@ -205,7 +205,8 @@ class Port:
     @property
     def scale(self) -> Scale:
         """What the integers are divided by to give real values."""
-        return scale_of(self.encoding)
+        scale = self.encoding.broadcast_scale
+        return np.array(scale, np.float64) if isinstance(scale, list) else scale
 
     def decode(self, values: Ints) -> Array:
         """An output's real values, or its words."""

@@ -7,7 +7,7 @@ is a question about integers. Places are row-major positions, and bounds are inc
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -116,12 +116,8 @@ class Moved(Origin):
         self.exact = np.concatenate([part.exact for part in parts])[self._routes]
 
     def answer(self, question: Question) -> Value:
-        answers = []
-        for part, chosen, places in self._split(question.places):
-            some = question[chosen]
-            answers.append(
-                (chosen, part.answer(Question(places, some.low, some.high, some.if_missing)))
-            )
+        parts = self._split(question.places)
+        answers = [(x, part.answer(replace(question[x], places=at))) for part, x, at in parts]
         return in_order(answers)
 
     def sources(self, places: Ints) -> Iterator[tuple[Floats, Ints]]:
@@ -170,7 +166,7 @@ class Monotone(Origin):
         ends = (first - (first == 1 - top), last + (last == top - 1))
         low, high = (floats_at(end, bits).astype(np.float64) for end in ends)
         low, high = np.where(sign > 0, (low, high), (-high, -low))
-        return self._x.answer(Question(places, low, high, question.if_missing))
+        return self._x.answer(replace(question, low=low, high=high))
 
     def sources(self, places: Ints) -> Iterator[tuple[Floats, Ints]]:
         return self._x.sources(places)
@@ -186,7 +182,7 @@ class Imputed(Origin):
     def answer(self, question: Question) -> Value:
         filled = question.holds_for(self._fill[question.places])
         if self._replaced is None:
-            return self._x.answer(Question(question.places, question.low, question.high, filled))
+            return self._x.answer(replace(question, if_missing=filled))
         replaced = route(self._replaced, question.places)
         return maximum(replaced * filled, (1 - replaced) * self._x.answer(question))
 

@@ -1,19 +1,23 @@
-"""Integers and booleans as floats, where no result can tell: Cast, Where, Not and Greater."""
+"""Integers and booleans as floats, where no result can tell: Cast, Where, Not and Greater.
 
+Each rewrite rests on what is certain about a tensor's values, whatever the model's input.
+"""
+
+import numpy as np
 import onnx_ir as ir
 
 from jst.graph.constants import constant_of
-from jst.graph.nodes import is_op, made_by, required_input
+from jst.graph.nodes import holds_floats, is_op, made_by, required_input, static_shape
 from jst.graph.passes.base import LeftAlone
+from jst.graph.passes.casts import exact_range, is_lossless
 from jst.graph.passes.nonfinite import finite_tensors
 from jst.graph.traits import MOVES
 from jst.tools.surgery.options import SurgeryOptions
 from jst.tools.surgery.rewrite import Results, Rewrite, Writer, dims_of, dtype_of, rewrites
-from jst.tools.surgery.values import holds, integer_range
 
 _T = ir.DataType
 _MULTIPLIABLE = (_T.FLOAT, _T.FLOAT16, _T.DOUBLE, _T.INT32, _T.INT64)
-_REACH = 256  # Keeps a long chain of moves from costing quadratic time.
+_REACH, _LOOK_BACK = 256, 32  # These keep a long chain of moves from costing quadratic time.
 
 
 @rewrites("Cast")
@@ -148,5 +152,48 @@ def _order_survives(left: ir.Value, right: ir.Value) -> bool:
     if left is right or (holds(_T.FLOAT, left) and holds(_T.FLOAT, right)):
         return True
     # Rounding keeps an integer from 2^24 up at 2^24 or more, so one small side is enough.
-    a, b = integer_range(left), integer_range(right)
+    a, b = _integer_range(left), _integer_range(right)
     return a is not None and b is not None and min(max(map(abs, each)) for each in (a, b)) < 2**24
+
+
+def _integer_range(value: ir.Value) -> tuple[int, int] | None:
+    """Bounds on a tensor, if it holds whole numbers only."""
+    value = _origin(value)
+    data, node = constant_of(value), value.producer()
+    if data is not None and data.size and data.dtype.kind in "biuf":
+        integral = data.dtype.kind != "f" or (
+            np.isfinite(data).all() and (data == data.round()).all()
+        )
+        return (int(data.min()), int(data.max())) if integral else None
+    if node and (is_op(node, "ArgMax", "ArgMin") or (is_op(node, "TopK") and value.index() == 1)):
+        axis = node.attributes.get_int("axis", -1 if node.op_type == "TopK" else 0)
+        if shape := static_shape(node.inputs[0]):
+            return 0, shape[axis] - 1
+    return None if value.dtype is None or holds_floats(value) else exact_range(value.dtype)
+
+
+def holds(dtype: ir.DataType, value: ir.Value) -> bool:
+    """Whether every element of a tensor is exact in `dtype`."""
+    value = _origin(value)
+    if is_lossless(value.dtype, dtype):
+        return True
+    found, room = _integer_range(value), exact_range(dtype)
+    if found is not None and room is not None:
+        return room[0] <= found[0] and found[1] <= room[1]
+    data = constant_of(value)
+    if data is None or data.dtype.kind != "f" or not dtype.is_floating_point():
+        return False
+    with np.errstate(over="ignore"):
+        return bool((data.astype(dtype.numpy()).astype(data.dtype) == data).all())
+
+
+def _origin(value: ir.Value) -> ir.Value:
+    """An earlier tensor that has all the elements of this one."""
+    for _ in range(_LOOK_BACK):
+        if (node := made_by(value, "Cast", *MOVES)) is None:
+            break
+        source = required_input(node, 0)
+        if not is_lossless(source.dtype, value.dtype):
+            break
+        value = source
+    return value

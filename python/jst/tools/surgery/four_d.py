@@ -296,7 +296,7 @@ class OpsTo4d(Rewrite):
         self._folded: set[ir.Node | None] = set()
         for node in model.graph.all_nodes():
             inputs = [v for v in node.inputs if v is not None and tensor_of(v) is None]
-            on_floats = any(holds_floats(value) for value in node.outputs)
+            on_floats = any(map(holds_floats, node.outputs))
             foldable = is_op(node, "Squeeze", "Unsqueeze", *LIFTS) and not on_floats
             if is_op(node, "Shape", "Size") or (
                 foldable and all(value.producer() in self._folded for value in inputs)

@@ -12,10 +12,10 @@ from jst.graph.passes.fold import FoldConstants, is_dequantize
 from jst.graph.passes.recurrent import UnrollRecurrent
 from jst.graph.traits import VIEWS
 from jst.tensors import Shape
+from jst.tools.surgery.floats import holds
 from jst.tools.surgery.four_d import REDUCTIONS, OpsTo4d, reduce_4d, reduced_axes
 from jst.tools.surgery.matmul import mat_mul_to_conv
 from jst.tools.surgery.rewrite import Frame, Results, Rewrite, Writer, integers, quantized_axis
-from jst.tools.surgery.values import holds
 
 _ACTIVATIONS = ["sigmoid", "tanh", "tanh"]
 _BETWEEN = ("Clip", "QuantizeLinear", "DequantizeLinear")

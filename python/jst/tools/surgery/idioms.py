@@ -14,7 +14,7 @@ from jst.graph.traits import VIEWS
 from jst.tensors import Shape
 from jst.tools.surgery.floats import holds
 from jst.tools.surgery.four_d import REDUCTIONS, OpsTo4d, reduce_4d, reduced_axes
-from jst.tools.surgery.matmul import mat_mul_to_conv
+from jst.tools.surgery.matmul import matmul_to_conv
 from jst.tools.surgery.rewrite import Frame, Results, Rewrite, Writer, integers, quantized_axis
 
 _ACTIVATIONS = ["sigmoid", "tanh", "tanh"]
@@ -182,7 +182,7 @@ class DecomposeLstm(ir.passes.InPlacePass):
         for node in layers:
             if node.graph is not None:
                 raise _refusal(node, why_left(node) or "it cannot be unrolled")
-        run_passes(model, [mat_mul_to_conv().sparing(before), OpsTo4d().sparing(before)])
+        run_passes(model, [matmul_to_conv().sparing(before), OpsTo4d().sparing(before)])
         return ir.passes.PassResult(model, True)
 
 

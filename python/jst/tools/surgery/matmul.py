@@ -23,7 +23,7 @@ _CHANNELS_LAST = [0, 3, 2, 1]  # Its own inverse.
 
 
 @rewrites("MatMul", "Gemm")
-def mat_mul_to_conv(write: Writer, node: ir.Node) -> Results:
+def matmul_to_conv(write: Writer, node: ir.Node) -> Results:
     """x·W for a constant matrix W is Transpose, 1×1 Conv, Transpose; other products get rank 4."""
     return _convolve(write, node) if becomes_conv(node) else product_in_4d(write, node)
 

@@ -18,7 +18,7 @@ from jst.graph.passes.opset import UpgradeOpset
 from jst.graph.passes.shapes import InferShapes
 from jst.tools.surgery import floats, four_d
 from jst.tools.surgery.idioms import DecomposeLstm, Reshape5dTo4d, TopKToGather
-from jst.tools.surgery.matmul import mat_mul_to_conv
+from jst.tools.surgery.matmul import matmul_to_conv
 from jst.tools.surgery.options import SurgeryOptions
 from jst.tools.surgery.qdq import FoldDequantize, RemoveQdq, qdq_to_4d
 
@@ -94,7 +94,7 @@ STEPS = (
     ),
     Surgery("remove_deqlin", "Store dequantized constants as floats.", _just(FoldDequantize)),
     Surgery("5d_reshape_to_4d", "Split 5D Reduce and Transpose into 4D.", _just(Reshape5dTo4d)),
-    Surgery("matmul_to_conv", "Turn MatMul and Gemm into 1×1 Conv.", _just(mat_mul_to_conv)),
+    Surgery("matmul_to_conv", "Turn MatMul and Gemm into 1×1 Conv.", _just(matmul_to_conv)),
     Surgery("instancenorm", "Normalise [N,C,D] as [N,C,D,1].", _just(four_d.instance_norm_to_4d)),
     Surgery(
         "where", "Turn Where with a zero branch into a product.", lambda x: [floats.WhereToMul(x)]

@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 import jst
@@ -39,6 +40,23 @@ def test_compile_prints_layers_and_estimates_and_makes_no_keys(here):
     assert "no effect" in refused(
         "compile", "m.onnx", "-c", "new", "--backend", "groth16", "-d", "all.npy"
     )
+
+
+def test_compile_sums_many_layers_by_kind_and_keeps_them_all_in_json(here):
+    names = [f"block_{i}/square" for i in range(20)] + [f"odd_{x}" for x in "abcdefghijklmnop"]
+    nodes = "".join(
+        f'["{name}"] y{i + 1} = {"Mul" if i < 20 else "Max"}(y{i}, x) '
+        for i, name in enumerate(names)
+    )
+    header = '<ir_version: 10, opset_import: ["": 21]> g (float[1, 4] x) => (float[1, 4] y36)'
+    onnx.save(onnx.parser.parse_model(f"{header} {{ y0 = Neg(x) {nodes} }}"), "deep.onnx")
+    np.save("deep.npy", np.random.default_rng(0).uniform(-1, 1, (8, 4)))
+    command = ("compile", "deep.onnx", "-d", "deep.npy", "-c", "new")
+    layers = ok(*command)["layers"]
+    lines = [line for line in call(*command).stdout.splitlines() if line.endswith("%")]
+    costs = {line.rsplit(None, 2)[0]: int(line.split()[-2].replace(",", "")) for line in lines}
+    assert len(costs) == 13 and sum(costs.values()) == sum(layers.values())
+    assert costs["block_*/square (20 layers)"] == sum(layers[name] for name in names[:20])
 
 
 def test_prove_sets_up_only_once_the_input_is_known_to_be_good(here):

@@ -1,6 +1,8 @@
 """The commands from an int64 model to a verified proof: compile, witness, setup, prove, verify."""
 
 import logging
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -28,6 +30,8 @@ from jst.cli.quantize import accuracy_fields, describe
 from jst.cli.quantize_options import Quantizing
 from jst.errors import JstError
 from jst.progress import show_bytes, show_name, show_seconds
+
+_MOST_ROWS, _MOST_KINDS = 24, 12
 
 
 def _shown(text: str, *names: str, metavar: str | None = None) -> Any:
@@ -151,6 +155,29 @@ def _other_backend(backend: str, cost: Estimate) -> str:
     )
 
 
+def _cost_rows(layers: dict[str, int]) -> list[tuple[str, int]]:
+    """Every layer, or of many the dearest kinds: layers whose names differ only in numbers."""
+    if len(layers) <= _MOST_ROWS:
+        return [(show_name(name), cost) for name, cost in layers.items()]
+    kinds = defaultdict(list)
+    for name in layers:
+        kinds[re.sub(r"_?\d+", "", name)].append(name)
+
+    def cost(names: list[str]) -> int:
+        return sum(layers[name] for name in names)
+
+    def row(names: list[str]) -> tuple[str, int]:
+        pattern = show_name(re.sub(r"\d+", "*", max(names, key=len)))
+        return f"{pattern} ({len(names)} layers)" if names[1:] else show_name(names[0]), cost(names)
+
+    dearest = sorted(kinds.values(), key=cost, reverse=True)
+    if len(dearest) <= _MOST_KINDS + 1:
+        return list(map(row, dearest))
+    rest = [name for names in dearest[_MOST_KINDS:] for name in names]
+    others = f"{len(rest)} other layers (all are in --json)", cost(rest)
+    return [*map(row, dearest[:_MOST_KINDS]), others]
+
+
 def _compile_report(result: "jst.CompileResult", context: list[str]) -> Report:
     cost, quantized, backend = result.estimate, result.quantized, backends.by_name(result.backend)
     fields = {
@@ -169,7 +196,7 @@ def _compile_report(result: "jst.CompileResult", context: list[str]) -> Report:
         "warnings": result.warnings,
         **(accuracy_fields(quantized) if quantized else {}),
     }
-    rows = [(show_name(x), n, f"{n / result.constraints:6.1%}") for x, n in result.layers.items()]
+    rows = [(x, n, f"{n / result.constraints:6.1%}") for x, n in _cost_rows(result.layers)]
     lines: list[str | TextTable] = [
         *(describe(quantized) if quantized else ()),
         TextTable(

@@ -214,43 +214,6 @@ def test_no_choice_of_limbs_leaves_a_range(low, high):
                 assert not both.accepts(with_advice(tensors, privates, forge))
 
 
-def signs(count, total=lambda a, b: a + b, low=0, product=0):
-    """A program that says a·b = `product`, and that their `total` lies from `low` to 15."""
-    sample = Sample()
-    x = np.resize(np.arange(-15, 16), count)
-    a, b = (sample.secret(values=np.maximum(side, 0)) for side in (x, -x))
-    sample.assert_product(a, b, product)
-    sample.assert_range(total(a, b), low, 15)
-    return sample
-
-
-def test_many_signs_take_one_lookup_each_and_no_product():
-    sample = signs(500)
-    assert (sample.size(Size.LOOKUPS), sample.size(Size.MULTIPLICATIONS)) == (500, 0)
-    half = pow(2, -1, PRIME)
-    with sides(sample.finish()) as both:
-        assert both.accepts(sample.privates)
-        for pair in [(1, 1), (3, -1), (-1, 0), (0, -1), (16, 0), (0, 16), (half, 0), (half, half)]:
-            columns = zip(sample.privates.items(), pair, strict=True)
-            forged = {name: integers.array([*x[1:].tolist(), last]) for (name, x), last in columns}
-            assert not both.accepts(forged)
-
-
-@pytest.mark.parametrize(
-    "other",
-    [
-        {"total": lambda a, b: a - b},
-        {"total": lambda a, b: a + b + 1},
-        {"total": lambda a, b: a + b * (np.arange(500) % 2)},
-        {"total": lambda a, b: (a + b).broadcast((2, 500))},
-        {"low": 1},
-        {"product": np.arange(500) % 2},
-    ],
-)
-def test_what_only_resembles_a_sign_keeps_its_product(other):
-    assert signs(500, **other).size(Size.MULTIPLICATIONS) == 500
-
-
 @pytest.mark.parametrize("shape", [(6, 1, 1), (8,), (1, 5, 1), (6, 1, 8), ()])
 def test_a_factor_that_repeats_takes_no_multiplications(shape):
     sample = Sample()

@@ -3,7 +3,7 @@ import itertools
 from hypothesis import given
 from hypothesis import strategies as st
 
-from jst.backends.transparent.ranges import cheapest, sign_rows, split
+from jst.backends.transparent.lower import cheapest, split
 
 
 @given(st.integers(1, 400), st.sampled_from([2, 4, 16]))
@@ -16,11 +16,3 @@ def test_a_large_table_must_be_worth_its_rows():
     assert cheapest(2**16, 10**6, set()).sizes == (2**16,)
     assert cheapest(2**16, 1000, set()).sizes == (256, 256)
     assert cheapest(2**16, 1000, {2**16}).sizes == (2**16,)
-
-
-def test_the_table_of_signs_holds_just_the_pairs_that_a_product_and_a_range_allow():
-    prime, most = 31, 7
-    pairs = itertools.product(range(prime), repeat=2)
-    small = ((a, b) for a, b in pairs if (a + b) % prime <= most)
-    allowed = {((a - b) % prime, a) for a, b in small if a * b % prime == 0}
-    assert allowed == set(map(tuple, (sign_rows(most) % prime).tolist()))

@@ -9,8 +9,7 @@ import numpy as np
 from jst.backends.base import SHARED, Commitments, Estimate
 from jst.backends.costs import Sizes
 from jst.backends.process import speedup
-from jst.backends.transparent.lower import lower
-from jst.backends.transparent.ranges import cheapest
+from jst.backends.transparent.lower import cheapest, lower
 from jst.backends.transparent.system import compact
 from jst.circuit.program import Advice, Commitment, Constant, Private, Program, Select, reads
 from jst.tensors import Array, Ints

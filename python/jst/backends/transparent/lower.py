@@ -5,7 +5,10 @@ dear for a large contraction or convolution, except in an equation, which is tes
 of rank one. So such a product stays *open* through the sums that follow it, until one constraint
 reads them. Only that tensor gets cells, and an equation says what they hold.
 
-A range becomes lookups in the tables that `ranges` chooses.
+A range becomes lookups in tables of moderate size. For any base c up to half of S, the integers
+below S are just the sums low + c·high with high below S // c and low below c + S mod c. So a range
+is split into two exact ones, and `high` may be split again. Only `high` needs a cell: `low` is
+what is left of the value.
 """
 
 import math
@@ -14,7 +17,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jst.backends.transparent.ranges import plan_ranges, sign_rows
 from jst.backends.transparent.system import (
     Equation,
     Lookup,
@@ -27,10 +29,15 @@ from jst.backends.transparent.system import (
 from jst.circuit import integers
 from jst.circuit import program as p
 from jst.circuit.builder import ONE, ZERO, Builder, Wire
-from jst.circuit.program import Ref
+from jst.circuit.program import AssertRange, Program, Ref
 from jst.tensors import Array
 from jst_ops.window import Window
 
+_BASES = [1 << bits for bits in range(4, 23)]
+_ROW, _LIMB = 2, 3
+"""The prover's work for a table's row, and for one more cell with its lookup."""
+_TENSOR = 100
+"""A tensor costs as much as so many more elements would."""
 _REPEATS = 4
 """From so many elements for each term, an inner product is quicker than their multiplications."""
 
@@ -55,7 +62,7 @@ class _Lowering:
         self.program, self.builder = program, Builder(program.field)
         self.instructions = [_scaling_as_sum(each, program) for each in program.instructions]
         self.paths = _paths(self.instructions)
-        self.ranges = plan_ranges(program)
+        self.limbs = plan_limbs(program)
         self.moved: dict[Ref, Ref] = {}
         self.open: dict[Ref, _Open] = {}
         self.equations: list[Equation] = []
@@ -67,14 +74,11 @@ class _Lowering:
         self.multiplied: defaultdict[str, int] = defaultdict(int)
 
     def run(self) -> System:
-        included = set(self.ranges.signs.values())
         for old, instruction in enumerate(self.instructions):
             self.builder.layer = self.program.layers[old]
             if isinstance(instruction, p.Definition):
                 self._define(old, instruction)
-            elif old in self.ranges.signs:
-                self._sign(self.instructions[self.ranges.signs[old]], instruction)
-            elif old not in included:
+            else:
                 self._assert(instruction)
         constraints = self.equations, self.multiplications, list(self.tables.values()), self.publics
         return System(
@@ -165,23 +169,13 @@ class _Lowering:
                 self._look_up(table, self._wire(x))
 
     def _range(self, x: Wire, low: int, size: int) -> None:
-        limbs = self.ranges.limbs[size]
+        limbs = self.limbs[size]
         for table in limbs.sizes[:-1]:
             size //= limbs.base
             high = self.builder.advice("digit/1", x.shape, [x - low], limbs.base, size - 1)
             self._look_up(self._naturals(table), x - high * limbs.base, low)
             x, low = high, 0
         self._look_up(self._naturals(size), x, low)
-
-    def _sign(self, product: p.Instruction, check: p.Instruction) -> None:
-        """a·b = 0 and the range of a + b, as one lookup."""
-        assert isinstance(product, p.AssertBilinear)
-        assert isinstance(check, p.AssertRange)
-        if (key := ("signs", check.high)) not in self.tables:
-            self.tables[key] = LookupTable(2 * check.high + 1, sign_rows(check.high))
-        a, b = self._wire(product.a), self._wire(product.b)
-        row = self.builder.concatenate([(a - b)[..., None], a[..., None]], -1)
-        self._look_up(self.tables[key], row)
 
     def _naturals(self, size: int) -> LookupTable:
         return self.tables.setdefault(("below", size), LookupTable(size))
@@ -252,3 +246,44 @@ def _paths(instructions: list[p.Instruction]) -> Counter[Ref]:
         for read in p.reads(instruction):
             paths[read] += min(count, 2 if isinstance(instruction, p.Combine) else 1)
     return paths
+
+
+@dataclass(frozen=True)
+class Limbs:
+    """The limbs' tables by size, lowest first. Each limb weighs `base` times the one before."""
+
+    base: int
+    sizes: tuple[int, ...]
+
+
+def split(size: int, base: int) -> Limbs:
+    """The limbs of the integers below `size`."""
+    sizes = []
+    while size >= 2 * base:
+        sizes.append(base + size % base)
+        size //= base
+    return Limbs(base, (*sizes, size))
+
+
+def plan_limbs(program: Program) -> dict[int, Limbs]:
+    """The cheapest limbs for each size of range. Those with the most values choose tables first."""
+    values: Counter[int] = Counter()
+    for instruction in program.instructions:
+        if type(instruction) is AssertRange:
+            count = math.prod(program.shape(instruction.x))
+            values[instruction.high - instruction.low + 1] += count + _TENSOR
+    plan: dict[int, Limbs] = {}
+    tables: set[int] = set()
+    for size, count in values.most_common():
+        plan[size] = cheapest(size, count, tables)
+        tables.update(plan[size].sizes)
+    return plan
+
+
+def cheapest(size: int, count: int, tables: set[int]) -> Limbs:
+    """The limbs for `count` values, given the sizes of the `tables` that are paid for."""
+
+    def work(limbs: Limbs) -> int:
+        return count * len(limbs.sizes) * _LIMB + sum(set(limbs.sizes) - tables) * _ROW
+
+    return min((split(size, base) for base in _BASES), key=work)

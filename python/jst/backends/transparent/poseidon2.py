@@ -102,4 +102,4 @@ def _seventh_power(x: "Wire") -> "Wire":
     return cube * cube * x
 
 
-GOLDILOCKS = Field(PRIME, Poseidon2(), most_table_rows=1 << 16, long_row=32)
+GOLDILOCKS = Field(PRIME, Poseidon2(), most_table_rows=1 << 16, long_row=16)

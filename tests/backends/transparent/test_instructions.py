@@ -144,7 +144,8 @@ def test_movement_and_broadcasting():
     x, y, scalar = sample.secret(2, 3, 4), sample.secret(2, 5, 4), sample.secret()
     shuffled = sample.rng.permutation(64)
     sample.show(
-        x.move(lambda a: a.transpose(2, 0, 1)),
+        x.transpose(2, 0, 1),
+        x.move(lambda a: np.roll(a, 5)),
         x[::-1, [2, 0, 0], 1::2],
         sample.concatenate([x, np.ones((2, 1, 4), int), y], 1),
         sample.concatenate([x, y], 1).reshape(64)[shuffled],
@@ -155,6 +156,25 @@ def test_movement_and_broadcasting():
     )
     sample.assert_zero(scalar - int(sample.privates["x2"]))
     sample.agrees()
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        lambda x: x.reshape(8, 12, 4).transpose(1, 2, 0),
+        lambda x: x[::-1, 1::2],
+        lambda x: x[:, [47, 0, 0, 5]],
+        lambda x: x[[7] * 9],
+        lambda x: x.builder.concatenate([x[:, :5], np.ones((8, 2), int), x], 1),
+        lambda x: x[:, -1:] * np.arange(1, 49) + x[-1] * np.arange(8)[:, None],
+    ],
+    ids=["transposed", "sliced", "gathered", "repeated", "joined", "broadcast"],
+)
+def test_a_value_that_only_a_view_ties_down_cannot_be_forged(move):
+    sample = Sample()
+    x = sample.secret(8, 48)
+    sample.assert_zero(move(sample.advice("copy/1", x.shape, [x])) - move(x))
+    sample.rejects_each_forged_advice()
 
 
 def test_every_hint():

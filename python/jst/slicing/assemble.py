@@ -239,6 +239,7 @@ class SliceGraph:
         """Add the tensor that has the values of a part of an origin."""
         self._holder[self._blocks.of(part)] = len(self._held)
         self._held.append((part, tensor))
+        self._made[part] = tensor
         return self._add(tensor)
 
     def compute(self, piece: Piece) -> None:

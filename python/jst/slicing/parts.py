@@ -128,6 +128,10 @@ class Views:
                 made[each] = Tensor(
                     each.shape, each.tensor.interval, value=np.zeros(each.shape, int)
                 )
+            elif whole := made.get(Part.whole(_before_reshapes(each.tensor))):
+                # A box of a reshape may be many boxes of its operand, but is one of the whole.
+                reshaped = moved(Reshape(each.tensor.shape), whole)
+                made[each] = cropped(reshaped, Part.whole(each.tensor).box, each.box)
             elif is_view(each.tensor):
                 made[each] = _restricted(each, made.__getitem__)
             else:
@@ -157,6 +161,12 @@ class Views:
 
             _restricted(part, note)
         return self._reads[part]
+
+
+def _before_reshapes(tensor: Tensor) -> Tensor:
+    while isinstance(tensor.op, Reshape):
+        (tensor,) = tensor.operands
+    return tensor
 
 
 def _restricted(part: Part, read: Reader) -> Tensor:

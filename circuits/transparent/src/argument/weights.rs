@@ -24,8 +24,12 @@ use super::eq;
 use crate::device::{Axis, Outer, transpose};
 use crate::field::{CHUNK, E, F, dot};
 
-/// The most terms into which a factor is cut to gain a border.
+/// The most terms into which a factor is cut to gain a border. A map of one axis can do without
+/// the border, where a transposition would need dense weights.
 const MOST_RANK: usize = 16;
+const MOST_TRANSPOSED_RANK: usize = 64;
+/// Factors are multiplied out, and not cut, if that leaves at most this share of the elements.
+const SMALL_SHARE: usize = 256;
 /// So few weights are quicker to handle densely.
 const FEW: usize = 256;
 /// Among so many of the latest terms, a new one looks for one that it can join.
@@ -139,9 +143,13 @@ impl Weights {
             return result;
         }
         let (borders, few) = ([axis.len * axis.inner, axis.inner], self.len.max(result.len) <= FEW);
-        let parts = |term: Term| match term.cover(borders).len() > 1 || to > axis.len {
-            true => term.split(&borders, Term::cut_rank),
-            false => vec![term],
+        let parts = |term: Term| {
+            let cover = term.cover(borders);
+            let is_small = term.size(cover.clone()) <= self.len / SMALL_SHARE;
+            match !is_small && (cover.len() > 1 || to > axis.len) {
+                true => term.split(&borders, Term::cut_rank::<MOST_RANK>),
+                false => vec![term],
+            }
         };
         let terms = match few {
             true => self.terms.clone(),
@@ -177,7 +185,7 @@ impl Weights {
         let (mut result, mut whole) = (Self::zero(self.len), Self::zero(self.len));
         for term in &self.terms {
             let is_dense = matches!(term.factors[..], [Factor::Listed(_)]) || self.len <= FEW;
-            let cut = |part: Term| part.split(&borders, Term::cut_rank);
+            let cut = |part: Term| part.split(&borders, Term::cut_rank::<MOST_TRANSPOSED_RANK>);
             let parts: Vec<Term> = match is_dense {
                 true => vec![term.clone()],
                 false => {
@@ -317,10 +325,10 @@ impl Term {
     }
 
     /// Writes the factors around the `border` as a sum of their rows or columns, if those are few.
-    fn cut_rank(self, border: usize) -> Vec<Self> {
+    fn cut_rank<const MOST: usize>(self, border: usize) -> Vec<Self> {
         let cover = self.cover([border; 2]);
         let (rows, columns) = (self.below(cover.start) / border, border / self.below(cover.end));
-        if cover.is_empty() || rows.min(columns) > MOST_RANK {
+        if cover.is_empty() || rows.min(columns) > MOST {
             return vec![self];
         }
         let matrix = merged(&self.factors[cover.clone()]);

@@ -166,10 +166,13 @@ Operand = Wire | Array | int
 
 
 class Builder:
-    """A growing program. Instructions are counted under the current `layer`."""
+    """A growing program. Instructions are counted under the current `layer`.
 
-    def __init__(self, field: Field) -> None:
-        self.field = field
+    Large weights keep their narrow type in a narrow field, or if the program is only `for_pricing`.
+    """
+
+    def __init__(self, field: Field, *, for_pricing: bool = False) -> None:
+        self.field, self.for_pricing = field, for_pricing
         self.layer = ""
         self.instructions: list[p.Instruction] = []
         self.derived: dict[Ref, Interval] = {}
@@ -293,8 +296,7 @@ class Builder:
         self.emit(p.AssertTable(x.ref, self._tables.setdefault(integers.content(table), table)))
 
     def _held(self, values: Array | Sequence[int] | int) -> Array:
-        """Only a narrow field's prover reaches models whose weights would not fit as int64."""
-        keeps = self.field.is_narrow and isinstance(values, np.ndarray)
+        keeps = (self.field.is_narrow or self.for_pricing) and isinstance(values, np.ndarray)
         return integers.held(np.asarray(values)) if keeps else integers.array(values)
 
 

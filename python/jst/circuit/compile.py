@@ -72,15 +72,13 @@ def constrain(
     builder: Builder,
     tensors: Sequence[Tensor],
     supply: Callable[[Tensor], Bounded],
-    *,
-    for_pricing: bool = False,
 ) -> dict[Tensor, Bounded]:
     """Wires for `tensors`, operands first, each held to its interval. `supply` gives the leaves.
 
     A program that is only `for_pricing` does without the few ranges that the wrap check needs.
     """
     demands = find_demands(tensors)
-    room = Room(builder) if builder.field.is_narrow and not for_pricing else None
+    room = Room(builder) if builder.field.is_narrow and not builder.for_pricing else None
     wires: dict[Tensor, Bounded] = {}
     for tensor in track(tensors, "Writing constraints"):
         builder.layer, demand = tensor.layer, demands[tensor]

@@ -48,12 +48,11 @@ class Prices:
         self, costs: Costs, field: Field, pieces: Sequence[Piece], share: Fraction = Fraction(1)
     ) -> None:
         self.costs, self.field = costs, field
-        builder = Builder(field)
+        builder = Builder(field, for_pricing=True)
         constrain(
             builder,
             _apart(pieces),
             lambda x: Bounded(builder.private("", x.shape), x.interval),
-            for_pricing=True,
         )
         self._sketch = costs.sketch(builder.finish(), share)
         self.shared = self._sketch.shared

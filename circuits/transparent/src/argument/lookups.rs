@@ -8,10 +8,10 @@ use p3_maybe_rayon::prelude::*;
 use super::channel::{Channel, Check};
 use super::claims::Claims;
 use super::eq;
-use super::fractions::{self, Summed, Tree};
+use super::fractions::{self, Summed};
 use super::hidden::Hidden;
 use super::weights::Weights;
-use crate::device;
+use crate::device::{self, Joined, Run, Tree};
 use crate::field::{CHUNK, E, F};
 use crate::system::{AxisMap, System, Table, Values};
 
@@ -32,22 +32,18 @@ pub fn argue(ch: &mut Channel, system: &System, values: Option<&Values>, claims:
     let draw =
         |table| Drawn { table, shift: ch.challenge(), columns: ch.point(system.width(table) - 1) };
     let tables: Vec<Drawn> = system.index.tables.iter().map(draw).collect();
-    let tree = values.map(|values| Tree::of_inverses(denominators(&tables, values)));
-    let summed = fractions::argue(ch, system.lookup_count(), tree.unwrap_or_default());
+    let tree = values.map(|values| Tree::new(denominators(&tables, values), system.lookup_count()));
+    let summed = fractions::argue(ch, system.lookup_count(), tree);
     claim_denominators(ch, system, &tables, &summed, claims);
 
-    let inverses: Vec<Vec<E>> = tables.iter().map(|table| table.inverses(system)).collect();
+    let inverses: Vec<Vec<E>> = tables.par_iter().map(|table| table.inverses(system)).collect();
     let counted = ch.hide(values.map_or(E::ZERO, |values| {
         let of = |(drawn, inverses): (&Drawn, &Vec<E>)| -> E {
             let counts = values.of(drawn.table.counts);
-            inverses
-                .par_iter()
-                .enumerate()
-                .with_min_len(CHUNK)
-                .map(|(row, &e)| e * counts.element(row))
-                .sum()
+            let rows = inverses.par_iter().enumerate().with_min_len(CHUNK);
+            rows.map(|(row, &e)| e * counts.element(row)).sum()
         };
-        tables.iter().zip(&inverses).map(of).sum()
+        tables.par_iter().zip(&inverses).map(of).sum()
     }));
     let (numerator, denominator) = summed.sum;
     let expected = ch.multiply(&counted, &denominator);
@@ -78,21 +74,14 @@ impl Drawn<'_> {
 }
 
 /// shift − value, for every lookup.
-fn denominators(tables: &[Drawn], values: &Values) -> Vec<E> {
-    let mut all = E::zero_vec(values.system.lookup_count());
-    let mut rest = all.as_mut_slice();
-    for drawn in tables {
-        let width = 1 + drawn.columns.len();
-        for lookup in &drawn.table.lookups {
-            let (x, shift) = (values.of(lookup.x), drawn.shift + F::from_i64(lookup.low));
-            let own = rest.split_off_mut(..x.len() / width).expect("all lookups were counted");
-            own.par_iter_mut().enumerate().with_min_len(CHUNK / width + 1).for_each(|(row, q)| {
-                let others = drawn.columns.iter().zip(row * width + 1..);
-                *q = others.fold(shift - x.element(row * width), |q, (&w, i)| q - w * x.element(i));
-            });
+fn denominators<'a>(tables: &[Drawn], values: &'a Values) -> Joined<'a> {
+    let mut runs = vec![];
+    for Drawn { table, shift, columns } in tables {
+        for lookup in &table.lookups {
+            runs.push(Run::poles(*shift + F::from_i64(lookup.low), columns, values.of(lookup.x)));
         }
     }
-    all
+    Joined::new(runs, E::ONE)
 }
 
 /// The denominators are 1 + (shift − 1) − value where there is a lookup, and 1 elsewhere.

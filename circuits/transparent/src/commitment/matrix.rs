@@ -19,21 +19,20 @@ pub struct Matrix {
 
 /// The prover's side of a `Matrix`.
 pub struct Encoded {
-    codewords: Codewords,
     salt_seed: Digest,
     tree: Tree,
 }
 
 impl Encoded {
     /// Without salts, the leaf of an unopened column would confirm a guess of the witness.
-    pub fn new(codewords: Codewords, salt_seed: Digest) -> Self {
+    pub fn new(codewords: &Codewords, salt_seed: Digest) -> Self {
         let leaf = Leaf::new(codewords.rows());
         let tree = Tree::new(codewords.hash_columns(leaf.words(), |first, columns, leaves| {
             let mut salts = vec![Digest::default(); leaves.len()];
             stream(&salt_seed, first * size_of::<Digest>(), salts.as_flattened_mut());
             leaf.hash(columns, &salts, leaves);
         }));
-        Self { codewords, salt_seed, tree }
+        Self { salt_seed, tree }
     }
 }
 
@@ -43,27 +42,24 @@ impl Matrix {
         Self { root: ch.root(secret.as_ref().map(|secret| secret.tree.root())), rows, secret }
     }
 
-    /// Sends the columns at `positions`. `check` fails unless they lead to the root.
+    /// Sends the prover's `columns` at `positions`. `check` fails unless they lead to the root.
     pub fn open(
         &self,
         ch: &mut Channel,
         code: &Code,
-        positions: &[usize],
+        (positions, mut columns): (&[usize], Vec<Vec<F>>),
         check: Check,
     ) -> Vec<Vec<F>> {
         let (leaf, secret) = (Leaf::new(self.rows), self.secret.as_ref());
-        let (mut columns, mut salts, mut words) = (vec![], vec![], vec![]);
-        for &at in positions {
-            let (mut column, mut salt) = (F::zero_vec(self.rows), Digest::default());
-            if let Some(Encoded { codewords, salt_seed, .. }) = secret {
-                column = codewords.column(at);
-                stream(salt_seed, at * size_of::<Digest>(), &mut salt);
-            }
+        let (mut salts, mut words) = (vec![], vec![]);
+        columns.resize(positions.len(), F::zero_vec(self.rows));
+        for (column, at) in columns.iter_mut().zip(positions) {
+            let mut salt = Digest::default();
+            secret.inspect(|own| stream(&own.salt_seed, at * size_of::<Digest>(), &mut salt));
             column.iter_mut().for_each(|x| *x = ch.attach(*x));
             salts.push(ch.attach_hash(salt));
             words.extend(column.iter().map(|x| x.as_canonical_u64().to_le_bytes()));
             words.resize(salts.len() * leaf.words(), [0; 8]);
-            columns.push(column);
         }
         let mut leaves = vec![Digest::default(); positions.len()];
         leaf.hash(&mut words, &salts, &mut leaves);

@@ -25,7 +25,7 @@ use tail::Tail;
 use crate::argument::channel::{Channel, Check, Closed, Evaluation};
 use crate::argument::eq;
 use crate::argument::hidden::Pads;
-use crate::device::{self, Codewords};
+use crate::device::{self, Codewords, Row};
 use crate::field::{E, F, X, dot, parts};
 
 /// The first rows of the first group: the two parts of the pads, and those of their blinds.
@@ -98,6 +98,12 @@ impl Parameters {
             + self.tail.query_error()
     }
 
+    /// The numbers of a group's rows, among all rows with those of the pads.
+    fn rows(&self, group: usize) -> Range<usize> {
+        let Range { start, end } = self.groups[group];
+        (if group == 0 { 0 } else { PAD_ROWS + start / self.row() })..PAD_ROWS + end / self.row()
+    }
+
     /// The random coefficients of a row.
     fn spare(&self) -> usize {
         self.code.dimension - self.row()
@@ -108,8 +114,6 @@ impl Parameters {
 pub struct Secret {
     /// w, of which each group is filled in before it is committed.
     pub cells: Vec<F>,
-    /// The random coefficients of the rows that are committed, row by row.
-    pub spare: Vec<F>,
     pub rng: StdRng,
 }
 
@@ -118,7 +122,7 @@ impl Secret {
     #[cfg(feature = "prover")]
     pub fn new(parameters: &Parameters, mut cells: Vec<F>, mut rng: StdRng) -> Self {
         cells[parameters.masks.clone()].fill_with(|| rng.random());
-        Self { cells, spare: vec![], rng }
+        Self { cells, rng }
     }
 }
 
@@ -126,6 +130,9 @@ impl Secret {
 pub struct Commitment<'a> {
     pub parameters: &'a Parameters,
     pub secret: Option<Secret>,
+    pad_rows: Vec<Vec<F>>,
+    /// The random coefficients of the rows so far, row by row.
+    spare: Vec<F>,
     groups: Vec<Matrix>,
 }
 
@@ -136,8 +143,8 @@ impl<'a> Commitment<'a> {
         #[cfg(test)]
         let values = &ch.script.bend(crate::tests::Place::Pads, values);
         let pad_rows = [parts(values), parts(blinds)].concat();
-        let mut commitment = Self { parameters, secret, groups: vec![] };
-        commitment.commit(ch, &pad_rows);
+        let mut commitment = Self { parameters, secret, pad_rows, spare: vec![], groups: vec![] };
+        commitment.commit(ch);
         commitment
     }
 
@@ -147,25 +154,32 @@ impl<'a> Commitment<'a> {
         if let Some(secret) = &mut self.secret {
             secret.cells[place.clone()][..cells.len()].copy_from_slice(cells);
         }
-        self.commit(ch, &[]);
+        self.commit(ch);
         place.start
     }
 
-    fn commit(&mut self, ch: &mut Channel, pad_rows: &[Vec<F>]) {
+    fn commit(&mut self, ch: &mut Channel) {
         let (parameters, number) = (self.parameters, self.groups.len());
-        let (place, row) = (parameters.groups[number].clone(), parameters.row());
-        let count = pad_rows.len() + place.len() / row;
-        let encoded = self.secret.as_mut().map(|Secret { cells, spare, rng }| {
-            let (cells, first) = (&cells[place], spare.len());
-            #[cfg(test)]
-            let cells = &ch.script.bend(crate::tests::Place::Group(number), cells);
-            spare.resize_with(first + count * parameters.spare(), || rng.random());
-            let rows = pad_rows.iter().map(Vec::as_slice).chain(cells.chunks(row));
-            let rows: Vec<_> =
-                rows.zip(spare[first..].chunks(parameters.spare())).map(Into::into).collect();
-            Encoded::new(Codewords::of_rows(&parameters.code, &rows, row), rng.random())
+        let rows = parameters.rows(number);
+        let seed = self.secret.as_mut().map(|Secret { rng, .. }| {
+            self.spare.resize_with(rows.end * parameters.spare(), || rng.random());
+            rng.random()
         });
-        self.groups.push(Matrix::send(ch, count, encoded));
+        let encoded = self.secret.as_ref().zip(seed).map(|(Secret { cells, .. }, seed)| {
+            #[cfg(test)]
+            let cells = &ch.script.bend(crate::tests::Place::Cells, cells);
+            let rows = self.rows(cells, number);
+            Encoded::new(&Codewords::of_rows(&parameters.code, &rows, parameters.row()), seed)
+        });
+        self.groups.push(Matrix::send(ch, rows.len(), encoded));
+    }
+
+    /// The rows of one group, each with its random coefficients.
+    fn rows<'b>(&'b self, cells: &'b [F], group: usize) -> Vec<Row<'b>> {
+        let (parameters, own) = (self.parameters, self.parameters.rows(group));
+        let rows = self.pad_rows.iter().map(Vec::as_slice).chain(cells.chunks(parameters.row()));
+        let rows = rows.zip(self.spare.chunks(parameters.spare()));
+        rows.skip(own.start).take(own.len()).map(Into::into).collect()
     }
 
     /// Shows that w has the value `at` its point, and that `closed` fits the committed pads.
@@ -178,11 +192,11 @@ impl<'a> Commitment<'a> {
         let pad_weights = [closed.t, closed.t * X, E::ONE, X];
 
         let mut spares = [(); 2].map(|()| E::zero_vec(parameters.spare()));
-        let folded = self.secret.map(|Secret { cells, spare, .. }| {
+        let folded = self.secret.as_ref().map(|Secret { cells, .. }| {
             assert_masked(&row_weights[parameters.masks.start / parameters.row()..]);
-            let (of_pads, of_cells) = spare.split_at(PAD_ROWS * parameters.spare());
+            let (of_pads, of_cells) = self.spare.split_at(PAD_ROWS * parameters.spare());
             spares = [device::fold(&pad_weights, of_pads), device::fold(row_weights, of_cells)];
-            device::fold(row_weights, &cells)
+            device::fold(row_weights, cells)
         });
         let [pads_spare, cells_spare] = spares.map(|spare| ch.reveal_all(&spare));
         let tail = Tail::commit(ch, parameters, folded);
@@ -190,8 +204,13 @@ impl<'a> Commitment<'a> {
         ch.grind(GRINDING);
         let positions = ch.positions(code);
         let mut columns = vec![vec![]; positions.len()];
-        for group in self.groups {
-            let own = group.open(ch, code, &positions, Check::Path);
+        for (number, group) in self.groups.iter().enumerate() {
+            let own = self.secret.as_ref().map_or(vec![], |Secret { cells, .. }| {
+                #[cfg(test)]
+                let cells = &ch.script.bend(crate::tests::Place::Cells, cells);
+                device::columns_at(code, &self.rows(cells, number), parameters.row(), &positions)
+            });
+            let own = group.open(ch, code, (&positions, own), Check::Path);
             columns.iter_mut().zip(own).for_each(|(column, own)| column.extend(own));
         }
 

@@ -7,7 +7,7 @@
 use p3_field::PrimeCharacteristicRing;
 
 use super::Parameters;
-use super::code::{Code, GRINDING};
+use super::code::GRINDING;
 use super::matrix::{Encoded, Matrix};
 use crate::argument::channel::{Channel, Check};
 use crate::argument::eq;
@@ -28,6 +28,7 @@ pub struct Claim<'a> {
 /// The commitment to y. The verifier's `y` is empty.
 pub struct Tail {
     y: Vec<E>,
+    codewords: Option<Codewords>,
     matrix: Matrix,
 }
 
@@ -36,21 +37,22 @@ impl Tail {
     pub fn commit(ch: &mut Channel, parameters: &Parameters, y: Option<Vec<E>>) -> Self {
         let code = &parameters.tail;
         let rows = 2 * parameters.row() / code.dimension;
-        let secret = y.as_deref().map(|y| {
+        let codewords = y.as_deref().map(|y| {
             #[cfg(test)]
             let y = &ch.script.bend(crate::tests::Place::Tail, y);
             let parts = parts(y);
             let row = |i: usize| &parts[i % 2][i / 2 * code.dimension..][..code.dimension];
             let rows: Vec<_> = (0..rows).map(|i| [row(i), &[]]).collect();
-            Encoded::new(Codewords::of_rows(code, &rows, code.dimension), [0; 32])
+            Codewords::of_rows(code, &rows, code.dimension)
         });
-        Self { y: y.unwrap_or_default(), matrix: Matrix::send(ch, rows, secret) }
+        let secret = codewords.as_ref().map(|codewords| Encoded::new(codewords, [0; 32]));
+        Self { y: y.unwrap_or_default(), codewords, matrix: Matrix::send(ch, rows, secret) }
     }
 
     /// Shows the claim.
     pub fn open(self, ch: &mut Channel, parameters: &Parameters, claim: Claim) {
         let Claim { point, positions, mut factors, mut total } = claim;
-        let (Self { mut y, matrix }, Parameters { code, tail, .. }) = (self, parameters);
+        let (Self { mut y, codewords, matrix }, Parameters { code, tail, .. }) = (self, parameters);
         let mut covector = vec![];
         if !y.is_empty() {
             covector = device::power_sums(code, positions, &factors, y.len());
@@ -76,15 +78,15 @@ impl Tail {
         let at_point = dot(&eq::table(&point[..kept], of_eq), &last);
         let at_positions = dot(&factors, &code.evaluate(&last, positions));
         ch.require(Check::Folded, at_point + at_positions == total);
-        check_columns(ch, tail, &matrix, &eq::table(&of_row, E::ONE), &last);
-    }
-}
 
-/// Without this, the `last` row need not be the fold of the committed ones.
-fn check_columns(ch: &mut Channel, code: &Code, matrix: &Matrix, weights: &[E], last: &[E]) {
-    ch.grind(GRINDING);
-    let positions = ch.positions(code);
-    let columns = matrix.open(ch, code, &positions, Check::TailPath);
-    let fold = |column: &Vec<F>| dot(weights, &column.chunks(2).map(joined).collect::<Vec<E>>());
-    ch.require(Check::TailColumns, columns.iter().map(fold).eq(code.evaluate(last, &positions)));
+        // Without this, the last row need not be the fold of the committed ones.
+        ch.grind(GRINDING);
+        let (positions, weights) = (ch.positions(tail), eq::table(&of_row, E::ONE));
+        let own = codewords.iter().flat_map(|own| positions.iter().map(|&at| own.column(at)));
+        let columns = matrix.open(ch, tail, (&positions, own.collect()), Check::TailPath);
+        let fold =
+            |column: &Vec<F>| dot(&weights, &column.chunks(2).map(joined).collect::<Vec<E>>());
+        let fits = columns.iter().map(fold).eq(tail.evaluate(&last, &positions));
+        ch.require(Check::TailColumns, fits);
+    }
 }

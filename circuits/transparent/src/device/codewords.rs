@@ -3,13 +3,13 @@
 use std::sync::LazyLock;
 
 use p3_dft::{Radix2DFTSmallBatch, TwoAdicSubgroupDft};
-use p3_field::{BasedVectorSpace, PrimeCharacteristicRing, PrimeField64};
+use p3_field::{BasedVectorSpace, PackedValue, PrimeCharacteristicRing, PrimeField64};
 use p3_matrix::dense::RowMajorMatrix;
 use p3_maybe_rayon::prelude::*;
 
 use crate::commitment::code::Code;
 use crate::commitment::tree::Digest;
-use crate::field::{CHUNK, E, F};
+use crate::field::{CHUNK, E, F, LANES, Packed};
 
 /// So many rows are encoded side by side.
 pub const STRIP: usize = 8;
@@ -19,6 +19,9 @@ const BATCH: usize = 32;
 /// It keeps its twiddle factors.
 static TRANSFORM: LazyLock<Radix2DFTSmallBatch<F>> = LazyLock::new(Default::default);
 
+/// The coefficients of a row in two runs. Zeros fill the first up to a `gap`, and follow the second.
+pub type Row<'a> = [&'a [F]; 2];
+
 /// The codewords of some rows, as [strip][position][STRIP]. Rows of zeros fill the last strip.
 pub struct Codewords {
     rows: usize,
@@ -27,8 +30,8 @@ pub struct Codewords {
 }
 
 impl Codewords {
-    /// Each row has its coefficients in two runs, of which the second begins at `gap`.
-    pub fn of_rows(code: &Code, rows: &[[&[F]; 2]], gap: usize) -> Self {
+    /// The codewords of `rows`.
+    pub fn of_rows(code: &Code, rows: &[Row], gap: usize) -> Self {
         Self::encode(code, rows.len(), |first, strip| {
             let (own, (low, high)) = (&rows[first..], strip.split_at_mut(gap));
             for (run, strip) in [low, high].into_iter().enumerate() {
@@ -91,6 +94,33 @@ impl Codewords {
         });
         leaves
     }
+}
+
+/// What the codewords of `rows` have at each of a few `positions`.
+///
+/// This takes half the time of encoding, and so no codeword need be kept. With k = width·high + low,
+/// a row is Σ x^low·P_low(x^width). One short transform gives every P_low wherever x^width can be.
+pub fn columns_at(code: &Code, rows: &[Row], gap: usize, positions: &[usize]) -> Vec<Vec<F>> {
+    let height = (code.domain() / LANES).min(1 << 9);
+    let width = code.domain() / height;
+    let powers: Vec<_> =
+        positions.iter().map(|&at| code.point(at).powers().collect_n(width)).collect();
+    let values = |[first, second]: &Row| -> Vec<F> {
+        let mut row = Vec::with_capacity(code.domain());
+        for (run, end) in [(first, gap), (second, code.domain())] {
+            row.extend_from_slice(run);
+            row.resize(end, F::ZERO);
+        }
+        let inner = TRANSFORM.dft_batch(RowMajorMatrix::new(row, width)).values;
+        let value = |(at, powers): (&usize, &Vec<F>)| {
+            let own = Packed::pack_slice(&inner[at % height * width..][..width]).iter();
+            let sums: Packed = own.zip(Packed::pack_slice(powers)).map(|(&a, &b)| a * b).sum();
+            sums.as_slice().iter().copied().sum::<F>()
+        };
+        positions.iter().zip(&powers).map(value).collect()
+    };
+    let by_row: Vec<_> = rows.par_iter().map(values).collect();
+    (0..positions.len()).map(|j| by_row.iter().map(|row| row[j]).collect()).collect()
 }
 
 /// Σⱼ factorⱼ·ω^(positionⱼ·k) for each k below `len`: the weights with which a row gives

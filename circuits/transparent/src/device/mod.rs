@@ -6,12 +6,16 @@
 
 mod codewords;
 mod columns;
+mod fractions;
+mod joined;
 mod moves;
 mod outer;
 mod vectors;
 
-pub use codewords::{Codewords, power_sums};
-pub use columns::{Columns, TASK};
+pub use codewords::{Codewords, Row, columns_at, power_sums};
+pub use columns::Columns;
+pub use fractions::Tree;
+pub use joined::{Joined, Run};
 pub use moves::{Axis, each_piece, in_blocks, transpose};
 pub use outer::Outer;
 pub use vectors::{fold, halve, halves_round, inner_product, inverses};

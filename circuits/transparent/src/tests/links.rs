@@ -205,7 +205,7 @@ fn leaves_that_are_not_under_the_stated_root() {
 fn later_groups_of_other_cells() {
     for group in [1, 2] {
         let mut prover = prover(3);
-        prover.script.bent = Some((Place::Group(group), 0));
+        prover.script.bent = Some((Place::Cells, Plan::new(&SLICE).parameters.groups[group].start));
         assert_eq!(prover.prove().faults(), [Check::Folded]);
     }
 }

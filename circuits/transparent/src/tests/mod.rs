@@ -23,8 +23,8 @@ use crate::reusable::sponge::WIDTH;
 pub enum Place {
     /// The committed pads.
     Pads,
-    /// The committed cells of a group.
-    Group(usize),
+    /// The committed cells.
+    Cells,
     /// The committed copy of the folded row.
     Tail,
     /// The folded rows of the links.

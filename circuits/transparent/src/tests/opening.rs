@@ -18,7 +18,7 @@ use crate::argument::hidden::Pads;
 use crate::commitment::code::Code;
 use crate::commitment::matrix::{Encoded, Matrix};
 use crate::commitment::{Commitment, LOG_ROWS, MASK_ROWS, Parameters, Secret};
-use crate::device::{Codewords, power_sums};
+use crate::device::{Codewords, columns_at, power_sums};
 use crate::field::{E, F, dot};
 
 const LOG_ROW: usize = 5;
@@ -40,7 +40,8 @@ fn channel(pads: Pads) -> Channel {
 fn a_codeword_is_the_row_at_distinct_points_and_power_sums_are_its_transpose() {
     let (mut rng, code) = (StdRng::seed_from_u64(0), Code::new(1100, 2200));
     let row: Vec<F> = random(&mut rng, code.dimension);
-    let codewords = Codewords::of_rows(&code, &[[&row[..1000], &row[1000..]]], 1000);
+    let rows = [[&row[..1000], &row[1000..]]];
+    let codewords = Codewords::of_rows(&code, &rows, 1000);
     let points: HashSet<F> = (0..code.length).map(|at| code.point(at)).collect();
     assert_eq!(points.len(), code.length);
     for at in (0..code.length).step_by(7) {
@@ -49,6 +50,7 @@ fn a_codeword_is_the_row_at_distinct_points_and_power_sums_are_its_transpose() {
     }
     let (positions, factors) = ([0, 7, 7, 1031, 2199], random(&mut rng, 5));
     let values = positions.map(|at| codewords.column(at)[0]);
+    assert_eq!(columns_at(&code, &rows, 1000, &positions).concat(), values);
     assert_eq!(
         dot(&power_sums(&code, &positions, &factors, row.len()), &row),
         dot(&factors, &values)
@@ -73,13 +75,14 @@ fn a_leaf_covers_every_row_of_its_column_and_its_salt() {
         let rows = vec![[&[F::ONE][..], &[]]; count];
         let root = |seed| {
             let mut ch = channel(Pads::unknown());
-            let encoded = Encoded::new(Codewords::of_rows(&code, &rows, 1), [seed; 32]);
-            Matrix::send(&mut ch, count, Some(encoded)).open(&mut ch, &code, &[3], Check::Path);
+            let encoded = Encoded::new(&Codewords::of_rows(&code, &rows, 1), [seed; 32]);
+            let opened = (&[3][..], vec![vec![F::ONE; count]]);
+            Matrix::send(&mut ch, count, Some(encoded)).open(&mut ch, &code, opened, Check::Path);
             ch.proof
         };
         let failed = |proof| {
             let mut ch = Channel::verifier(Transcript::from_hasher(vec![], Blake3), proof);
-            Matrix::send(&mut ch, count, None).open(&mut ch, &code, &[3], Check::Path);
+            Matrix::send(&mut ch, count, None).open(&mut ch, &code, (&[3], vec![]), Check::Path);
             ch.failed
         };
         assert_eq!(failed(root(0)), []);
@@ -121,7 +124,7 @@ impl Setting {
             let mut ch = channel(Pads { values: pads.clone(), blinds: blinds.clone() });
             ch.script.challenges = Some(StdRng::seed_from_u64(proof));
             let rng = StdRng::from_seed(if self.shared { shared_seed } else { masks.random() });
-            let secret = Secret { cells: cells.clone(), spare: vec![], rng };
+            let secret = Secret { cells: cells.clone(), rng };
             let mut commitment = Commitment::new(&mut ch, &parameters, Some(secret));
             (0..2).for_each(|_| _ = commitment.extend(&mut ch, &[]));
 

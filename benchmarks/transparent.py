@@ -31,7 +31,7 @@ import jst
 
 _WARM_PROOFS, _INFERENCES = 9, 10
 _LINEAR = 12
-"""The most that ten times the activations may cost: the commitment is padded to a power of two."""
+"""The most that ten times the activations may cost."""
 
 
 class Figure(NamedTuple):

@@ -1,14 +1,25 @@
-//! Encoded rows under a Merkle tree, each of whose leaves hashes one column and a salt.
+//! Encoded rows under a Merkle tree, each of whose leaves hashes a salt and one column.
+//!
+//! A leaf starts as its salt, and is hashed again with each `PIECE` of the column. So the prover
+//! holds only a few codewords at a time. The system fixes the number of rows, and so of pieces.
 
 use p3_blake3::Blake3;
 use p3_field::{PrimeCharacteristicRing, PrimeField64};
+use p3_maybe_rayon::prelude::*;
 use p3_symmetric::CryptographicHasher;
 
 use super::code::Code;
 use super::tree::{Digest, Tree, climb, stream};
 use crate::argument::channel::{Channel, Check};
-use crate::device::Codewords;
+use crate::device::{Codewords, Row};
 use crate::field::F;
+
+/// The elements of a column that are hashed at a time. Zeros fill the last piece.
+const PIECE: usize = 24;
+/// A piece, the leaf so far and zeros. Plonky3 hashes whole blocks of many messages side by side.
+const WORDS: usize = 32;
+/// The bytes of salt that one thread draws at a time.
+const SALT_TASK: usize = 1 << 16;
 
 /// A root, and what the prover keeps to open it.
 pub struct Matrix {
@@ -25,14 +36,15 @@ pub struct Encoded {
 
 impl Encoded {
     /// Without salts, the leaf of an unopened column would confirm a guess of the witness.
-    pub fn new(codewords: &Codewords, salt_seed: Digest) -> Self {
-        let leaf = Leaf::new(codewords.rows());
-        let tree = Tree::new(codewords.hash_columns(leaf.words(), |first, columns, leaves| {
-            let mut salts = vec![Digest::default(); leaves.len()];
-            stream(&salt_seed, first * size_of::<Digest>(), salts.as_flattened_mut());
-            leaf.hash(columns, &salts, leaves);
-        }));
-        Self { salt_seed, tree }
+    pub fn new(code: &Code, rows: &[Row], gap: usize, salt_seed: Digest) -> Self {
+        let mut leaves = vec![Digest::default(); code.length];
+        let parts = leaves.as_flattened_mut().par_chunks_mut(SALT_TASK).enumerate();
+        parts.for_each(|(number, salts)| stream(&salt_seed, number * SALT_TASK, salts));
+        for piece in rows.chunks(PIECE) {
+            let codewords = Codewords::of_rows(code, piece, gap);
+            codewords.hash_columns(&mut leaves, WORDS, |_, pieces, leaves| absorb(pieces, leaves));
+        }
+        Self { salt_seed, tree: Tree::new(leaves) }
     }
 }
 
@@ -50,19 +62,22 @@ impl Matrix {
         (positions, mut columns): (&[usize], Vec<Vec<F>>),
         check: Check,
     ) -> Vec<Vec<F>> {
-        let (leaf, secret) = (Leaf::new(self.rows), self.secret.as_ref());
-        let (mut salts, mut words) = (vec![], vec![]);
+        let (secret, mut leaves) = (self.secret.as_ref(), vec![]);
         columns.resize(positions.len(), F::zero_vec(self.rows));
         for (column, at) in columns.iter_mut().zip(positions) {
             let mut salt = Digest::default();
             secret.inspect(|own| stream(&own.salt_seed, at * size_of::<Digest>(), &mut salt));
             column.iter_mut().for_each(|x| *x = ch.attach(*x));
-            salts.push(ch.attach_hash(salt));
-            words.extend(column.iter().map(|x| x.as_canonical_u64().to_le_bytes()));
-            words.resize(salts.len() * leaf.words(), [0; 8]);
+            leaves.push(ch.attach_hash(salt));
         }
-        let mut leaves = vec![Digest::default(); positions.len()];
-        leaf.hash(&mut words, &salts, &mut leaves);
+        for first in (0..self.rows).step_by(PIECE) {
+            let mut pieces = vec![[0; 8]; columns.len() * WORDS];
+            for (words, column) in pieces.chunks_mut(WORDS).zip(&columns) {
+                let pairs = words[..PIECE].iter_mut().zip(&column[first..]);
+                pairs.for_each(|(word, x)| *word = x.as_canonical_u64().to_le_bytes());
+            }
+            absorb(&mut pieces, &mut leaves);
+        }
         let tree = secret.map(|secret| &secret.tree);
         let leads = climb(ch, tree, (self.root, code.length), positions, &leaves);
         ch.require(check, leads);
@@ -70,40 +85,10 @@ impl Matrix {
     }
 }
 
-/// How a column, its salt and zeros fill equal pieces of whole BLAKE3 blocks.
-///
-/// Plonky3 hashes many messages side by side only if each is a single chunk. So a long column is
-/// hashed in pieces, and its leaf is the hash of their digests. The system fixes `rows`.
-struct Leaf {
-    rows: usize,
-    pieces: usize,
-    piece_words: usize,
-}
-
-impl Leaf {
-    const SALT_WORDS: usize = size_of::<Digest>() / 8;
-
-    fn new(rows: usize) -> Self {
-        let words = rows + Self::SALT_WORDS;
-        let pieces = words.div_ceil(blake3::CHUNK_LEN / 8);
-        let piece_words = words.div_ceil(pieces).next_multiple_of(blake3::BLOCK_LEN / 8);
-        Self { rows, pieces, piece_words }
+/// Writes each leaf behind its next piece, and replaces it with the hash of both.
+fn absorb(pieces: &mut [[u8; 8]], leaves: &mut [Digest]) {
+    for (words, leaf) in pieces.chunks_mut(WORDS).zip(&*leaves) {
+        words[PIECE..].as_flattened_mut()[..leaf.len()].copy_from_slice(leaf);
     }
-
-    fn words(&self) -> usize {
-        self.pieces * self.piece_words
-    }
-
-    /// Writes each salt behind its column, and hashes both.
-    fn hash(&self, columns: &mut [[u8; 8]], salts: &[Digest], leaves: &mut [Digest]) {
-        for (words, salt) in columns.chunks_mut(self.words()).zip(salts) {
-            words[self.rows..][..Self::SALT_WORDS].as_flattened_mut().copy_from_slice(salt);
-        }
-        if self.pieces == 1 {
-            return Blake3.hash_many(columns.as_flattened(), leaves);
-        }
-        let mut digests = vec![Digest::default(); self.pieces * leaves.len()];
-        Blake3.hash_many(columns.as_flattened(), &mut digests);
-        Blake3.hash_many(digests.as_flattened(), leaves);
-    }
+    Blake3.hash_many(pieces.as_flattened(), leaves);
 }

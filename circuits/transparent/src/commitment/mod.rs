@@ -25,7 +25,7 @@ use tail::Tail;
 use crate::argument::channel::{Channel, Check, Closed, Evaluation};
 use crate::argument::eq;
 use crate::argument::hidden::Pads;
-use crate::device::{self, Codewords, Row};
+use crate::device::{self, Row};
 use crate::field::{E, F, X, dot, parts};
 
 /// The first rows of the first group: the two parts of the pads, and those of their blinds.
@@ -169,7 +169,7 @@ impl<'a> Commitment<'a> {
             #[cfg(test)]
             let cells = &ch.script.bend(crate::tests::Place::Cells, cells);
             let rows = self.rows(cells, number);
-            Encoded::new(&Codewords::of_rows(&parameters.code, &rows, parameters.row()), seed)
+            Encoded::new(&parameters.code, &rows, parameters.row(), seed)
         });
         self.groups.push(Matrix::send(ch, rows.len(), encoded));
     }

@@ -7,12 +7,12 @@
 use p3_field::PrimeCharacteristicRing;
 
 use super::Parameters;
-use super::code::GRINDING;
+use super::code::{Code, GRINDING};
 use super::matrix::{Encoded, Matrix};
 use crate::argument::channel::{Channel, Check};
 use crate::argument::eq;
 use crate::argument::weights::Weights;
-use crate::device::{self, Codewords};
+use crate::device::{self, Row};
 use crate::field::{E, F, dot, joined, parts};
 
 /// Σₖ y[k]·(eq(point, k) + Σⱼ factorⱼ·ω^(positionⱼ·k)) = total.
@@ -28,31 +28,34 @@ pub struct Claim<'a> {
 /// The commitment to y. The verifier's `y` is empty.
 pub struct Tail {
     y: Vec<E>,
-    codewords: Option<Codewords>,
+    /// The parts of y, as they are committed.
+    parts: [Vec<F>; 2],
     matrix: Matrix,
+}
+
+/// Each short row of y is two rows over `F`.
+fn rows<'a>(code: &Code, [first, second]: &'a [Vec<F>; 2]) -> Vec<Row<'a>> {
+    let pairs = first.chunks(code.dimension).zip(second.chunks(code.dimension));
+    pairs.flat_map(|(first, second)| [[first, &[]], [second, &[]]]).collect()
 }
 
 impl Tail {
     /// Sends the root.
     pub fn commit(ch: &mut Channel, parameters: &Parameters, y: Option<Vec<E>>) -> Self {
-        let code = &parameters.tail;
-        let rows = 2 * parameters.row() / code.dimension;
-        let codewords = y.as_deref().map(|y| {
-            #[cfg(test)]
-            let y = &ch.script.bend(crate::tests::Place::Tail, y);
-            let parts = parts(y);
-            let row = |i: usize| &parts[i % 2][i / 2 * code.dimension..][..code.dimension];
-            let rows: Vec<_> = (0..rows).map(|i| [row(i), &[]]).collect();
-            Codewords::of_rows(code, &rows, code.dimension)
-        });
-        let secret = codewords.as_ref().map(|codewords| Encoded::new(codewords, [0; 32]));
-        Self { y: y.unwrap_or_default(), codewords, matrix: Matrix::send(ch, rows, secret) }
+        let (code, y) = (&parameters.tail, y.unwrap_or_default());
+        let parts = parts(&y);
+        #[cfg(test)]
+        let parts = [ch.script.bend(crate::tests::Place::Tail, &parts[0]), parts[1].clone()];
+        let secret = || Encoded::new(code, &rows(code, &parts), code.dimension, [0; 32]);
+        let count = 2 * parameters.row() / code.dimension;
+        let matrix = Matrix::send(ch, count, (!y.is_empty()).then(secret));
+        Self { y, parts, matrix }
     }
 
     /// Shows the claim.
     pub fn open(self, ch: &mut Channel, parameters: &Parameters, claim: Claim) {
         let Claim { point, positions, mut factors, mut total } = claim;
-        let (Self { mut y, codewords, matrix }, Parameters { code, tail, .. }) = (self, parameters);
+        let (Self { mut y, parts, matrix }, Parameters { code, tail, .. }) = (self, parameters);
         let mut covector = vec![];
         if !y.is_empty() {
             covector = device::power_sums(code, positions, &factors, y.len());
@@ -82,8 +85,8 @@ impl Tail {
         // Without this, the last row need not be the fold of the committed ones.
         ch.grind(GRINDING);
         let (positions, weights) = (ch.positions(tail), eq::table(&of_row, E::ONE));
-        let own = codewords.iter().flat_map(|own| positions.iter().map(|&at| own.column(at)));
-        let columns = matrix.open(ch, tail, (&positions, own.collect()), Check::TailPath);
+        let own = device::columns_at(tail, &rows(tail, &parts), tail.dimension, &positions);
+        let columns = matrix.open(ch, tail, (&positions, own), Check::TailPath);
         let fold =
             |column: &Vec<F>| dot(&weights, &column.chunks(2).map(joined).collect::<Vec<E>>());
         let fits = columns.iter().map(fold).eq(tail.evaluate(&last, &positions));

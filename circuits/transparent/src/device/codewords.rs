@@ -25,7 +25,6 @@ pub type Row<'a> = [&'a [F]; 2];
 /// The codewords of some rows, as [strip][position][STRIP]. Rows of zeros fill the last strip.
 pub struct Codewords {
     rows: usize,
-    length: usize,
     strips: Vec<Vec<F>>,
 }
 
@@ -56,12 +55,7 @@ impl Codewords {
             TRANSFORM.dft_batch(RowMajorMatrix::new(strip, STRIP)).values
         };
         let strips = (0..rows.div_ceil(STRIP)).into_par_iter().map(strip).collect();
-        Self { rows, length: code.length, strips }
-    }
-
-    /// The number of rows.
-    pub fn rows(&self) -> usize {
-        self.rows
+        Self { rows, strips }
     }
 
     /// What each codeword has at one position.
@@ -70,15 +64,15 @@ impl Codewords {
         blocks.take(self.rows).copied().collect()
     }
 
-    /// A leaf for each column.
+    /// Updates the leaf of each column.
     ///
     /// `hash(first, columns, leaves)` gets consecutive columns, each filled up to `words` with zeros.
     pub fn hash_columns(
         &self,
+        leaves: &mut [Digest],
         words: usize,
         hash: impl Fn(usize, &mut [[u8; 8]], &mut [Digest]) + Sync,
-    ) -> Vec<Digest> {
-        let mut leaves = vec![Digest::default(); self.length];
+    ) {
         let batches = leaves.par_chunks_mut(BATCH).enumerate().with_min_len(8);
         let buffer = || vec![[0; 8]; BATCH * words];
         batches.for_each_init(buffer, |columns, (batch, leaves)| {
@@ -92,7 +86,6 @@ impl Codewords {
             }
             hash(batch * BATCH, columns, leaves);
         });
-        leaves
     }
 }
 
@@ -101,6 +94,9 @@ impl Codewords {
 /// This takes half the time of encoding, and so no codeword need be kept. With k = width·high + low,
 /// a row is Σ x^low·P_low(x^width). One short transform gives every P_low wherever x^width can be.
 pub fn columns_at(code: &Code, rows: &[Row], gap: usize, positions: &[usize]) -> Vec<Vec<F>> {
+    if rows.is_empty() {
+        return vec![];
+    }
     let height = (code.domain() / LANES).min(1 << 9);
     let width = code.domain() / height;
     let powers: Vec<_> =

@@ -9,6 +9,7 @@ mod columns;
 mod fractions;
 mod joined;
 mod moves;
+mod narrow;
 mod outer;
 mod vectors;
 
@@ -17,5 +18,6 @@ pub use columns::Columns;
 pub use fractions::Tree;
 pub use joined::{Joined, Run};
 pub use moves::{Axis, each_piece, in_blocks, transpose};
+pub use narrow::weigh_narrow;
 pub use outer::Outer;
 pub use vectors::{fold, halve, halves_round, inner_product, inverses};

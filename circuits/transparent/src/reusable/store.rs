@@ -46,7 +46,8 @@ impl Store {
             }
         });
         let seed = seed(arrangement, values, salt);
-        let leaves = codewords.hash_columns(*rows, |first, columns, leaves| {
+        let mut leaves = vec![Digest::default(); code.length];
+        codewords.hash_columns(&mut leaves, *rows, |first, columns, leaves| {
             let salts = salts(&seed, first, leaves.len());
             for (batch, leaves) in leaves.chunks_mut(Packed::WIDTH).enumerate() {
                 let column = |lane: usize| batch * Packed::WIDTH + lane.min(leaves.len() - 1);

@@ -66,7 +66,7 @@ impl Script {
 
     pub fn bend<T: Field>(&self, place: Place, honest: &[T]) -> Vec<T> {
         let mut values = honest.to_vec();
-        if let Some((_, at)) = self.bent.filter(|&(own, _)| own == place) {
+        if let Some((_, at)) = self.bent.filter(|&(own, _)| own == place && !values.is_empty()) {
             values[at] += T::ONE;
         }
         values

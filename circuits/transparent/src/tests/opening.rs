@@ -67,15 +67,14 @@ fn every_size_has_100_bits_and_a_random_coefficient_for_each_query() {
     }
 }
 
-/// Columns of more than 124 rows are hashed in pieces.
 #[test]
 fn a_leaf_covers_every_row_of_its_column_and_its_salt() {
     let code = Code { dimension: 2, length: 4, queries: 1 };
-    for count in [1, 124, 125, 300] {
+    for count in [1, 24, 25, 100] {
         let rows = vec![[&[F::ONE][..], &[]]; count];
         let root = |seed| {
             let mut ch = channel(Pads::unknown());
-            let encoded = Encoded::new(&Codewords::of_rows(&code, &rows, 1), [seed; 32]);
+            let encoded = Encoded::new(&code, &rows, 1, [seed; 32]);
             let opened = (&[3][..], vec![vec![F::ONE; count]]);
             Matrix::send(&mut ch, count, Some(encoded)).open(&mut ch, &code, opened, Check::Path);
             ch.proof

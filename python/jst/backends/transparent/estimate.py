@@ -30,9 +30,9 @@ _COMMITTED_VALUE = np.array([0, 0, 0, 8, 0])
 """Encoding and hashing one value of a link takes about as long as this."""
 
 # What it costs to have a proof at all, and then each of `Size`. Times are core-nanoseconds on a
-# current x86-64 server.
-_NANOSECONDS = np.array([20_000_000, 70, 70, 40, 8, 12])
-_BYTES = np.array([60_000_000, 56, 32, 16, 0, 2])
+# current x86-64 server, and include the check of the proof.
+_NANOSECONDS = np.array([30_000_000, 60, 50, 35, 8, 12])
+_BYTES = np.array([60_000_000, 48, 16, 16, 0, 4])
 
 
 class Survey:
@@ -93,7 +93,7 @@ class TransparentCosts:
 
     public = _ONE[Size.TERMS]
     most_memory = 16 * 10**9
-    """Keeps a slice within 2^28 cells, and so its proof at about a megabyte."""
+    """Keeps the proof of a slice under 2 MB."""
     commitments: Commitments | None = LinkCommitments()
 
     def sketch(self, program: Program, share: Fraction) -> Survey:

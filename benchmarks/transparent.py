@@ -118,9 +118,24 @@ def resnet(work: Workloads, given: argparse.Namespace) -> Iterator[Figure]:
     (inference,) = latencies([lambda x: floats.run(None, x)], [sample] * _INFERENCES, 2)
     yield Figure("float ONNX Runtime", f"{inference * 1e3:.1f} ms")
     yield at_most("`prove` over float inference", circuit.proved.seconds / inference, 800)
-    yield at_most("peak memory", circuit.proved.peak_bytes / 1e9, 3, " GB")
+    yield at_most("peak memory", circuit.proved.peak_bytes / 1e9, 0.7, " GB")
     yield at_most("`verify` over `prove`", circuit.verified.seconds / circuit.proved.seconds, 0.25)
-    yield at_most("proof file", size_of(circuit.proof) / 1e6, 2, " MB")
+    yield at_most("proof file", size_of(circuit.proof) / 1e6, 0.7, " MB")
+    measured = {"seconds": circuit.proved.seconds, "memory": circuit.proved.peak_bytes}
+    for name, found in measured.items():
+        ratio = circuit.compiled["estimate"][f"prove_{name}"] / found
+        yield Figure(f"estimate over {name}", f"{ratio:.2f}×", "0.5 to 2×", 1 / 2 <= ratio <= 2)
+
+
+def links(work: Workloads, given: argparse.Namespace) -> Iterator[Figure]:
+    """What cutting a large circuit into slices adds to its proof."""
+    model = work.convolutions(10 * given.height)
+    if not given.prepare:
+        whole = work.circuit(model)
+        sliced = work.circuit(model, max_memory=whole.compiled["estimate"]["prove_memory"] // 3)
+        yield from map(summary, (whole, sliced))
+        share = 1 - whole.proved.seconds / sliced.proved.seconds
+        yield at_most(f"links of {len(sliced.compiled['slices'])} slices", 100 * share, 15, "%")
 
 
 def hashed(work: Workloads, given: argparse.Namespace) -> Iterator[Figure]:
@@ -154,7 +169,9 @@ def linear(work: Workloads, given: argparse.Namespace) -> Iterator[Figure]:
 
 
 Row = Callable[[Workloads, argparse.Namespace], Iterator[Figure]]
-ROWS: dict[str, Row] = {x.__name__: x for x in (ezkl, groth16, resnet, hashed, models, linear)}
+ROWS: dict[str, Row] = {
+    x.__name__: x for x in (ezkl, groth16, resnet, links, hashed, models, linear)
+}
 
 
 def arguments() -> argparse.Namespace:

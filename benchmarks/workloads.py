@@ -5,6 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -35,6 +36,8 @@ class Circuit:
     model: Model
     path: Path
     runs: int
+    compiled: dict[str, Any]
+    """What `jst compile` answered."""
 
     @property
     def proof(self) -> Path:
@@ -103,17 +106,23 @@ class Workloads:
         return self._model(name, source, lambda: {"x0": images[1:]}, {"x0": images[:1]})
 
     def circuit(
-        self, model: Model, backend: str = "transparent", weights: str = "fixed", runs: int = 0
+        self,
+        model: Model,
+        backend: str = "transparent",
+        weights: str = "fixed",
+        runs: int = 0,
+        max_memory: int = 0,
     ) -> Circuit:
         """Compile, once in a run. Keys that still fit stay."""
-        title = f"{model.name}, {backend}, {weights} weights"
+        title = f"{model.name}, {backend}, {weights} weights" + ", in slices" * bool(max_memory)
         if title not in self._circuits:
-            path = model.int64.with_name(f"{backend}-{weights}")
+            path = model.int64.with_name(f"{backend}-{weights}" + "-sliced" * bool(max_memory))
             flags = ("--backend", backend, "--weight-visibility", weights)
-            jst("compile", model.int64, "-c", path, *flags)
+            budget = ("--max-memory", max_memory) if max_memory else ()
+            compiled = json.loads(jst("compile", model.int64, "-c", path, *flags, *budget).output)
             if backend != "transparent":
                 jst("setup", "-c", path)
-            self._circuits[title] = Circuit(title, model, path, runs or self.runs)
+            self._circuits[title] = Circuit(title, model, path, runs or self.runs, compiled)
         return self._circuits[title]
 
     def _model(

@@ -15,6 +15,7 @@ from jst.circuit.program import Commitment
 from jst.slicing.assemble import LINKS
 from tests.commands import edit, ok, refused
 from tests.quantize.helpers import normal, parse
+from tests.web.helpers import judge, need_export
 
 SIZE, LAYERS = 96, 12
 
@@ -69,6 +70,18 @@ def test_a_proof_verifies_and_its_slices_join_no_other_job(compiled):
     assert "does not go on" in refused("verify", "-c", "v", "-p", mixed)
     claimed = edit("p.json", lambda record: record["slices"][0].update(proof=theirs["proof"]))
     assert "not valid" in refused("verify", "-c", "v", "-p", claimed)
+
+
+def test_the_web_verifier_compares_the_roots():
+    need_export("transparent")
+    for name in ("p.json", "q.json"):
+        ok("prove", "-c", "c", "-i", "x.npy", "-p", name)
+    ok("export", "-c", "c", "--format", "web", "-o", "site")
+    theirs = json.loads(Path("q.json").read_text())["slices"][0]
+    mixed = edit("p.json", lambda record: record["slices"][0].update(theirs))
+    jobs = [{"folder": "site", "proof": str(x), "expected": {}} for x in ("p.json", mixed)]
+    honest, forged = judge("node", Path.cwd(), jobs)
+    assert honest["valid"] and "does not go on" in json.dumps(forged)
 
 
 def test_a_witness_is_checked_across_the_links():

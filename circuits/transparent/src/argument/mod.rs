@@ -123,14 +123,15 @@ impl<'a> Sum<'a> {
         let (mut total, mut weight) = (Hidden::default(), E::ZERO);
         let end;
         if let Some(cells) = cells {
-            let mut covector = E::zero_vec(cells.len());
-            for (start, weights) in self.cells {
-                weights.add_to(&mut covector[start..][..weights.len()]);
-            }
-            for (start, claims) in self.systems {
-                total = total + claims.spell_out(&mut covector[start..]);
-            }
-            end = sumcheck::plain(ch, variables, Columns::pair(cells, covector));
+            let pair = Columns::with_cells(cells, |covector| {
+                for (start, weights) in self.cells {
+                    weights.add_to(&mut covector[start..][..weights.len()]);
+                }
+                for (start, claims) in self.systems {
+                    total = std::mem::take(&mut total) + claims.spell_out(&mut covector[start..]);
+                }
+            });
+            end = sumcheck::plain(ch, variables, pair);
             weight = end.values[1];
         } else {
             // The verifier needs L at one point only, so it never holds all of it.

@@ -43,6 +43,10 @@ class OutOfRangeError(JstError):
         return OutOfRangeError(text + self.message, self.remedy, text + self.details)
 
 
+class UnsatisfiedError(JstError):
+    """A witness breaks a constraint."""
+
+
 class FormatError(JstError):
     """One of our own files is damaged, too new, or belongs to something else."""
 

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from jst.artifacts.witness import private_values
 from jst.backends.groth16.poseidon import BN254
 from jst.circuit.check import check
 from jst.circuit.compile import compile_subject, make_subject
 from jst.circuit.layout import Visibility
-from jst.circuit.narrow import private_values
 from jst.circuit.program import Constant
 from jst.circuit.solve import public_values, solve
 from jst.circuit.wrap.check import require_no_wrap

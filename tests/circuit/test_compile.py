@@ -9,10 +9,10 @@ import pytest
 
 from jst.backends import by_name
 from jst.circuit import program as p
-from jst.circuit.check import UnsatisfiedError, check, violations
+from jst.circuit.check import check, violations
 from jst.circuit.layout import Visibility
 from jst.circuit.solve import solve
-from jst.errors import ModelError, OutOfRangeError
+from jst.errors import ModelError, OutOfRangeError, UnsatisfiedError
 from jst.int64 import ops
 from jst.int64.evaluate import evaluate, scale_inputs
 from jst.int64.graph import apply, constant

@@ -105,12 +105,12 @@ def test_large_weights_go_to_a_data_file(path, monkeypatch):
 
 def test_external_data_stays_in_the_models_folder(tmp_path):
     contents = write(dense(width=1000))
-    weights = max(contents.arrays.values(), key=np.size)
+    name, weights = max(contents.arrays.items(), key=lambda item: item[1].size)
     (tmp_path / "outside").write_bytes(weights.tobytes())
     (tmp_path / "inner").mkdir()
     for location in ("../outside", str(tmp_path / "outside")):
         (tmp_path / "inner/m.onnx").write_bytes(
-            container.pack(contents, location).SerializeToString()
+            container.pack(contents, {name: (location, 0)}).SerializeToString()
         )
         with pytest.raises(FormatError, match=r"outside|absolute"):
             load_graph(tmp_path / "inner/m.onnx")

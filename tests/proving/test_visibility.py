@@ -143,9 +143,9 @@ def test_the_real_prover_binds_each_weight_and_the_salt_to_the_digest(hashed):
     with open_folder("h") as folder, GnarkProver() as gnark:
         compiled, stored = Compiled(folder), StoredSlice(folder, 0)
         load_keys(folder, gnark)
-        witness = compiled.run({"x": samples()[:1]})
+        witness = compiled.begin({"x": samples()[:1]})
         honest = compiled.privates(witness)
-        published = stored.check(honest)
+        published = stored.check(honest).publics
         for name in [None, *honest]:
             privates = dict(honest)
             if name is not None:

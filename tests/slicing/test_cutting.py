@@ -6,12 +6,12 @@ import numpy as np
 import pytest
 
 from jst.backends import BACKENDS
-from jst.circuit.check import UnsatisfiedError, violations
+from jst.circuit.check import violations
 from jst.circuit.compile import make_subject
 from jst.circuit.layout import Visibility
 from jst.circuit.program import Private
 from jst.circuit.solve import public_values, solve
-from jst.errors import ModelError, OutOfRangeError
+from jst.errors import ModelError, OutOfRangeError, UnsatisfiedError
 from jst.int64 import movement, ops
 from jst.int64.evaluate import evaluate
 from jst.int64.graph import apply, constant

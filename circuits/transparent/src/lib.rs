@@ -20,5 +20,5 @@ mod whir;
 
 pub use proof::{Refusal, Statement, security_bits, verify};
 #[cfg(feature = "prover")]
-pub use prove::{Proved, prove};
+pub use prove::{Proved, prove, run};
 pub use system::System;

@@ -1,10 +1,10 @@
 //! Answers requests in order. It exits at once when its input ends or its parent is gone.
 //!
-//! A request is a line of JSON and then as many bytes as it names. A reply is a line of JSON that
-//! repeats the request's id.
+//! A request is a line of JSON and then as many bytes as it names. So is a reply, which repeats the
+//! request's id.
 
 use std::error::Error;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufRead, Read, Write};
 use std::path::{Path, PathBuf};
 use std::sync::mpsc::{Sender, channel};
@@ -12,8 +12,8 @@ use std::time::Instant;
 use std::{process, thread};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use jst_transparent::{Statement, System, prove, security_bits, verify};
-use memmap2::MmapOptions;
+use jst_transparent::{Statement, System, prove, run, security_bits, verify};
+use memmap2::{Mmap, MmapOptions};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -33,9 +33,12 @@ struct Request {
 #[serde(tag = "command", rename_all = "lowercase")]
 enum Command {
     /// Opens one more system of the circuit with this digest, for as long as the process lives.
-    Load { system: PathBuf, copy: Option<FileCopy>, circuit: String },
-    /// The bytes are the private tensors, each with so many little-endian int64.
-    Prove { number: usize, privates: Vec<(String, usize)> },
+    ///
+    /// Its own SHA-256 must be `digest`, if that is given.
+    Load { system: PathBuf, copy: Option<FileCopy>, circuit: String, digest: Option<String> },
+    /// The bytes are the private tensors, each with so many little-endian int64. So are the reply's
+    /// bytes the results. With `dry`, the constraints are checked and no proof is made.
+    Prove { number: usize, privates: Vec<(String, usize)>, dry: bool },
     /// The bytes are the proof.
     Verify { number: usize, publics: Vec<u64> },
 }
@@ -69,10 +72,15 @@ fn main() -> Result<(), Box<dyn Error>> {
     });
     let (mut output, mut loaded) = (io::stdout().lock(), vec![]);
     for (Request { id, command, .. }, bytes) in requests {
-        let reply = answer(&mut loaded, command, &bytes);
+        let mut results = vec![];
+        let reply = answer(&mut loaded, command, &bytes, &mut results);
         let mut reply = reply.unwrap_or_else(|error| json!({ "error": error }));
         reply["id"] = json!(id);
-        writeln!(output, "{reply}")?;
+        reply["bytes"] = json!(results.iter().map(|each| 8 * each.len()).sum::<usize>());
+        output.write_all(format!("{reply}\n").as_bytes())?;
+        for values in results.iter().flat_map(|each| each.chunks(1 << 17)) {
+            output.write_all(&values.iter().flat_map(|x| x.to_le_bytes()).collect::<Vec<_>>())?;
+        }
         output.flush()?;
     }
     Ok(())
@@ -104,24 +112,35 @@ fn end_with_parent() {
     process::exit(0);
 }
 
-fn answer(loaded: &mut Loaded, command: Command, bytes: &[u8]) -> Result<Value, String> {
+fn answer(
+    loaded: &mut Loaded,
+    command: Command,
+    bytes: &[u8],
+    results: &mut Vec<Vec<i64>>,
+) -> Result<Value, String> {
     match command {
-        Command::Load { system: path, copy, circuit } => {
-            let system =
-                open(&path, copy).map_err(|e| format!("Cannot read {}: {e}", path.display()))?;
+        Command::Load { system: path, copy, circuit, digest } => {
+            let system = open(&path, copy, digest)
+                .map_err(|e| format!("Cannot read {}: {e}", path.display()))?;
             let reply = json!({ "security_bits": security_bits(&system) });
             loaded.push((system, circuit));
             Ok(reply)
         }
-        Command::Prove { number, privates } => {
+        Command::Prove { number, privates, dry } => {
             let (system, circuit) = loaded.get(number).ok_or("No such system is loaded")?;
             let started = Instant::now();
             let mut values = bytes.as_chunks().0.iter().map(|&value| i64::from_le_bytes(value));
             let tensor = |(name, len)| (name, values.by_ref().take(len).collect());
             let privates = privates.into_iter().map(tensor).collect();
-            let proved = prove(system, circuit.as_bytes(), privates);
+            let proved = if dry {
+                run(system, privates)
+            } else {
+                prove(system, circuit.as_bytes(), privates)
+            };
             let proved = proved.map_err(|error| format!("Cannot prove: {error}"))?;
+            *results = proved.results;
             Ok(json!({
+                "results": results.iter().map(Vec::len).collect::<Vec<_>>(),
                 "proof": BASE64_STANDARD.encode(proved.proof),
                 "publics": proved.publics,
                 "satisfied": proved.satisfied,
@@ -139,20 +158,36 @@ fn answer(loaded: &mut Loaded, command: Command, bytes: &[u8]) -> Result<Value, 
     }
 }
 
-fn open(path: &Path, copy: Option<FileCopy>) -> Result<System<'static>, Box<dyn Error>> {
+fn open(
+    path: &Path,
+    copy: Option<FileCopy>,
+    digest: Option<String>,
+) -> Result<System<'static>, Box<dyn Error>> {
+    // A file may change under a mapping, so what is to have a digest is read into memory.
+    let bytes: &[u8] = match (&copy, &digest) {
+        (None, Some(_)) => fs::read(path)?.leak(),
+        _ => Box::leak(Box::new(map(path, copy)?)),
+    };
+    let system = System::open(bytes)?;
+    let found: String = system.digest.iter().map(|byte| format!("{byte:02x}")).collect();
+    if digest.is_some_and(|wanted| wanted != found) {
+        return Err("it has another digest".into());
+    }
+    Ok(system)
+}
+
+fn map(path: &Path, copy: Option<FileCopy>) -> io::Result<Mmap> {
     let mut options = MmapOptions::new();
-    // SAFETY: nothing writes into a copy, and jst verifies from copies alone. A file itself is
-    // mapped only to compile it, or for a proof that is then verified.
-    let bytes = unsafe {
+    // SAFETY: nothing writes into a copy. A file itself is mapped only by the compiler that wrote it.
+    unsafe {
         match copy {
             #[cfg(unix)]
-            Some(copy) => options.offset(copy.start).len(copy.size).map(copy.descriptor)?,
+            Some(copy) => options.offset(copy.start).len(copy.size).map(copy.descriptor),
             #[cfg(not(unix))]
-            Some(copy) => options.offset(copy.start).len(copy.size).map(&File::open(copy.path)?)?,
-            None => options.map(&File::open(path)?)?,
+            Some(copy) => options.offset(copy.start).len(copy.size).map(&File::open(copy.path)?),
+            None => options.map(&File::open(path)?),
         }
-    };
-    Ok(System::open(Box::leak(Box::new(bytes)))?)
+    }
 }
 
 /// Plonky3 picks its vector instructions when it is compiled. So a portable wheel holds one build

@@ -12,13 +12,15 @@ use crate::argument::{Plan, Witness, argue};
 use crate::commitment::Secret;
 use crate::proof::{PROTOCOL, Statement, plan, start};
 use crate::reusable::{Store, elements};
-use crate::solve::solve;
+use crate::solve::{check, solve, solve_keeping};
 use crate::system::{System, Values};
 
 /// A proof, and the public values that it states.
 pub struct Proved {
     pub proof: Vec<u8>,
     pub publics: Vec<u64>,
+    /// The values of the system's results. They are secret.
+    pub results: Vec<Vec<i64>>,
     /// Whether the private values satisfy the system. If not, the proof must not be shown.
     pub satisfied: bool,
 }
@@ -36,14 +38,26 @@ pub fn prove(
     let mut rng = StdRng::try_from_rng(&mut SysRng).map_err(|e| format!("no randomness ({e})"))?;
     let (values, cells) = solve(system, privates, plan.parameters.len())?;
     let stores = stores(&plan, &values);
-    let publics = publics(&values, &stores);
+    let (publics, results) = (publics(&values, &stores), results(&values));
     let statement = Statement { label, publics: &publics };
     let (transcript, elements) = start(PROTOCOL, system, statement).map_err(|e| e.to_string())?;
 
     let mut ch = Channel::prover(transcript, Pads::draw(&mut rng));
     let witness = Witness { values, secret: Secret::new(&plan.parameters, cells, rng), stores };
     argue(&mut ch, system, &plan, &elements, Some(witness));
-    Ok(Proved { proof: ch.proof.to_bytes(), publics, satisfied: ch.failed.is_empty() })
+    Ok(Proved { proof: ch.proof.to_bytes(), publics, results, satisfied: ch.failed.is_empty() })
+}
+
+/// As `prove`, but it only checks the constraints, and leaves the proof empty.
+pub fn run(system: &System, privates: HashMap<String, Vec<i64>>) -> Result<Proved, String> {
+    let plan = plan(system).map_err(|e| e.to_string())?;
+    let (values, _) = solve_keeping(system, privates, system.cell_count(), check::reads(system))?;
+    let (publics, results) = (publics(&values, &stores(&plan, &values)), results(&values));
+    Ok(Proved { proof: vec![], publics, results, satisfied: check::satisfies(&values) })
+}
+
+fn results(values: &Values) -> Vec<Vec<i64>> {
+    values.system.index.results.iter().map(|&x| values.of(x).all().into_owned()).collect()
 }
 
 /// The commitment to each link.

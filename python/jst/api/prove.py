@@ -1,14 +1,14 @@
 """Proving, in memory or into files.
 
-numpy and the model load only after the backend has begun to load the keys.
+numpy loads only after the backend has begun to load the keys.
 """
 
 import itertools
 import logging
 import os
 import re
-from collections.abc import Collection, Iterable, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Self
@@ -66,10 +66,15 @@ class Prover:
 
     Of several slices, one is in memory at a time, or each goes to a worker of the Dask cluster at
     the address `scheduler`. A proof that was cut short goes on with the slices that are left.
+
+    It keeps private `copies` of the files. Without them it starts sooner, and holds the folder's
+    lock until it is closed.
     """
 
-    def __init__(self, circuit: StrPath, *, scheduler: str | None = None) -> None:
-        self._session = Session(circuit, scheduler)
+    def __init__(
+        self, circuit: StrPath, *, scheduler: str | None = None, copies: bool = True
+    ) -> None:
+        self._session = Session(circuit, scheduler, copies=copies)
         self._folder, self._compiled = self._session.folder, self._session.compiled
 
     def __enter__(self) -> Self:
@@ -95,9 +100,9 @@ class Prover:
         `salt` holds one for each input that was committed to. `context` is needed if, and only if,
         the circuit binds one.
         """
-        witness = self._run(data, sample, load_salts(salt), context)
-        with self._session.turn():
-            _, proof, seconds = self._session.prove(witness, None, {})
+        with self._turn_for(data, sample, load_salts(salt), context) as witness:
+            journal, proof, seconds = self._session.prove(witness, None, {})
+        witness = journal.witness
         statement = replace(proof.statement, outputs=witness.outputs)
         opens = Salt(witness.openings) if witness.openings else None
         return ProofResult(proof.pack(), statement, seconds, opens)
@@ -116,12 +121,11 @@ class Prover:
         salts = load_salts(salt)
         given = {x.digest for each in salts for x in each.of("inputs").values()}
         _check_paths(self._folder, [Path(proof)], output, [data, *listed_salts(salt)], len(given))
-        witness = self._run(data, sample, salts, context)
-        committed = {key: x for key, x in witness.openings.items() if x.digest in given}
-        with self._session.turn():
+        with self._turn_for(data, sample, salts, context) as witness:
+            committed = {key: x for key, x in witness.openings.items() if x.digest in given}
             finished = self._session.prove(witness, Path(proof), fixed=committed)
             result = _write_proof(Path(proof), finished, on_file=committed)
-        self._write_outputs(output, [witness])
+        self._write_outputs(output, [finished[0].witness])
         return result
 
     def prove_witness(
@@ -182,13 +186,19 @@ class Prover:
         self._write_outputs(output, witnesses)
         return results
 
-    def _run(
+    @contextmanager
+    def _turn_for(
         self, data: "DataSource", sample: int | None, salts: list[Salt], context: str | None
-    ) -> "Witness":
+    ) -> Iterator["Witness"]:
+        """A turn in which to prove the sample's witness."""
         from jst.data.samples import pick_sample
 
         context = self._folder.manifest.context(context)
-        return self._compiled.run(pick_sample(self._compiled.samples(data), sample), salts, context)
+        chosen = pick_sample(self._compiled.samples(data), sample)
+        with self._compiled.explaining(chosen):
+            witness = self._session.witness(chosen, salts, context)
+            with self._session.turn():
+                yield witness
 
     def _write_outputs(self, output: StrPath | None, witnesses: list["Witness"]) -> None:
         if output is not None:
@@ -207,7 +217,7 @@ def prove(
     context: str | None = None,
 ) -> ProveResult:
     """Prove one sample, as `Prover.prove` does."""
-    with Prover(circuit, scheduler=scheduler) as prover:
+    with Prover(circuit, scheduler=scheduler, copies=False) as prover:
         return prover.prove(data, proof, output, sample=sample, salt=salt, context=context)
 
 
@@ -269,7 +279,8 @@ def _run_all(session: Session, samples: Sequence["Sample"], context: str | None)
     witnesses = []
     for index, sample in enumerate(progress.track(samples, "Running")):
         try:
-            witnesses.append(session.compiled.run(sample, (), context))
+            with session.compiled.explaining(sample):
+                witnesses.append(session.witness(sample, (), context, whole=True))
         except OutOfRangeError as error:
             raise error.prefixed(f"Sample {index}: ") from None
     return witnesses

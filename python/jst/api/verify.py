@@ -13,7 +13,7 @@ from jst.artifacts.wording import weaknesses
 from jst.errors import DataError
 from jst.files import StrPath
 from jst.proving import expected
-from jst.proving.verifier import CircuitVerifier
+from jst.proving.verifier import CircuitVerifier, copy_keys
 
 if TYPE_CHECKING:
     from jst.data.samples import DataSource
@@ -23,12 +23,14 @@ class Verifier:
     """Checks any number of proofs of one circuit, from any number of threads and forks.
 
     It loads the folder once, and keeps to that whatever happens to the files. Use it in a `with`
-    block.
+    block. Without `copies` of the files it starts sooner, but a fork refuses a changed folder.
     """
 
-    def __init__(self, circuit: StrPath) -> None:
+    def __init__(self, circuit: StrPath, *, copies: bool = True) -> None:
         with open_folder(circuit) as folder:
-            self._manifest, self._verifier = folder.manifest, CircuitVerifier(folder)
+            keys = copy_keys(folder, lasting=copies)
+            self._manifest, self._verifier = folder.manifest, CircuitVerifier(folder, keys)
+            folder.copies.clear()
 
     def __enter__(self) -> Self:
         return self
@@ -90,7 +92,7 @@ def verify(
     context: str | None = None,
 ) -> Statement:
     """Check one proof, as `Verifier.verify` does, and log the statement's warnings."""
-    with Verifier(circuit) as verifier:
+    with Verifier(circuit, copies=False) as verifier:
         statement = verifier.verify(
             proof,
             context=context,

@@ -1,20 +1,19 @@
-"""Making and checking a witness, with no prover."""
+"""Making and checking a witness, with no keys."""
 
+from contextlib import closing
 from dataclasses import replace
 from pathlib import Path
 
-from jst import backends, progress
-from jst.artifacts.folder import Folder, open_folder
-from jst.artifacts.journal import link_salts
+from jst import backends
+from jst.artifacts.folder import open_folder
 from jst.artifacts.outputs import check_output_path
-from jst.artifacts.proof import join_publics
 from jst.artifacts.salts import Salts, listed_salts, load_salts
 from jst.artifacts.statement import Statement
 from jst.artifacts.stored import StoredSlice
-from jst.artifacts.witness import Witness
 from jst.data.samples import DataSource, pick_sample
 from jst.files import StrPath, is_stream, refuse_overwrites, set_aside
 from jst.proving.compiled import Compiled
+from jst.proving.prover import Slices, check_slices
 
 
 def make_witness(
@@ -43,10 +42,14 @@ def make_witness(
             backends.require(backend, "R1CS export", lambda each: each.exports_r1cs)
             folder.manifest.require_one_slice("A .wtns file")
         compiled = Compiled(folder)
-    if iden3 or context is not None:
-        context = folder.manifest.context(context)
-    made = compiled.run(pick_sample(compiled.samples(data), sample), load_salts(salt), context)
-    publics = _check_slices(folder, compiled, made)
+        if iden3 or context is not None:
+            context = folder.manifest.context(context)
+        chosen = pick_sample(compiled.samples(data), sample)
+        with compiled.explaining(chosen), closing(Slices(folder)) as slices:
+            begun = compiled.begin(chosen, load_salts(salt), context)
+            made, publics = check_slices(compiled, begun, slices)
+            if made.openings != begun.openings:  # The outputs have their salts only now.
+                made, publics = check_slices(compiled, made, slices)
     compiled.confirm(made, publics)
     if iden3:
         from jst.backends.r1cs import write_wtns
@@ -60,12 +63,3 @@ def make_witness(
         compiled.write_outputs(output, [made])
     statement = Statement.of(compiled.layout, publics, folder.manifest.backend.name, context)
     return replace(statement, outputs=made.outputs)
-
-
-def _check_slices(folder: Folder, compiled: Compiled, witness: Witness) -> list[int]:
-    """Check every slice and every link, and return the statement's field elements."""
-    manifest = folder.manifest
-    feeds = compiled.feeds(witness, link_salts(manifest))
-    numbers = progress.track(range(len(manifest.slices)), "Checking slices")
-    publics = [StoredSlice(folder, number).check(next(feeds)) for number in numbers]
-    return join_publics(manifest, publics)

@@ -1,5 +1,6 @@
 """The circuit folder: the names of its files, and the check that they belong together."""
 
+import math
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -43,8 +44,22 @@ COMPILED_FILES = (
     CONTENTS_FILE,
 )
 
-CONTENTS = Format("contents", 1, "Compile the model again.")
+CONTENTS = Format("contents", 2, "Compile the model again.")
 COMPILER = Format("compiler", 1, MANIFEST.remedy)
+
+
+@dataclass(frozen=True)
+class OutputPart:
+    """The rows from start to stop along each axis of an output, which is seen in this `shape`."""
+
+    name: str
+    shape: tuple[int, ...]
+    box: list[tuple[int, int]]
+
+    @property
+    def size(self) -> int:
+        """The number of its values."""
+        return math.prod(stop - start for start, stop in self.box)
 
 
 @dataclass(frozen=True)
@@ -55,6 +70,9 @@ class Contents:
     the rest. `supplied` lists the tensors that the backend takes as its witness. The program
     `takes` private values, and `sends` tensors to later slices, by name. `memory` and `key_bytes`
     are estimates.
+
+    A slice without a stored program is solved by its backend, whose results are the `sends` and
+    then the `outputs`. The first has the inputs' `ranges` if the slices hold the whole model.
     """
 
     checksums: dict[str, str]
@@ -64,6 +82,13 @@ class Contents:
     sends: dict[str, int] = field(default_factory=dict)
     memory: int = 0
     key_bytes: int = 0
+    outputs: list[OutputPart] = field(default_factory=list)
+    ranges: dict[str, tuple[int, int]] | None = None
+
+    @property
+    def has_program(self) -> bool:
+        """Whether jst solves the slice, from its stored program."""
+        return PROGRAM_FILE in self.checksums
 
 
 def slice_path(base: Path, number: int) -> Path:
@@ -123,7 +148,8 @@ class Folder:
         """Where a backend finds a slice. Nothing is checked."""
         system = slice_path(self.path, number) / SYSTEM_FILE
         keys = slice_path(self.path / KEYS_FOLDER, number)
-        return SliceFiles(self.manifest.digest, system, keys, self.copies)
+        digest = self.manifest.slices[number].system
+        return SliceFiles(self.manifest.digest, system, keys, self.copies, digest)
 
     def checked(self, name: str, number: int = 0) -> Path:
         """The path of a slice's compiled file that is still as it was written."""

@@ -12,7 +12,7 @@ from jst import backends
 from jst.artifacts.folder import KEYS_FOLDER, SYSTEM_FILE, Folder, slice_path
 from jst.artifacts.manifest import MANIFEST, Manifest
 from jst.artifacts.records import Format, check_circuit, file_digest
-from jst.backends.base import Prover, RefusalError, Setup
+from jst.backends.base import Prover, RefusalError, Setup, Solver
 from jst.errors import FormatError
 from jst.files import atomic_folder
 
@@ -135,9 +135,12 @@ def expendable_keys(old: Path) -> list[Path]:
     return []
 
 
-def load_keys(folder: Folder, prover: Prover, number: int = 0, keys: Keys | None = None) -> Keys:
+def load_keys(
+    folder: Folder, prover: Prover | Solver, number: int = 0, keys: Keys | None = None
+) -> Keys:
     """Make `prover` ready to prove a slice, with the folder's `keys` if they were read already."""
-    keys, setup = keys or read_keys(folder, systems=[number]), folder.manifest.backend.setup
+    backend, setup = folder.manifest.backend, folder.manifest.backend.setup
+    keys = keys or read_keys(folder, systems=[] if backend.solves else [number])
     if setup and keys.version != setup.version():
         raise FormatError(
             f"The proving key in {keys.path} is for {setup.tool} {keys.version}; this jst has "

@@ -5,6 +5,7 @@ from dataclasses import replace
 from functools import cached_property
 
 from jst.artifacts.folder import PROGRAM_FILE, Folder, slice_path
+from jst.backends.base import Proved
 from jst.circuit.check import check
 from jst.circuit.program import AssertZero, Program, reads
 from jst.circuit.solve import public_values, solve
@@ -34,13 +35,14 @@ class StoredSlice:
         lowered, cut = self.lowered, slice(self.contents.statements)
         return Program(lowered.instructions[cut], lowered.layers[cut], lowered.field)
 
-    def check(self, privates: Mapping[str, Array]) -> list[int]:
-        """The public values. Raises UnsatisfiedError unless every constraint holds."""
+    def check(self, privates: Mapping[str, Array]) -> Proved:
+        """The public values and what is sent. Raises UnsatisfiedError at a broken constraint."""
         values = solve(self.program, privates)
         check(self.program, values)
-        return public_values(self.program, values)
+        sent = [values[ref] for ref in self.contents.sends.values()]
+        return Proved(b"", public_values(self.program, values), 0.0, sent)
 
-    def sent(self, privates: Mapping[str, Array]) -> dict[str, Array]:
+    def sent(self, privates: Mapping[str, Array]) -> list[Array]:
         """The values that later slices take. Nothing else is computed, such as their digests."""
         needed, instructions = set(self.contents.sends.values()), list(self.program.instructions)
         for ref, instruction in reversed(list(enumerate(instructions))):
@@ -49,4 +51,4 @@ class StoredSlice:
             else:
                 instructions[ref] = AssertZero(ref)  # which `solve` passes over
         values = solve(replace(self.program, instructions=tuple(instructions)), privates)
-        return {name: values[ref] for name, ref in self.contents.sends.items()}
+        return [values[ref] for ref in self.contents.sends.values()]

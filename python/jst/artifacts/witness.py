@@ -9,19 +9,19 @@ import numpy as np
 from jst.artifacts.manifest import Manifest
 from jst.artifacts.records import Format, check_circuit
 from jst.artifacts.salts import Flat, Opening, openings_from_json, openings_to_json
-from jst.circuit.layout import Section
+from jst.circuit.layout import Layout, Section
 from jst.encoding import Encoding
 from jst.files import StrPath
-from jst.tensors import Ints
+from jst.tensors import Array, Ints
 
 WITNESS = Format("witness", 1, "Make it again with `jst witness`.", private=True)
 
 
 @dataclass(frozen=True)
 class Witness:
-    """Scaled inputs, the kernels' outputs and facts, the openings of digests, and any context.
+    """Scaled inputs, the outputs and facts, the openings of digests, and any context.
 
-    The stored program derives every other value from these.
+    The circuit derives every other value from these. `outputs` is empty until they are found.
     """
 
     inputs: Flat = field(repr=False)
@@ -60,9 +60,19 @@ def flat(tensors: Mapping[str, Ints]) -> Flat:
     return {name: values.ravel().tolist() for name, values in tensors.items()}
 
 
-def shaped(section: Section, values: Flat) -> dict[str, Ints]:
+def shaped(section: Section, values: Mapping[str, Ints | list[int]]) -> dict[str, Ints]:
     """Lists as the section's arrays."""
-    return {t.name: np.array(values[t.name], np.int64).reshape(t.shape) for t in section.tensors}
+    return {t.name: np.asarray(values[t.name], np.int64).reshape(t.shape) for t in section.tensors}
+
+
+def private_values(layout: Layout, tensors: Mapping[str, Array]) -> dict[str, Array]:
+    """Inputs and hashed weights as a program takes them: wide ones in limbs."""
+    values = dict(tensors)
+    for packing in (*layout.inputs.tensors, *layout.weights.tensors):
+        if packing.is_wide:
+            limbs = packing.split(tensors[packing.name].ravel().tolist())
+            values[packing.name] = np.array(limbs, np.int64).reshape(packing.in_limbs.shape)
+    return values
 
 
 def encodings(section: Section) -> dict[str, Encoding]:

@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol, runtime_checkable
 
 import msgspec
 
@@ -59,7 +59,8 @@ class Compilation:
     """What a backend made of a program, beside its system file.
 
     A backend that does not solve the witness itself lists the tensors that jst must supply. They
-    may include advice that it appended to the `program`.
+    may include advice that it appended to the `program`. `arrays` tells where large constants lie
+    in the system file, by the SHA-256 of their bytes, so that the model need not hold them again.
     """
 
     program: "Program"
@@ -67,6 +68,7 @@ class Compilation:
     estimate: Estimate
     security_bits: float
     supplied: list[int] = field(default_factory=list)
+    arrays: dict[bytes, int] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -74,13 +76,15 @@ class SliceFiles:
     """One slice of the `circuit` with this digest: its `system` file, and the folder of its `keys`.
 
     jst has checked the verifying key against its digest, or without a setup the system file. Where
-    a file has one of the `copies`, that is what was checked, and what the backend must read.
+    a file has one of the `copies`, that is what was checked, and what the backend must read. A
+    backend that `solves` compares the system with its `digest` itself.
     """
 
     circuit: str
     system: Path
     keys: Path
     copies: Mapping[Path, Copy] = field(default_factory=dict)
+    digest: str | None = None
 
 
 class StoredProgram(Protocol):
@@ -97,18 +101,23 @@ class StoredProgram(Protocol):
 
 @dataclass(frozen=True)
 class Proved:
-    """A proof, its public field elements in program order, and the backend's own time for it."""
+    """A proof, its public field elements in program order, and the backend's own time for it.
+
+    A backend that `solves` adds the program's `results`, and says if it has `verified` the proof.
+    """
 
     proof: bytes
     publics: list[int]
     seconds: float
+    results: "Sequence[Array]" = ()
+    verified: bool = False
 
 
 class Prover(Protocol):
     """Proves one slice any number of times, one proof after another."""
 
     def load(self, files: SliceFiles) -> None:
-        """Read what proving needs. It runs in a thread, while jst loads and runs the model."""
+        """Read what proving needs. It runs in a thread, while jst reads the input."""
 
     def encode(self, privates: "Mapping[str, Array]", stored: StoredProgram) -> Any:
         """What `prove` takes, from the program's private values. `load` may still be running."""
@@ -118,6 +127,20 @@ class Prover(Protocol):
 
     def close(self) -> None:
         """Free its memory and end its process."""
+
+
+@runtime_checkable
+class Solver(Protocol):
+    """The prover of a backend that `solves`. It needs no stored program."""
+
+    def load(self, files: SliceFiles) -> None:
+        """As `Prover.load`."""
+
+    def solve(self, privates: "Mapping[str, Array]", *, prove: bool) -> Proved | None:
+        """As `Prover.prove`. Without `prove` it checks the constraints, and the proof is empty."""
+
+    def close(self) -> None:
+        """As `Prover.close`."""
 
 
 class Verifier(Protocol):
@@ -240,6 +263,8 @@ class Backend(ABC):
     ceremony: Ceremony | None = None
     contract: Contract | None = None
     exports_r1cs = False
+    solves = False
+    """Whether its prover is a `Solver`. Then no program is stored, and the model need not run."""
     compiles_natively = False
     """Whether `compile` too needs what `require_installed` looks for."""
     web: tuple[str, ...] = ()
@@ -254,7 +279,7 @@ class Backend(ABC):
         """Write the `system` file, which the circuit's digest covers: equal on any machine."""
 
     @abstractmethod
-    def prover(self, memory: int) -> Prover:
+    def prover(self, memory: int) -> Prover | Solver:
         """A prover that is expected to need `memory` bytes. Returns at once."""
 
     @abstractmethod

@@ -25,6 +25,7 @@ Reply = dict[str, Any]
 _ILLEGAL_INSTRUCTION = (-signal.SIGILL, 0xC000001D)
 """The exit status on Unix, and on Windows."""
 _WINDOWS_AVX2 = 40
+_PIECE_BYTES = 1 << 16
 
 _STARTING = ProcessLock()
 """A fork waits for it. Made while a child starts, it would inherit the child's own ends of the
@@ -56,8 +57,8 @@ def speedup() -> float:
 class Process:
     """A backend's executable, as a service that threads and forks may share.
 
-    A request is a line of JSON and then as many bytes as it names. A reply is a line of JSON,
-    which repeats the request's random id. A child gets a request only from the process that
+    A request is a line of JSON and then as many bytes as it names. So is a reply, which
+    repeats the request's random id. A child gets a request only from the process that
     started it, and only once it has answered the last. Otherwise, as after a fork, a crash or an
     interrupt, a new child is started and prepared like the first. So no reply can be taken for
     that of another request. A child ends when this object or its process does.
@@ -183,14 +184,21 @@ class _Child:
             if error.errno not in (errno.EPIPE, errno.EINVAL):
                 raise
         content = bytearray()
-        while not content.endswith(b"\n"):
-            if not (piece := replies.read(1 << 16)):
-                raise self._ended()
-            content += piece
-        reply: Reply = msgspec.json.decode(content)
+        while (end := content.find(b"\n", max(len(content) - _PIECE_BYTES, 0))) < 0:
+            content += self._read(replies)
+        reply: Reply = msgspec.json.decode(content[:end])
+        del content[: end + 1]
+        while len(content) < reply.get("bytes", 0):
+            content += self._read(replies)
+        reply["bytes"] = content
         if reply.pop("id", None) != token:
             raise ProverError("The prover answered another request.", "Install jst again.")
         return reply
+
+    def _read(self, replies: IO[bytes]) -> bytes:
+        if not (piece := replies.read(_PIECE_BYTES)):
+            raise self._ended()
+        return piece
 
     def _ended(self) -> ProverError:
         status = self._process.wait()

@@ -179,9 +179,10 @@ class Builder:
         self._layers: list[str] = []
         self._tables: dict[object, Array] = {}
 
-    def finish(self) -> Program:
+    def finish(self, results: Sequence[Ref] = ()) -> Program:
         """The program so far."""
-        return Program(tuple(self.instructions), tuple(self._layers), self.field, self.derived)
+        instructions, layers = tuple(self.instructions), tuple(self._layers)
+        return Program(instructions, layers, self.field, self.derived, tuple(results))
 
     def emit(self, instruction: p.Instruction) -> Ref:
         """Append an instruction as it is."""

@@ -11,14 +11,10 @@ from jst.circuit import hints, integers
 from jst.circuit import program as p
 from jst.circuit.program import Program, Ref
 from jst.circuit.solve import Values, solve
-from jst.errors import JstError
+from jst.errors import UnsatisfiedError
 from jst.tensors import Array
 
 _RANDOM_BITS = 48
-
-
-class UnsatisfiedError(JstError):
-    """A witness breaks a constraint."""
 
 
 def check(program: Program, values: Values) -> None:

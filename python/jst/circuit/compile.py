@@ -52,7 +52,7 @@ def fitted(subject: Subject) -> Subject:
 
 
 def compile_subject(subject: Subject) -> Circuit:
-    """The whole of `subject` as one program."""
+    """The whole of `subject` as one program, whose results are the subject's `outputs`."""
     builder = Builder(subject.layout.field)
 
     def supply(tensor: Tensor) -> Bounded:
@@ -65,7 +65,8 @@ def compile_subject(subject: Subject) -> Circuit:
         _publish(builder, section, [(x, wires[x].wire) for x in members])
     if subject.layout.binds_context:
         publish_context(builder)
-    return Circuit(builder.finish(), subject.layout, subject.weights)
+    results = [wires[x].wire.ref for x in (subject.outputs or {}).values()]
+    return Circuit(builder.finish(results), subject.layout, subject.weights)
 
 
 def constrain(

@@ -58,10 +58,10 @@ def fact_ports(graph: Graph, expressions: Sequence[str]) -> tuple[Port, ...]:
 
 
 def fact_values(
-    graph: Graph, expressions: Sequence[str], outputs: Mapping[str, Array]
+    ports: Sequence[Port], expressions: Sequence[str], outputs: Mapping[str, Array]
 ) -> list[list[int]]:
-    """The flat integers of each port, worked out from the model's `outputs` without a circuit."""
-    facts = (parse(text, graph.outputs) for text in expressions)
+    """The flat integers of each fact, worked out from the model's `outputs` without a circuit."""
+    facts = (parse(text, ports) for text in expressions)
     return [fact.values(outputs[fact.part.port.spec.name]) for fact in facts]
 
 

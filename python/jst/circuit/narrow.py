@@ -7,17 +7,14 @@ The wrap check knows a tensor by its assertions only, which often allow a little
 derived interval. Where the difference could matter, `Room` asserts the interval.
 """
 
-from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 
 import numpy as np
 
-from jst.circuit import integers
 from jst.circuit.builder import Builder
 from jst.circuit.gadgets import GADGETS
 from jst.circuit.gadgets.base import ANYTHING, Bounded, Demand, has_room
-from jst.circuit.layout import Layout
 from jst.circuit.limbs import Arithmetic, Limbs
 from jst.circuit.packing import Packing
 from jst.circuit.subject import Subject
@@ -25,7 +22,6 @@ from jst.circuit.wrap.bounds import Bounds
 from jst.int64 import movement, ops
 from jst.int64.graph import Tensor, constant, walk
 from jst.int64.interval import Interval
-from jst.tensors import Array
 
 
 def cut_into_limbs(subject: Subject) -> Subject:
@@ -55,17 +51,10 @@ def cut_into_limbs(subject: Subject) -> Subject:
     results = [x for section in subject.results for x in members[section.key]]
     tensors = walk([*limbs, *make.checks, *results])
     names = {supplied[tensor]: name for tensor, name in subject.names.items()}
-    return replace(subject, tensors=tensors, names=names, members=members)
-
-
-def private_values(layout: Layout, tensors: Mapping[str, Array]) -> dict[str, Array]:
-    """Inputs and hashed weights as a program takes them: wide ones in limbs."""
-    values = dict(tensors)
-    for packing in (*layout.inputs.tensors, *layout.weights.tensors):
-        if packing.is_wide:
-            limbs = packing.split(tensors[packing.name].ravel().tolist())
-            values[packing.name] = integers.array(limbs).reshape(packing.in_limbs.shape)
-    return values
+    outputs = subject.outputs and {
+        name: values[x][0] for name, x in subject.outputs.items() if values[x].keys() == {0}
+    }
+    return replace(subject, tensors=tensors, names=names, members=members, outputs=outputs)
 
 
 def _value(make: Arithmetic, tensor: Tensor, operands: list[Limbs]) -> Limbs:

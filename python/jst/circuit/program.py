@@ -174,6 +174,8 @@ class Program:
     field: Field
     derived: Mapping[Ref, Interval] = dataclasses.field(default_factory=dict)
     """For the wrap check, the intervals that the model gives to packed results. Never stored."""
+    results: tuple[Ref, ...] = ()
+    """What a backend's own solver hands back to the prover. Never stored."""
 
     def shape(self, ref: Ref) -> Shape:
         """The shape of the tensor `ref`."""

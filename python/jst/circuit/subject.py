@@ -36,6 +36,8 @@ class Subject:
     """The whole model, before any fact, pruning or limb."""
     stated: list[Tensor]
     """The outputs of `model` that are not private, and the facts about them, before pruning."""
+    outputs: dict[str, Tensor] | None = None
+    """The outputs that are not public, by name. None if any part of the model is left out."""
 
     def layer(self, supplied: Tensor) -> str:
         """The layer under which an input or a weight is counted."""
@@ -86,7 +88,11 @@ def subject_of(model: Graph | Hidden, field: Field, visibility: Visibility) -> S
     members[weight_side.key] = list(weights)
     layout = Layout(input_side, output_side, weight_side, fact_side, visibility.bind_context)
     values = {name: hidden.weights[tensor] for tensor, name in weights.items()}
-    return Subject(tensors, layout, inputs | weights, members, values, hidden, stated)
+    public = {name for x in output_side.parts if x.visibility == "public" for name in x.names}
+    outputs = {x.spec.name: x.tensor for x in hidden.graph.outputs if x.spec.name not in public}
+    is_whole = set(tensors).issuperset(port.tensor for port in hidden.graph.outputs)
+    subject = Subject(tensors, layout, inputs | weights, members, values, hidden, stated)
+    return replace(subject, outputs=outputs) if is_whole else subject
 
 
 def input_section(graph: Graph, field: Field, modes: str | tuple[str, ...] = "hashed") -> Section:

@@ -298,7 +298,7 @@ def prove(
         raise typer.BadParameter("give either -i DATA or -w _WITNESS.")
     if (witness or every) and (sample is not None or salt or (witness and every)):
         raise typer.BadParameter("-w and --all go with neither each other, --sample nor --salt.")
-    with jst.Prover(circuit, scheduler=scheduler) as prover:
+    with jst.Prover(circuit, scheduler=scheduler, copies=False) as prover:
         if data is None:
             assert witness is not None
             result = prover.prove_witness(witness, proof, output, context=context)

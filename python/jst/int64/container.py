@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -46,6 +46,10 @@ PRODUCTS = ("Int64Conv", "Int64Gemm", "Int64MatMul")
 """The operators that can rescale their own result."""
 
 
+Place = tuple[str, int]
+"""Where an array lies outside the model: a file in or below its folder, and an offset."""
+
+
 @dataclass(frozen=True)
 class Contents:
     """An ONNX graph without its initializers, those by name, and the metadata as JSON text."""
@@ -66,8 +70,8 @@ class Contents:
         return digest.hexdigest()
 
 
-def pack(contents: Contents, data_file: str | None = None) -> onnx.ModelProto:
-    """The ONNX model. Large arrays are only referred to if `data_file` is to hold them."""
+def pack(contents: Contents, places: Mapping[str, Place] = {}) -> onnx.ModelProto:
+    """The ONNX model. It only refers to the arrays that have `places`."""
     opsets = [onnx.helper.make_opsetid(*opset) for opset in OPSETS[VERSION].items()]
     casts = [_cast(name) for name, array in contents.arrays.items() if is_narrow(array)]
     model = onnx.helper.make_model(
@@ -78,36 +82,41 @@ def pack(contents: Contents, data_file: str | None = None) -> onnx.ModelProto:
     )
     properties = {_VERSION_KEY: str(VERSION), _DESCRIPTION_KEY: contents.description}
     onnx.helper.set_model_props(model, {**properties, _CHECKSUM_KEY: contents.checksum()})
-    offset = 0
     for name, array in contents.arrays.items():
         stored = _STORED.format(name) if is_narrow(array) else name
         tensor = model.graph.initializer.add(name=stored, dims=array.shape)
         tensor.data_type = onnx.helper.np_dtype_to_tensor_dtype(array.dtype)
-        if data_file is None or array.nbytes <= _INLINE_BYTES:
+        if name not in places:
             tensor.raw_data = bytes(_raw(array))
             continue
         tensor.data_location = onnx.TensorProto.EXTERNAL
-        for key, value in {"location": data_file, "offset": offset, "length": array.nbytes}.items():
+        file, offset = places[name]
+        for key, value in {"location": file, "offset": offset, "length": array.nbytes}.items():
             tensor.external_data.add(key=key, value=str(value))
-        offset += array.nbytes
     return model
 
 
-def save(contents: Contents, path: StrPath) -> None:
-    """Write the model, with its large arrays in `<path>.data` if it would pass 2 GiB."""
+def save(contents: Contents, path: StrPath, elsewhere: Mapping[bytes, Place] = {}) -> None:
+    """Write the model, with its large arrays in `<path>.data` if it would pass 2 GiB.
+
+    It refers to the arrays that lie `elsewhere`, which are known by the SHA-256 of their bytes.
+    """
+    large = {name: x for name, x in contents.arrays.items() if x.nbytes > _INLINE_BYTES}
+    digests = {name: hashlib.sha256(_raw(x)).digest() for name, x in large.items() if elsewhere}
+    places = {name: elsewhere[digest] for name, digest in digests.items() if digest in elsewhere}
+    own = {name: array for name, array in large.items() if name not in places}
     size = contents.graph.ByteSize() + len(contents.description) + _INLINE_BYTES
-    size += sum(
-        a.nbytes + len(name.encode()) + _INLINE_BYTES for name, a in contents.arrays.items()
-    )
-    if size <= PROTOBUF_BYTES:
-        write_bytes(path, pack(contents).SerializeToString())
+    size += sum(len(name.encode()) + 2 * _INLINE_BYTES for name in contents.arrays)
+    if size + sum(array.nbytes for array in own.values()) <= PROTOBUF_BYTES:
+        write_bytes(path, pack(contents, places).SerializeToString())
         return
     data = Path(f"{Path(path)}.data")
     with atomic_path(path) as model_file, atomic_path(data) as data_file:
-        model_file.write_bytes(pack(contents, data.name).SerializeToString())
         with data_file.open("wb") as stream:
-            large = (array for array in contents.arrays.values() if array.nbytes > _INLINE_BYTES)
-            stream.writelines(map(_raw, large))
+            for name, array in own.items():
+                places[name] = data.name, stream.tell()
+                stream.write(_raw(array))
+        model_file.write_bytes(pack(contents, places).SerializeToString())
 
 
 def load(path: StrPath) -> Contents:

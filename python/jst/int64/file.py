@@ -22,7 +22,16 @@ from jst.errors import JstError, ModelError
 from jst.files import StrPath
 from jst.graph import limits
 from jst.int64 import container, movement, ops  # noqa: F401  (movement fills PRIMITIVES too)
-from jst.int64.container import GUARD, PRODUCTS, TIED, Contents, input_nodes, make_node, node_of
+from jst.int64.container import (
+    GUARD,
+    PRODUCTS,
+    TIED,
+    Contents,
+    Place,
+    input_nodes,
+    make_node,
+    node_of,
+)
 from jst.int64.graph import (
     PRIMITIVES,
     Graph,
@@ -49,9 +58,13 @@ def to_proto(graph: Graph) -> onnx.ModelProto:
     return container.pack(write(graph))
 
 
-def save_graph(graph: Graph, path: StrPath) -> None:
-    """Write `graph` atomically. Past 2 GiB, the weights go to `<path>.data`."""
-    container.save(write(graph), path)
+def save_graph(graph: Graph, path: StrPath, elsewhere: Mapping[bytes, Place] = {}) -> None:
+    """Write `graph` atomically. Past 2 GiB, the weights go to `<path>.data`.
+
+    It refers to large weights that lie `elsewhere` in their narrowest type.
+    """
+    contents = _Writer(graph, 0 if elsewhere else MANY_WEIGHTS).contents()
+    container.save(contents, path, elsewhere)
 
 
 def load_graph(path: StrPath) -> Graph:
@@ -76,7 +89,7 @@ def is_int64_model(path: StrPath) -> bool:
 
 def write(graph: Graph) -> Contents:
     """The nodes, arrays and metadata of `graph`. Equal graphs give equal contents."""
-    return _Writer(graph).contents()
+    return _Writer(graph, MANY_WEIGHTS).contents()
 
 
 class _Names:
@@ -96,8 +109,8 @@ class _Names:
 
 
 class _Writer:
-    def __init__(self, graph: Graph) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, many_weights: int) -> None:
+        self.graph, self.many_weights = graph, many_weights
         self.nodes: list[onnx.NodeProto] = []
         self.arrays: dict[str, Ints] = {}
         self.records: dict[str, dict[str, Any]] = {}
@@ -111,7 +124,7 @@ class _Writer:
     def contents(self) -> Contents:
         for port in self.graph.inputs:
             self._input(port)
-        fused, types = _fused_products(self.graph), _narrow_types(self.graph)
+        fused, types = _fused_products(self.graph), _narrow_types(self.graph, self.many_weights)
         for tensor in self.graph.tensors:
             if tensor.value is not None:
                 self._constant(tensor, tensor.value.astype(types.get(tensor, np.int64), copy=False))
@@ -201,13 +214,13 @@ class _Writer:
         return list(named)
 
 
-def _narrow_types(graph: Graph) -> dict[Tensor, np.dtype[Any]]:
+def _narrow_types(graph: Graph, many: int) -> dict[Tensor, np.dtype[Any]]:
     """The types in which a large model's weights and tables are stored."""
     weights = {x for x in graph.tensors if x.value is not None}
     weights -= {port.tensor for port in graph.outputs}
     for tensor in graph.tensors:
         weights -= {x for i, x in enumerate(tensor.operands) if not takes_narrow(tensor.op, i)}
-    if sum(x.size for x in weights) < MANY_WEIGHTS:
+    if sum(x.size for x in weights) < many:
         return {}
     return {x: type_for(x.interval, x.size) for x in weights}
 

@@ -1,7 +1,7 @@
 """Writing a circuit's slices, one in memory at a time, so that each fits a budget."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from jst import progress
@@ -18,6 +18,7 @@ from jst.errors import ModelError
 from jst.files import atomic_path
 from jst.progress import show_bytes
 from jst.slicing.assemble import Plan, Slice, assemble
+from jst.slicing.parts import Part
 from jst.slicing.slicer import Slicer
 
 _ATTEMPTS = 8
@@ -33,10 +34,13 @@ class Built:
     layers: dict[str, int]
     estimate: Estimate
     security_bits: float
+    arrays: dict[bytes, int]
 
 
 def build_slices(target: Path, backend: Backend, subject: Subject, budget: int) -> list[Built]:
     """Write as few slices as fit. If one turns out too large, cut again with more caution."""
+    if not backend.solves:
+        subject = replace(subject, outputs=None)
     if (costs := backend.costs()) is None:
         return [_build(target, backend, _unsliced(subject))]
     slicer, budget = Slicer(subject, costs), min(budget, costs.most_memory)
@@ -64,7 +68,8 @@ def build_slices(target: Path, backend: Backend, subject: Subject, budget: int) 
 
 
 def _unsliced(subject: Subject) -> Slice:
-    return Slice(compile_subject(subject).program, [(0, subject.layout.count)])
+    outputs = [(name, Part.whole(x)) for name, x in (subject.outputs or {}).items()]
+    return Slice(compile_subject(subject).program, [(0, subject.layout.count)], outputs=outputs)
 
 
 def build_plan(target: Path, backend: Backend, plan: Plan, budget: int) -> list[Built]:
@@ -83,16 +88,23 @@ def _build(home: Path, backend: Backend, made: Slice) -> Built:
         require_no_wrap(made.program)
     with atomic_path(home / files.SYSTEM_FILE) as temporary:
         result = backend.compile(made.program, temporary)
-    save_program(result.program, home / files.PROGRAM_FILE)
+    if not backend.solves:
+        save_program(result.program, home / files.PROGRAM_FILE)
     cost, instructions = result.estimate, made.program.instructions
     digest = file_digest(home / files.SYSTEM_FILE)
     takes = [instruction.name for instruction in instructions if isinstance(instruction, Private)]
+    outputs = [
+        files.OutputPart(name, tuple(map(int, x.tensor.shape)), [(r.start, r.stop) for r in x.box])
+        for name, x in made.outputs
+    ]
+    contents = files.Contents(
+        {}, len(instructions), result.supplied, takes, made.sends, cost.memory, cost.key_bytes
+    )
     return Built(
         SliceEntry(digest, sum(result.layers.values()), made.shows, made.links),
-        files.Contents(
-            {}, len(instructions), result.supplied, takes, made.sends, cost.memory, cost.key_bytes
-        ),
+        replace(contents, outputs=outputs),
         result.layers,
         cost,
         result.security_bits,
+        result.arrays,
     )

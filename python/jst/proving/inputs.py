@@ -1,7 +1,7 @@
 """Reading inputs as the model would, and holding them to its ranges."""
 
 import math
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from contextlib import suppress
 
 import ml_dtypes  # noqa: F401  (teaches numpy the names of its types)
@@ -13,6 +13,7 @@ from jst.artifacts.manifest import MANIFEST, Manifest
 from jst.artifacts.records import Format, check_circuit
 from jst.artifacts.salts import Flat
 from jst.artifacts.witness import flat
+from jst.circuit.layout import Layout
 from jst.data.samples import DataSource, inputs_named, pick_sample, read_samples
 from jst.errors import DataError, FormatError
 from jst.int64.evaluate import check_ranges, encode_input
@@ -63,7 +64,7 @@ def require_provable(folder: Folder, sample: Sample) -> None:
 
     A prover's folder has the model, and so all its checks. A verifier's has the inputs' own.
     """
-    check_ranges(_model(folder) if folder.can_prove else _input_checks(folder), sample)
+    check_ranges(_checks(folder), sample)
 
 
 def ranges_file(folder: Folder) -> dict[str, bytes]:
@@ -72,14 +73,19 @@ def ranges_file(folder: Folder) -> dict[str, bytes]:
     hashed = {name for section in manifest.layout.hashed("inputs") for name in section.names}
     if not hashed:
         return {}
-    graph = _model(folder) if folder.can_prove else _input_checks(folder)
-    names = {port.tensor: port.spec.name for port in graph.inputs if port.spec.name in hashed}
     ranges = {
-        names[x.operands[0]]: [x.op.bounds.low, x.op.bounds.high]
-        for x in graph.tensors
-        if isinstance(x.op, RangeCheck) and x.operands[0] in names and _may_show(x.op, manifest)
+        name: [check.bounds.low, check.bounds.high]
+        for name, check in checks_by_input(_checks(folder)).items()
+        if name in hashed and _may_show(check, manifest)
     }
     return {RANGES_FILE: RANGES.dump({"circuit": manifest.digest, "inputs": ranges})}
+
+
+def checks_by_input(graph: Graph) -> dict[str, RangeCheck]:
+    """The range check of each input that has one."""
+    names = {port.tensor: port.spec.name for port in graph.inputs}
+    checks = ((x.operands[0], x.op) for x in graph.tensors if isinstance(x.op, RangeCheck))
+    return {names[x]: check for x, check in checks if x in names}
 
 
 def _may_show(check: RangeCheck, manifest: Manifest) -> bool:
@@ -90,19 +96,26 @@ def _may_show(check: RangeCheck, manifest: Manifest) -> bool:
     return not check.peak or math.frexp(check.peak)[0] == 0.5 or manifest.backend.setup is None
 
 
-def _model(folder: Folder) -> Graph:
-    from jst.int64.file import load_graph  # It loads onnx, which a verifier can do without.
+def load_model(folder: Folder) -> Graph:
+    """The folder's int64 model."""
+    from jst.int64.file import load_graph  # It loads onnx, which most commands can do without.
 
     return load_graph(folder.checked(MODEL_FILE))
 
 
-def _input_checks(folder: Folder) -> Graph:
-    """A model of nothing but the inputs' range checks. A width stands in for an unknown range."""
+def _checks(folder: Folder) -> Graph:
+    if folder.can_prove:
+        return load_model(folder)
     manifest, ranges = folder.manifest, {}
     if (folder.path / RANGES_FILE).exists():
         with RANGES.read(folder.path / RANGES_FILE) as record:
             check_circuit(folder.path / RANGES_FILE, record["circuit"], manifest.digest)
             ranges = msgspec.convert(record["inputs"], dict[str, tuple[int, int]])
+    return input_checks(manifest, ranges)
+
+
+def input_checks(manifest: Manifest, ranges: Mapping[str, tuple[int, int]]) -> Graph:
+    """A model of nothing but the inputs' range checks. A width stands in for an unknown range."""
     inputs, outputs = [], []
     for spec, x in zip(_specs(manifest), manifest.layout.inputs.tensors, strict=True):
         bounds = Interval(*ranges.get(x.name, (-x.offset, x.offset - 1)))
@@ -112,6 +125,14 @@ def _input_checks(folder: Folder) -> Graph:
         inputs.append(Port(spec, x.encoding, given))
         outputs.append(Port(spec, x.encoding, check))
     return Graph(tuple(inputs), tuple(outputs))
+
+
+def output_ports(layout: Layout) -> list[Port]:
+    """The model's outputs, as far as the layout describes them."""
+    return [
+        Port(TensorSpec(x.name, np.dtype(np.int64), x.shape), x.encoding, Tensor(x.shape, INT64))
+        for x in layout.outputs.tensors
+    ]
 
 
 def _specs(manifest: Manifest) -> list[TensorSpec]:

@@ -11,6 +11,8 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+import msgspec
+
 from jst import __version__
 from jst.artifacts import folder as files
 from jst.artifacts.keys import keys_fit
@@ -30,9 +32,11 @@ from jst.files import (
     refuse_unmovable,
     stored_format,
 )
+from jst.int64.container import Place
 from jst.int64.file import save_graph
 from jst.int64.graph import Graph
 from jst.proving.build import Built, build_slices
+from jst.proving.inputs import checks_by_input
 from jst.proving.recompile import write_structure
 from jst.proving.setup import finished_slices
 
@@ -69,10 +73,12 @@ def install(path: Path, backend: Backend, graph: Graph, subject: Subject, budget
             built = build_slices(staging, backend, subject, budget)
             folder = files.Folder(path, _write_manifest(staging, backend, graph, subject, built))
             files.COMPILER.write(staging / files.COMPILER_FILE, {"jst": __version__})
-            weights_digest = _write_private(staging, path, graph, subject)
+            save_graph(graph, staging / files.MODEL_FILE, _arrays_in_systems(built))
+            weights_digest = _write_private(staging, path, subject)
             if folder.manifest.has_structure:
                 write_structure(staging, subject.model, budget)
-            _write_contents(staging, folder.manifest, built)
+            is_solved = backend.solves and subject.outputs is not None
+            _write_contents(staging, folder.manifest, built, _ranges(graph) if is_solved else None)
             if has_keys := keys_fit(folder):
                 _inherit(path / files.KEYS_FOLDER, staging)
             if finished_slices(folder):
@@ -94,12 +100,23 @@ def _write_manifest(
     return Manifest.from_record(MANIFEST.record(fields))
 
 
-def _write_private(staging: Path, path: Path, graph: Graph, subject: Subject) -> int | None:
-    """Write the model and any hashed weights, and return their digest.
+def _arrays_in_systems(built: list[Built]) -> dict[bytes, Place]:
+    return {
+        digest: ((files.slice_path(Path(), number) / files.SYSTEM_FILE).as_posix(), start)
+        for number, each in enumerate(built)
+        for digest, start in each.arrays.items()
+    }
+
+
+def _ranges(graph: Graph) -> dict[str, tuple[int, int]]:
+    return {name: (x.bounds.low, x.bounds.high) for name, x in checks_by_input(graph).items()}
+
+
+def _write_private(staging: Path, path: Path, subject: Subject) -> int | None:
+    """Write any hashed weights, and return their digest.
 
     Unchanged weights keep the salt that they have at `path`, and so their digest.
     """
-    save_graph(graph, staging / files.MODEL_FILE)
     section, weights = subject.layout.weights, flat(subject.weights)
     if section.visibility != "hashed":
         return None
@@ -116,14 +133,16 @@ def _write_private(staging: Path, path: Path, graph: Graph, subject: Subject) ->
     return opening.digest
 
 
-def _write_contents(staging: Path, manifest: Manifest, built: list[Built]) -> None:
+def _write_contents(
+    staging: Path, manifest: Manifest, built: list[Built], ranges: dict[str, tuple[int, int]] | None
+) -> None:
     for number, each in enumerate(built):
         home = files.slice_path(staging, number)
         listed = sorted(x for x in home.iterdir() if x.is_file() and x.name != files.SYSTEM_FILE)
-        contents = replace(each.contents, checksums={x.name: file_digest(x) for x in listed})
-        files.CONTENTS.write(
-            home / files.CONTENTS_FILE, {"circuit": manifest.digest, **vars(contents)}
-        )
+        checksums = {x.name: file_digest(x) for x in listed}
+        contents = replace(each.contents, checksums=checksums, ranges=None if number else ranges)
+        fields = {"circuit": manifest.digest, **msgspec.to_builtins(contents)}
+        files.CONTENTS.write(home / files.CONTENTS_FILE, fields)
     if manifest.layout.weights.visibility == "hashed":
         (staging / files.CONTENTS_FILE).chmod(0o600)  # Its checksums could test guesses of weights.
 

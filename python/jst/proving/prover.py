@@ -1,9 +1,8 @@
 """A circuit that is loaded for proving. numpy loads only after the keys have begun to load."""
 
 import threading
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, closing, contextmanager, suppress
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, closing, contextmanager, nullcontext, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,13 +19,14 @@ from jst.artifacts.folder import (
     slice_path,
     writing,
 )
-from jst.artifacts.journal import Journal
+from jst.artifacts.journal import Journal, link_salts
 from jst.artifacts.keys import KEYS_FILE, Keys, load_keys, needs_setup, reading_keys
 from jst.artifacts.lock import lock
-from jst.artifacts.proof import CircuitProof, SliceProof
-from jst.artifacts.salts import Opening
+from jst.artifacts.proof import CircuitProof, SliceProof, join_publics
+from jst.artifacts.salts import Opening, Salt
+from jst.backends.base import Proved, Solver
 from jst.backends.copies import copy_files
-from jst.errors import FormatError, InvalidProofError, JstError, ProverError
+from jst.errors import FormatError, InvalidProofError, JstError, ProverError, UnsatisfiedError
 from jst.files import StrPath
 from jst.forks import ProcessLock
 from jst.proving.cluster import on_cluster, reported
@@ -37,7 +37,8 @@ from jst.proving.verifier import CircuitVerifier, copy_keys
 if TYPE_CHECKING:
     from jst.artifacts.stored import StoredSlice
     from jst.artifacts.witness import Witness
-    from jst.tensors import Array
+    from jst.proving.compiled import Compiled, Run
+    from jst.tensors import Array, Sample
 
 Finished = tuple[Journal, CircuitProof, float]
 
@@ -64,22 +65,31 @@ class SliceProver:
         """End the process."""
         self._prover.close()
 
-    def prove(self, privates: "Mapping[str, Array]") -> tuple[SliceProof, float]:
-        """The proof, and the backend's own time for it."""
-        from jst.artifacts.stored import StoredSlice
+    def check(self, privates: "Mapping[str, Array]") -> Proved:
+        """The public values and results, with no proof. Raises UnsatisfiedError."""
+        assert isinstance(self._prover, Solver)
+        self._load()
+        return _satisfied(self._prover.solve(privates, prove=False))
 
-        self._stored = self._stored or StoredSlice(self._folder, self.number)
-        witness = self._prover.encode(privates, self._stored)
-        keys = self._load()
-        with reading_keys(self._folder):
-            proved = self._prover.prove(witness)
-        if proved is None:
-            self._stored.check(privates)
-            raise ProverError(
-                "The prover rejects a witness that satisfies the program.",
-                "This is a fault in jst. Please report it.",
-            )
-        return SliceProof(keys.ids[self.number], proved.proof, proved.publics), proved.seconds
+    def prove(self, privates: "Mapping[str, Array]") -> tuple[SliceProof, Proved]:
+        """The proof, and all that the backend says of it. Raises UnsatisfiedError."""
+        if isinstance(self._prover, Solver):
+            keys = self._load()
+            proved = self._prover.solve(privates, prove=True)
+        else:
+            self._stored = self._stored or _stored(self._folder, self.number)
+            witness = self._prover.encode(privates, self._stored)
+            keys = self._load()
+            with reading_keys(self._folder):
+                proved = self._prover.prove(witness)
+            if proved is None:
+                self._stored.check(privates)
+                raise ProverError(
+                    "The prover rejects a witness that satisfies the program.",
+                    "This is a fault in jst. Please report it.",
+                )
+        proved = _satisfied(proved)
+        return SliceProof(keys.ids[self.number], proved.proof, proved.publics), proved
 
     def _load_ahead(self) -> None:
         """`prove` does not rely on this thread, which a fork lacks. It meets any error itself."""
@@ -93,12 +103,69 @@ class SliceProver:
             return self._keys
 
 
+class Slices:
+    """The prover of one slice at a time, with these `keys` if the folder has their copies."""
+
+    def __init__(self, folder: Folder, keys: Keys | None = None) -> None:
+        self._folder, self._keys = folder, keys
+        self._prover: SliceProver | None = None
+
+    def __getitem__(self, number: int) -> SliceProver:
+        if self._prover is not None and self._prover.number != number:
+            self.close()
+        self._prover = self._prover or SliceProver(self._folder, number, self._keys)
+        return self._prover
+
+    def close(self) -> None:
+        """End the present prover."""
+        prover, self._prover = self._prover, None
+        if prover is not None:
+            prover.close()
+
+
+def _satisfied(proved: Proved | None) -> Proved:
+    if proved is None:
+        raise UnsatisfiedError(
+            "The witness breaks a constraint.",
+            "Make the witness again with this circuit, from an input within its checked ranges.",
+        )
+    return proved
+
+
+def _stored(folder: Folder, number: int) -> "StoredSlice":
+    from jst.artifacts.stored import StoredSlice  # It loads all of the instructions' arithmetic.
+
+    return StoredSlice(folder, number)
+
+
+def check_slices(
+    compiled: "Compiled", witness: "Witness", slices: Slices
+) -> tuple["Witness", list[int]]:
+    """The witness with its outputs, and the statement's field elements, with no proof.
+
+    Every constraint and every link is checked.
+    """
+    from jst.proving.compiled import Run
+
+    run, publics = Run(compiled, witness, link_salts(compiled.manifest)), []
+    numbers = range(len(compiled.contents))
+    for number in progress.track(numbers, "Checking slices") if len(numbers) > 1 else numbers:
+        has_program = compiled.contents[number].has_program
+        solver = _stored(compiled.folder, number) if has_program else slices[number]
+        solved = solver.check(run.feed(number))
+        run.leave(number, solved.results)
+        publics.append(solved.publics)
+    joined = join_publics(compiled.manifest, publics)
+    return run.finished(joined), joined
+
+
 def prove_slice(
     folder: Folder, number: int, privates: "Mapping[str, Array]"
 ) -> tuple[SliceProof, float]:
     """One proof, in a process of its own."""
     with closing(SliceProver(folder, number)) as prover:
-        return prover.prove(privates)
+        proof, proved = prover.prove(privates)
+    return proof, proved.seconds
 
 
 def prove_slice_of(
@@ -109,31 +176,32 @@ def prove_slice_of(
 
 
 class Session:
-    """The `folder`, its model as `compiled`, and the backend's processes, until it is closed.
+    """The `folder`, in memory as `compiled`, and the backend's processes, until it is closed.
 
-    It works from copies of the files, and goes back to the folder only for new keys.
+    It works from `copies` of the files, and goes back to the folder only for new keys and to
+    explain a refusal. Without them it holds the folder's lock instead, unless it has to make keys.
     """
 
-    def __init__(self, circuit: StrPath, scheduler: str | None) -> None:
+    def __init__(self, circuit: StrPath, scheduler: str | None, *, copies: bool) -> None:
         self._scheduler, self._lock, self._closed = scheduler, ProcessLock(), False
         self._keys: Keys | None = None
         self._keys_stamp: bytes | None = None
-        self._prover: SliceProver | None = None
         self._verifier: CircuitVerifier | None = None
-        with open_folder(circuit) as folder:
-            self.folder = replace(folder, path=folder.path.absolute())
-            if scheduler is None:
-                require_memory(folder, machine_memory(), "This machine")
-            try:
-                with ThreadPoolExecutor(1) as background:
-                    copying = background.submit(self._begin)
-                    from jst.proving.compiled import Compiled
+        self._held = ExitStack()
+        folder = self._held.enter_context(open_folder(circuit))
+        self.folder = replace(folder, path=folder.path.absolute())
+        self._slices = Slices(self.folder)
+        try:
+            self._copies = copies or needs_setup(folder)
+            self._begin()
+            from jst.proving.compiled import Compiled
 
-                    self.compiled = Compiled(self.folder)
-                    copying.result()
-            except BaseException:
-                self.close()
-                raise
+            self.compiled = Compiled(self.folder)
+        except BaseException:
+            self.close()
+            raise
+        if self._copies:
+            self._held.close()
 
     def close(self) -> None:
         """End the processes, once no thread uses them, and free the copies."""
@@ -141,6 +209,7 @@ class Session:
             self._closed = True
             self._unload()
             self.folder.copies.clear()
+            self._held.close()
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -154,7 +223,7 @@ class Session:
                     if needs_setup(read_folder(path, digest)):
                         set_up(self.folder, self._scheduler)
             with suppress(FileNotFoundError, NotADirectoryError, PermissionError):
-                held.enter_context(lock(path, write=False))
+                held.enter_context(lock(path, write=False) if self._copies else nullcontext())
             if self._keys is None:
                 self._take_keys()
             elif self.folder.manifest.backend.setup and self._keys_stamp != self._stamp():
@@ -166,25 +235,57 @@ class Session:
                 self._keys_stamp = b""  # They may have been half written, so look again.
                 raise
 
+    def witness(
+        self, sample: "Sample", salts: Sequence[Salt], context: str | None, *, whole: bool = False
+    ) -> "Witness":
+        """A sample's witness. Its outputs are left to the proof, unless it is to be `whole`.
+
+        Hashed outputs are found first, since a journal must know their digests.
+        """
+        witness = self.compiled.begin(sample, salts, context)
+        if witness.outputs or not (whole or self.compiled.layout.hashed("outputs")):
+            return witness
+        with self.turn():
+            return check_slices(self.compiled, witness, self._slices)[0]
+
     def prove(
         self, witness: "Witness", path: Path | None, fixed: Mapping[str, Opening]
     ) -> Finished:
         """The journal for `path`, its verified proof, and the backend's time.
 
-        An earlier journal may replace the witness's salts, but not the `fixed`. Needs a `turn`.
+        The journal has the whole witness. An earlier one may replace its salts, but not the
+        `fixed`. Needs a `turn`.
         """
         fixed = {**self.compiled.openings, **fixed}
         assert self._keys is not None
         journal = Journal(path, self.folder.manifest, self._keys, witness, fixed)
-        seconds = 0.0
-        results = reported(self._slice_proofs(journal), self.folder, journal.done, "Proved")
-        for number, (done, took) in results:
-            journal.add(number, done)
-            seconds += took
-        return journal, self._verified(journal), seconds
+        run, verified, seconds = self._run(journal), set[int](), 0.0
+        results: dict[int, Sequence[Array]] = {}
+
+        def here(number: int, feed: "Mapping[str, Array]") -> tuple[SliceProof, float]:
+            done, proved = self._slices[number].prove(feed)
+            results[number] = proved.results
+            if proved.verified:
+                verified.add(number)
+            return done, proved.seconds
+
+        jobs = ((number, (feed,)) for number, feed in self._feeds(journal, run, results))
+        proofs: Iterable[tuple[int, tuple[SliceProof, float]]]
+        if self._scheduler is None:
+            proofs = ((number, here(number, *feed)) for number, feed in jobs)
+        else:
+            proofs = on_cluster(self._scheduler, self.folder, prove_slice, jobs)
+        try:
+            for number, (done, took) in reported(proofs, self.folder, journal.done, "Proved"):
+                journal.add(number, done)
+                seconds += took
+        except UnsatisfiedError:
+            journal.discard()
+            raise
+        return journal, self._verified(journal, run, verified), seconds
 
     def prove_each(self, jobs: Mapping[Path, "Witness"]) -> Iterator[tuple[Path, Finished]]:
-        """As `prove` for each job. A cluster takes several at once, and may finish any first."""
+        """As `prove` for whole witnesses. A cluster takes several at once, and may end with any."""
         if self._scheduler is None:
             yield from ((path, self.prove(each, path, {})) for path, each in jobs.items())
             return
@@ -197,13 +298,13 @@ class Session:
             for path in paths:
                 if len(journals[path].done) == len(manifest.slices):
                     journal = journals.pop(path)
-                    yield path, (journal, self._verified(journal), seconds[path])
+                    yield path, (journal, self._verified(journal, None, ()), seconds[path])
 
         yield from finished(list(journals))
         tasks = (
             (number, (feed, path))
             for path in list(journals)
-            for number, feed in self._feeds(journals[path])
+            for number, feed in self._feeds(journals[path], self._run(journals[path]), {})
         )
         for number, (path, done, took) in on_cluster(
             self._scheduler, self.folder, prove_slice_of, tasks
@@ -225,17 +326,22 @@ class Session:
             ) from error
 
     def _begin(self) -> None:
-        """Copy what is read again for each slice or each process, and start the first prover."""
+        """Start the first prover, and copy what is read again for each slice or each process."""
         folder, local = self.folder, self._scheduler is None
+        if local:
+            require_memory(folder, machine_memory(), "This machine")
         if not needs_setup(folder):
             self._take_keys()
             if local:
-                self._slice(0)
+                self._slices[0]  # It loads while Python does.
+        if not self._copies:
+            return
         homes = [slice_path(folder.path, number) for number in range(len(folder.manifest.slices))]
         programs = {
             home / PROGRAM_FILE: contents.checksums.get(PROGRAM_FILE)
             for number, home in enumerate(homes)
-            if (contents := folder.contents(number)).sends or (local and contents.supplied)
+            if (contents := folder.contents(number)).has_program
+            if contents.sends or (local and contents.supplied)
         }
         copies, digests = copy_files((x / CONTENTS_FILE for x in homes), _if_small(programs))
         for path, digest in digests.items():
@@ -246,49 +352,61 @@ class Session:
     def _take_keys(self) -> None:
         """Go on with copies of the folder's present keys. If they are refused, nothing changes."""
         folder, stamp, setup = self.folder, self._stamp(), self.folder.manifest.backend.setup
-        names = setup.proving_files if setup and self._scheduler is None else ()
+        names = setup.proving_files if setup and self._copies and not self._scheduler else ()
         homes = [folder.slice_files(number).keys for number in range(len(folder.manifest.slices))]
-        keys = copy_keys(folder, _if_small([home / name for home in homes for name in names]))
+        proving = _if_small([home / name for home in homes for name in names])
+        keys = copy_keys(folder, proving, lasting=self._copies)
         self._unload()
-        self._keys, self._keys_stamp = keys, stamp
+        self._keys, self._keys_stamp, self._slices = keys, stamp, Slices(folder, keys)
 
-    def _verified(self, journal: Journal) -> CircuitProof:
+    def _verified(
+        self, journal: Journal, run: "Run | None", verified: Collection[int]
+    ) -> CircuitProof:
+        """The journal's proof. The provers of some slices have `verified` theirs already."""
         proof = journal.proof()
         try:
-            self.check(journal.witness, proof)
+            if run is not None:
+                journal.witness = run.finished(proof.publics)
+            if len(verified) == len(proof.slices):
+                self.compiled.confirm(journal.witness, proof.publics)
+            else:
+                self.check(journal.witness, proof)
         except JstError:
             journal.discard()  # Or every later attempt would end here too.
             raise
         return proof
 
-    def _feeds(self, journal: Journal) -> Iterator[tuple[int, dict[str, "Array"]]]:
-        """The private values of the slices that the journal lacks, which keeps no activations."""
-        count, resumed = len(self.folder.manifest.slices), set(journal.done)
-        last = max(set(range(count)) - resumed, default=-1)
-        feeds = self.compiled.feeds(journal.witness, journal.salts)
-        for number, feed in zip(range(last + 1), feeds, strict=False):
-            if number in resumed:
-                progress.note(f"Recomputing what slice {number + 1}/{count} passes on ...")
-            else:
+    def _run(self, journal: Journal) -> "Run":
+        from jst.proving.compiled import Run
+
+        return Run(self.compiled, journal.witness, journal.salts)
+
+    def _feeds(
+        self, journal: Journal, run: "Run", results: dict[int, Sequence["Array"]]
+    ) -> Iterator[tuple[int, dict[str, "Array"]]]:
+        """The private values of the slices that the journal lacks, which keeps no activations.
+
+        Whoever proves a slice before taking the next may put its `results` there. Otherwise they
+        are solved for.
+        """
+        resumed, count = set(journal.done), len(self.compiled.contents)
+        for number, contents in enumerate(self.compiled.contents):
+            feed = run.feed(number)
+            if number not in resumed:
                 yield number, feed
-
-    def _slice_proofs(self, journal: Journal) -> Iterable[tuple[int, tuple[SliceProof, float]]]:
-        jobs = ((number, (feed,)) for number, feed in self._feeds(journal))
-        if self._scheduler is None:
-            return ((number, self._slice(number).prove(*feed)) for number, feed in jobs)
-        return on_cluster(self._scheduler, self.folder, prove_slice, jobs)
-
-    def _slice(self, number: int) -> SliceProver:
-        if self._prover is not None and self._prover.number != number:
-            self._unload()
-        self._prover = self._prover or SliceProver(self.folder, number, self._keys)
-        return self._prover
+            elif contents.sends or contents.outputs:
+                progress.note(f"Recomputing what slice {number + 1}/{count} passes on ...")
+            if contents.has_program and contents.sends:
+                results[number] = _stored(self.folder, number).sent(feed)
+            elif number not in results and (contents.sends or contents.outputs):
+                results[number] = self._slices[number].check(feed).results
+            run.leave(number, results.pop(number, ()))
 
     def _unload(self) -> None:
-        processes, self._prover, self._verifier = (self._prover, self._verifier), None, None
-        for process in processes:
-            if process is not None:
-                process.close()
+        self._slices.close()
+        verifier, self._verifier = self._verifier, None
+        if verifier is not None:
+            verifier.close()
 
     def _stamp(self) -> bytes | None:
         """What changes whenever the keys are replaced."""

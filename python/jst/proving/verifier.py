@@ -13,12 +13,16 @@ from jst.backends.copies import copy_files
 from jst.errors import FormatError, InvalidProofError
 
 
-def copy_keys(folder: Folder, others: Iterable[Path] = ()) -> Keys:
+def copy_keys(folder: Folder, others: Iterable[Path] = (), *, lasting: bool = True) -> Keys:
     """Give the folder copies of what its proofs are verified with, and of `others`.
 
-    It is the copies whose digests are checked, so no later change of a file reaches a verdict.
+    It is the copies whose digests are checked, so no later change of a file reaches a verdict. A
+    backend that `solves` checks each system as it loads it. It needs copies only for `lasting`
+    use, in which its process may start again after the files have changed.
     """
     keys = read_keys(folder, systems=())
+    if folder.manifest.backend.solves and not lasting:
+        return keys
     paths = [folder.path / name for name in verifying_files(folder.manifest)]
     copies, digests = copy_files(others, hashed=paths)
     for path, wanted in zip(paths, keys.ids, strict=True):

@@ -35,13 +35,15 @@ _Members = Sequence[tuple[Tensor, Wire]]
 class Slice:
     """A program whose public values are the runs of the statement that it `shows`, then `links`.
 
-    Later slices take the tensors that it `sends` as private values, under those names.
+    Later slices take the tensors that it `sends` as private values, under those names. The
+    program's results are those, and then these parts of `outputs`.
     """
 
     program: Program
     shows: list[tuple[int, int]]
     links: list[int] = field(default_factory=list)
     sends: dict[str, Ref] = field(default_factory=dict)
+    outputs: list[tuple[str, Part]] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -78,9 +80,7 @@ class _Assembler:
         steps = plan.order.steps[start:end]
         members = {k: self._receive(k) for k, x in self._links.items() if x.sender != self._number}
         self._own(np.flatnonzero((plan.order.owner >= start) & (plan.order.owner < end)))
-        for step in steps:
-            if isinstance(step, Piece):
-                held.compute(step)
+        made = {step.makes: held.compute(step) for step in steps if isinstance(step, Piece)}
         stated = {each: self._views(each, chunks) for each, chunks in _by_message(steps).items()}
         members |= {k: self._send(x) for k, x in self._links.items() if k not in members}
         wires = constrain(self._builder, list(held.tensors), self._supply)
@@ -92,7 +92,10 @@ class _Assembler:
             shows.append(plan.subject.layout.context_run)
         for k in self._links:
             self._link(k, [(x, wires[x].wire) for x in members[k]])
-        return Slice(self._builder.finish(), shows, list(self._links), self._sends)
+        origins = {name: _unshaped(x) for name, x in (plan.subject.outputs or {}).items()}
+        outputs = [(name, part) for name, x in origins.items() for part in made if part.tensor is x]
+        results = [*self._sends.values(), *(wires[made[part]].wire.ref for _, part in outputs)]
+        return Slice(self._builder.finish(results), shows, list(self._links), self._sends, outputs)
 
     def _supply(self, supplied: Tensor) -> Bounded:
         """`constrain` checks its range, unless a commitment ties it to a sender that has."""
@@ -212,6 +215,11 @@ def _derived(shown: Tensor) -> Interval | None:
     return None if all(map(is_supplied, sources)) else reduce(or_, (x.interval for x in sources))
 
 
+def _unshaped(x: Tensor) -> Tensor:
+    """The tensor that has the values of x in the same order, before any reshaping."""
+    return _unshaped(x.operands[0]) if isinstance(x.op, Reshape) else x
+
+
 def _by_message(steps: Sequence[Step]) -> dict[Chunk, list[Chunk]]:
     """A slice's chunks of each message, under the one chunk that they make together."""
     found = defaultdict(list)
@@ -242,9 +250,9 @@ class SliceGraph:
         self._made[part] = tensor
         return self._add(tensor)
 
-    def compute(self, piece: Piece) -> None:
+    def compute(self, piece: Piece) -> Tensor:
         """Add a piece, whose operands are held."""
-        self.hold(piece.makes, piece.tensor(tuple(map(self._built, piece.reads))))
+        return self.hold(piece.makes, piece.tensor(tuple(map(self._built, piece.reads))))
 
     def show(self, parts: list[Part], interval: Interval, layer: str) -> Tensor:
         """Add the parts, one after another. They are held or constant, and lie in `interval`."""

@@ -20,10 +20,10 @@ class Sides:
 
     def prove(self, privates):
         """A proof and its public values, also of a witness that breaks a constraint."""
-        content, names = self.prover.encode(privates, None)
-        reply = self.prover.ask("prove", content, number=0, privates=names)
+        reply = self.prover.request(privates, prove=True)
         proved = base64.b64decode(reply["proof"]), reply["publics"]
         assert reply["satisfied"] == self.verify(*proved)
+        assert reply["satisfied"] == self.prover.request(privates, prove=False)["satisfied"]
         return proved
 
     def verify(self, proof, publics):

@@ -30,7 +30,7 @@ def with_facts(graph, *expressions):
 def stated(graph, text, x):
     """The integers of a fact about an `echo` of x, on which both fields and the witness agree."""
     x, facts = np.array(x), with_facts(graph, text)
-    (expected,) = fact_values(graph, [text], {graph.outputs[0].spec.name: x})
+    (expected,) = fact_values(graph.outputs, [text], {graph.outputs[0].spec.name: x})
     for field in FIELDS.values():
         circuit = compile_graph(facts, field=field)
         claim = claim_of(circuit, privates_of(circuit, facts, {"x": x}))

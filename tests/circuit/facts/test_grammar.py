@@ -41,7 +41,7 @@ def test_a_name_stands_as_it_is_or_in_quotes(name):
     graph, outputs = echo((2,), name=name), {name: np.array([1, 5])}
     for spelling in (name, json.dumps(name), json.dumps(name, ensure_ascii=False)):
         texts = [spelling, f"{spelling}[0]", f"argmax({spelling})", f"{spelling}>2"]
-        assert fact_values(graph, texts, outputs) == [[1, 5], [1], [1], [0, 1]]
+        assert fact_values(graph.outputs, texts, outputs) == [[1, 5], [1], [1], [0, 1]]
 
 
 def test_a_text_with_two_readings_needs_quotes():
@@ -49,7 +49,7 @@ def test_a_text_with_two_readings_needs_quotes():
     with pytest.raises(JstError, match="double quotes"):
         fact_ports(graph, ["a[0]"])
     outputs = {"a": np.array([1, 2]), "a[0]": np.array([3])}
-    assert fact_values(graph, ['"a"[0]', '"a[0]"'], outputs) == [[1], [3]]
+    assert fact_values(graph.outputs, ['"a"[0]', '"a[0]"'], outputs) == [[1], [3]]
 
 
 @pytest.mark.parametrize(

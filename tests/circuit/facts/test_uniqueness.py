@@ -32,7 +32,7 @@ def test_all_advice_gives_exactly_the_fact(text, field):
     case = Case(with_facts(graph, text), 71)
     (packing,) = case.circuit.layout.outputs.tensors
     for x, publics in case.truth.items():
-        assert [packing.unpack(publics)] == fact_values(graph, [text], {"y": np.array(x)})
+        assert [packing.unpack(publics)] == fact_values(graph.outputs, [text], {"y": np.array(x)})
     program = compile_graph(case.graph, field=FIELDS[field]).program
     assert relation(program, case.prime) == case.small_truth
 

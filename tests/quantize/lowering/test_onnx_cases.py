@@ -8,8 +8,7 @@ import onnx
 import pytest
 from onnx.backend.test.case.node import collect_testcases
 
-from jst.circuit.check import UnsatisfiedError
-from jst.errors import JstError
+from jst.errors import JstError, UnsatisfiedError
 from jst.quantize.lowering import supported_operators
 from jst.quantize.lowering.registry import LOWERINGS
 from jst.quantize.pipeline import quantize_graph

@@ -1,6 +1,7 @@
 //! The witness: every tensor's value, from the private ones alone. Nothing here is trusted.
 
 pub mod bilinear;
+pub mod check;
 mod hints;
 
 use std::collections::HashMap;
@@ -16,10 +17,20 @@ use crate::system::{AxisMap, Ref, Route, Rule, System, Table, Values, View};
 /// The tensors that the argument reads, and `len` cells that begin with the system's own.
 pub fn solve<'a>(
     system: &'a System,
-    mut privates: HashMap<String, Vec<i64>>,
+    privates: HashMap<String, Vec<i64>>,
     len: usize,
 ) -> Result<(Values<'a>, Vec<F>), String> {
-    let last_use = last_uses(system);
+    solve_keeping(system, privates, len, vec![])
+}
+
+/// As `solve`, with some more tensors `kept`.
+pub fn solve_keeping<'a>(
+    system: &'a System,
+    mut privates: HashMap<String, Vec<i64>>,
+    len: usize,
+    kept: Vec<Ref>,
+) -> Result<(Values<'a>, Vec<F>), String> {
+    let last_use = last_uses(system, kept);
     let mut values = Values { system, solved: vec![vec![]; last_use.len()] };
     let (mut cells, mut start) = (F::zero_vec(len), 0);
     for x in (0..last_use.len()).filter(|&x| last_use[x].is_some()) {
@@ -208,9 +219,9 @@ fn reads(system: &System, x: Ref) -> Vec<Ref> {
 }
 
 /// For each tensor that must be computed, the last one that reads it. The argument comes after all.
-fn last_uses(system: &System) -> Vec<Option<usize>> {
+fn last_uses(system: &System, mut kept: Vec<Ref>) -> Vec<Option<usize>> {
     let index = &system.index;
-    let mut kept = index.publics.clone();
+    kept.extend(index.publics.iter().chain(&index.results));
     kept.extend(index.multiplications.iter().flat_map(|m| [m.a, m.b].into_iter().chain(m.c)));
     for table in &index.tables {
         kept.extend(table.lookups.iter().map(|lookup| lookup.x).chain([table.counts]));

@@ -147,6 +147,10 @@ pub struct Index {
     pub publics: Vec<Ref>,
     #[serde(default)]
     pub links: Vec<Link>,
+    /// What the prover hands back to its caller. No proof shows them.
+    #[serde(default)]
+    #[cfg_attr(not(feature = "prover"), expect(dead_code))]
+    pub results: Vec<Ref>,
 }
 
 /// Tensors, and the constraints on them.

@@ -23,7 +23,7 @@ class Transparent(Backend):
     merit = "no setup and nobody to trust"
     field = GOLDILOCKS
     most_proof_bytes = 1 << 21
-    compiles_natively = True
+    solves = compiles_natively = True
     web = ("verify.mjs", "verifier.wasm")
 
     def count(self, program: "Program") -> dict[str, int]:
@@ -32,14 +32,15 @@ class Transparent(Backend):
         return Survey(program).count()
 
     def compile(self, program: "Program", system: Path) -> Compilation:
-        from jst.backends.transparent.encode import encode_system
+        from jst.backends.transparent.encode import encode_system, large_arrays
         from jst.backends.transparent.estimate import Survey
 
         survey = Survey(program)
+        parts = encode_system(survey.system)
         with system.open("wb") as stream:
-            stream.writelines(encode_system(survey.system))
-        bits = driver.security_bits(system)
-        return Compilation(program, survey.count(), self.costs().estimate(survey.total), bits)
+            stream.writelines(parts)
+        estimate, bits = self.costs().estimate(survey.total), driver.security_bits(system)
+        return Compilation(program, survey.count(), estimate, bits, arrays=large_arrays(parts))
 
     def prover(self, memory: int) -> driver.RustProver:
         return driver.RustProver()

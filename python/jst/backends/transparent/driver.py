@@ -1,24 +1,22 @@
 """Proving and verifying, as requests to the Rust executable. Verifying needs no numpy."""
 
+import hashlib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import msgspec
 
-from jst.backends.base import Proved, SliceFiles, StoredProgram
-from jst.backends.process import Process, packaged
+from jst.backends.base import Proved, RefusalError, SliceFiles
+from jst.backends.process import Process, Reply, packaged
 from jst.backends.transparent.poseidon2 import PRIME
-from jst.errors import ModelError, ProverError
+from jst.errors import FormatError, ModelError, ProverError
 
 if TYPE_CHECKING:
     from jst.tensors import Array
 
 EXECUTABLE = packaged("jst-transparent")
 LEAST_BITS = 100
-
-Encoded = tuple[bytes, list[tuple[str, int]]]
-"""Private values as int64, with the name and the length of each tensor."""
 
 
 def require_prover() -> None:
@@ -37,10 +35,32 @@ class _Rust(Process):
         super().__init__(EXECUTABLE)
 
     def open_system(self, files: SliceFiles) -> float:
-        """Map the next system into the process, and return its bits of security."""
+        """Load the next system into the process, and return its bits of security."""
         copy = files.copies.get(files.system)
-        arguments = {"system": files.system, "copy": copy, "circuit": files.circuit}
-        return float(self.prepare("load", [copy] if copy else [], **arguments)["security_bits"])
+        arguments = {"system": files.system, "circuit": files.circuit, "digest": files.digest}
+        try:
+            reply = self.prepare("load", [copy] if copy else [], copy=copy, **arguments)
+        except RefusalError as error:
+            if copy or files.digest is None or _is_intact(files):
+                raise
+            raise FormatError(
+                f"{files.system} is missing, damaged or replaced.",
+                "Compile the model again, or fetch the folder again.",
+            ) from error
+        return float(reply["security_bits"])
+
+    def fault(self, number: int, proof: bytes, publics: Sequence[int]) -> str | None:
+        if not all(0 <= element < PRIME for element in publics):
+            return "a public value is no field element"
+        reply = self.ask("verify", proof, number=number, publics=list(publics))
+        return None if reply["valid"] is True else str(reply["reason"])
+
+
+def _is_intact(files: SliceFiles) -> bool:
+    if not files.system.is_file():
+        return False
+    with files.system.open("rb") as stream:
+        return hashlib.file_digest(stream, "sha256").hexdigest() == files.digest
 
 
 def security_bits(system: Path) -> float:
@@ -55,24 +75,32 @@ def security_bits(system: Path) -> float:
 
 
 class RustProver(_Rust):
-    """A process that holds one slice's system. It solves the witness itself."""
+    """A process that holds one slice's system. It solves the witness, and verifies its proofs."""
 
     def load(self, files: SliceFiles) -> None:
         self.open_system(files)
 
-    def encode(self, privates: "Mapping[str, Array]", stored: StoredProgram | None) -> Encoded:
+    def request(self, privates: "Mapping[str, Array]", *, prove: bool) -> Reply:
+        """The process's reply, also if the private values break a constraint."""
         from jst.circuit import integers
 
         arrays = [integers.reduced(integers.array(each), PRIME) for each in privates.values()]
-        content = b"".join(each.astype("<i8").tobytes() for each in arrays)
-        return content, [(name, each.size) for name, each in zip(privates, arrays, strict=True)]
+        content = b"".join(each.astype("<i8", copy=False).tobytes() for each in arrays)
+        sizes = [(name, each.size) for name, each in zip(privates, arrays, strict=True)]
+        return self.ask("prove", content, number=0, privates=sizes, dry=not prove)
 
-    def prove(self, witness: Encoded) -> Proved | None:
-        content, privates = witness
-        reply = self.ask("prove", content, number=0, privates=privates)
+    def solve(self, privates: "Mapping[str, Array]", *, prove: bool) -> Proved | None:
+        import numpy as np
+
+        reply = self.request(privates, prove=prove)
         if not reply["satisfied"]:
             return None
-        return Proved(msgspec.convert(reply["proof"], bytes), reply["publics"], reply["seconds"])
+        proof, publics = msgspec.convert(reply["proof"], bytes), reply["publics"]
+        results = np.split(
+            np.frombuffer(reply["bytes"], "<i8"), np.cumsum(reply["results"], 0, int)
+        )
+        verified = prove and self.fault(0, proof, publics) is None
+        return Proved(proof, publics, reply["seconds"], results[:-1], verified)
 
 
 class RustVerifier(_Rust):
@@ -82,9 +110,3 @@ class RustVerifier(_Rust):
         super().__init__()
         # A forger's hash call is a try at one slice only, so the errors do not add up.
         self.security_bits = int(min(map(self.open_system, slices)))
-
-    def fault(self, number: int, proof: bytes, publics: Sequence[int]) -> str | None:
-        if not all(0 <= element < PRIME for element in publics):
-            return "a public value is no field element"
-        reply = self.ask("verify", proof, number=number, publics=list(publics))
-        return None if reply["valid"] is True else str(reply["reason"])

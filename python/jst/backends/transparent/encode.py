@@ -8,6 +8,7 @@ import hashlib
 import json
 import struct
 from collections.abc import Iterable
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -16,7 +17,7 @@ from jst.backends.transparent.system import LookupTable, System, compact, mixes
 from jst.circuit import integers
 from jst.circuit import program as p
 from jst.int64 import movement
-from jst.int64.narrow import are_tied
+from jst.int64.narrow import LARGE, are_tied
 from jst.tensors import Array, Shape
 
 VERSION = 2
@@ -30,6 +31,12 @@ def encode_system(system: System) -> list[bytes]:
     encoder = _Encoder(system)
     text = json.dumps(encoder.index(), separators=(",", ":")).encode()
     return [_MAGIC, struct.pack("<II", VERSION, len(text)), text, *encoder.constants]
+
+
+def large_arrays(parts: list[bytes]) -> dict[bytes, int]:
+    """Where each large part starts in the file, by its SHA-256."""
+    starts = zip(parts, accumulate(map(len, parts), initial=0), strict=False)
+    return {hashlib.sha256(part).digest(): start for part, start in starts if len(part) >= LARGE}
 
 
 class _Encoder:
@@ -69,6 +76,7 @@ class _Encoder:
             "tables": list(map(self._table, self.system.tables)),
             "publics": list(map(number, self.system.publics)),
             "links": [{"salt": salt, "tensors": tensors} for salt, *tensors in links],
+            "results": list(map(number, self.system.tensors.results)),
             "tensors": self.tensors,
         }
 

@@ -80,10 +80,9 @@ class _Lowering:
                 self._define(old, instruction)
             else:
                 self._assert(instruction)
+        tensors = self.builder.finish([self.moved[old] for old in self.program.results])
         constraints = self.equations, self.multiplications, list(self.tables.values()), self.publics
-        return System(
-            self.builder.finish(), *constraints, self.links, self.lookups, self.multiplied
-        )
+        return System(tensors, *constraints, self.links, self.lookups, self.multiplied)
 
     def _define(self, old: Ref, definition: p.Definition) -> None:
         constrained = self.paths[old] > 0

@@ -76,8 +76,8 @@ class System:
         return math.prod(self.tensors.shape(ref))
 
     def used(self) -> list[Ref]:
-        """The tensors that constraints read, and those from which they are solved, in order."""
-        used = set(self._constrained())
+        """The results, what constraints read, and all from which those are solved, in order."""
+        used = {*self._constrained(), *self.tensors.results}
         for ref in reversed(range(len(self.tensors.instructions))):
             if ref in used:
                 used.update(p.reads(self.tensors.instructions[ref]))

@@ -6,9 +6,11 @@ Only the standard library is used, so that verifying stays quick.
 import hashlib
 import json
 import math
+import operator
 import struct
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import cycle
 from typing import Any, SupportsFloat
 
 NAN_ORDINAL = {32: 0x7F80_0000, 64: 0x7FF0_0000_0000_0000}
@@ -77,7 +79,8 @@ class Encoding:
             return list(values)
         scales = self.scale if isinstance(self.scale, tuple) else (self.scale,)
         run = math.prod(shape[len(shape) + self.axis + 1 :])
-        return [x / float(scales[i // run % len(scales)]) for i, x in enumerate(values)]
+        each = cycle([float(scale) for scale in scales for _ in range(run if scales[1:] else 1)])
+        return list(map(operator.truediv, values, each))
 
     def __str__(self) -> str:
         if self.words:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 from jst.artifacts import wording
@@ -56,9 +57,11 @@ class Statement:
     def sentence(self) -> str:
         """What is proved, in plain words."""
         layout = self.layout
+        shown = {name for x in layout.outputs.parts if x.visibility == "public" for name in x.names}
+        outputs = {name: x for name, x in (self.outputs or {}).items() if name in shown}
         values = {
             "inputs": _rescaled(layout.inputs, self.inputs),
-            "outputs": self.rescaled_outputs,
+            "outputs": _rescaled(layout.outputs, outputs),
             "revealed": _rescaled(layout.revealed, self.facts),
         }
         return wording.sentence(layout, values, self.digests, self.context)
@@ -76,9 +79,7 @@ class Statement:
                 continue
             forms: Record = {word: values, f"rescaled_{word}": _rescaled(section, values)}
             names = [name for name in section.names if name in values]
-            record |= {
-                key: [x for name in names for x in form[name]] for key, form in forms.items()
-            }
+            record |= {key: list(chain(*map(form.get, names))) for key, form in forms.items()}
             record[section.role] = {
                 name: {key: forms[key][name] for key in forms} for name in names
             }

@@ -1,12 +1,15 @@
 """What all commands share: --json, --debug, progress, errors and exit codes."""
 
 import logging
+import os
+import re
 import signal
 import sys
 import threading
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -32,21 +35,22 @@ _COMMON = Flags(_common_flags)
 _TABLES, _IMAGES = Flags(data_options.table_flags), Flags(data_options.image_flags)
 
 
-class _PlainSwitches:
+class _PlainParameters:
     def get_params(self, ctx: Any) -> list[Any]:
         """The parameters. typer would show <bool> after a switch, as if it took a value."""
         parameters: list[Any] = super().get_params(ctx)  # type: ignore[misc]
         for parameter in parameters:
+            parameter.process_value = partial(_converted, parameter)
             if isinstance(parameter, TyperOption) and parameter.is_flag:
                 parameter.metavar = ""
         return parameters
 
 
-class Group(_PlainSwitches, TyperGroup):
+class Group(_PlainParameters, TyperGroup):
     """Several commands under one name."""
 
 
-class Command(_PlainSwitches, TyperCommand):
+class Command(_PlainParameters, TyperCommand):
     """Runs a function that returns a Report. One with `data` gets the flags that read it."""
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -96,6 +100,26 @@ class CheckingCommand(Command):
             if count > 1 and isinstance(each, TyperOption) and not (each.multiple or each.is_flag):
                 raise typer.BadParameter("give it once: only one would be checked.", ctx, each)
         return super().parse_args(ctx, args)
+
+
+def _converted(parameter: Any, ctx: Any, value: Any) -> Any:
+    """A parameter's value, as typer would give it.
+
+    typer converts with pydantic, whose import takes a fifth of a small proof's time. So it is only
+    asked about values that are not plainly right.
+    """
+    descriptor, unbounded = parameter.type_descriptor, parameter.min is parameter.max is None
+    kind = descriptor.annotation if isinstance(value, str) else None
+    is_plain = descriptor.parameter_info.parser is None and (
+        (value is None and not parameter.required)
+        or kind is str
+        or (kind is Path and (os.access(value, os.R_OK) or not os.access(value, os.F_OK)))
+        or (kind is int and unbounded and re.fullmatch("[0-9]{1,9}", value))
+    )
+    if not is_plain:
+        return type(parameter).process_value(parameter, ctx, value)
+    value = kind(value) if kind else None
+    return parameter.callback(ctx, parameter, value) if parameter.callback else value
 
 
 def _is_stdout(value: object) -> bool:

@@ -7,11 +7,13 @@ import re
 import shlex
 import subprocess
 import sys
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-_SHOWN_VALUES = 16
+import msgspec
+
+SHOWN_VALUES = 16
 
 
 @dataclass(frozen=True)
@@ -26,7 +28,8 @@ class TextTable:
 class Report:
     """`fields` is the JSON object and `lines` the text. A `failure` makes the exit status 1."""
 
-    fields: Mapping[str, Any]
+    fields: Mapping[str, Any] | Callable[[], Mapping[str, Any]]
+    """A function, if they may be large."""
     lines: Sequence[str | TextTable] = ()
     next: Sequence[object] = ()
     """The words after `jst` of the command to run next."""
@@ -37,7 +40,8 @@ def show(report: Report, *, as_json: bool) -> None:
     """Print the report on stdout, and its failure on stderr."""
     if as_json:
         failure = {"message": report.failure} if report.failure else {}
-        print(json.dumps(_plain({"ok": not report.failure, **report.fields, **failure})))
+        fields = report.fields() if callable(report.fields) else report.fields
+        print(_json({"ok": not report.failure, **fields, **failure}))
     else:
         for line in report.lines:
             print_line(line)
@@ -82,10 +86,11 @@ def show_value(value: float | str | None) -> str:
     return f"{value:.0f}" if 999_999 < abs(value) <= 2**53 else f"{value:.6g}"
 
 
-def preview(values: Sequence[float | str | None]) -> str:
-    """The first few values of an output."""
-    shown = " ".join(map(show_value, values[:_SHOWN_VALUES]))
-    return shown + f" ... ({len(values)} values)" * (len(values) > _SHOWN_VALUES)
+def preview(values: Sequence[float | str | None], count: int = 0) -> str:
+    """The first few values of an output, which has `count` if they are not all given."""
+    count = count or len(values)
+    shown = " ".join(map(show_value, values[:SHOWN_VALUES]))
+    return shown + f" ... ({count} values)" * (count > SHOWN_VALUES)
 
 
 def _cell(value: object) -> str:
@@ -96,14 +101,15 @@ def _cell(value: object) -> str:
     return "" if value is None else printable(str(value))
 
 
-def _plain(value: Any) -> Any:
-    """JSON has no paths, arrays, NaN or infinity."""
+def _json(value: Any) -> str:
+    """JSON has no paths, arrays, NaN or infinity. msgspec writes many numbers far faster."""
+    value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Mapping):
-        return {key: _plain(item) for key, item in value.items()}
+        return "{" + ", ".join(f"{json.dumps(str(k))}: {_json(x)}" for k, x in value.items()) + "}"
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
-    if hasattr(value, "tolist"):
-        return _plain(value.tolist())
+        if set(map(type, value)) <= {int, float}:
+            return msgspec.json.encode(value).decode()
+        return f"[{', '.join(map(_json, value))}]"
     if isinstance(value, float) and not math.isfinite(value):
-        return None
-    return os.fspath(value) if isinstance(value, os.PathLike) else value
+        return "null"
+    return json.dumps(value, default=os.fspath)

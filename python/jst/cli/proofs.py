@@ -25,7 +25,7 @@ from jst.cli.options import (
     ProofPath,
     SampleIndex,
 )
-from jst.cli.output import Report, TextTable, preview
+from jst.cli.output import SHOWN_VALUES, Report, TextTable, preview
 from jst.cli.quantize import accuracy_fields, describe
 from jst.cli.quantize_options import Quantizing
 from jst.errors import JstError
@@ -90,10 +90,15 @@ def _by_name(given: Sequence[str], flag: str) -> dict[str | None, str]:
 def _statement_lines(statement: "jst.Statement") -> list[str]:
     """The statement in a sentence, then its outputs and its whole digests."""
     titles = {section.key: section.title for section in statement.layout.sections}
-    outputs = statement.rescaled_outputs
+    outputs = statement.outputs or {}
+    firsts = {
+        x: x.encoding.decode(outputs[x.name][:SHOWN_VALUES], x.shape)
+        for x in statement.layout.outputs.tensors
+        if x.name in outputs
+    }
     return [
         statement.sentence,
-        *(visible(f"{name}: {preview(values)}") for name, values in outputs.items()),
+        *(visible(f"{x.name}: {preview(values, x.size)}") for x, values in firsts.items()),
         *(f"Digest of the {titles[key]}: {digest}" for key, digest in statement.digests.items()),
     ]
 
@@ -251,7 +256,7 @@ def witness(
     if path.suffix.lower() == ".wtns":
         following = ["export", "-c", circuit, "--format", "r1cs", "-o", "circuit.r1cs"]
     return Report(
-        {"witness": path, **statement.to_json()},
+        lambda: {"witness": path, **statement.to_json()},
         [*_statement_lines(statement), f"Every constraint holds. Wrote {path}; keep it private."],
         following,
     )
@@ -313,7 +318,7 @@ def prove(
     ]
     if result.salt:
         lines.append(f"Keep {result.salt} private: it opens the digests.")
-    return Report(_proof_fields(result), lines, _verify_command(circuit, result))
+    return Report(lambda: _proof_fields(result), lines, _verify_command(circuit, result))
 
 
 def _folder_report(circuit: Path, folder: Path, results: "list[jst.ProveResult]") -> Report:
@@ -322,7 +327,10 @@ def _folder_report(circuit: Path, folder: Path, results: "list[jst.ProveResult]"
     if results[0].salt:
         lines.append("Keep the .salt files there private: they open the digests.")
     return Report(
-        {"proofs": [_proof_fields(result) for result in results], "prover_seconds": seconds},
+        lambda: {
+            "proofs": [_proof_fields(result) for result in results],
+            "prover_seconds": seconds,
+        },
         lines,
         _verify_command(circuit, results[0]),
     )

@@ -82,9 +82,11 @@ class RustProver(_Rust):
 
     def request(self, privates: "Mapping[str, Array]", *, prove: bool) -> Reply:
         """The process's reply, also if the private values break a constraint."""
-        from jst.circuit import integers
-
-        arrays = [integers.reduced(integers.array(each), PRIME) for each in privates.values()]
+        half = PRIME // 2
+        arrays = [
+            x if x.dtype.kind == "i" else (x.ravel().astype(object) + half) % PRIME - half
+            for x in privates.values()
+        ]
         content = b"".join(each.astype("<i8", copy=False).tobytes() for each in arrays)
         sizes = [(name, each.size) for name, each in zip(privates, arrays, strict=True)]
         return self.ask("prove", content, number=0, privates=sizes, dry=not prove)

@@ -3,8 +3,8 @@
     python benchmarks/inference.py [--size 224] [--samples 16] [--rounds 5] [--cache FOLDER]
     python benchmarks/inference.py --folder .cache/transformers/gpt2
 
-The model is ResNet-18, which needs the `bench` extra, or the one in a folder that
-`language_models.py` has filled. Exits with 1 if ResNet-18 misses a target.
+The model is ResNet-18, which needs the `bench` extra, or the one in a folder from
+`transformer_exports.py`, once it is quantized. Exits with 1 if ResNet-18 misses a target.
 
 Int64 inference is timed twice: as `jst run` does it, which prepares each weight once, and in a
 plain ONNX Runtime session, which hands every kernel a copy of its weights in every call.

@@ -29,9 +29,10 @@ import jst
 from jst.artifacts.folder import Folder, open_folder
 from jst.artifacts.journal import link_salts
 from jst.artifacts.stored import StoredSlice
+from jst.backends.groth16.driver import GnarkProver
 from jst.files import write_bytes
 from jst.graph.runtime import Session
-from jst.proving.compiled import Compiled
+from jst.proving.compiled import Compiled, Run
 from jst.proving.setup import finished_slices, set_up_slice
 
 Figures = dict[str, Any]
@@ -179,10 +180,10 @@ def run_largest(job: Job, options: argparse.Namespace) -> None:
 
     def prove() -> Figures:
         compiled = Compiled(folder)
-        witness = compiled.run(compiled.samples(data)[0])
-        feeds = compiled.feeds(witness, link_salts(folder.manifest))
-        feed = next(feed for each, feed in enumerate(feeds) if each == number)
-        return _prove_alone(folder, number, feed)
+        run = Run(compiled, compiled.begin(compiled.samples(data)[0]), link_salts(folder.manifest))
+        for earlier in range(number):
+            run.leave(earlier, StoredSlice(folder, earlier).sent(run.feed(earlier)))
+        return _prove_alone(folder, number, run.feed(number))
 
     made, proved = job.step("setup", set_up), job.step("prove", prove)
     print(f"  slice {number}: {sizes[number]:,} constraints, keys {made['bytes'] / 1e9:.2f} GB")
@@ -193,7 +194,7 @@ def _prove_alone(folder: Folder, number: int, feed: dict[str, Any]) -> Figures:
     """With keys that still wait for those of the other slices."""
     backend, stored = folder.manifest.backend, StoredSlice(folder, number)
     files = replace(folder.slice_files(number), keys=finished_slices(folder)[number].path)
-    with closing(backend.prover(stored.contents.memory)) as prover:
+    with GnarkProver(stored.contents.memory) as prover:
         prover.load(files)
         proved = prover.prove(prover.encode(feed, stored))
     assert proved is not None

@@ -1,5 +1,6 @@
 """Runs a command as a whole process, and measures its time and peak memory under caps."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -21,17 +22,18 @@ class StoppedError(Exception):
 
 @dataclass(frozen=True)
 class Measured:
-    """Wall time, the peak of the summed memory of the process and its children, and stdout."""
+    """Wall time, the peak memory and the CPU time of the process with its children, and stdout."""
 
     seconds: float
     peak_bytes: int
+    cpu_seconds: float
     output: str
 
 
 def measure(command: Sequence[object], seconds: float = 3600, memory: float = 20e9) -> Measured:
     """Run the command. Raises StoppedError if it fails or passes a cap."""
     with tempfile.TemporaryFile("w+") as output, tempfile.TemporaryFile("w+") as errors:
-        started = time.perf_counter()
+        started, before = time.perf_counter(), os.times()
         child = subprocess.Popen(list(map(str, command)), stdout=output, stderr=errors)
         done, peak, passed = threading.Event(), 0, ""
 
@@ -57,7 +59,8 @@ def measure(command: Sequence[object], seconds: float = 3600, memory: float = 20
             said = (errors.read() + output.read())[-300:]
             cause = f"passed the cap of {passed}" if passed else f"failed: {said}"
             raise StoppedError(cause.strip())
-        return Measured(elapsed, peak, output.read())
+        cpu = sum(os.times()[2:4]) - sum(before[2:4])
+        return Measured(elapsed, peak, cpu, output.read())
 
 
 def size_of(path: Path) -> int:

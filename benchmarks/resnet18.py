@@ -1,6 +1,6 @@
 """ResNet-18 as ONNX, built from the weights of `timm/resnet18.a1_in1k`, and photos to feed it.
 
-python benchmarks/resnet18.py [SIZE]    prints the path of the model
+python benchmarks/resnet18.py FOLDER    writes model.onnx, calib.npz and test.npz there
 """
 
 import sys
@@ -99,4 +99,7 @@ class _Network:
 
 
 if __name__ == "__main__":
-    print(model_path(*map(int, sys.argv[1:2])))
+    folder = Path(sys.argv[1])
+    write_bytes(folder / "model.onnx", model_path().read_bytes())
+    for seed, name in enumerate(("calib.npz", "test.npz")):
+        np.savez(folder / name, allow_pickle=False, **{INPUT: photos(12, 224, seed=seed)})

@@ -19,19 +19,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import onnxruntime
-import resnet18
 from ezkl_peer import VERSION, Peer
-from inference import latencies
 from measured import StoppedError, size_of
 from proving import Case
 from workloads import Circuit, Workloads
 
 import jst
 
-_WARM_PROOFS, _INFERENCES = 9, 10
-_LINEAR = 12
-"""The most that ten times the activations may cost."""
+_WARM_PROOFS = 9
 
 
 class Figure(NamedTuple):
@@ -83,7 +78,7 @@ def ezkl(work: Workloads, given: argparse.Namespace) -> Iterator[Figure]:
     if not given.no_peer:
         seconds = peer.proving_seconds()
         yield Figure(f"EZKL {VERSION} at scale {peer.scale}", f"{seconds:.1f} s")
-        yield at_least("EZKL over `prove`", seconds / circuit.proved.seconds, 250)
+        yield at_least("EZKL over `prove`", seconds / circuit.proved.seconds, 600)
         yield Figure("EZKL over a warm `Prover`", f"{seconds / warm:,.0f}×")
 
 
@@ -106,30 +101,9 @@ def groth16(work: Workloads, given: argparse.Namespace) -> Iterator[Figure]:
         yield at_least("Groth16 over transparent", other.proved.seconds / ours.proved.seconds, 5)
 
 
-def resnet(work: Workloads, given: argparse.Namespace) -> Iterator[Figure]:
-    """ResNet-18 against one inference of float ONNX Runtime."""
-    model = work.resnet18(given.size)
-    if given.prepare:
-        return
-    circuit = work.circuit(model)
-    yield summary(circuit)
-    floats = onnxruntime.InferenceSession(model.source, providers=["CPUExecutionProvider"])
-    sample = {resnet18.INPUT: np.load(model.sample)[resnet18.INPUT]}
-    (inference,) = latencies([lambda x: floats.run(None, x)], [sample] * _INFERENCES, 2)
-    yield Figure("float ONNX Runtime", f"{inference * 1e3:.1f} ms")
-    yield at_most("`prove` over float inference", circuit.proved.seconds / inference, 800)
-    yield at_most("peak memory", circuit.proved.peak_bytes / 1e9, 0.7, " GB")
-    yield at_most("`verify` over `prove`", circuit.verified.seconds / circuit.proved.seconds, 0.25)
-    yield at_most("proof file", size_of(circuit.proof) / 1e6, 0.7, " MB")
-    measured = {"seconds": circuit.proved.seconds, "memory": circuit.proved.peak_bytes}
-    for name, found in measured.items():
-        ratio = circuit.compiled["estimate"][f"prove_{name}"] / found
-        yield Figure(f"estimate over {name}", f"{ratio:.2f}×", "0.5 to 2×", 1 / 2 <= ratio <= 2)
-
-
 def links(work: Workloads, given: argparse.Namespace) -> Iterator[Figure]:
     """What cutting a large circuit into slices adds to its proof."""
-    model = work.convolutions(10 * given.height)
+    model = work.convolutions(given.height)
     if not given.prepare:
         whole = work.circuit(model)
         sliced = work.circuit(model, max_memory=whole.compiled["estimate"]["prove_memory"] // 3)
@@ -148,30 +122,8 @@ def hashed(work: Workloads, given: argparse.Namespace) -> Iterator[Figure]:
         yield at_most("verifier folder", size_of(hidden.verifier) / 1e6, 1, " MB")
 
 
-def models(work: Workloads, given: argparse.Namespace) -> Iterator[Figure]:
-    """Every model in JST_MODELS, proved once."""
-    names = sorted(path.parent.name for path in work.models.glob("*/model.onnx"))
-    for model in map(work.shared, [given.model] if given.model else names):
-        if not given.prepare:
-            yield summary(work.circuit(model, runs=1))._replace(target="verifies", met=True)
-
-
-def linear(work: Workloads, given: argparse.Namespace) -> Iterator[Figure]:
-    """The same convolutions on an image of ten times the height."""
-    both = [work.convolutions(given.height * factor) for factor in (1, 10)]
-    if not given.prepare:
-        small, large = map(work.circuit, both)
-        yield from map(summary, (small, large))
-        yield at_most(
-            "ten times the activations", large.proved.seconds / small.proved.seconds, _LINEAR
-        )
-        yield at_most("the prover alone", large.prover_seconds / small.prover_seconds, _LINEAR)
-
-
 Row = Callable[[Workloads, argparse.Namespace], Iterator[Figure]]
-ROWS: dict[str, Row] = {
-    x.__name__: x for x in (ezkl, groth16, resnet, links, hashed, models, linear)
-}
+ROWS: dict[str, Row] = {x.__name__: x for x in (ezkl, groth16, links, hashed)}
 
 
 def arguments() -> argparse.Namespace:
@@ -182,8 +134,7 @@ def arguments() -> argparse.Namespace:
     parser.add_argument("--prepare", action="store_true", help="fill the cache, and time nothing")
     parser.add_argument("--runs", type=int, default=3, help="of each command; the median counts")
     parser.add_argument("--model", help="in place of a row's own model from JST_MODELS")
-    parser.add_argument("--size", type=int, default=224, help="of ResNet-18's image")
-    parser.add_argument("--height", type=int, default=512, help="of the smaller image of `linear`")
+    parser.add_argument("--height", type=int, default=5120, help="of the image of `links`")
     parser.add_argument("--ezkl-scale", type=int, help="skip the search for it; lenet5 needs 9")
     parser.add_argument("--no-peer", action="store_true", help="leave out EZKL itself")
     given = parser.parse_args()

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import onnx
-import resnet18
 import scaling
 from measured import Measured, jst
 
@@ -43,11 +42,6 @@ class Circuit:
     def proof(self) -> Path:
         """Where its proof goes."""
         return self.path.with_name(f"{self.path.name}-proof.json")
-
-    @property
-    def prover_seconds(self) -> float:
-        """The backend's own share of `proved`."""
-        return float(json.loads(self.proved.output)["prover_seconds"])
 
     @cached_property
     def proved(self) -> Measured:
@@ -88,14 +82,6 @@ class Workloads:
             name, folder / "model.onnx", lambda: np.load(folder / "calib.npz"), sample
         )
 
-    def resnet18(self, size: int) -> Model:
-        """ResNet-18 for one image of that size."""
-        source = resnet18.model_path(size, self.cache / "resnet18")
-        sample = {resnet18.INPUT: resnet18.photos(1, size, seed=1)}
-        return self._model(
-            f"resnet18-{size}", source, lambda: {resnet18.INPUT: resnet18.photos(12, size)}, sample
-        )
-
     def convolutions(self, height: int) -> Model:
         """Residual convolutions whose weights do not depend on the image's height."""
         name, shape = f"convolutions-{height}", (5, scaling.WIDTH, height, scaling.SIDE)
@@ -110,7 +96,6 @@ class Workloads:
         model: Model,
         backend: str = "transparent",
         weights: str = "fixed",
-        runs: int = 0,
         max_memory: int = 0,
     ) -> Circuit:
         """Compile, once in a run. Keys that still fit stay."""
@@ -122,7 +107,7 @@ class Workloads:
             compiled = json.loads(jst("compile", model.int64, "-c", path, *flags, *budget).output)
             if backend != "transparent":
                 jst("setup", "-c", path)
-            self._circuits[title] = Circuit(title, model, path, runs or self.runs, compiled)
+            self._circuits[title] = Circuit(title, model, path, self.runs, compiled)
         return self._circuits[title]
 
     def _model(

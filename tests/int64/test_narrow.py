@@ -86,7 +86,7 @@ def test_a_model_with_a_data_file_is_compiled_and_proved(path, monkeypatch):
     save_graph(model(8), path)
     jst.compile_model(path, "c", backend="transparent")
     path.with_name(f"{path.name}.data").unlink()
-    assert (path.parent / "c/model.int64.onnx.data").stat().st_size > 50_000
+    assert evaluate(load_graph("c/model.int64.onnx"), SAMPLE)["y"].shape == (3, 256)
     jst.prove("c", SAMPLE, "p.json")
     assert (
         jst.verify("c", "p.json").outputs["y"] == evaluate(model(8), SAMPLE)["y"].ravel().tolist()

@@ -1,4 +1,4 @@
-"""Real exports, which `benchmarks/language_models.py` leaves in its folder, on unseen samples."""
+"""Real exports, as `benchmarks/transformer_exports.py` writes them, on unseen samples."""
 
 import os
 from pathlib import Path

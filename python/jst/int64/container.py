@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -205,7 +206,18 @@ def _array(tensor: onnx.TensorProto, folder: Path) -> Ints:
     narrow = map(onnx.helper.np_dtype_to_tensor_dtype, NARROW_TYPES)
     if tensor.data_type not in (onnx.TensorProto.INT64, *narrow) or min(tensor.dims, default=0) < 0:
         raise ValueError(f"the initializer '{tensor.name}' is not an int64 array")
-    return numpy_helper.to_array(tensor, str(folder))
+    if tensor.data_location != onnx.TensorProto.EXTERNAL:
+        return numpy_helper.to_array(tensor)
+    # onnx itself refuses a file that has a second hard link, as after many a backup.
+    place = {entry.key: entry.value for entry in tensor.external_data}
+    file = (folder / place.get("location", "")).resolve()
+    if not file.is_relative_to(folder.resolve()) or not file.is_file():
+        raise ValueError(f"the data of '{tensor.name}' is missing, or outside the model's folder")
+    dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).newbyteorder("<")
+    count, offset = math.prod(tensor.dims), int(place.get("offset", 0))
+    if not 0 <= offset <= file.stat().st_size - count * dtype.itemsize:
+        raise ValueError(f"{file.name} is cut short")
+    return np.fromfile(file, dtype, count, offset=offset).reshape(tensor.dims)
 
 
 def _raw(array: Ints) -> memoryview:

@@ -96,6 +96,7 @@ def _build(home: Path, backend: Backend, made: Slice) -> Built:
     outputs = [
         files.OutputPart(name, tuple(map(int, x.tensor.shape)), [(r.start, r.stop) for r in x.box])
         for name, x in made.outputs
+        if backend.solves
     ]
     contents = files.Contents(
         {}, len(instructions), result.supplied, takes, made.sends, cost.memory, cost.key_bytes

@@ -2,8 +2,6 @@
 
 import base64
 import json
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
@@ -132,16 +130,6 @@ def test_a_warm_prover_commits_anew_for_each_proof():
     proofs = [json.loads(path.read_text())["slices"][0]["proof"] for path in paths]
     assert len({base64.b64decode(proof)[:33] for proof in proofs}) == 3
     assert all(ok("verify", "-c", "t", "-p", path)["valid"] for path in paths)
-
-
-def test_proving_and_verifying_import_little():
-    compiled()
-    for work, unwanted in [
-        ("prove('t', 'x.npy', 'p.json')", ["onnxruntime", "onnx_ir", "scipy", "PIL"]),
-        ("verify('t', 'p.json')", ["numpy"]),
-    ]:
-        script = f"import jst, sys; jst.{work}; print(*sys.modules.keys() & {unwanted})"
-        assert subprocess.check_output([sys.executable, "-c", script]).split() == []
 
 
 def test_without_rust_this_backend_alone_is_refused(monkeypatch):

@@ -17,13 +17,14 @@ from jst.int64 import movement, ops
 from jst.int64.file import save_graph
 from jst.int64.graph import Graph, apply, constant
 from jst.int64.interval import Interval
-from tests.backends.transparent.test_slices import BUDGET, SIZE
+from tests.backends.transparent.test_slices import BUDGET
 from tests.commands import ok, refused
 from tests.int64.helpers import checked_input, output
 from tests.slicing.helpers import images, residual_model
 
 pytestmark = pytest.mark.usefixtures("here")
 
+SIZE = 96
 PROVE = ("prove", "-c", "t", "-p", "p.json")
 STATEMENTS = [
     "",

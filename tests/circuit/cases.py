@@ -234,6 +234,14 @@ CASES = {
     "uneven piecewise": _case(
         lambda x: piecewise(x, [-3, 1, 4], [1, -4], [-1, 2]), (-3, 3), prime=17
     ),
+    "piecewise that starts flat": _case(
+        lambda x: piecewise(x, [-5, 1, 2, 3], [0, 3, -2], [0] * 3), (-5, 2), prime=29
+    ),
+    "flat start as the check": _case(
+        lambda x: piecewise(checked(rescale(x, 2), -4, 1), [-4, 0, 1, 2], [0, 3, -2], [0] * 3),
+        (-12, 7),
+        prime=37,
+    ),
     "steps": _case(lambda x: piecewise(x, [-5, -2, 4, 5], [3, -1, 2], [0] * 3), (-5, 4), prime=29),
 }
 

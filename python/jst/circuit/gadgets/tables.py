@@ -19,6 +19,9 @@ from jst.tensors import Array, Ints
 
 _ROWS_WORTH_A_SEGMENT = 4
 """A lookup by segment costs about this many constraints more than a direct one."""
+_ROWS_WORTH_A_CLAMP = 2
+_MOST_ROWS = 1 << 21
+"""However many values would pay for a longer table, the verifier has to read it."""
 
 
 @gadget(ops.Lookup)
@@ -50,15 +53,19 @@ def piecewise(op: ops.Piecewise, call: Call) -> Bounded:
     """Advice for a row (edge, value, slope, last), with x − edge and last − x not negative.
 
     Segments do not overlap, so one row fits. With segments of one width, x − edge below that
-    width says the same. A function with few arguments is spelled out and read directly.
+    width says the same. A function with few arguments is spelled out and read directly, and so is
+    the rest of one that is flat up to there.
     """
     (x,) = call.wires
     builder, edges = call.builder, op.edges[:-1]
     widths = np.diff(op.edges.astype(object))
-    spare_rows = min(builder.field.most_table_rows, _ROWS_WORTH_A_SEGMENT * x.size)
+    clamps = len(edges) > 1 and not op.slopes[0] and max(widths[1:]) == 1
+    worth = (_ROWS_WORTH_A_CLAMP if clamps else _ROWS_WORTH_A_SEGMENT) * x.size
+    spare_rows = min(worth, max(builder.field.most_table_rows, x.size // 2), _MOST_ROWS)
     if sum(widths) <= len(edges) + spare_rows:
-        keys = np.arange(op.edges[0], op.edges[-1])
-        return call.result(_row(x, keys, op.evaluate(keys)[:, None])[..., 0])
+        return call.result(_spelled_out(op, x, int(edges[0])))
+    if clamps:
+        return call.result(_after_flat_start(op, x))
     sloped, even = bool(op.slopes.any()), min(widths) == max(widths)
     columns = [edges, op.values] + [op.slopes] * sloped + [op.edges[1:] - 1] * (not even)
     table = np.stack(columns, axis=1)
@@ -94,6 +101,26 @@ def _piecewise_limbs(op: ops.Piecewise, make: Arithmetic, tensor: Tensor, x: Lim
 def _segment_peak(op: ops.Piecewise, tensor: Tensor, peaks: Sequence[int]) -> int:
     rise = integers.peak(op.slopes) * 2 * max(np.diff(op.edges.astype(object)))
     return max(integers.peak(op.values) + int(rise), 2 * integers.peak(op.edges))
+
+
+def _spelled_out(op: ops.Piecewise, x: Wire, first: int) -> Wire:
+    """The function, from a row for each of its arguments from `first` on."""
+    keys = np.arange(first, op.edges[-1])
+    return _row(x, keys, op.evaluate(keys)[:, None])[..., 0]
+
+
+def _after_flat_start(op: ops.Piecewise, x: Wire) -> Wire:
+    """The function at c = max(x, e), where e is the last argument of its flat first segment.
+
+    (c − e)(c − x) = 0 makes c one of the two. The table keeps c from e on, and a range keeps it
+    from x on. That range is exact, so x cannot lie before the first segment either.
+    """
+    builder, edge = x.builder, int(op.edges[1]) - 1
+    above = builder.advice("maximum/1", x.shape, [x], edge, edge)
+    result = _spelled_out(op, above + edge, edge)
+    builder.assert_range(above + edge - x, 0, edge - int(op.edges[0]))
+    builder.assert_product(above, above + edge - x, 0)
+    return result
 
 
 def _row(x: Wire, keys: Array, rows: Array) -> Wire:

@@ -28,7 +28,7 @@ class Circuit:
 
     The program's private values are the scaled inputs under their names, the salt of each hashed
     section, any context, and `weights`. Those are empty unless they are hashed, and then secret.
-    `private_values` cuts those into limbs that are too wide for the field.
+    Those that are too wide for the field are given in limbs.
     """
 
     program: Program

@@ -116,8 +116,10 @@ class ArgMax:
     part: Part
 
     def values(self, output: Array) -> list[int]:
-        """The fact's flat integers. Floats pick the few of a vocabulary that need a close look."""
+        """The fact's flat integers. Across scales, floats pick the few that need a close look."""
         count = self.part.positions.shape[-1]
+        if not isinstance(self.part.port.encoding.scale, tuple):
+            return list(self.part.of(output).reshape(-1, count).argmax(1).tolist())
         xs, scales = (each.reshape(-1, count) for each in (self.part.of(output), self.part.scales))
         rough = xs.astype(float) / scales.astype(float)
         close = np.isclose(rough, rough.max(1, keepdims=True), rtol=1e-9, atol=1e-300)

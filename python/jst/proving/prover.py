@@ -364,6 +364,8 @@ class Session:
     ) -> CircuitProof:
         """The journal's proof. The provers of some slices have `verified` theirs already."""
         proof = journal.proof()
+        if self.folder.manifest.sliced:
+            self._slices.close()  # The next proof starts elsewhere, and outputs may need the room.
         try:
             if run is not None:
                 journal.witness = run.finished(proof.publics)

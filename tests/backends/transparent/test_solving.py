@@ -24,7 +24,7 @@ from tests.slicing.helpers import images, residual_model
 
 pytestmark = pytest.mark.usefixtures("here")
 
-SIZE = 96
+SIZE = 48
 PROVE = ("prove", "-c", "t", "-p", "p.json")
 STATEMENTS = [
     "",

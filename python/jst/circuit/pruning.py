@@ -15,10 +15,11 @@ Rows = tuple[Ints, ...]
 """Rising indices along each axis. They stand for all of their combinations."""
 
 
-def prune(roots: Sequence[Tensor]) -> list[Tensor]:
-    """Tensors with the values of `roots`. What they do not read is left out, checks included.
+def prune(roots: Sequence[Tensor]) -> dict[Tensor, Tensor]:
+    """A stand-in for each of the `roots`, and for each other tensor that they read in full.
 
-    What the prover supplies stays as it is, and so does the range check of an input.
+    What they do not read is left out, checks included. What the prover supplies stays as it is, and
+    so does the range check of an input.
     """
     tensors, kept = walk(roots), {root: _all(root.shape) for root in roots}
     reads: dict[Tensor, list[Rows | None]] = {}
@@ -33,7 +34,7 @@ def prune(roots: Sequence[Tensor]) -> list[Tensor]:
         pairs = zip(tensor.operands, reads[tensor], strict=True)
         operands = tuple(_cut(made[x], kept[x], rows) for x, rows in pairs if rows is not None)
         made[tensor] = _remade(tensor, kept[tensor], reads[tensor], operands)
-    return [made[root] for root in roots]
+    return {old: new for old, new in made.items() if old.shape == new.shape}
 
 
 def count_read(roots: Sequence[Tensor]) -> dict[Tensor, int]:

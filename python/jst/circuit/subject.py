@@ -1,7 +1,6 @@
 """What a circuit is about: the tensors to constrain, and the statement made of them."""
 
 from dataclasses import dataclass, replace
-from itertools import islice
 
 from jst.circuit.facts import fact_ports
 from jst.circuit.field import MOST_BITS, Field
@@ -37,7 +36,7 @@ class Subject:
     stated: list[Tensor]
     """The outputs of `model` that are not private, and the facts about them, before pruning."""
     outputs: dict[str, Tensor] | None = None
-    """The outputs that are not public, by name. None if any part of the model is left out."""
+    """The outputs that are not public, by name. None if an output or a range check is left out."""
 
     def layer(self, supplied: Tensor) -> str:
         """The layer under which an input or a weight is counted."""
@@ -68,9 +67,9 @@ def subject_of(model: Graph | Hidden, field: Field, visibility: Visibility) -> S
         fact_side = Section.of("revealed", "public", [_fact(port, field) for port in facts], field)
         members[fact_side.key] = [port.tensor for port in facts]
     stated = [x for each in members.values() for x in each]
-    if facts or any(part.visibility == "private" for part in output_side.parts):
-        pruned = iter(prune(stated))
-        members = {key: list(islice(pruned, len(each))) for key, each in members.items()}
+    hides = facts or any(part.visibility == "private" for part in output_side.parts)
+    pruned = prune(stated) if hides else {}
+    members = {key: [pruned.get(x, x) for x in each] for key, each in members.items()}
     results = (x for each in members.values() for x in each)
     # An input keeps its range check even if nothing reads it, and so its width in a digest.
     tensors = walk([*inputs, *results, *_input_checks(hidden.graph).values()])
@@ -89,8 +88,10 @@ def subject_of(model: Graph | Hidden, field: Field, visibility: Visibility) -> S
     layout = Layout(input_side, output_side, weight_side, fact_side, visibility.bind_context)
     values = {name: hidden.weights[tensor] for tensor, name in weights.items()}
     public = {name for x in output_side.parts if x.visibility == "public" for name in x.names}
-    outputs = {x.spec.name: x.tensor for x in hidden.graph.outputs if x.spec.name not in public}
-    is_whole = set(tensors).issuperset(port.tensor for port in hidden.graph.outputs)
+    ports = {port.spec.name: pruned.get(port.tensor, port.tensor) for port in hidden.graph.outputs}
+    outputs = {name: x for name, x in ports.items() if name not in public}
+    checks = (pruned.get(x, x) for x in hidden.graph.tensors if isinstance(x.op, ops.RangeCheck))
+    is_whole = set(tensors).issuperset([*ports.values(), *checks])
     subject = Subject(tensors, layout, inputs | weights, members, values, hidden, stated)
     return replace(subject, outputs=outputs) if is_whole else subject
 

@@ -62,6 +62,15 @@ def test_outputs_come_from_the_solver(flags):
         assert prover.make_proof("other.npy").statement.outputs == {"y": wanted[1]}
 
 
+def test_the_model_does_not_run_for_a_fact_about_gathered_outputs():
+    save_checked_sums()
+    np.save("good.npy", np.array([[3, -1, 0]]))
+    ok("compile", "sums.onnx", "-c", "t", "--reveal", "argmax(y)")
+    without_model()
+    proved = ok(*PROVE, "-i", "good.npy")
+    assert (proved["output"], proved["revealed"]) == ([2, 4], [[1]])
+
+
 def test_slices_hand_on_their_links_and_their_parts_of_private_outputs():
     model = residual_model(SIZE)
     model.graph.output[0].CopyFrom(model.graph.input[0])

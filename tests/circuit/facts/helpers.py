@@ -23,7 +23,8 @@ def echo(shape, bounds=(-100, 100), name="y", **encoding):
 
 def with_facts(graph, *expressions):
     ports = fact_ports(graph, expressions)
-    pairs = zip(ports, prune([port.tensor for port in ports]), strict=True)
+    pruned = prune([port.tensor for port in ports])
+    pairs = ((port, pruned[port.tensor]) for port in ports)
     return Graph(graph.inputs, tuple(replace(port, tensor=x) for port, x in pairs))
 
 

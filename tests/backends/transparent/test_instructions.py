@@ -177,6 +177,14 @@ def test_a_value_that_only_a_view_ties_down_cannot_be_forged(move):
     sample.rejects_each_forged_advice()
 
 
+def test_an_input_that_only_a_hint_reads_has_no_cells():
+    sample = Sample()
+    rows = sample.advice("copy/1", (2, 500), [sample.secret(400, 500)[7:9]])
+    sample.show(rows + sample.secret(500))
+    assert Survey(sample.finish()).total[Size.CELLS] == 2 * 500 + 500
+    sample.agrees()
+
+
 def test_every_hint():
     sample = Sample()
     a, b, wide = sample.secret(4, 5), sample.secret(5, bits=4), sample.secret(7, bits=62)

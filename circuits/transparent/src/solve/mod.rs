@@ -35,7 +35,7 @@ pub fn solve_keeping<'a>(
     let (mut cells, mut start) = (F::zero_vec(len), 0);
     for x in (0..last_use.len()).filter(|&x| last_use[x].is_some()) {
         values.solved[x] = match system.rule(x) {
-            Rule::Private { name } => {
+            Rule::Private { name, .. } => {
                 let given = privates.remove(name).filter(|given| given.len() == system.len(x));
                 let given = given.ok_or(format!("'{name}' must be {} values", system.len(x)))?;
                 in_parts(given.len(), |range| given[range].iter().map(|&x| signed(F::from_i64(x))))

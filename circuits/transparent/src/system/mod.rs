@@ -32,8 +32,12 @@ pub struct Tensor {
 #[derive(Deserialize)]
 #[cfg_attr(not(feature = "prover"), expect(dead_code))]
 pub enum Rule {
-    /// The prover's input.
-    Private { name: String },
+    /// The prover's input. It has no cells if it is only `for_hints`, and no constraint reads it.
+    Private {
+        name: String,
+        #[serde(default)]
+        for_hints: bool,
+    },
     /// Any value. Honestly it is the result of the hint.
     Advice { hint: String, operands: Vec<Ref> },
     /// Any value. Honestly it is how often each row of a table is looked up.
@@ -212,7 +216,10 @@ impl<'a> System<'a> {
     }
 
     pub(crate) fn has_cells(&self, x: Ref) -> bool {
-        matches!(self.rule(x), Rule::Private { .. } | Rule::Advice { .. } | Rule::Counts)
+        matches!(
+            self.rule(x),
+            Rule::Private { for_hints: false, .. } | Rule::Advice { .. } | Rule::Counts
+        )
     }
 
     pub(crate) fn cell_count(&self) -> usize {

@@ -48,13 +48,14 @@ class _Encoder:
         self.constants: list[bytes] = []
         self._numbers: dict[p.Ref, int] = {}
         self._known: dict[tuple[Shape, bytes], int] = {}
+        self._for_hints = system.for_hints()
         self._length = 0
 
     def index(self) -> Json:
         for ref in self.system.used():
             if not isinstance(instruction := self.instructions[ref], p.Constant | p.Commitment):
                 self._numbers[ref] = self._add(
-                    self.system.tensors.shape(ref), self._rule(instruction)
+                    self.system.tensors.shape(ref), self._rule(ref, instruction)
                 )
         number = self._number
         equations = [
@@ -80,10 +81,10 @@ class _Encoder:
             "tensors": self.tensors,
         }
 
-    def _rule(self, instruction: p.Instruction) -> Json:
+    def _rule(self, ref: p.Ref, instruction: p.Instruction) -> Json:
         match instruction:
             case p.Private(_, name):
-                return {"Private": {"name": name}}
+                return {"Private": {"name": name, "for_hints": ref in self._for_hints}}
             case p.Advice(_, hint, operands, data):
                 arguments = [*map(self._number, operands), *map(self._constant, data)]
                 return {"Advice": {"hint": hint, "operands": arguments}}

@@ -41,10 +41,13 @@ class Survey:
     def __init__(self, program: Program) -> None:
         self.system = system = lower(program)
         self.layers: dict[str, Sizes] = defaultdict(lambda: np.zeros(len(Size), np.int64))
+        for_hints = system.for_hints()
         for ref in system.used():
             instruction = system.tensors.instructions[ref]
             sizes = self.layers[system.tensors.layers[ref]]
-            if isinstance(instruction, Private | Advice):
+            if ref in for_hints:
+                sizes[Size.CONSTANTS] += system.size(ref)
+            elif isinstance(instruction, Private | Advice):
                 sizes[Size.CELLS] += system.size(ref)
             elif isinstance(instruction, Commitment):
                 sizes += _opening(sum(map(system.size, instruction.operands[1:])))

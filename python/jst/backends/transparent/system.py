@@ -83,6 +83,19 @@ class System:
                 used.update(p.reads(self.tensors.instructions[ref]))
         return sorted(used)
 
+    def for_hints(self) -> set[Ref]:
+        """The private values that no constraint reads, which therefore need no cells.
+
+        A slice copies its part of an input into advice, and so does not pay for the other parts.
+        """
+        reached, found = set(self._constrained()), set()
+        for ref, instruction in reversed(list(enumerate(self.tensors.instructions))):
+            if ref in reached and not isinstance(instruction, p.Advice):
+                reached.update(p.reads(instruction))
+            elif isinstance(instruction, p.Private):
+                found.add(ref)
+        return found
+
     def _constrained(self) -> Iterator[Ref]:
         yield from (*self.publics, *self.links)
         for equation in self.equations:

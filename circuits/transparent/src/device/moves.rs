@@ -80,7 +80,7 @@ impl Axis {
             (entries, low * inner..(high + 1) * inner)
         };
         let runs: Vec<_> = (0..count.div_ceil(CHUNK)).into_par_iter().map(run).collect();
-        let task = sums.len().div_ceil(2 * current_num_threads()).max(CHUNK * len / count.max(len));
+        let task = sums.len().div_ceil(2 * current_num_threads()).max(CHUNK / count.div_ceil(len));
         in_blocks(sums, len * inner, task.max(1), |block, from, own| {
             let to = from + own.len();
             let near = runs.iter().filter(|(_, reach)| reach.start < to && from < reach.end);

@@ -18,7 +18,8 @@ from jst import backends
 from jst.circuit.compile import compile_graph
 from jst.quantize.job import start_job
 from jst.quantize.options import QuantizeOptions
-from jst.quantize.planning.precision import Widths
+from jst.quantize.planning.precision import Setting
+from jst.quantize.planning.search import typical_bits
 
 WIDTH, HEADS, INNER = 384, 12, 1536
 _SAMPLES = 4
@@ -64,8 +65,9 @@ def model(layer: str, tokens: int, blocks: int, *, without: bool) -> onnx.ModelP
 
 def costs(made: onnx.ModelProto, data: Path, widths: list[int]) -> np.ndarray:
     """The size of the model's circuit, by width and backend."""
-    study = start_job(made, data, QuantizeOptions()).study
-    graphs = (study.plan(Widths.of(bits)) for bits in widths)
+    search = start_job(made, data, QuantizeOptions()).search
+    usual = typical_bits(search.plan(Setting()))
+    graphs = (search.plan(Setting(level=bits - usual)).graph for bits in widths)
     chosen = [backends.by_name(name) for name in ("groth16", "transparent")]
     return np.array(
         [

@@ -72,6 +72,9 @@ def max_pool(x: Array, window: Window) -> Array:
     lowest = np.iinfo(x.dtype).min if x.dtype.kind in "iu" else -np.inf
     for axis, count in enumerate(window.output_shape(x.shape[2:])):
         size, stride, before = x.shape[2 + axis], window.strides[axis], (slice(None),) * (2 + axis)
+        if count == 1 and window.kernel[axis] == size and not any(window.pads):
+            x = x.max(2 + axis, keepdims=True)
+            continue
         pooled = np.full_like(x, lowest, shape=(*x.shape[: 2 + axis], count, *x.shape[3 + axis :]))
         for tap in range(window.kernel[axis]):
             offset = tap * window.dilations[axis] - window.pads[axis]

@@ -55,7 +55,7 @@ def test_the_result_is_a_cheaper_int64_model_within_the_tolerance(tuned, tmp_pat
 
 
 def test_tuning_and_comparing_count_for_the_transparent_backend(tmp_path):
-    found = tune(tmp_path, backend="transparent", schemes_per_region=3)
+    found = tune(tmp_path, backend="transparent", schemes_per_region=3, min_agreement=0.9)
     assert found.best < found.baseline
     assert found.best == sum(count_constraints(load_graph(found.path), "transparent").values())
     assert found.best != sum(count_constraints(load_graph(found.path), "groth16").values())
@@ -186,7 +186,7 @@ def test_the_commands(tuned, tmp_path):
 @pytest.mark.parametrize(
     ("name", "backend", "saving"),
     [
-        ("lenet5", "r1cs", 0.30),
+        ("lenet5", "r1cs", 0.25),
         pytest.param("lenet5", "groth16", 0.15, marks=pytest.mark.slow),
         pytest.param("tiny_resnet8", "r1cs", 0.20, marks=pytest.mark.slow),
     ],

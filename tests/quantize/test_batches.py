@@ -3,7 +3,7 @@
 import numpy as np
 
 from jst.int64.evaluate import evaluate
-from jst.quantize.batches import evaluate_all
+from jst.quantize.calibration import evaluate_batch
 from jst.quantize.pipeline import quantize_graph
 from tests.quantize.lowering.helpers import build, normal
 
@@ -19,10 +19,9 @@ def test_each_sample_gets_its_own_integers_or_is_out_of_range():
     graph = quantize_graph(model, samples).graph
     far = {"x": samples[0]["x"] * 1000}
     for given in (samples, [*samples[:2], far, *samples[2:]]):
-        results = list(evaluate_all(graph, given))
-        assert len(results) == len(given)
-        for sample, outputs in results:
-            if sample is far:
-                assert outputs is None
-            else:
-                np.testing.assert_array_equal(outputs["y"], evaluate(graph, sample)["y"])
+        (y,) = (port.tensor for port in graph.outputs)
+        arrays, in_range = evaluate_batch(graph, given, [y])
+        assert in_range.tolist() == [sample is not far for sample in given]
+        for sample, got in zip(given, arrays[y], strict=True):
+            if sample is not far:
+                np.testing.assert_array_equal(got, evaluate(graph, sample)["y"])

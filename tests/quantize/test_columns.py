@@ -136,7 +136,7 @@ def test_an_equalized_channel_out_of_range_is_given_in_real_values():
     )
     xs = normal(24, 1, 1, 1, 1) + normal(24, 1, 2, 1, 1, seed=1) / 10
     graph = quantized(model, np.float32(xs)).graph
-    assert graph.notes["channel_factors"]["c"][1] > 1
+    assert np.ravel(graph.notes["column_factors"]["c"])[1] > 1
     with out_of_range(r"at \[0, 1, 0, 0\]") as caught:
         run(graph, np.reshape([7, -7], (1, 2, 1, 1)))
     assert float(caught.value.details.split()[3]) == pytest.approx(14, rel=0.01)

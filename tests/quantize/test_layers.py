@@ -18,10 +18,9 @@ from jst.quantize.job import start_job
 from jst.quantize.lowering.softmax import largest_by_row
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.planning import piecewise
-from jst.quantize.planning.even import fit_evenly
-from jst.quantize.planning.precision import Widths
-from jst.quantize.real import lift
-from jst.quantize.rows import decay
+from jst.quantize.planning.piecewise import fit_evenly
+from jst.quantize.planning.precision import Setting
+from jst.quantize.real import decay, lift
 from tests.circuit.helpers import compile_graph, privates_of
 from tests.quantize.lowering.helpers import (
     agrees,
@@ -80,7 +79,7 @@ def test_a_first_token_that_dwarfs_the_others_leaves_room_for_many_bits(norm):
     first, *rows = [{"x": x["x"] * sizes} for x in others(4, 48, count=17)]
     constants = {"g": normal(48), "two": 2.0, "axes": [-1], "epsilon": 1e-5}
     model = build(f"a = Identity(x) {norm}", first, **constants)
-    graph = start_job(model, rows, QuantizeOptions()).study.plan(Widths.of(18))
+    graph = start_job(model, rows, QuantizeOptions()).search.plan(Setting(level=5)).graph
     assert_close(circuit_outputs(graph, first), float_outputs(model, first), 1e-3)
     holds_in_the_narrow_field(graph, first)
 
@@ -187,16 +186,16 @@ def test_a_large_exponential_is_one_lookup():
 def test_an_even_table_is_true_at_every_integer(f, count):
     target = piecewise.Target(f, Fraction(2048), 2.0**-11, 1.0, 64.0)
     domain = Interval(-30_000, 30_000)
-    table, scale = fit_evenly(piecewise.survey(target, domain, None), domain, count)
+    table, exponent = fit_evenly(piecewise.survey(target, domain, domain), domain, count)
     xs = np.arange(domain.low, domain.high + 1)
     true = f(xs / 2048)
-    assert (np.abs(table.evaluate(xs) / float(scale) - true) <= 1.1 * target.slack(true)).all()
+    assert (np.abs(table.evaluate(xs) / 2.0**exponent - true) <= 1.1 * target.slack(true)).all()
 
 
 def test_a_jump_gets_no_even_table():
     target = piecewise.Target(lambda x: 1.0 * (x > 0.3), Fraction(2048), 2.0**-11, 1.0, 64.0)
     domain = Interval(-30_000, 30_000)
-    assert fit_evenly(piecewise.survey(target, domain, None), domain, 4000) is None
+    assert fit_evenly(piecewise.survey(target, domain, domain), domain, 4000) is None
 
 
 @pytest.mark.parametrize("factor", [8**-0.5, 0.3])

@@ -71,11 +71,11 @@ def test_bits_follow_the_tolerance():
     assert bits[0] < bits[1] < bits[2]
 
 
-def test_an_unreachable_tolerance_fails_with_data_and_warns_with_an_exponent(caplog):
+@pytest.mark.parametrize("xs", [XS, None], ids=["data", "no data"])
+@pytest.mark.parametrize("options", [{"tolerance": 1e-8}, {"scale_exponent": 4}])
+def test_an_unreachable_tolerance_is_refused(xs, options):
     with pytest.raises(ModelError, match="above the tolerance"):
-        quantized(small_cnn(), XS, tolerance=1e-12)
-    assert quantized(small_cnn(), XS, scale_exponent=4).accuracy.error > 0.005
-    assert "above the tolerance" in caplog.text
+        quantized(small_cnn(), xs, **options)
 
 
 @pytest.mark.parametrize("magnitude", [1e-9, 1e-3, 1e6])
@@ -91,9 +91,9 @@ def test_each_tensor_gets_its_own_scale(magnitude):
 
 def test_the_overflow_message_gives_a_headroom_that_holds():
     model, large = small_cnn(), XS[np.abs(XS).reshape(16, -1).max(1).argmax()] * 9
-    with out_of_range(r"(?s)'x' holds.*--headroom 10 would"):
+    with out_of_range(r"(?s)'x' holds.*--headroom 9 would"):
         run(quantized(model, XS).graph, large)
-    assert error_on(model, quantized(model, XS, headroom=10).graph, [large]) < 0.005
+    assert error_on(model, quantized(model, XS, headroom=9).graph, [large]) < 0.005
 
 
 def test_an_input_range_is_exact():

@@ -8,9 +8,6 @@ import pytest
 from jst.backends.groth16 import count
 from jst.int64 import ops
 from jst.int64.graph import apply
-from jst.quantize import job
-from jst.quantize.options import QuantizeOptions
-from jst.quantize.planning.precision import Widths
 from tests.circuit.helpers import compile_graph
 from tests.quantize.helpers import error_on, made_by, normal, parse, quantized, small_cnn
 
@@ -79,29 +76,42 @@ def test_a_product_with_two_readers_is_not_folded_away():
     assert len(made_by(accurate(model, normal(8, 1, 4)), ops.MatMul)) == 1
 
 
-def test_balancing_channels_saves_bits(monkeypatch):
-    gains = np.geomspace(1, 1 / 200, 8).reshape(8, 1, 1, 1)
-    model = parse(
-        """(float[1,2,6,6] x) => (y) {
-            a = Conv(x, w) r = Relu(a) y = Conv<group = 8>(r, depthwise) }""",
-        w=normal(8, 2, 1, 1) * gains,
-        depthwise=normal(16, 1, 3, 3) / np.repeat(gains, 2, axis=0),
-    )
-    xs = normal(16, 1, 2, 6, 6)
-    monkeypatch.setattr(job, "with_column_scales", lambda study, *_: study)
-    balanced = accurate(model, xs).notes["bits"]
-    monkeypatch.setattr(job, "equalize", lambda *_: {})
-    assert balanced <= accurate(model, xs).notes["bits"] - 2
-
-
-def test_a_deep_sum_gets_finer_weights_and_leaves_the_activations_narrow():
-    def dropped_bits(depth):
+def test_channels_of_unlike_sizes_cost_no_bits():
+    def bits(gains):
         model = parse(
-            f"(float[1,{depth}] x) => (float[1,4] y) {{ h = MatMul(x, w) y = Relu(h) }}",
-            w=normal(depth, 4),
+            """(float[1,2,6,6] x) => (y) {
+                a = Conv(x, w) r = Relu(a) y = Conv<group = 8>(r, depthwise) }""",
+            w=normal(8, 2, 1, 1) * gains,
+            depthwise=normal(16, 1, 3, 3) / np.repeat(gains, 2, axis=0),
         )
-        study = job.start_job(model, normal(4, depth), QuantizeOptions()).study
-        (rescale,) = made_by(study.plan(Widths.of(12)), ops.Rescale)
-        return rescale.op.divisor.bit_length()
+        (relu,) = made_by(accurate(model, normal(16, 1, 2, 6, 6)), ops.Relu)
+        return relu.interval.peak.bit_length()
 
-    assert dropped_bits(2**15) >= dropped_bits(2**11) + 2
+    gains = np.geomspace(1, 1 / 200, 8).reshape(8, 1, 1, 1)
+    assert bits(gains) <= bits(np.ones_like(gains)) + 2
+
+
+def test_a_value_that_hardly_matters_gets_fewer_bits():
+    model = parse(
+        """(float[1,16] x) => (y) {
+            a = MatMul(x, w) [main] p = Relu(a) b = MatMul(x, v) [minor] q = Relu(b)
+            c = MatMul(p, v) d = MatMul(q, faint) y = Add(c, d) }""",
+        w=normal(16, 16),
+        v=normal(16, 16, seed=1),
+        faint=normal(16, 16, seed=2) / 64,
+    )
+    graph = quantized(model, normal(32, 1, 16), tolerance=1e-4).graph
+    bits = {x.layer: x.interval.peak.bit_length() for x in made_by(graph, ops.Relu)}
+    assert bits["minor"] <= bits["main"] - 3
+
+
+def test_large_weights_take_two_bytes_even_if_one_channel_dwarfs_the_others():
+    w = normal(256, 256)
+    w[:, 0] *= 200
+    model = parse(
+        "(float[1,256] x) => (y) { h = MatMul(x, w) t = Tanh(h) y = MatMul(t, v) }",
+        w=w / 64,
+        v=normal(256, 4) * (np.arange(256) > 0)[:, None],
+    )
+    graph = accurate(model, normal(16, 1, 256))
+    assert [x.value.itemsize for x in graph.tensors if x.size == w.size] == [2]

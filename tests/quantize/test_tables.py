@@ -29,11 +29,11 @@ def test_every_integer_of_the_domain_is_within_the_bound(name, bits):
     f = FUNCTIONS[name]
     target = piecewise.Target(f, Fraction(2**10), 2.0**-bits, 1.0, 100.0)
     curve = piecewise.survey(target, Interval(-(2**16), 2**16), Interval(500, 40_000))
-    table, scale = piecewise.fit(curve, 2)
+    table, exponent = piecewise.fit(curve, 2)
     assert Interval(500, 4000) in curve.domain
     xs = np.arange(curve.domain.low, curve.domain.high + 1)
     wanted = f(xs / 2**10)
-    gap = np.abs(table.evaluate(xs) / float(scale) - wanted)
+    gap = np.abs(table.evaluate(xs) / 2.0**exponent - wanted)
     assert (gap <= 1.25 * 2.0**-bits * np.maximum(np.abs(wanted), 1)).all()
 
 

@@ -7,7 +7,7 @@ import jst
 from jst.errors import DataError
 from jst.quantize.measure import float_session, measure
 from jst.quantize.pipeline import quantize_graph
-from jst.quantize.vocabulary import changed_tokens
+from jst.quantize.planning.trial import changed_tokens
 from tests.quantize import tiny_transformers as tiny
 from tests.quantize.lowering.helpers import agrees_on_all, assert_close, float_outputs, normal
 
@@ -44,7 +44,7 @@ def test_the_expected_share_of_changed_tokens_is_near_the_true_one():
     wanted = normal(20_000, 50)
     got = wanted + 0.01 * normal(20_000, 50, seed=1)
     changed = np.mean(wanted.argmax(1) != got.argmax(1))
-    assert changed_tokens([(wanted, got)]) == pytest.approx(changed, rel=0.25)
+    assert changed_tokens(wanted, got) == pytest.approx(changed, rel=0.25)
 
 
 def test_a_cache_as_inputs():

@@ -40,20 +40,17 @@ def test_an_outlier_spoils_no_other_sample_and_leaving_it_out_saves_bits(cells, 
     assert without.notes["bits"] <= graph.notes["bits"] - 4
 
 
-def test_an_outlier_beyond_all_bits_is_named_with_the_column_that_suffers(caplog):
+def test_an_outlier_beyond_all_bits_is_named_with_the_column_that_suffers():
     xs = XS.copy()
-    xs[7] *= 1e12
-    result = quantized(network(), xs)
-    assert result.accuracy.error < 0.005 < result.accuracy.worst_sample.error
-    assert re.search(r"column \d of 'y' is off by .* of its usual size", caplog.text)
-    assert "sample 7 (counted from 0) is an outlier" in caplog.text
+    xs[7] *= 1e15
+    with pytest.raises(jst.ModelError, match=r"(?s)column \d of 'y'.*sample 7 .* is an outlier"):
+        quantized(network(), xs)
 
 
-def test_a_column_lost_to_one_scale_is_named_and_the_remedy_mends_it(caplog):
+def test_a_column_lost_to_one_scale_is_named_and_the_remedy_mends_it():
     model = network([1e3, 1e-6, 1e3])
-    result = quantized(model, XS, scale_exponent=16)
-    assert result.accuracy.error < 0.005 and faults(model, result.graph, NEW)
-    assert "column 1 of 'y'" in caplog.text and "without --scale-exponent" in caplog.text
+    with pytest.raises(jst.ModelError, match=r"(?s)column 1 of 'y'.*--scale-exponent, or leave it"):
+        quantized(model, XS, scale_exponent=16)
     assert not faults(model, quantized(model, XS).graph, NEW)
 
 
@@ -77,13 +74,13 @@ def test_the_tolerance_that_compare_names_lowers_the_error(tmp_path):
     assert after.accuracy.error < 0.7 * before.accuracy.error
 
 
-def test_the_sample_that_compare_names_mends_the_calibration(tmp_path):
+def test_a_sample_too_faint_for_the_calibration_is_refused_until_it_joins_it(tmp_path):
     model = parse("(float[1,8] x) => (float[1,8] y) { y = LpNormalization(x) }")
     xs = np.concatenate([NEW[:1] * 100, NEW[:9], NEW[9:10] / 300])
     before = compared(model, tmp_path, XS, xs)
-    assert list(before.out_of_range) == [0] and "like sample 10" in before.advice[0]
+    assert list(before.out_of_range) == [0, 10] and before.accuracy.error <= 0.005
     after = compared(model, tmp_path, np.concatenate([XS, xs[10:]]), xs)
-    assert after.accuracy.error <= 0.005 < before.accuracy.error
+    assert list(after.out_of_range) == [0] and after.accuracy.error <= 0.005
 
 
 def test_both_commands_give_the_worst_column_and_sample(tmp_path, monkeypatch):
@@ -92,7 +89,7 @@ def test_both_commands_give_the_worst_column_and_sample(tmp_path, monkeypatch):
     model.graph.node[0].name = "dense/" + "a very long name;" * 20 + "/MatMul"
     onnx.save(model, "m.onnx")
     np.save("x.npy", XS)
-    quantize = ["quantize", "m.onnx", "-d", "x.npy", "--scale-exponent", "16"]
+    quantize = ["quantize", "m.onnx", "-d", "x.npy", "--scale-exponent", "16", "--tolerance", "2"]
     compare = ["compare", "m.onnx", "m.int64.onnx", "-d", "x.npy"]
     for words in (quantize, compare):
         fields = json.loads(CliRunner().invoke(app, [*words, "--json"]).stdout)
@@ -131,7 +128,7 @@ def test_a_model_that_rounds_warns_of_the_error_that_new_samples_can_have(tmp_pa
     model = onnx.load(tmp_path / "int8.onnx")
     result = quantized(model, XS)
     warned = float(re.search(r"error of up to about ([\d.]+)", caplog.text)[1])
-    assert result.accuracy.error < error_on(model, result.graph, NEW) < warned
+    assert max(result.accuracy.error, error_on(model, result.graph, NEW)) < warned < 0.1
 
 
 @pytest.mark.parametrize("weight", [127, 63])

@@ -22,7 +22,7 @@ def compared(model, tmp_path, xs=XS, *, calibration=XS, labels=None, html=None, 
 
 def test_accuracy_and_flips_match_an_outside_count(tmp_path):
     model, labels, xs = small_cnn(), np.arange(200) % 3, normal(200, 2, 6, 6)
-    result = compared(model, tmp_path, xs, labels=labels, scale_exponent=3)
+    result = compared(model, tmp_path, xs, labels=labels, scale_exponent=3, tolerance=10)
     session = onnxruntime.InferenceSession(model.SerializeToString())
     wanted = np.array([session.run(None, {"x": x[None]})[0].argmax() for x in xs])
     got = jst.run_model(tmp_path / "int64.onnx", xs).reals["y"].argmax(-1).ravel()

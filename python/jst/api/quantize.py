@@ -17,10 +17,10 @@ from jst.errors import JstError, ModelError
 from jst.files import StrPath, refuse_overwrite
 from jst.graph.io import ModelSource, input_specs, load_model, weight_files
 from jst.int64.file import is_int64_model, save_graph
+from jst.quantize.job import prepare_for_lowering, with_constants
 from jst.quantize.lowering import Problem, find_problems
 from jst.quantize.options import QuantizeOptions
-from jst.quantize.pipeline import Quantized, quantize_graph
-from jst.quantize.prepared import prepare_for_lowering, with_constants
+from jst.quantize.pipeline import quantize_graph
 
 
 @dataclass(frozen=True)
@@ -69,12 +69,13 @@ def quantize_model(
     refuse_overwrite(path, model, *weight_files(loaded), data, autotune and autotune.pattern_cache)
     if autotune is None:
         result = quantize_graph(loaded, data, options)
+        graph, accuracy = result.graph, result.accuracy
     else:
         state = None if autotune.state_file is None else Path(autotune.state_file)
         tuned = tune_constraints(loaded, data, options, autotune, state)
-        result = Quantized(tuned.best, tuned.outcome.accuracy)
-    save_graph(result.graph, path)
-    return QuantizeResult(path, result.accuracy, result.graph.notes)
+        graph, accuracy = tuned.best, tuned.outcome.accuracy
+    save_graph(graph, path)
+    return QuantizeResult(path, accuracy, graph.notes)
 
 
 def int64_path(model: ModelSource, output: StrPath | None) -> Path:

@@ -50,7 +50,7 @@ def accuracy_fields(result: "jst.QuantizeResult") -> dict[str, Any]:
 
 def describe(result: "jst.QuantizeResult") -> list[str]:
     """The same in words, ending with the error."""
-    from jst.quantize.bands import describe_bands
+    from jst.quantize.measure import describe_bands
 
     notes, accuracy = result.notes, result.accuracy
     if notes["mode"] == "uniform":
@@ -61,7 +61,7 @@ def describe(result: "jst.QuantizeResult") -> list[str]:
         how = f"Widths tuned layer by layer: from {saving} {notes['backend']} constraints."
     else:
         unit = "column" if "column_factors" in notes else "tensor"
-        how = f"A scale per {unit}, {notes['bits']}-bit activations."
+        how = f"A scale per {unit}, activations of about {notes['bits']} bits."
     if accuracy is None:
         return [
             how,
@@ -70,4 +70,8 @@ def describe(result: "jst.QuantizeResult") -> list[str]:
         ]
     kind = "calibration" if notes["calibration_samples"] else "random"
     kind = "held-back" if accuracy.samples < notes["calibration_samples"] else kind
-    return [how, *describe_bands(notes), *accuracy.worst_cases(), accuracy.summary(kind)]
+    lines = [how, *describe_bands(notes), *accuracy.worst_cases()]
+    if notes["probes"]:
+        probes = f"{notes['probes']} probes from across the checked ranges"
+        lines.append(f"The worst of {probes} is off by {notes['probe_error']:g}.")
+    return [*lines, accuracy.summary(kind)]

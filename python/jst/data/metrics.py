@@ -30,7 +30,7 @@ class Accuracy:
     worst_column: WorstCase | None = None
     """The largest error as a share of its own column's peak."""
     worst_sample: WorstCase | None = None
-    """The same, but no sample is judged by the size of an outlier."""
+    """The same, but each sample is judged by its own size, and not by that of an outlier."""
 
     @property
     def strict_error(self) -> float:
@@ -67,11 +67,17 @@ class ErrorMeter:
     Outputs whose reference is not floating-point are labels, which count by agreement only,
     unless they are named in `quantities`.
     Those in `sequences` hold class scores for each position, along their last axis.
+    `faint` is as for `ColumnMeter`.
     """
 
     def __init__(
-        self, *, quantities: Collection[str] = (), sequences: Collection[str] = ()
+        self,
+        *,
+        quantities: Collection[str] = (),
+        sequences: Collection[str] = (),
+        faint: bool = False,
     ) -> None:
+        self._faint = faint
         self._quantities, self._sequences = set(quantities), set(sequences)
         self._columns: dict[str, ColumnMeter] = {}
         self._agreed: Counter[str] = Counter()
@@ -88,7 +94,9 @@ class ErrorMeter:
                 same = wanted == got if wanted.shape == got.shape else np.zeros(1, bool)
             else:
                 wanted, got = wanted.astype(np.float64), got.astype(np.float64)
-                self._columns.setdefault(name, ColumnMeter(name)).add(wanted, got)
+                self._columns.setdefault(name, ColumnMeter(name, faint=self._faint)).add(
+                    wanted, got
+                )
                 if name in self._sequences and wanted.shape == got.shape:
                     wanted, got = (x.reshape(-1, x.shape[-1]) for x in (wanted, got))
                 same = _same_classes(wanted, got)

@@ -15,6 +15,8 @@ DEAD = 2.0**-24
 _FEW_COLUMNS, _MOST_COLUMNS = 64, 1024
 _FEATURE_SPREAD = 16  # many columns are features, and differ by chance up to this factor
 _RAREST_CLASS, _RAREST_SHARE = 1 / 16, 1 / 256
+_SLACK, _SLACK_OF_ONE = 2, 8
+_FAINTEST_SHARE, _FAINTEST = 0.05, 2.0**-20
 
 
 @dataclass(frozen=True)
@@ -34,17 +36,21 @@ class WorstCase:
 
 
 class ColumnMeter:
-    """Keeps the magnitude and the error of each column of one output, sample by sample."""
+    """Keeps the magnitude and the error of each column of one output, sample by sample.
 
-    def __init__(self, name: str) -> None:
-        self._name = name
+    With `faint`, a sample that is much smaller than the usual ones is judged by its own size.
+    """
+
+    def __init__(self, name: str, *, faint: bool = False) -> None:
+        self._name, self._faint = name, faint
         self._magnitudes: list[Reals] = []
         self._gaps: list[Reals] = []
         self._few = self._shares = self._classes = self._features = True
+        self._size = 1
 
     def add(self, wanted: Reals, got: Reals) -> None:
         """Take in one sample. A NaN, or another shape, is an infinite error."""
-        axis = _column_axis(wanted.shape)
+        axis, self._size = _column_axis(wanted.shape), max(wanted.size, 1)
         others = tuple(each for each in range(wanted.ndim) if each != axis)
         finite = np.where(np.isfinite(wanted), wanted, 0)
         self._magnitudes.append(np.abs(finite).max(others, initial=0).ravel())
@@ -66,8 +72,14 @@ class ColumnMeter:
         return max(float(each.max(initial=0)) for each in self._gaps) / (peak or 1)
 
     def worst(self) -> tuple[WorstCase, WorstCase]:
-        """The largest error by its column's peak, and by the size of a typical sample."""
-        magnitudes, gaps = _table(self._magnitudes), _table(self._gaps)
+        """The largest error by its column's peak, and by the size of its own sample."""
+        yardstick, gaps = self.yardstick(), _table(self._gaps)
+        sizes = yardstick.of_columns(_table(self._magnitudes))
+        return self._largest(gaps / yardstick.peaks), self._largest(gaps / sizes)
+
+    def yardstick(self) -> "Yardstick":
+        """The sizes that the samples so far set."""
+        magnitudes = _table(self._magnitudes)
         top = magnitudes.max() or 1.0
         if self._features:
             magnitudes = magnitudes * (magnitudes.max(axis=0) > top * DEAD)
@@ -78,18 +90,55 @@ class ColumnMeter:
         if self._shares and top >= 0.5:
             # Probabilities have no outliers, and nobody reads all the digits of a tiny one.
             rarest = _RAREST_CLASS if self._classes else _RAREST_SHARE
-            sizes = peaks = np.maximum(peaks, top * (rarest if self._few else 1))
-        else:
-            usual = usual_peaks(magnitudes) * spread
-            usual = np.where(usual > 0, usual, peaks)
-            excess = np.maximum((magnitudes / usual).max(axis=1, keepdims=True), 1)
-            sizes = np.minimum(usual * excess, peaks)
-        return self._largest(gaps / peaks), self._largest(gaps / sizes)
+            peaks = np.maximum(peaks, top * (rarest if self._few else 1))
+            return Yardstick(peaks, peaks, 1, 1)
+        usual = usual_peaks(magnitudes) * spread
+        usual = np.where(usual > 0, usual, peaks)
+        own = (magnitudes / np.minimum(usual, peaks)).max(axis=1)
+        if not self._faint or not own.any():
+            return Yardstick(peaks, usual, 1, 1)
+        # An output of a few numbers is often near zero by chance, and not because it is faint.
+        slack = max(_SLACK, _SLACK_OF_ONE / self._size)
+        faintest = np.quantile(own[own > 0], _FAINTEST_SHARE, method="lower")
+        return Yardstick(peaks, usual, slack, float(np.clip(slack * faintest, _FAINTEST, 1)))
 
     def _largest(self, errors: Reals) -> WorstCase:
         sample, column = (int(i) for i in np.unravel_index(errors.argmax(), errors.shape))
         named = column if errors.shape[1] > 1 else None
         return WorstCase(float(errors[sample, column]), self._name, named, sample)
+
+
+@dataclass(frozen=True)
+class Yardstick:
+    """The size by which the error of an output is judged, in each column of each sample.
+
+    It is the column's `usual` peak. It grows with a sample that is larger than usual. It shrinks
+    with one that is smaller by more than `slack`, down to the share `faintest`.
+    """
+
+    peaks: Reals
+    usual: Reals
+    slack: float
+    faintest: float
+
+    def of_columns(self, magnitudes: Reals) -> Reals:
+        """The sizes for a table of [samples, columns], which may hold new samples."""
+        usual = np.minimum(self.usual, self.peaks)
+        own, excess, growth = (
+            (magnitudes / each).max(axis=1, keepdims=True)
+            for each in (usual, self.usual, self.peaks)
+        )
+        # One column that wakes does not excuse errors in the others that are as large as itself.
+        most = np.minimum(self.peaks * growth, magnitudes.max(axis=1, keepdims=True))
+        sizes = np.minimum(self.usual * np.maximum(excess, 1), np.maximum(self.peaks, most))
+        return np.asarray(sizes * np.clip(self.slack * own, self.faintest, 1))
+
+    def sizes(self, batch: Reals) -> Reals:
+        """The sizes for outputs that are stacked along a first axis, shaped to broadcast."""
+        axis = _column_axis(batch.shape[1:])
+        others = tuple(each for each in range(1, batch.ndim) if each - 1 != axis)
+        magnitudes = np.abs(batch).max(others, keepdims=True, initial=0)
+        return self.of_columns(magnitudes.reshape(len(batch), -1)).reshape(magnitudes.shape)
 
 
 def usual_peaks(magnitudes: Reals) -> Reals:

@@ -1,73 +1,291 @@
-"""Running the real graph in float64, and observing the range of each of its values."""
+"""Running graphs on batches of samples, and observing the range of each real value.
+
+In a batch, a computed array has the samples along a first axis of its own, and a constant has no
+such axis. So each weight and each step is visited once for many samples.
+"""
 
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from itertools import chain
+from dataclasses import dataclass
+from itertools import chain, islice
+from typing import Any, TypeVar
 
 import numpy as np
 
-from jst.data.ranges import Range
+from jst import progress
 from jst.errors import DataError
-from jst.quantize.batches import batches, run_batch
-from jst.quantize.real import RealGraph, Require, Value
-from jst.tensors import Array, Sample
+from jst.int64 import movement, ops
+from jst.int64.evaluate import result_of, scale_inputs
+from jst.int64.graph import Graph, Tensor
+from jst.quantize.real import Quotient, RealGraph, Require, Value
+from jst.tensors import Array, Ints, Reals, Sample, Shape
+from jst_ops.weights import times
 
-Ranges = Mapping[Value, Range]
+Node = TypeVar("Node", Value, Tensor)
+
+_WORTH_A_CALL, _LARGEST_BATCH = 2**15, 2**22  # elements
+_MOST_SAMPLES = 128
+_ENOUGH_VALUES = 16
+
+
+@dataclass(frozen=True)
+class Observed:
+    """What calibration saw of a value. Each array has one entry for each column, and broadcasts."""
+
+    axis: int
+    """The axis of the columns: a convolution's channels, or a table's or a sequence's features."""
+    lows: Reals
+    highs: Reals
+    nonzero: Reals
+    """How many values other than zero."""
+    positive: Reals
+    """The share of the samples in which the column rose above zero."""
+    nearest: Reals
+    """The least magnitude, if the value is a divisor."""
+
+    @property
+    def low(self) -> float:
+        """The least value of any column."""
+        return float(self.lows.min())
+
+    @property
+    def high(self) -> float:
+        """The greatest value of any column."""
+        return float(self.highs.max())
+
+    @property
+    def peak(self) -> float:
+        """The largest magnitude, or 1 for a value that was always zero."""
+        return max(-self.low, self.high) or 1.0
+
+    @property
+    def sizes(self) -> Reals:
+        """How large each column may be expected to get.
+
+        That is its peak, raised where few values were seen. A column of zeros may be a rare flag.
+        """
+        peaks = np.maximum(-self.lows, self.highs)
+        unseen = np.clip(1, peaks.min(where=peaks > 0, initial=self.peak), self.peak)
+        doubt = np.maximum(_ENOUGH_VALUES / np.maximum(self.nonzero, 1), 1)
+        return np.asarray(np.minimum(np.where(peaks > 0, peaks, unseen) * doubt, self.peak))
+
+    def pooled(self, reduce: np.ufunc, batch: Array) -> Array:
+        """A batch of the value's arrays, reduced to one entry for each sample and column."""
+        return _by_column(reduce, batch, self.axis)
+
+
+Calibration = Mapping[Value, Observed]
+
+
+def calibrate(graph: RealGraph, samples: Collection[Sample]) -> dict[Value, Observed]:
+    """Observe every value that is not a constant. A NaN or an invalid operand is an error."""
+    values = graph.values()
+    axes, seen = _column_axes(values), dict[Value, Observed]()
+    divisors = {x.operands[1] for x in values if isinstance(x.op, Quotient)}
+    for batch in batches(values, samples, "Calibrating"):
+        for x, array in trace_batch(graph, batch):
+            array = array if x.size else np.zeros((len(batch), *[1] * x.rank))
+            lows, highs = (_by_column(end, array, axes[x]) for end in (np.minimum, np.maximum))
+            _refuse_invalid(x, lows, highs)
+            least = _by_column(np.minimum, np.abs(array), axes[x]) if x in divisors else lows * 0
+            nonzero = ((lows != 0) | (highs != 0)).sum(0) * (x.size / lows[0].size)
+            positive = (highs > 0).sum(0) / len(samples)
+            new = Observed(axes[x], lows.min(0), highs.max(0), nonzero, positive, least.min(0))
+            seen[x] = _joined(seen[x], new) if x in seen else new
+    return seen
+
+
+def _joined(a: Observed, b: Observed) -> Observed:
+    lows, highs = np.minimum(a.lows, b.lows), np.maximum(a.highs, b.highs)
+    nearest = np.minimum(a.nearest, b.nearest)
+    return Observed(a.axis, lows, highs, a.nonzero + b.nonzero, a.positive + b.positive, nearest)
+
+
+def _by_column(reduce: np.ufunc, batch: Array, axis: int) -> Array:
+    others = tuple(i for i in range(1, batch.ndim) if i != axis + 1 and batch.shape[i] > 1)
+    return np.asarray(reduce.reduce(batch, others, keepdims=True)) if others else batch
+
+
+def _column_axes(values: Sequence[Value]) -> dict[Value, int]:
+    """Products set the axis, and the steps that keep a shape's meaning pass it on."""
+    axes: dict[Value, int] = {}
+    for x in (x for x in values if x.constant is None):
+        axis = max((i for i, size in enumerate(x.shape) if size > 1), default=x.rank - 1)
+        # The rows of a sequence are no columns: any position may hold any token.
+        axis = x.rank - 1 if x.op is not None and x.rank <= 3 else axis
+        kept = [axes[each] for each in x.operands if each in axes and each.rank == x.rank]
+        kept = [each for each in kept if x.rank and x.shape[each] > 1]
+        match x.op:
+            case ops.Conv():
+                axis = 1
+            case ops.MatMul() if x.operands[0].constant is not None and x.shape[-2] > 1:
+                axis = x.rank - 2
+            case movement.Transpose(perm):
+                axis = perm.index(axes[x.operands[0]])
+            case ops.Elementwise() | ops.MaxPool() | movement.Concat() | movement.Take() if kept:
+                axis = kept[0]
+            case None if x.rank >= 3 and 1 < x.shape[1] < x.shape[-1]:
+                axis = 1
+        axes[x] = axis
+    return axes
+
+
+def _refuse_invalid(x: Value, lows: Array, highs: Array) -> None:
+    low, high = lows.min(), highs.max()
+    if not np.isfinite([low, high]).all():
+        raise DataError(
+            f"Node '{x.layer}' gives NaN or infinity on the calibration data.",
+            "Integers cannot hold those: check the data, or --cut-at an earlier tensor.",
+        )
+    if isinstance(x.op, Require) and x.size and not x.op.low <= low <= high <= x.op.high:
+        raise DataError(
+            f"Node '{x.layer}' takes '{x.operands[0].source or x.layer}' from {x.op.low:g} to "
+            f"{x.op.high:g}, but the data gives it {low if low < x.op.low else high:g}.",
+            "Check the data.",
+        )
+
+
+def is_valid(x: Value, batch: Array) -> Array:
+    """For each sample, whether the model defines the value: what `calibrate` demands."""
+    valid = np.isfinite(batch)
+    if isinstance(x.op, Require):
+        valid &= (batch >= x.op.low) & (batch <= x.op.high)
+    return all_of_sample(valid)
+
+
+def all_of_sample(flags: Array) -> Array:
+    """For each sample of a batch, whether all its flags are set."""
+    return np.asarray(flags.all(tuple(range(1, flags.ndim))))
 
 
 def trace_real(graph: RealGraph, sample: Sample) -> Iterator[tuple[Value, Array]]:
-    """Every value that is not a constant, with its array; only live arrays are kept."""
-    return ((value, array[0, ...]) for value, array in trace_all(graph, [sample]))
+    """Every value that is not a constant, with its array in float64. Raises DataError."""
+    for value, array in trace_batch(graph, [sample]):
+        if isinstance(value.op, Require) and value.size:
+            _refuse_invalid(value, array, array)
+        yield value, array[0, ...]
 
 
-def trace_all(
-    graph: RealGraph, samples: Collection[Sample], description: str = ""
-) -> Iterator[tuple[Value, Array]]:
-    """As `trace_real`, for one batch of samples after another, along a first axis."""
-    values = graph.values()
-    constants = {
-        x: x.constant.astype(np.float64, copy=False) for x in values if x.constant is not None
-    }
-    for batch in batches(values, samples, description):
-        fed = _feed(graph, batch)
-        leaves = ((x, fed[x]) for x in values if x in fed)
-        for value, array in chain(leaves, run_batch(values, constants | fed)):
-            if isinstance(value.op, Require):
-                _refuse_outside(value, array, value.op)
-            if array.ndim == value.rank:
-                array = np.broadcast_to(array, (len(batch), *value.shape))
-            yield value, array
+def trace_batch(graph: RealGraph, batch: Sequence[Sample]) -> Iterator[tuple[Value, Array]]:
+    """As `trace_real`, for a batch and without the checks. Only live arrays are kept."""
+    values, fed = graph.values(), [graph.feed(sample) for sample in batch]
+    leaves = {x: np.stack([each[x] for each in fed]) for x in values if x in fed[0]}
+    constants = {x: x.floats for x in values if x.constant is not None}
+    for value, array in chain(leaves.items(), _run(values, constants | leaves)):
+        unbatched = array.ndim == value.rank
+        yield value, np.broadcast_to(array, (len(batch), *value.shape)) if unbatched else array
 
 
-def calibrate(graph: RealGraph, samples: Collection[Sample]) -> dict[Value, Range]:
-    """The observed range of every value that is not a constant."""
-    ends: dict[Value, list[float]] = {}
-    for value, array in trace_all(graph, samples, "Calibrating"):
-        ends.setdefault(value, []).extend([array.min(), array.max()] if value.size else [])
-    return {value: range_of(value, np.array(seen)) for value, seen in ends.items()}
+def evaluate_batch(
+    graph: Graph, batch: Sequence[Sample], wanted: Collection[Tensor]
+) -> tuple[dict[Tensor, Ints], Array]:
+    """The `wanted` tensors of an int64 graph, and for each sample whether it is in range.
+
+    A value that fails its check is clipped, so that the other samples can go on.
+    """
+    scaled = [scale_inputs(graph, sample) for sample in batch]
+    arrays = {x: x.value for x in graph.tensors if x.value is not None}
+    arrays |= {p.tensor: np.stack([each[p.spec.name] for each in scaled]) for p in graph.inputs}
+    in_range = np.ones(len(batch), bool)
+    for tensor, array in _run(graph.tensors, arrays, in_range):
+        if tensor in wanted:
+            arrays[tensor] = array
+    return {x: np.broadcast_to(arrays[x], (len(batch), *x.shape)) for x in wanted}, in_range
 
 
-def range_of(value: Value, *seen: Array) -> Range:
-    """The range of some numbers that the value took, which must be finite."""
-    numbers = np.concatenate([each.ravel() for each in seen]) if value.size else np.zeros(1)
-    if not np.isfinite(numbers).all():
-        raise DataError(
-            f"Node '{value.layer}' gives NaN or infinity on the calibration data.",
-            "Integers cannot hold those: check the data, or --cut-at an earlier tensor.",
-        )
-    return Range(float(numbers.min()), float(numbers.max()), value.shape)
+def batches(
+    nodes: Sequence[Node], samples: Collection[Sample], description: str = ""
+) -> Iterator[list[Sample]]:
+    """The samples, in groups that are large enough to outweigh the weights and fit in memory."""
+    sizes = [node.size for node in nodes if node.op is not None] or [1]
+    stored = sum(node.size for node in nodes if node.op is None)
+    wanted = max(_WORTH_A_CALL * len(sizes), stored) // max(sum(sizes), 1)
+    count = max(min(wanted, _LARGEST_BATCH // max(1, *sizes), _MOST_SAMPLES), 1)
+    pending = progress.track(samples, description) if description else iter(samples)
+    while batch := list(islice(pending, count)):
+        yield batch
 
 
-def _feed(graph: RealGraph, batch: Sequence[Sample]) -> dict[Value, Array]:
-    fed = [graph.feed(sample) for sample in batch]
-    stacked = {x: np.stack([each[x] for each in fed]) for x in fed[0]}
-    return {x: array if x.factors is None else array * x.factors for x, array in stacked.items()}
+def _run(
+    nodes: Sequence[Node], leaves: Mapping[Node, Array], in_range: Array | None = None
+) -> Iterator[tuple[Node, Array]]:
+    last_reader = {operand: node for node in nodes for operand in node.operands}
+    live = dict(leaves)
+    for node in nodes:
+        if node.op is not None:
+            with np.errstate(all="ignore"):
+                array = _evaluate(node, [live[operand] for operand in node.operands])
+            if in_range is not None and isinstance(node, Tensor) and node.size:
+                array = _checked(node, array, in_range)
+            live[node] = array
+            yield node, array
+        for operand in node.operands:
+            if last_reader[operand] is node:
+                live.pop(operand, None)
 
 
-def _refuse_outside(value: Value, array: Array, bounds: Require) -> None:
-    outside = array[(array < bounds.low) | (array > bounds.high)]
-    if outside.size:
-        raise DataError(
-            f"Node '{value.layer}' takes values from {bounds.low:g} to {bounds.high:g}, "
-            f"but the data gives it {outside.flat[0]:g}.",
-            "Check the data.",
-        )
+def _checked(tensor: Tensor, array: Ints, in_range: Array) -> Ints:
+    low, high = tensor.interval.low, tensor.interval.high
+    if not isinstance(tensor.op, ops.RangeCheck) or low <= array.min() <= array.max() <= high:
+        return array
+    clipped = np.clip(array, low, high)
+    in_range &= all_of_sample(np.broadcast_to(clipped == array, (len(in_range), *tensor.shape)))
+    return clipped
+
+
+def _evaluate(node: Node, arrays: list[Array]) -> Array:
+    op: Any = node.op
+    varies = [array.ndim > len(x.shape) for array, x in zip(arrays, node.operands, strict=True)]
+    if isinstance(op, ops.Lookup):  # An index that is no row has failed its check already.
+        return op.evaluate(np.nan_to_num(arrays[0]).clip(0, len(arrays[1]) - 1), arrays[1])
+    if not any(varies):
+        return np.asarray(op.evaluate(*arrays))
+    count = len(arrays[varies.index(True)])
+    shape = (count, *node.shape)
+    if not any(varies[1:]) and _takes_more_rows(op, arrays):
+        x, *constants = arrays
+        kept = x.shape[2:]
+        if isinstance(op, ops.MatMul):
+            kept, constants = x.shape[-1:], [constants[0], constants[1].ravel()]
+        rows = x.reshape(int(np.prod(x.shape[: x.ndim - len(kept)])), *kept)
+        if isinstance(node, Tensor):
+            return result_of(node, [rows, *constants]).reshape(shape)
+        if isinstance(op, ops.MatMul) and constants[0].dtype == np.float32:
+            return np.asarray(times(rows, constants[0]) + constants[1]).reshape(shape)
+        return np.asarray(op.evaluate(rows, *constants)).reshape(shape)
+    pairs: list[tuple[Array, bool]] = list(zip(arrays, varies, strict=True))
+    if isinstance(op, ops.Elementwise | ops.MatMul):
+        aligned = [widened(y, len(shape)) if own else y for y, own in pairs]
+        return np.asarray(op.evaluate(*aligned))
+    stacked = [y if own else _repeated(y, count) for y, own in pairs]
+    if isinstance(op, movement.Movement):
+        return np.asarray(_shifted(op, shape).evaluate(*stacked))
+    return np.stack([op.evaluate(*each) for each in zip(*stacked, strict=True)])
+
+
+def _repeated(array: Array, count: int) -> Array:
+    return np.broadcast_to(array, (count, *array.shape))
+
+
+def _takes_more_rows(op: object, arrays: Sequence[Array]) -> bool:
+    """Whether the samples can pass for further rows, or images, of the first operand."""
+    if isinstance(op, ops.MatMul):
+        _, weights, bias = arrays
+        return weights.ndim == 2 and bias.size == max(bias.shape[-1:], default=1)
+    return isinstance(op, ops.Conv | ops.MaxPool)
+
+
+def widened(batch: Array, rank: int) -> Array:
+    """A batch with the axes that broadcasting would add, after that of the samples."""
+    return batch.reshape(len(batch), *[1] * (rank - batch.ndim), *batch.shape[1:])
+
+
+def _shifted(op: movement.Movement, shape: Shape) -> Any:
+    """The same movement, behind a new first axis."""
+    match op:
+        case movement.Transpose(perm):
+            return movement.Transpose((0, *(axis + 1 for axis in perm)))
+        case movement.Concat(axis):
+            return movement.Concat(axis + 1)
+        case movement.Take(axis, indices):
+            return movement.Take(axis + 1, indices)
+    return movement.Reshape(shape)

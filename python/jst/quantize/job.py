@@ -1,4 +1,4 @@
-"""A model made ready for planning: prepared, lowered, rewritten and calibrated."""
+"""A model made ready for planning: prepared, lowered, rewritten and analysed on its samples."""
 
 import difflib
 import logging
@@ -13,81 +13,66 @@ import onnx_ir as ir
 from jst import progress
 from jst.data.fixed import fixed_values
 from jst.data.samples import DataSource, Samples, random_samples, read_samples
+from jst.data.values import is_float
 from jst.errors import DataError, ModelError
 from jst.graph.io import ModelSource, input_specs, load_model
-from jst.graph.traits import reduction_depth
-from jst.int64.graph import Graph
-from jst.quantize.bands import measure_bands
-from jst.quantize.calibration import calibrate, range_of, trace_real
-from jst.quantize.lowering import lower
+from jst.graph.passes.inputs import empty_inputs, fix_inputs
+from jst.graph.prepare import prepare
+from jst.quantize.calibration import trace_real
+from jst.quantize.lowering import find_problems, lower, supported_operators
 from jst.quantize.lowering.tracing import may_handle_missing
 from jst.quantize.measure import Reference, float_session
-from jst.quantize.optimize.columns import observe_columns
-from jst.quantize.optimize.equalize import equalize
-from jst.quantize.optimize.fuse import fuse_tables
 from jst.quantize.optimize.rewrite import simplify
 from jst.quantize.options import QuantizeOptions
-from jst.quantize.planning.search import with_column_scales
-from jst.quantize.planning.study import Study
-from jst.quantize.prepared import prepare_for_lowering, with_constants
-from jst.tensors import Array, Sample, Shape, TensorSpec
+from jst.quantize.planning.search import Search
+from jst.quantize.planning.trial import trace_valid
+from jst.quantize.real import RealGraph
+from jst.tensors import Array, FixedInputs, Sample, Shape, TensorSpec
 
 _log = logging.getLogger(__name__)
-_BAND_SAMPLES = 8
+_RANDOM_SAMPLES = 8
 
 
 @dataclass(frozen=True)
 class Job:
-    """The float model, its calibration samples (perhaps none), and the study made of them."""
+    """The float model, its samples, and the search over its scales."""
 
     model: ir.Model
     samples: Sequence[Sample]
-    study: Study
-    channel_factors: Mapping[str, list[float]]
+    """The calibration data, or else random inputs on which the model is defined."""
+    search: Search
     prepared: ir.Model
-    """The model as it was lowered: its nodes' names are the study's layers."""
+    """The model as it was lowered: its nodes' names are the real graph's layers."""
+
+    @property
+    def graph(self) -> RealGraph:
+        """The lowered model."""
+        return self.search.analysis.graph
+
+    @property
+    def options(self) -> QuantizeOptions:
+        """What the user asked for."""
+        return self.search.analysis.options
 
     @cached_property
     def reference(self) -> Reference:
         """Runs the float model."""
         try:
-            return float_session(self.model, self.study.options.cut_at).run
+            return float_session(self.model, self.options.cut_at).run
         except ModelError as error:
             _log.warning("%s The error is measured against jst's own float64 run.", error.message)
             return self._in_float64
 
-    def annotated(self, graph: Graph, **notes: Any) -> Graph:
-        """The graph with a record of how it was made."""
-        options = self.study.options
-        common = {
-            "already_quantized": self.study.graph.quantized,
-            "calibration_samples": len(self.samples),
-            "channel_factors": self.channel_factors,
-            "headroom": options.headroom,
-            "tolerance": options.tolerance,
-        }
-        held = {x.source: x.factors for x in self.study.graph.values() if x.source}
-        if factors := {name: x.tolist() for name, x in held.items() if x is not None}:
-            common["column_factors"] = factors
-        samples = self.samples or random_samples(list(self.study.graph.inputs), _BAND_SAMPLES)
-        bands = measure_bands(self.study.graph, graph, samples)
-        return replace(graph, notes=common | notes | ({"bands": bands} if bands else {}))
-
     def _in_float64(self, sample: Sample) -> dict[str, Array]:
-        graph = self.study.graph
-        wanted = set(graph.outputs.values())
-        arrays = {
-            x: array if x.factors is None else array / x.factors
-            for x, array in trace_real(graph, sample)
-            if x in wanted
-        }
+        wanted = set(self.graph.outputs.values())
+        arrays = {x: array for x, array in trace_real(self.graph, sample) if x in wanted}
         return {
             spec.name: self._typed(spec, arrays[x] if x.constant is None else x.constant)
-            for spec, x in graph.outputs.items()
+            for spec, x in self.graph.outputs.items()
         }
 
     def _typed(self, spec: TensorSpec, array: Array) -> Array:
-        words = self.study.graph.words.get(spec.name)
+        words = self.graph.words.get(spec.name)
         return np.array(words)[array.astype(int)] if words else array.astype(spec.dtype)
 
 
@@ -111,19 +96,53 @@ def start_job(source: ModelSource, data: DataSource | None, options: QuantizeOpt
         inputs = {samples.describe(spec): x for spec, x in inputs.items()}
     graph = replace(graph, inputs=inputs)
     _check_names(options.no_rescale, {value.layer for value in graph.values()})
-    depths = {node.name or "": reduction_depth(node) or 1 for node in prepared.graph}
-    calibrated = bool(samples) and options.scale_exponent is None
-    simplify(graph, calibrated=calibrated)
-    if not calibrated or graph.quantized:
-        ranges = calibrate(graph, samples)
-        fuse_tables(graph, ranges)
-        return Job(model, samples, Study(graph, ranges, options, depths), {}, prepared)
-    factors = equalize(graph, samples)
-    columns = observe_columns(graph, samples)
-    ranges = {x: range_of(x, seen.low, seen.high) for x, seen in columns.items()}
-    fuse_tables(graph, ranges)
-    study = with_column_scales(Study(graph, ranges, options, depths), columns, samples)
-    return Job(model, samples, study, factors, prepared)
+    simplify(graph, calibrated=bool(samples) and options.scale_exponent is None)
+    blind = not samples
+    samples = samples or _random_samples(graph, options)
+    return Job(model, samples, Search(graph, samples, options, blind=blind), prepared)
+
+
+def _random_samples(graph: RealGraph, options: QuantizeOptions) -> Sequence[Sample]:
+    """From the input range. Without one, from −1 to 1, or else positive, or else above 1."""
+    low, high = options.input_range or (-1.0, 1.0)
+    drawn = random_samples(list(graph.inputs), _RANDOM_SAMPLES, low=low, high=high)
+    for shift in (None,) if options.input_range else (None, 0, 1):
+        samples: list[Sample] = [
+            {
+                n: x if shift is None or not is_float(x.dtype) else np.asarray(abs(x) + shift)
+                for n, x in each.items()
+            }
+            for each in drawn
+        ]
+        if (valid := trace_valid(graph, samples)[1]).any():
+            return [sample for sample, keep in zip(samples, valid, strict=True) if keep]
+    return []
+
+
+def with_constants(
+    model: ir.Model, fixed: FixedInputs, shapes: Mapping[str, Sequence[int]]
+) -> tuple[ir.Model, FixedInputs, dict[str, Sequence[int]]]:
+    """The model with its fixed and its empty inputs as constants; those; and the others' shapes."""
+    fixed = {**fixed, **empty_inputs(model, shapes)}
+    free = {name: shape for name, shape in shapes.items() if name not in fixed}
+    return fix_inputs(model, fixed, shapes), fixed, free
+
+
+def prepare_for_lowering(
+    model: ModelSource, input_shapes: Mapping[str, Sequence[int]] | None, cut_at: Sequence[str]
+) -> ir.Model:
+    """The prepared model. Operators with no lowering give way to ONNX's definition of them.
+
+    That is kept only if it helps, so that problems carry the names that the user knows.
+    """
+    known = set(supported_operators())
+    plain = prepare(model, input_shapes=input_shapes, cut_at=cut_at)
+    if all(node.op_type in known for node in plain.graph):
+        return plain
+    expanded = prepare(
+        model, input_shapes=input_shapes, cut_at=cut_at, expand=lambda x: x.op_type not in known
+    )
+    return plain if find_problems(expanded) else expanded
 
 
 def _common_shapes(samples: Sequence[Sample]) -> dict[str, Shape]:

@@ -1,8 +1,8 @@
-"""The error of an int64 graph against the float model in ONNX Runtime."""
+"""The error of an int64 graph: against the float model in ONNX Runtime."""
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from typing import Any
 
-import numpy as np
 from onnx_ir.passes.common import InlinePass
 
 from jst.data.metrics import Accuracy, ErrorMeter
@@ -13,16 +13,19 @@ from jst.graph.normalize import CutAt
 from jst.graph.passes.base import run_passes
 from jst.graph.passes.casts import HalfToFloat
 from jst.graph.runtime import Session
+from jst.int64 import ops
 from jst.int64.evaluate import evaluate
 from jst.int64.graph import Graph
-from jst.quantize.batches import evaluate_all
-from jst.quantize.vocabulary import token_scores
+from jst.quantize.calibration import (
+    Node,
+    batches,
+    evaluate_batch,
+)
 from jst.tensors import Array, Ints, Sample
 
 Reference = Callable[[Sample], Mapping[str, Array]]
 
-NUDGE = 2.0**-11
-_NUDGED_SAMPLES = 64
+_BANDS_SHOWN = 3
 
 
 def float_session(
@@ -53,26 +56,33 @@ def meter_for(graph: Graph) -> ErrorMeter:
     return ErrorMeter(
         quantities=scores if graph.notes.get("already_quantized") else (),
         sequences=[port.spec.name for port in graph.outputs if port.tensor in tokens],
+        faint=True,
     )
 
 
 def measure(graph: Graph, reference: Reference, samples: Collection[Sample]) -> Accuracy:
     """Compare the two on every sample. Raises OutOfRangeError."""
-    meter = meter_for(graph)
-    for sample, outputs in evaluate_all(graph, samples, "Measuring the error"):
-        meter.add(reference(sample), real_outputs(graph, outputs or evaluate(graph, sample)))
+    meter, ports = meter_for(graph), {port.spec.name: port.tensor for port in graph.outputs}
+    for batch in batches(graph.tensors, samples, "Measuring the error"):
+        arrays, in_range = evaluate_batch(graph, batch, set(ports.values()))
+        for index, sample in enumerate(batch):
+            outputs = {name: arrays[x][index] for name, x in ports.items()}
+            outputs = outputs if in_range[index] else evaluate(graph, sample)
+            meter.add(reference(sample), real_outputs(graph, outputs))
     return meter.result()
 
 
-def jumpiness(graph: Graph, reference: Reference, samples: Sequence[Sample]) -> float:
-    """The float model's error against itself, when each real input moves by up to `NUDGE` of it."""
-    meter, random = meter_for(graph), np.random.default_rng(0)
-    for index in range(min(len(samples), _NUDGED_SAMPLES)):
-        sample = samples[index]
-        nudged = {
-            name: np.asarray(x * (1 + random.uniform(-NUDGE, NUDGE, x.shape)), x.dtype)
-            for name, x in sample.items()
-            if x.dtype.kind == "f"
-        }
-        meter.add(reference(sample), reference({**sample, **nudged}))
-    return meter.result().error
+def describe_bands(notes: Mapping[str, Any]) -> list[str]:
+    """A sentence on the widest bands in an int64 model's notes, if it has any."""
+    bands = sorted(notes.get("bands", {}).items(), key=lambda item: -item[1])
+    listed = ", ".join(f"±{band:g} at '{layer}'" for layer, band in bands[:_BANDS_SHOWN])
+    more = f", and less at {len(bands) - _BANDS_SHOWN} more nodes" if bands[_BANDS_SHOWN:] else ""
+    text = f"A computed value this near a tie may fall on the other side: {listed}{more}."
+    return [text] if bands else []
+
+
+def token_scores(nodes: Iterable[Node], outputs: Iterable[Node]) -> list[Node]:
+    """The outputs that have, at each position, a score for every row of the largest embedding."""
+    tables = [x.operands[1].shape for x in nodes if isinstance(x.op, ops.Lookup)]
+    words = max((shape[0] for shape in tables if len(shape) == 2 and shape[1] > 1), default=0)
+    return [x for x in outputs if len(x.shape) >= 2 and x.shape[-1] == words > 1]

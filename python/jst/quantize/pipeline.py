@@ -1,28 +1,28 @@
-"""The quantizer from end to end, in both its modes."""
+"""The quantizer from end to end: search, check on what the search did not see, and judge."""
 
 import logging
 import math
 from dataclasses import dataclass, replace
+from typing import Any
 
-import numpy as np
+from threadpoolctl import threadpool_limits
 
 from jst.data.metrics import Accuracy
-from jst.data.samples import DataSource, random_samples
+from jst.data.samples import DataSource
 from jst.errors import JstError, OutOfRangeError
 from jst.graph.io import ModelSource
 from jst.int64.graph import Graph, NoRoomError
 from jst.quantize.job import Job, start_job
 from jst.quantize.measure import measure
 from jst.quantize.options import QuantizeOptions
-from jst.quantize.outliers import worst_outlier
 from jst.quantize.planning.planner import Planner
-from jst.quantize.planning.precision import BLIND_LIMIT, Uniform, Widths
-from jst.quantize.planning.search import MOST_BITS, fewest_bits
-from jst.quantize.verdict import judge
+from jst.quantize.planning.precision import Setting, Uniform
+from jst.quantize.planning.search import HIGHEST, typical_bits
+from jst.quantize.verdict import judge, worst_outlier
 
 _log = logging.getLogger(__name__)
-_RANDOM_SAMPLES = 8
 _DEFAULTS = QuantizeOptions()
+_MORE_LEVELS = (0, 0.5, 1.5, 3, 6, 10)
 
 
 @dataclass(frozen=True)
@@ -31,96 +31,110 @@ class Quantized:
 
     graph: Graph
     accuracy: Accuracy | None
+    probe_error: float
+    setting: Setting
+
+    @property
+    def error(self) -> float:
+        """The worst by any measure."""
+        return max(self.accuracy.strict_error if self.accuracy else 0.0, self.probe_error)
 
 
 def quantize_graph(
     model: ModelSource, data: DataSource | None = None, options: QuantizeOptions = _DEFAULTS
 ) -> Quantized:
     """Quantize with a scale per tensor if there is data and no exponent, else with one scale."""
-    return finish_job(start_job(model, data, options))
+    # BLAS's idle threads spin, which takes many times the work where the cores are shared.
+    with threadpool_limits(1):
+        return finish_job(start_job(model, data, options))
 
 
 def finish_job(job: Job) -> Quantized:
     """Choose the scales, and measure the result against the float model."""
-    options = job.study.options
-    calibrated = bool(job.samples) and options.scale_exponent is None
     try:
-        result = _calibrated(job) if calibrated else _uniform(job)
+        result = _checked(job)
     except NoRoomError as error:
-        if isinstance(options.headroom, str):
+        if isinstance(job.options.headroom, str):
             remedy = "Narrow --input-range, raise --tolerance, or give --headroom a number."
-        elif calibrated:
-            remedy = _way_out(job)
-        else:
+        elif job.search.analysis.is_uniform:
             remedy = "Lower --headroom or --scale-exponent, or let data (-d) set the scales."
+        else:
+            remedy = _way_out(job)
         raise NoRoomError(error.message, remedy) from error
-    if result.accuracy is not None:
-        judge(job, result.graph, result.accuracy, calibrated=calibrated)
+    judge(job, result.graph, result.accuracy, result.probe_error)
     return result
 
 
-def _calibrated(job: Job) -> Quantized:
-    """The search saw some samples and our own float run; all samples and the model decide."""
-    (first, outcome), tolerance = fewest_bits(job.study, job.samples), job.study.options.tolerance
-    candidates = sorted({min(first + more, MOST_BITS) for more in (0, 1, 3, 6, 10)})
-    results: list[tuple[Graph, Accuracy]] = []
-    for bits in candidates[:1] if job.study.graph.quantized else candidates:
+def _checked(job: Job) -> Quantized:
+    """The search's result, or a finer one if it fails on all the samples or on new probes."""
+    search, best, failure = job.search, None, None
+    found = search.best()
+    first, planners = found.setting, [found.planner]
+    del found  # One large model in memory is enough.
+    for turn, more in enumerate(_MORE_LEVELS if job.options.scale_exponent is None else (0,)):
         try:
-            graph = job.annotated(job.study.plan(Widths.of(bits)), mode="calibrated", bits=bits)
-            results.append((graph, measure(graph, job.reference, job.samples)))
+            setting = replace(first, level=min(first.level + more, HIGHEST))
+            result = verified(job, planners.pop() if planners else search.plan(setting), turn)
         except (NoRoomError, OutOfRangeError) as error:
-            failure = error
-        if results and results[-1][1].strict_error <= tolerance:
+            failure = failure or error
+            continue
+        best = result if best is None or result.error < best.error else best
+        if best.error <= search.allowed:
             break
-    if not results:
-        if isinstance(failure, OutOfRangeError) and job.study.options.input_range is None:
-            cause, found = "Rounding errors outgrow a range.", failure.details.partition("\n")[0]
-            details = f"{cause} {found}\n{_way_out(job)}"
-            raise OutOfRangeError(f"{cause} {failure.message}", "", details)
-        raise failure
-    graph, accuracy = min(results, key=lambda result: _rank(result[1], tolerance))
-    reached = accuracy.worst_sample.error if accuracy.worst_sample else accuracy.error
-    notes = {"calibration_error": reached} if math.isfinite(reached) else {}
-    notes |= {"flip_risk": outcome.flip_risk} if outcome.flip_risk else {}
-    return Quantized(replace(graph, notes=graph.notes | notes), accuracy)
+    if best is not None:
+        return best
+    assert failure is not None
+    if isinstance(failure, OutOfRangeError) and job.options.input_range is None:
+        cause, place = "Rounding errors outgrow a range.", failure.details.partition("\n")[0]
+        raise OutOfRangeError(f"{cause} {failure.message}", "", f"{cause} {place}\n{_way_out(job)}")
+    raise failure
+
+
+def _accuracy(job: Job, graph: Graph) -> Accuracy | None:
+    if not job.search.analysis.blind:
+        return measure(graph, job.reference, job.samples)
+    try:
+        accuracy = measure(graph, job.reference, job.samples)
+    except JstError:  # Random inputs need not be ones that the model takes.
+        return None
+    return accuracy if accuracy.samples and math.isfinite(accuracy.error) else None
+
+
+def verified(job: Job, planner: Planner, seed: int = 0) -> Quantized:
+    """A planned model, measured on all the samples and on probes that no search has used."""
+    graph = replace(planner.graph, notes=planner.graph.notes | _notes(job, planner))
+    accuracy = _accuracy(job, graph)
+    unseen = job.search.unseen(seed).run(graph, planner.get)
+    figures = {
+        "calibration_error": accuracy.strict_error if accuracy else math.inf,
+        "probe_error": unseen.error if unseen.probes else math.inf,
+        "flip_risk": unseen.flip_risk or math.inf,
+    }
+    graph.notes.update({key: float(f"{x:.2g}") for key, x in figures.items() if x < math.inf})
+    graph.notes.update(
+        {"probes": unseen.probes} | ({"bands": unseen.bands} if unseen.bands else {})
+    )
+    return Quantized(graph, accuracy, unseen.error, planner.precision.setting)
+
+
+def _notes(job: Job, planner: Planner) -> dict[str, Any]:
+    """The record of how a model was made."""
+    precision, blind = planner.precision, job.search.analysis.blind
+    notes: dict[str, Any] = {
+        "already_quantized": job.graph.quantized,
+        "calibration_samples": 0 if blind else len(job.samples),
+        "headroom": job.options.headroom,
+        "tolerance": job.options.tolerance,
+    }
+    if isinstance(precision, Uniform):
+        notes |= {"mode": "uniform", "scale": precision.base**precision.unit}
+        if blind and not isinstance(job.options.headroom, str):
+            notes["limit"] = precision.blind_limit
+    else:
+        notes |= {"mode": "calibrated", "bits": typical_bits(planner)}
+    return notes
 
 
 def _way_out(job: Job) -> str:
-    outlier = worst_outlier(job.study.graph, job.samples)
+    outlier = worst_outlier(job.graph, job.samples)
     return str(outlier or "End the model before that place with --cut-at TENSOR.")
-
-
-def _rank(accuracy: Accuracy, tolerance: float) -> tuple[bool, bool, float, float]:
-    """Lower is better. One hopeless column must not hide what more bits do for the others."""
-    strict = accuracy.strict_error
-    octave = float(np.round(np.log2(strict))) if strict else -math.inf
-    return accuracy.error > tolerance, strict > tolerance, octave, accuracy.error
-
-
-def _uniform(job: Job) -> Quantized:
-    graph = _widest_uniform(job)
-    if job.samples:
-        return Quantized(graph, measure(graph, job.reference, job.samples))
-    low, high = job.study.options.input_range or (-1.0, 1.0)
-    samples = random_samples(list(job.study.graph.inputs), _RANDOM_SAMPLES, low=low, high=high)
-    try:
-        accuracy = measure(graph, job.reference, samples)
-    except JstError as error:
-        _log.warning("The error could not be measured on random input. %s", error.message)
-        return Quantized(graph, None)
-    return Quantized(graph, accuracy if math.isfinite(accuracy.error) else None)
-
-
-def _widest_uniform(job: Job) -> Graph:
-    study, limit = job.study, BLIND_LIMIT
-    while True:
-        precision = Uniform(study.ranges, study.options, limit)
-        try:
-            graph = Planner(study.graph, precision).plan()
-        except NoRoomError:
-            if job.samples or precision.headroom is None or limit <= 1:
-                raise
-            limit /= 2
-        else:
-            notes = {} if job.samples or precision.headroom is None else {"limit": limit}
-            return job.annotated(graph, mode="uniform", scale=int(precision.unit), **notes)

@@ -4,18 +4,19 @@ It has the int64 model's primitives, and in place of its rescales and tables the
 """
 
 import math
+from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
-from typing import Protocol
+from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 import numpy as np
 
-from jst.encoding import Encoding
+from jst.encoding import NAN_ORDINAL, Encoding
 from jst.errors import DataError, ModelError
-from jst.int64 import ops
+from jst.int64 import narrow, ops
 from jst.int64.evaluate import encode_input
 from jst.int64.graph import walk
-from jst.quantize.ordinals import width_of
+from jst.int64.movement import Movement
 from jst.tensors import Array, Ints, Reals, Sample, Shape, TensorSpec
 from jst_ops import arithmetic, scaling
 
@@ -76,11 +77,6 @@ class Quotient(ops.Elementwise):
 
 
 @dataclass(frozen=True)
-class Amplify(ops.Mul):
-    """x times constant powers of two, which are never rounded as weights are."""
-
-
-@dataclass(frozen=True)
 class Function(ops.Elementwise):
     """Any function of one real, which becomes a table. It gives NaN where it is undefined."""
 
@@ -101,6 +97,39 @@ class Require(ops.Elementwise):
         return operands[0]
 
 
+@dataclass(frozen=True)
+class Round(ops.Elementwise):
+    """x, rounded to working precision once for all its readers."""
+
+    def evaluate(self, *operands: Array) -> Array:
+        return operands[0]
+
+
+@dataclass(frozen=True)
+class Centre(ops.Elementwise):
+    """x less the mean of its last axis, at working precision."""
+
+    def evaluate(self, *operands: Array) -> Array:
+        (x,) = operands
+        return np.asarray(x - x.mean(-1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class MeanSquare:
+    """The mean of x² over the last axis, which keeps length 1."""
+
+    def shape(self, *shapes: Shape) -> Shape:
+        return (*shapes[0][:-1], 1)
+
+    def evaluate(self, *operands: Array) -> Array:
+        return np.asarray(np.square(operands[0]).mean(-1, keepdims=True))
+
+
+@dataclass(frozen=True)
+class WideMul(ops.Mul):
+    """a × b with neither rounded first, where rounding the product alone is cheaper."""
+
+
 @dataclass(eq=False, repr=False)
 class Value:
     """An input (no `op`, no `constant`), a constant, or the result of `op`.
@@ -116,10 +145,6 @@ class Value:
     integer: bool = False
     layer: str = ""
     source: str = ""
-    factors: Reals | None = None
-    """Powers of two, by column or channel, by which this is larger than the model's own value."""
-    extra_bits: int = 0
-    """For an input, the bits that a large mean or a far larger column takes up."""
     tied: "Value | None" = None
     """For an embedding table and for weights that are its transpose, that table."""
 
@@ -132,6 +157,12 @@ class Value:
     def rank(self) -> int:
         """The number of axes."""
         return len(self.shape)
+
+    @property
+    def floats(self) -> Array:
+        """A constant's numbers in a floating-point type."""
+        assert self.constant is not None
+        return self.constant if self.constant.dtype.kind == "f" else self.constant.astype(float)
 
     def __add__(self, other: "Operand") -> "Value":
         return apply(ops.Add(), self, other)
@@ -163,10 +194,14 @@ class Value:
 
 
 Operand = Value | Array | float
+Readers = dict[Value, list[Value | None]]
 
 
 def lift(operand: Operand) -> Value:
-    """The operand as a Value. Integer constants stay int64, and all others become float64."""
+    """The operand as a Value. Integer constants stay int64, and all others become float64.
+
+    Many weights stay float32, which halves their memory and loses nothing.
+    """
     if isinstance(operand, Value):
         return operand
     array = np.asarray(operand)
@@ -174,7 +209,8 @@ def lift(operand: Operand) -> Value:
         if array.dtype == np.uint64 and (array >= 2**63).any():
             raise UnsupportedError("a constant does not fit in int64")
         return Value(array.shape, constant=array.astype(np.int64, copy=False), integer=True)
-    array = array.astype(np.float64, copy=False)
+    if array.dtype != np.float32 or array.size < narrow.LARGE:
+        array = array.astype(np.float64, copy=False)
     integer = all(_are_integers(part) for part in (array.flat[:16], array))
     return Value(array.shape, constant=array, integer=integer)
 
@@ -190,12 +226,58 @@ def apply(op: RealOp, *operands: Operand) -> Value:
     arrays = [value.constant for value in values if value.constant is not None]
     if len(arrays) == len(values):
         common = np.result_type(*arrays)
+        if not isinstance(op, Movement):
+            common = np.promote_types(common, np.int64)
         with np.errstate(all="ignore"):
             return lift(op.evaluate(*(array.astype(common, copy=False) for array in arrays)))
     integer = isinstance(op, Floor | Step) or (
         not isinstance(op, Quotient | Function) and all(value.integer for value in values)
     )
     return Value(shape, op, values, integer=integer)
+
+
+def decay(x: Reals) -> Reals:
+    """exp(x), for a value less its row's maximum. It is flat above 0, which no such x reaches."""
+    return np.exp(np.minimum(x, 0))
+
+
+def rounded(x: Value) -> Value:
+    """x, rounded here and not again by its readers."""
+    return x if x.integer or isinstance(x.op, Round | Centre) else apply(Round(), x)
+
+
+def centred(x: Value) -> Value:
+    """x less the mean of its last axis."""
+    return _real(Centre(), x)
+
+
+def mean_square(x: Value) -> Value:
+    """The mean of x² over the last axis, which keeps length 1."""
+    return _real(MeanSquare(), x)
+
+
+def _real(op: RealOp, x: Value) -> Value:
+    result = apply(op, x)
+    return result if result.op is None else replace(result, integer=False)
+
+
+def width_of(dtype: np.dtype[Any]) -> int:
+    """The width of the floats that count a type's ordinals. float32 holds the narrower ones."""
+    return 64 if dtype == np.float64 else 32
+
+
+def floats_at(counts: Ints, bits: int) -> Array:
+    """The floats with these ordinals. One past the largest float is infinity."""
+    sizes = np.abs(counts).astype(f"int{bits}").view(f"float{bits}")
+    return np.where(counts < 0, -sizes, sizes)
+
+
+def first_ordinal(bounds: Reals, bits: int) -> Ints:
+    """The ordinal of the least finite float that reaches each bound, or else `NAN_ORDINAL`."""
+    top = NAN_ORDINAL[bits]
+    largest = float(np.finfo(f"float{bits}").max)
+    nearest = scaling.ordinals(np.clip(bounds, -largest, largest), bits)
+    return np.asarray(np.minimum(nearest + (floats_at(nearest, bits) < bounds), top))
 
 
 @dataclass(frozen=True)
@@ -234,6 +316,16 @@ class RealGraph:
     def values(self) -> list[Value]:
         """Every value, inputs first, and operands before their results."""
         return walk([*self.inputs.values(), *self.outputs.values()])
+
+    def readers(self) -> Readers:
+        """For each value, what reads it, once per operand slot. None stands for an output."""
+        readers: Readers = defaultdict(list)
+        for value in self.values():
+            for operand in value.operands:
+                readers[operand].append(value)
+        for value in self.outputs.values():
+            readers[value].append(None)
+        return readers
 
 
 def _refuse_missing(spec: TensorSpec, x: Array) -> None:

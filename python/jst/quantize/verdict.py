@@ -1,65 +1,85 @@
-"""Refuses a model that misses the tolerance, and warns of one that only seems to meet it."""
+"""Refuses a model that misses the tolerance, and says what else its user should know."""
 
 import logging
 import math
+from collections.abc import Sequence
 from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
 
 from jst.data.metrics import Accuracy
+from jst.data.sizes import usual_peaks
 from jst.errors import ModelError
 from jst.int64.graph import Graph
 from jst.quantize.job import Job
-from jst.quantize.measure import NUDGE, float_session, jumpiness, meter_for
-from jst.quantize.outliers import worst_outlier
-from jst.quantize.planning.search import FIRST_BITS, RISKY
+from jst.quantize.measure import float_session, meter_for
+from jst.quantize.real import RealGraph
+from jst.tensors import Sample, TensorSpec
 
 _log = logging.getLogger(__name__)
+_COSTLY = 16.0
+_MOST_COLUMNS = 256
+_FEWEST_SAMPLES = 4
+_USUAL_BITS = 14
 
 
-def judge(job: Job, graph: Graph, accuracy: Accuracy, *, calibrated: bool) -> None:
-    """Raise or warn, as the measured accuracy deserves."""
-    tolerance = job.study.options.tolerance
-    searched = calibrated and not job.study.graph.quantized
-    missed = accuracy.strict_error > tolerance
-    risk = graph.notes.get("flip_risk", 0.0) / RISKY if searched else 0.0
-    costly = searched and (missed or risk > tolerance or graph.notes["bits"] > FIRST_BITS + 2)
-    outlier = worst_outlier(job.study.graph, job.samples) if costly else None
-    if accuracy.error > tolerance:
-        message = f"The error is {accuracy.error:.3g}, above the tolerance {tolerance:g}."
-        if searched:
-            worst = accuracy.worst_column
-            where = f" It is worst in {worst.place}, on sample {worst.sample}." if worst else ""
-            raise ModelError(
-                f"{message}{where} More bits do not help, or do not fit in int64.",
-                " ".join([*([str(outlier)] if outlier else []), _remedy(accuracy)]),
-            )
-        _log.warning(message)
-    elif missed and job.samples:
-        for shortfall in shortfalls(accuracy, tolerance):
-            advice = " Data (-d) without --scale-exponent gives each column its own scale."
-            _log.warning("%s%s", shortfall, "" if calibrated else advice)
-    if risk > tolerance:
-        _log.warning(
-            "A comparison may fall the other way than in the float model on about %.0f%% of new "
-            "samples, even with the most bits that help.",
-            math.ceil(100 * risk),
+def judge(job: Job, graph: Graph, accuracy: Accuracy | None, probe_error: float) -> None:
+    """Raise unless the errors on the samples and on probes are both within what is allowed."""
+    search, error = job.search, max(accuracy.strict_error if accuracy else 0.0, probe_error)
+    searched = not search.analysis.is_uniform
+    costly = searched and (error > search.allowed or graph.notes["bits"] > _USUAL_BITS)
+    outlier = worst_outlier(job.graph, job.samples) if costly else None
+    if error > search.allowed:
+        bound = (
+            "the tolerance" if search.allowed == job.options.tolerance else "the model's own jumps,"
+        )
+        message = f"The error is {error:.3g}, above {bound} {search.allowed:.3g}."
+        raise ModelError(
+            f"{message} {_place(accuracy, search.allowed)}",
+            " ".join([*([str(outlier)] if outlier else []), _remedy(job, error, probe_error)]),
         )
     if outlier:
         _log.warning("%s", outlier)
-    if job.study.graph.quantized and job.samples:
-        _warn_of_jumps(job, graph, max(accuracy.error, tolerance))
+    if job.graph.quantized and not search.analysis.blind:
+        _warn_of_jumps(job)
         _warn_of_saturation(job, graph)
 
 
-def _warn_of_jumps(job: Job, graph: Graph, promised: float) -> None:
-    """Roundings flip on few samples, so the calibration samples seldom show the worst of it."""
-    jump = jumpiness(graph, job.reference, job.samples)
-    if jump > promised:
+def _place(accuracy: Accuracy | None, allowed: float) -> str:
+    if accuracy is None or accuracy.strict_error <= allowed:
+        return "That is on inputs unlike the samples, which the checked ranges would accept."
+    for name, share in accuracy.label_agreement.items():
+        if 1 - share > allowed:
+            return f"'{name}' agrees with the float model on only {share:.2%} of its values."
+    worst = accuracy.worst_sample
+    return f"It is worst in {worst.place}, on sample {worst.sample}." if worst else ""
+
+
+def _remedy(job: Job, error: float, probe_error: float) -> str:
+    if math.isinf(error):
+        return "The float model gives NaN or infinity there: leave that sample out."
+    if job.options.scale_exponent is not None:
+        cause = "Raise --scale-exponent, or leave it out so that each tensor gets its own scale."
+    elif job.search.analysis.blind:
+        cause = "Give typical inputs with -d, so that each tensor gets its own scale and range."
+    elif probe_error >= error:
+        cause = "int64 has no room for more bits. A lower --headroom or an --input-range may help."
+    else:
+        cause = "More bits do not help, or do not fit in int64."
+    return (
+        f"{cause} --tolerance {error * 2:.2g} would accept the model, "
+        "and `jst compare` then names the layer where the error enters."
+    )
+
+
+def _warn_of_jumps(job: Job) -> None:
+    if job.search.jumps > job.options.tolerance:
         _log.warning(
             "The model is already quantized. Where one of its roundings falls the other way, a new "
-            "sample may have an error of up to about %.2g: its own outputs jump that far when its "
-            "inputs change by %.2f%%. If you have the float model, quantize that instead.",
-            jump,
-            100 * NUDGE,
+            "sample may have an error of up to about %.2g, since its own outputs jump that far. "
+            "If you have the float model, quantize that instead.",
+            job.search.jumps,
         )
 
 
@@ -67,10 +87,10 @@ def _warn_of_saturation(job: Job, graph: Graph) -> None:
     """The error is against exact sums, but the user will compare with ONNX Runtime as it is."""
     meter = meter_for(graph)
     with suppress(ModelError):  # `job.reference` has warned if ONNX Runtime cannot load the model.
-        plain = float_session(job.model, job.study.options.cut_at, saturate=True)
+        plain = float_session(job.model, job.options.cut_at, saturate=True)
         for sample in job.samples:
             meter.add(job.reference(sample), plain.run(sample))
-        if (error := meter.result().error) > job.study.options.tolerance:
+        if (error := meter.result().error) > job.options.tolerance:
             _log.warning(
                 "On this processor ONNX Runtime's sums over int8 weights saturate, which gives its "
                 "outputs an error of %.2g. jst computes them exactly. To compare the two, set "
@@ -79,28 +99,47 @@ def _warn_of_saturation(job: Job, graph: Graph) -> None:
             )
 
 
-def _remedy(accuracy: Accuracy) -> str:
-    if math.isinf(accuracy.error):
-        return "The float model gives NaN or infinity there: leave that sample out."
-    return (
-        f"--tolerance {accuracy.error * 2:.2g} would accept the model, "
-        "and `jst compare` then names the layer where the error enters."
-    )
+@dataclass(frozen=True)
+class Outlier:
+    """A sample whose input is `ratio` times as far from the middle as any usual sample's."""
 
+    sample: int
+    input: str
+    column: int | None
+    ratio: float
 
-def shortfalls(accuracy: Accuracy, tolerance: float) -> list[str]:
-    """A sentence for each label, and for the worst column, that misses the tolerance."""
-    found = [
-        f"'{name}' agrees with the float model on only {share:.2%} of its values."
-        for name, share in accuracy.label_agreement.items()
-        if 1 - share > tolerance
-    ]
-    column, sample = accuracy.worst_column, accuracy.worst_sample
-    worst = column if column and column.error > tolerance else sample
-    if worst and worst.error > tolerance:
-        size = "its own peak" if worst is column else "its usual size"
-        found.append(
-            f"The tolerance {tolerance:g} holds only by the peak of the whole output: "
-            f"on sample {worst.sample}, {worst.place} is off by {worst.error:.2g} of {size}."
+    def __str__(self) -> str:
+        place = f"input '{self.input}'"
+        place = place if self.column is None else f"column {self.column} of {place}"
+        return (
+            f"Calibration sample {self.sample} (counted from 0) is an outlier: {place} is "
+            f"{self.ratio:,.0f} times as far out as in usual samples, which costs up to "
+            f"{math.ceil(math.log2(self.ratio))} bits. Leave it out, unless such inputs "
+            "must be proved."
         )
-    return found
+
+
+def worst_outlier(graph: RealGraph, samples: Sequence[Sample]) -> Outlier | None:
+    """The largest outlier among the inputs that the model computes with, if one costs bits."""
+    if len(samples) < _FEWEST_SAMPLES:
+        return None
+    readers = graph.readers()
+    specs = [spec for spec, x in graph.inputs.items() if readers[x] and not x.integer]
+    found = [_largest(spec, samples) for spec in specs]
+    return max((x for x in found if x.ratio >= _COSTLY), key=lambda x: x.ratio, default=None)
+
+
+def _largest(spec: TensorSpec, samples: Sequence[Sample]) -> Outlier:
+    size = samples[0][spec.name].size
+    width = size if size <= _MOST_COLUMNS else 1
+    rows = (sample[spec.name].astype(np.float64).ravel() for sample in samples)
+    if width > 1 or size == 1:
+        table = np.array(list(rows))
+        table[:, np.isnan(table).all(axis=0)] = 0
+        magnitudes = np.nan_to_num(np.abs(table - np.nanmedian(table, axis=0)))
+    else:
+        magnitudes = np.array([[np.nan_to_num(np.abs(row)).max()] for row in rows])
+    usual = usual_peaks(magnitudes)
+    ratios = magnitudes / np.where(usual > 0, usual, np.inf)
+    sample, column = (int(i) for i in np.unravel_index(ratios.argmax(), ratios.shape))
+    return Outlier(sample, spec.name, column if width > 1 else None, float(ratios.max()))

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jst.data.metrics import Accuracy
-from jst.quantize.bands import describe_bands
+from jst.quantize.measure import describe_bands
 from jst.report.layers import Layer
 
 _NEARLY_FULL = 0.8

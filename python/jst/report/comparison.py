@@ -15,8 +15,8 @@ from jst.errors import DataError, ModelError, OutOfRangeError
 from jst.graph.io import input_specs
 from jst.int64.evaluate import evaluate
 from jst.int64.graph import Graph
+from jst.quantize.job import prepare_for_lowering
 from jst.quantize.measure import float_session, meter_for, real_outputs
-from jst.quantize.prepared import prepare_for_lowering
 from jst.report.advice import advise, worst_layer
 from jst.report.layers import Layer, LayerMeter
 from jst.tensors import Array, Sample

@@ -7,7 +7,6 @@ constraints: cheap layers gain bits, and leave slack. The last stages spend what
 import math
 import random
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 
 from jst.autotune.accuracy import Bound, Judge, Outputs
@@ -33,30 +32,33 @@ from jst.errors import ModelError, OutOfRangeError
 from jst.graph.regions import RegionPattern, RegionType, find_regions
 from jst.int64.graph import Graph
 from jst.quantize.job import Job
-from jst.quantize.planning.precision import Widths
-from jst.quantize.planning.trial import blends_of
+from jst.quantize.planning.planner import Planner
+from jst.quantize.planning.precision import Offsets, Setting
+from jst.quantize.planning.trial import Trial
 from jst.tensors import Sample
 
 _ERROR_PRICE = 0.07  # at the bound, halving the error is worth about a tenth of the constraints
+_MOST_SLIDE = 16  # bits
 _WORTH_ALONE = 0.02  # the share of the constraints from which an instance is tuned by itself
 
 
 class Constraints(Objective):
-    """Schemes are offsets from `plain`, the widths that the quantizer gives every layer."""
+    """Schemes are offsets from `plain`, the setting that the quantizer found."""
 
     exact = True
 
     def __init__(
-        self, job: Job, plain: Widths, samples: Sequence[Sample], options: AutotuneOptions
+        self, job: Job, plain: Setting, samples: Sequence[Sample], options: AutotuneOptions
     ) -> None:
-        self._study, self._plain, self._options = job.study, plain, options
-        self.bound = Bound(job.study.options.tolerance, options.min_agreement)
+        self._search, self._plain, self._options = job.search, plain, options
+        self.bound = Bound(job.options.tolerance, options.min_agreement)
         self.context = f"{counter_id(options.backend)}, {self.bound}"
         self.probe = Probe(job, samples if options.min_agreement else ())
-        self._samples = [*samples, *([] if options.min_agreement else self._blends(samples))]
+        self._samples = samples
+        self._trial = Trial(job.graph, samples, job.search.probes(seed=1), job.search.yardsticks)
         self.references = [self.probe.reference(sample) for sample in self._samples]
         self._judge = Judge(self.bound.tightened(), self.references, self.probe.logits)
-        self._plain_load = max(1.0, self._judge(0, self.probe.run(plain, {}, self._samples)).load)
+        self._plain_load = max(1.0, self._measured(0, job.search.plan(plain)).load)
 
         root = find_regions(job.prepared.graph)
         patterns = pattern_stages(root, options.node_filter)
@@ -68,17 +70,21 @@ class Constraints(Objective):
         patterns.sort(key=lambda stage: (stage.region.level, self._share(stage)))
         self.stages = [root_stage, *filter(self._has_units, patterns), *self._spending]
 
+    def planned(self, plan: Plan) -> Planner:
+        """The model as a plan has it."""
+        return self._search.plan(replace(self._plain, layers=self.layers(plan)))
+
     def graph(self, plan: Plan) -> Graph:
         """The int64 graph of a plan."""
-        return self._study.plan(self._plain, self.layers(plan))
+        return self.planned(plan).graph
 
-    def layers(self, plan: Plan) -> dict[str, Widths]:
-        """The widths of the layers that a plan changes."""
-        return self._units.widths(self._plain, plan)
+    def layers(self, plan: Plan) -> dict[str, Offsets]:
+        """The offsets of the layers that a plan changes."""
+        return self._units.offsets(plan)
 
     def run(self, plan: Plan, samples: Sequence[Sample]) -> Iterator[Outputs]:
         """The watched values of a plan's graph on each sample."""
-        return self.probe.run(self._plain, self.layers(plan), samples)
+        return self.probe.run(self.planned(plan), samples)
 
     def identify(self, plan: Plan) -> str:
         try:
@@ -89,10 +95,11 @@ class Constraints(Objective):
 
     def measure(self, plan: Plan, ceiling: float) -> Measurement:
         try:
-            cost = sum(count_constraints(self.graph(plan), self._options.backend).values())
+            planner = self.planned(plan)
+            cost = sum(count_constraints(planner.graph, self._options.backend).values())
             if cost >= ceiling and list(plan) != self.stages[:1]:  # `slide` climbs over steps.
                 return Measurement(cost)
-            result = self._judge(cost, self.run(plan, self._samples))
+            result = self._measured(cost, planner)
         except (ModelError, OutOfRangeError):
             return FAILED
         return replace(result, load=result.load / self._plain_load)
@@ -111,12 +118,19 @@ class Constraints(Objective):
     ) -> Iterator[Scheme]:
         yield EMPTY
         if stage is self.stages[0]:
-            yield from moves.slide(scores, self._plain.activations)
+            yield from moves.slide(scores, _MOST_SLIDE)
         moves_of = moves.narrowing if stage in self._spending else moves.all_moves
         positions = [EVERY] if stage.region.children else list(self._units.of(stage.matches[0]))
         inputs = len(self._units.inputs) if stage.region.type == RegionType.ROOT else 0
         chosen = [move for position in positions for move in moves_of(position)]
         yield from moves.descend(scores, chosen + moves.input_moves(inputs))
+
+    def _measured(self, cost: float, planner: Planner) -> Measurement:
+        """By agreement if that is the bound, and otherwise by the quantizer's own rule."""
+        if self.bound.min_agreement:
+            return self._judge(cost, self.probe.run(planner, self._samples))
+        outcome, load = self._search.load(planner, self._trial)
+        return Measurement(cost, outcome.error, load)
 
     def _last_stages(self, root_stage: Stage, patterns: Sequence[Stage]) -> list[Stage]:
         """The whole model again, then each costly leaf by itself."""
@@ -138,10 +152,3 @@ class Constraints(Objective):
         units = (unit for match in stage.matches for unit in self._units.of(match).values())
         own = sum(self._counts.get(layer, 0) for unit in units for layer in unit)
         return own / max(1, sum(self._counts.values()))
-
-    def _blends(self, samples: Sequence[Sample]) -> Iterator[Sample]:
-        """The quantizer's mixtures of samples, where they stay within the checked ranges."""
-        for blend in blends_of(self._study, samples):
-            with suppress(OutOfRangeError):
-                next(self.probe.run(self._plain, {}, [blend]))
-                yield blend

@@ -1,6 +1,6 @@
 """Running a planned graph for the reals that decide its outputs, logits included."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,13 +9,13 @@ from jst.data.metrics import class_scores
 from jst.encoding import Encoding
 from jst.graph.nodes import is_op
 from jst.int64.evaluate import evaluate
-from jst.int64.graph import Port
+from jst.int64.graph import Port, walk
 from jst.int64.movement import Movement
 from jst.quantize.calibration import trace_real
 from jst.quantize.job import Job
 from jst.quantize.planning.planner import Planner
-from jst.quantize.planning.precision import Widths
-from jst.quantize.real import Value
+from jst.quantize.planning.rules import Form
+from jst.quantize.real import RealGraph, Value
 from jst.tensors import Array, Sample, TensorSpec
 
 
@@ -23,10 +23,10 @@ class Probe:
     """Watches a job's deciding values or, given `samples` to find them on, its class scores."""
 
     def __init__(self, job: Job, samples: Sequence[Sample] = ()) -> None:
-        self._study = job.study
+        self._graph, deciders = job.graph, _deciders(job.graph)
         choosers = {node.name or "" for node in job.prepared.graph if is_op(node, "ArgMax")}
-        choosers &= {value.layer for value in job.study.watched if samples}
-        scores = (_head(x)[1] if x.layer in choosers else x for x in job.study.watched)
+        choosers &= {value.layer for value in deciders if samples}
+        scores = (_head(x)[1] if x.layer in choosers else x for x in deciders)
         self._watched = {f"\0{i}": value for i, value in enumerate(dict.fromkeys(scores))}
         found = {name: _head(value) for name, value in self._watched.items() if samples}
         self._logits = {f"{name} logits": value for name, (_, value) in found.items()}
@@ -45,27 +45,29 @@ class Probe:
         """The watched values in float64."""
         values = self._watched | self._logits
         wanted = set(values.values())
-        arrays = {x: array for x, array in trace_real(self._study.graph, sample) if x in wanted}
+        arrays = {x: array for x, array in trace_real(self._graph, sample) if x in wanted}
         return {name: arrays[value] for name, value in values.items()}
 
-    def run(
-        self, widths: Widths, layers: Mapping[str, Widths], samples: Sequence[Sample]
-    ) -> Iterator[dict[str, Array]]:
-        """The same values as the int64 graph has them. Raises NoRoomError, OutOfRangeError."""
-        study = self._study
-        precision = study.precision(widths, layers)
-        planner = Planner(study.graph, precision)
-        graph = planner.plan()
-        tensors = {name: planner.held(value) for name, value in self._watched.items()}
-        tensors |= {name: planner.rounded(value) for name, value in self._logits.items()}
+    def run(self, planner: Planner, samples: Sequence[Sample]) -> Iterator[dict[str, Array]]:
+        """The same values as the int64 graph has them. Raises OutOfRangeError."""
+        tensors = {name: planner.get(value) for name, value in self._watched.items()}
+        tensors |= {name: planner.get(value, Form.ROUNDED) for name, value in self._logits.items()}
         real = np.dtype(np.float64)
         ports = [
             Port(TensorSpec(name, real, x.shape), Encoding(), x) for name, x in tensors.items()
         ]
-        graph = replace(graph, outputs=(*graph.outputs, *ports))
+        graph = replace(planner.graph, outputs=(*planner.graph.outputs, *ports))
         for sample in samples:
             outputs = evaluate(graph, sample)
-            yield {name: outputs[name] / float(x.scale) for name, x in tensors.items()}
+            yield {name: x.real(outputs[name]) for name, x in tensors.items()}
+
+
+def _deciders(graph: RealGraph) -> list[Value]:
+    """The real-valued outputs, and for integer ones the last reals that decide them."""
+    reals = {x for x in graph.values() if not x.integer}
+    outputs = list(graph.outputs.values())
+    read = (operand for x in walk(outputs, reals) for operand in x.operands)
+    return [x for x in dict.fromkeys([*outputs, *read]) if x in reals and x.constant is None]
 
 
 def _head(value: Value) -> tuple[str, Value]:

@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 from jst.autotune.accuracy import Judge, hold_back
@@ -13,7 +13,6 @@ from jst.autotune.options import AutotuneOptions
 from jst.autotune.search import Search, Tuned, conclude, frontier
 from jst.autotune.store import PatternCache, State, data_fingerprint, model_fingerprint
 from jst.backends import count_constraints, counter_id
-from jst.data.metrics import Accuracy
 from jst.data.samples import DataSource
 from jst.errors import JstError, OutOfRangeError
 from jst.graph.io import ModelSource
@@ -21,9 +20,7 @@ from jst.int64.graph import Graph
 from jst.quantize.job import Job, start_job
 from jst.quantize.measure import measure
 from jst.quantize.options import QuantizeOptions
-from jst.quantize.pipeline import finish_job
-from jst.quantize.planning.precision import Widths
-from jst.quantize.verdict import shortfalls
+from jst.quantize.pipeline import finish_job, verified
 from jst.tensors import Sample
 
 _log = logging.getLogger(__name__)
@@ -52,12 +49,11 @@ def tune_constraints(
     state = State.open(state_path, _configuration(job, options))
     quantized = finish_job(job)
     plain = quantized.graph
-    objective = Constraints(job, Widths.of(plain.notes["bits"]), searched, options)
+    objective = Constraints(job, quantized.setting, searched, options)
     search = Search(objective, state, cache, options)
     search.run()
 
-    plan, verdict = _accept(job, objective, search, held, quantized.accuracy)
-    best = objective.graph(plan)
+    plan, best, verdict = _accept(job, objective, search, held, plain)
     search.settle(plan)
     if options.min_agreement and not verdict.acceptable:
         _log.warning("The data cannot show %s, even for the plain model.", objective.bound)
@@ -68,36 +64,29 @@ def tune_constraints(
         "min_agreement": options.min_agreement,
     }
     notes |= {"plain_constraints": costs[0], "constraints": costs[1]}
-    best = job.annotated(best, **notes) if costs[1] < costs[0] else plain
+    best = replace(best, notes=best.notes | notes) if costs[1] < costs[0] else plain
     accuracy = measure(best, job.reference, held)
-    if not options.min_agreement and not job.study.graph.quantized:
-        for shortfall in shortfalls(accuracy, quantize.tolerance):
-            _log.warning("On the held-back samples: %s", shortfall)
     outcome = conclude(search, (costs[0], min(costs)), accuracy, verdict.agreement)
     return Tuned(plain, best, outcome, search)
 
 
 def _accept(
-    job: Job, objective: Constraints, search: Search, held: Sequence[Sample], plain: Accuracy | None
-) -> tuple[Plan, Measurement]:
-    """The cheapest plan that the held-back samples accept too, and its measurement on them."""
+    job: Job, objective: Constraints, search: Search, held: Sequence[Sample], plain: Graph
+) -> tuple[Plan, Graph, Measurement]:
+    """The cheapest plan that holds on what the search did not see, and its measurement there."""
     references = [objective.probe.reference(sample) for sample in held]
     judge = Judge(objective.bound, references, objective.probe.logits, objective.references)
     for plan in (c.plan for c in frontier(search.candidates.values()) if c.measurement.acceptable):
         with suppress(OutOfRangeError):
             verdict = judge(0, objective.run(plan, held))
-            exempt = search.options.min_agreement or job.study.graph.quantized
-            if verdict.acceptable and (exempt or _as_accurate(job, objective.graph(plan), plain)):
-                return plan, verdict
-    return {}, judge(0, objective.run({}, held))
-
-
-def _as_accurate(job: Job, graph: Graph, plain: Accuracy | None) -> bool:
-    """The search saw our own float run; as in plain quantizing, the model itself decides."""
-    accuracy, tolerance = measure(graph, job.reference, job.samples), job.study.options.tolerance
-    # The search bounds the error by output, and the worst of many columns lies somewhat above.
-    reachable = max(2 * tolerance, plain.strict_error if plain else 0.0)
-    return accuracy.error <= tolerance and accuracy.strict_error <= reachable
+            result = verified(job, objective.planned(plan))
+            if (
+                verdict.acceptable
+                if search.options.min_agreement
+                else result.error <= job.search.allowed
+            ):
+                return plan, result.graph, verdict
+    return {}, plain, judge(0, objective.run({}, held))
 
 
 def _configuration(job: Job, options: AutotuneOptions) -> dict[str, object]:
@@ -107,5 +96,5 @@ def _configuration(job: Job, options: AutotuneOptions) -> dict[str, object]:
         "data": data_fingerprint(job.samples),
         "backend": counter_id(options.backend),
         **options.shared_configuration(),
-        **{key: value for key, value in asdict(job.study.options).items() if key != "fix_inputs"},
+        **{key: value for key, value in asdict(job.options).items() if key != "fix_inputs"},
     }

@@ -10,7 +10,7 @@ from collections.abc import Collection, Iterable
 from jst.autotune.objective import Plan, Point
 from jst.graph.regions import Match, Wiring
 from jst.graph.traits import AVERAGE_POOLS, PRODUCTS
-from jst.quantize.planning.precision import Widths
+from jst.quantize.planning.precision import Offsets
 
 ACTIVATIONS, WEIGHTS, TABLES = "activations", "weights", "tables"
 """A point of these kinds adds its value to a unit's bits."""
@@ -22,7 +22,6 @@ EVERY = -1
 """The position that stands for all the units of a region."""
 
 _STARTS = PRODUCTS | AVERAGE_POOLS | {"Einsum"}
-_FEWEST_BITS, _MOST_BITS = 3, 32
 
 
 class Units:
@@ -47,8 +46,8 @@ class Units:
         names = (node.name or "" for node in match.nodes)
         return {i: self._layers[name] for i, name in enumerate(names) if name in self._layers}
 
-    def widths(self, plain: Widths, plan: Plan) -> dict[str, Widths]:
-        """The widths of the layers that a plan changes. The stages' offsets add up."""
+    def offsets(self, plan: Plan) -> dict[str, Offsets]:
+        """The offsets of the layers that a plan changes. Those of its stages add up."""
         offsets: defaultdict[str, Counter[str]] = defaultdict(Counter)
         for stage, scheme in plan.items():
             for units in map(self.of, stage.matches if scheme else ()):
@@ -56,7 +55,7 @@ class Units:
                     kind = ACTIVATIONS if point.kind == INPUT else point.kind
                     for layer in self._reached(point, units):
                         offsets[layer][kind] += point.value
-        return {layer: _shifted(plain, offset) for layer, offset in offsets.items()}
+        return {layer: _offsets(offset) for layer, offset in offsets.items()}
 
     def _reached(self, point: Point, units: dict[int, list[str]]) -> Iterable[str]:
         if point.kind == INPUT:
@@ -66,9 +65,6 @@ class Units:
         return units.get(point.position, ())
 
 
-def _shifted(plain: Widths, offset: Counter[str]) -> Widths:
-    activations, weights, tables = (
-        min(max(getattr(plain, kind) + offset[kind], _FEWEST_BITS), _MOST_BITS)
-        for kind in (ACTIVATIONS, WEIGHTS, TABLES)
-    )
-    return Widths(activations, weights, tables, offset[RESCALE] > 0 if offset[RESCALE] else None)
+def _offsets(sums: Counter[str]) -> Offsets:
+    rescale = sums[RESCALE] > 0 if sums[RESCALE] else None
+    return Offsets(sums[ACTIVATIONS], sums[WEIGHTS], sums[TABLES], rescale)

@@ -15,8 +15,7 @@ from jst.encoding import NAN_ORDINAL
 from jst.quantize.algebra import between, concat, maximum, reshape, take
 from jst.quantize.lowering import compare
 from jst.quantize.lowering.layout import positions, route
-from jst.quantize.ordinals import first_ordinal, floats_at
-from jst.quantize.real import Step, UnsupportedError, Value, lift
+from jst.quantize.real import Step, UnsupportedError, Value, first_ordinal, floats_at, lift
 from jst.tensors import Array, Ints
 
 _FAR = 2**62

@@ -22,8 +22,17 @@ from jst.quantize.lowering.layout import (
     take_or_fill,
     total,
 )
-from jst.quantize.real import Function, Quotient, Require, Value, apply
-from jst.quantize.rows import Round, WideMul, decay, rounded
+from jst.quantize.real import (
+    Function,
+    Quotient,
+    Require,
+    Round,
+    Value,
+    WideMul,
+    apply,
+    decay,
+    rounded,
+)
 from jst.tensors import Array, Ints, Reals, Shape
 
 _MANY = 8

@@ -11,8 +11,7 @@ from jst.int64.graph import walk
 from jst.int64.movement import Movement
 from jst.quantize.lowering.layout import positions
 from jst.quantize.lowering.origins import Floats, Integers, Monotone, Moved, Origin
-from jst.quantize.ordinals import width_of
-from jst.quantize.real import Ordinals, Value
+from jst.quantize.real import Ordinals, Value, width_of
 from jst.tensors import Array, TensorSpec
 
 _FLOATS = (ir.DataType.FLOAT, ir.DataType.DOUBLE)

@@ -7,10 +7,8 @@ import numpy as np
 
 from jst.int64 import ops
 from jst.int64.graph import walk
-from jst.quantize.calibration import Ranges
-from jst.quantize.optimize.rewrite import readers_of
-from jst.quantize.real import Function, Quotient, RealGraph, RealOp, Value
-from jst.quantize.rows import MeanSquare
+from jst.quantize.calibration import Calibration
+from jst.quantize.real import Function, MeanSquare, Quotient, RealGraph, RealOp, Value
 from jst.tensors import Reals
 
 _FUSABLE = (ops.Add, ops.Mul, ops.Max, ops.Relu, Quotient, Function)
@@ -31,7 +29,7 @@ class Chain:
         return results[-1]
 
 
-def fuse_tables(graph: RealGraph, ranges: Ranges) -> None:
+def fuse_tables(graph: RealGraph, ranges: Calibration) -> None:
     """Fuse in place. A table that is read elsewhere anyway ends its region."""
     first = _exported_tables(graph, ranges, ends=())
     tables = _exported_tables(graph, ranges, ends=first)
@@ -42,7 +40,7 @@ def fuse_tables(graph: RealGraph, ranges: Ranges) -> None:
 
 
 def _exported_tables(
-    graph: RealGraph, ranges: Ranges, ends: Container[Value]
+    graph: RealGraph, ranges: Calibration, ends: Container[Value]
 ) -> dict[Value, Value]:
     """The values that hold a Function and are read outside their region, with its root."""
     roots: dict[Value, Value] = {}
@@ -59,7 +57,7 @@ def _exported_tables(
             roots[value] = found.pop()
             if holds_table:
                 tabled[value] = None
-    readers = readers_of(graph)
+    readers = graph.readers()
     return {
         value: roots[value]
         for value in tabled
@@ -74,12 +72,12 @@ def _is_pointwise(value: Value) -> bool:
     )
 
 
-def _has_no_pole(quotient: Value, ranges: Ranges) -> bool:
+def _has_no_pole(quotient: Value, ranges: Calibration) -> bool:
     divisor = ranges.get(quotient.operands[1])
     return divisor is None or divisor.low > 0 or divisor.high < 0
 
 
-def _has_unlike_rows(quotient: Value, roots: set[Value], ranges: Ranges) -> bool:
+def _has_unlike_rows(quotient: Value, roots: set[Value], ranges: Calibration) -> bool:
     """Whether a norm's rows differ so much that the slopes of 1/√x would not fit in int64.
 
     Those of √x do, and each row then gets a division.

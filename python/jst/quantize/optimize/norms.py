@@ -2,7 +2,7 @@
 
 from jst.int64 import ops
 from jst.int64.movement import Reshape
-from jst.quantize import rows
+from jst.quantize import real
 from jst.quantize.real import Function, Quotient, RealGraph, Value
 
 
@@ -13,13 +13,13 @@ def gather_norms(graph: RealGraph) -> None:
             a, b = value.operands
             x, factor = (b, a) if isinstance(value.op, ops.Mul) and a.size < b.size else (a, b)
             if x.shape == value.shape and (mean := _mean_square_behind(factor, x)):
-                table = rows.rounded(x)
+                table = real.rounded(x)
                 factor = 1 / factor if isinstance(value.op, Quotient) else factor
                 product = table * factor
                 for new in (table, factor, product):
                     new.layer = new.layer or value.layer
-                mean.op, mean.operands = rows.MeanSquare(), (table,)
-                value.op, value.operands = rows.Round(), (product,)
+                mean.op, mean.operands = real.MeanSquare(), (table,)
+                value.op, value.operands = real.Round(), (product,)
 
 
 def _mean_square_behind(factor: Value, x: Value) -> Value | None:

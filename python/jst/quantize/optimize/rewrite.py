@@ -4,7 +4,6 @@ Each changes a value in place, so that what reads it is unaffected.
 """
 
 import math
-from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -14,22 +13,8 @@ from jst.int64 import movement, ops
 from jst.int64.narrow import are_tied
 from jst.quantize.algebra import reshape
 from jst.quantize.optimize.norms import gather_norms
-from jst.quantize.real import RealGraph, Value, apply, lift
-from jst.quantize.rows import Round
+from jst.quantize.real import Readers, RealGraph, Round, Value, apply, lift
 from jst.tensors import Array, Shape
-
-Readers = dict[Value, list[Value | None]]
-
-
-def readers_of(graph: RealGraph) -> Readers:
-    """For each value, what reads it, once per operand slot. None stands for an output."""
-    readers: Readers = defaultdict(list)
-    for value in graph.values():
-        for operand in value.operands:
-            readers[operand].append(value)
-    for value in graph.outputs.values():
-        readers[value].append(None)
-    return readers
 
 
 def simplify(graph: RealGraph, *, calibrated: bool = False) -> None:
@@ -37,7 +22,7 @@ def simplify(graph: RealGraph, *, calibrated: bool = False) -> None:
     if calibrated:
         _tie_weights(graph)
         gather_norms(graph)
-    readers = readers_of(graph)
+    readers = graph.readers()
     for value in graph.values():
         while _absorb_operand(value, readers, freely=calibrated):
             pass
@@ -50,7 +35,7 @@ def simplify(graph: RealGraph, *, calibrated: bool = False) -> None:
 
 def _tie_weights(graph: RealGraph) -> None:
     """Mark weights that are an embedding table's transpose. Nothing is folded into either."""
-    values, readers = graph.values(), readers_of(graph)
+    values, readers = graph.values(), graph.readers()
     tables = [
         (x, x.constant)
         for x in values
@@ -87,6 +72,11 @@ def _along(constant: Array, axis: int, value: Value) -> Array | None:
     return np.broadcast_to(first.ravel(), value.shape[axis]) if (full == first).all() else None
 
 
+def _times(weights: Array, factors: Array | float) -> Array:
+    """The product, in the type that the weights have."""
+    return np.asarray((weights * np.asarray(factors)).astype(weights.dtype, copy=False))
+
+
 def _become(value: Value, inner: Value, *operands: Value | Array) -> bool:
     value.op, value.layer = inner.op, inner.layer
     value.operands = tuple(lift(operand) for operand in operands)
@@ -117,7 +107,7 @@ def _fold_factor(value: Value, inner: Value) -> bool:
         return False
     spread = factor.reshape(-1, *[1] * (weights.ndim - 1)) if is_conv else factor
     x, _, bias = inner.operands
-    return _become(value, inner, x, weights * spread, bias * factor)
+    return _become(value, inner, x, _times(weights, spread), bias * factor)
 
 
 def _merge_factors(value: Value, inner: Value) -> bool:
@@ -150,7 +140,7 @@ def _hoist_factor(value: Value, readers: Readers) -> bool:
     if not moves or weights is None or any(len(readers[step]) != 1 for step in path):
         return False
     x, _, bias = product.operands
-    _become(product, product, x, weights * factor, bias * factor)
+    _become(product, product, x, _times(weights, factor), bias * factor)
     for step in path:
         step.source = ""
     return _become(value, moves[0], *moves[0].operands)
@@ -213,7 +203,7 @@ def _absorb_operand(value: Value, readers: Readers, *, freely: bool) -> bool:
     if not alone:
         readers[x].append(value)
     if factor is not None:
-        return _become(value, value, moved, weights * spread, bias)
+        return _become(value, value, moved, _times(weights, spread), bias)
     if not isinstance(value.op, ops.Conv):
         return _become(
             value, value, moved, weights, bias + (weights * spread).sum(-2, keepdims=True)

@@ -1,26 +1,221 @@
-"""Fixed-point steps on int64 tensors: constants, changes of scale and range checks."""
+"""Fixed-point tensors, and the steps that change their scales.
+
+A tensor's integers stand for integer / base^exponent. The exponents are an array that broadcasts
+over the tensor, so each column may have its own, and one scale for all is the case of no axes.
+"""
 
 import math
-from dataclasses import replace
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike
 
 from jst.encoding import Encoding
 from jst.errors import ModelError
-from jst.int64 import narrow, ops
+from jst.int64 import movement, narrow, ops
 from jst.int64.graph import NoRoomError, Op, Tensor, apply, constant
 from jst.int64.interval import INT64, Interval
-from jst.quantize.real import Value
-from jst.tensors import Array, Ints
+from jst.tensors import Array, Ints, Reals
 
-_BLOCK = 2**15
+ROOM = 61
+"""The bits that a magnitude may have, so that a sum of two or a rounding still fits in int64."""
+
+_BLOCK = 2**16
+_MOST_EXACT = 64
 
 
-def power_of_two(at_most: float) -> Fraction:
-    """The largest power of two that does not exceed a positive number."""
-    return Fraction(2) ** (math.frexp(at_most)[1] - 1)
+@dataclass(eq=False, repr=False)
+class Fixed(Tensor):
+    """An int64 tensor with its exponents. Its `scale` is the least of its columns' scales."""
+
+    exponents: Ints = field(default_factory=lambda: np.zeros((), np.int64))
+    base: int = 2
+
+    @classmethod
+    def of(cls, x: Tensor, exponents: ArrayLike, base: int = 2) -> "Fixed":
+        """A new tensor x, standing for reals at these exponents."""
+        exponents = compacted(np.asarray(exponents, np.int64))
+        scale = Fraction(base) ** int(exponents.min())
+        fields = x.shape, x.interval, x.op, x.operands, x.value, scale, x.layer, x.source
+        return cls(*fields, exponents, base)
+
+    @property
+    def bits(self) -> int:
+        """The bits of its largest magnitude."""
+        return self.interval.peak.bit_length()
+
+    @property
+    def encoding(self) -> Encoding:
+        """How a port holds it. Its exponents must vary along one axis at most."""
+        if not self.exponents.ndim:
+            return (
+                Encoding(int(self.scale)) if 1 <= self.scale < 2**63 else Encoding.of([self.scale])
+            )
+        axis = int(np.argmax(self.exponents.shape)) - self.exponents.ndim
+        return Encoding.of(float(self.base) ** self.exponents.ravel(), axis)
+
+    def real(self, integers: Ints) -> Array:
+        """The real values that some of its integers stand for."""
+        return np.asarray(integers / float(self.base) ** self.exponents)
+
+    def then(self, op: Op, *others: Tensor, exponents: ArrayLike | None = None) -> "Fixed":
+        """Apply `op` in this tensor's layer and under its name, by default at its exponents."""
+        result = apply(op, self, *others, layer=self.layer)
+        result.source = self.source
+        return Fixed.of(result, self.exponents if exponents is None else exponents, self.base)
+
+    def checked(
+        self, bounds: Interval, headroom: float | None = None, peak: float | None = None
+    ) -> "Fixed":
+        """The tensor, checked to lie in `bounds`."""
+        subject, both = self.source or self.layer, self.interval & bounds
+        if both.low > both.high:
+            raise ModelError(
+                f"No value of '{subject}' can lie in the range that node '{self.layer}' needs.",
+                "Check the model, and that the data or --input-range suit it.",
+            )
+        return self.then(ops.RangeCheck(bounds & INT64, subject, headroom, peak))
+
+    def at(self, exponents: ArrayLike, *, into_bias: bool = False) -> "Fixed":
+        """The same reals at other exponents: exact where those are higher, else rounded to nearest.
+
+        With `into_bias` the tensor has no other reader, so its own bias may carry the rounding.
+        """
+        target = compacted(np.asarray(exponents, np.int64))
+        shifts = compacted(target - self.exponents)
+        drop = max(-int(shifts.min()), 0)
+        if self.value is not None and not drop:  # A constant stays one.
+            integers = rounded_constant(self.value.astype(np.int64), shifts, self.layer, self.base)
+            return Fixed.of(integers, target, self.base)
+        if shifts.ndim and drop and self.bits + np.ptp(shifts) > ROOM:
+            # Lifting every column to one divisor would overflow, so like columns go together.
+            groups = (shifts - shifts.min()) // max(ROOM - self.bits, 1)
+            zeros = np.zeros(np.broadcast_shapes(shifts.shape, self.shape), np.int8)
+            whole = self if zeros.shape == self.shape else self.then(ops.Add(), constant(zeros))
+            return whole.by_group(groups, lambda part, pick: part.at(pick(target)))
+        x = self
+        if (shifts + drop).any():
+            x = self.then(ops.Mul(), self._powers(shifts + drop), exponents=target + drop)
+        return x._divided(drop, into_bias=into_bias) if drop else x
+
+    def flat(self, *axes: int) -> "Fixed":
+        """The same reals, exactly, with one exponent along each of these axes."""
+        full = with_rank(self.exponents, len(self.shape))
+        return self.at(full.max(axes, keepdims=True))
+
+    def by_group(
+        self, groups: Ints, step: Callable[["Fixed", Callable[[Array], Array]], "Fixed"]
+    ) -> "Fixed":
+        """An elementwise step, taken apart on each group of columns.
+
+        `step` gets those columns, and a function that picks the same ones from an array.
+        """
+        groups = compacted(groups)
+        if not groups.ndim:
+            return step(self, lambda array: array)
+        groups, x = with_rank(groups, len(self.shape)), self
+        axis = int(np.argmax(groups.shape))
+        if groups.size > groups.shape[axis]:
+            x, axis = self.moved(movement.Reshape((self.size,))), 0
+            groups = np.broadcast_to(groups, self.shape)
+        members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
+
+        def part(columns: Ints) -> Fixed:
+            def pick(array: Array) -> Array:
+                spread = np.broadcast_to(array, self.shape).reshape(x.shape)
+                return compacted(spread.take(columns, axis))
+
+            return step(x.moved(movement.Take(axis, columns)), pick)
+
+        first, *others = map(part, members)
+        joined = first.moved(movement.Concat(axis), *others)
+        joined = joined.moved(movement.Take(axis, np.argsort(np.concatenate(members))))
+        return joined if x is self else joined.moved(movement.Reshape(self.shape))
+
+    def moved(self, op: Any, *others: "Fixed") -> "Fixed":
+        """A movement, in which each element takes its exponent along."""
+        parts: Sequence[Fixed] = (self, *others)
+        if all(not x.exponents.ndim and x.exponents == self.exponents for x in parts):
+            return self.then(op, *others)
+        spread = (np.broadcast_to(x.exponents.astype(np.int16), x.shape) for x in parts)
+        return self.then(op, *others, exponents=compacted(op.evaluate(*spread)))
+
+    def _divided(self, drop: int, *, into_bias: bool) -> "Fixed":
+        exponents = self.exponents - drop
+        if self.base**drop >= 2**63 and self.bits <= ROOM:
+            return self.then(ops.Mul(), constant(0), exponents=exponents)
+        divisor = self._powers(np.asarray(drop)).interval.high
+        half, rescale = divisor // 2, ops.Rescale(divisor)
+        if into_bias and isinstance(self.op, ops.Conv | ops.MatMul):
+            a, b, bias = self.operands
+            if bias.value is not None and bias.interval + Interval(half, half) in INT64:
+                shifted = constant(bias.value + half)
+                shifted.scale, shifted.layer = bias.scale, bias.layer
+                x = apply(self.op, a, b, shifted, layer=self.layer)
+                x.source = self.source
+                return Fixed.of(x, self.exponents, self.base).then(rescale, exponents=exponents)
+        return self.then(ops.Add(), constant(half)).then(rescale, exponents=exponents)
+
+    def _powers(self, exponents: Ints) -> Tensor:
+        if self.base ** int(exponents.max()) >= 2**63:
+            raise NoRoomError(f"Node '{self.layer}' needs a change of scale beyond int64.")
+        return constant(np.int64(self.base) ** exponents)
+
+
+def fixed_constant(values: Array, exponents: ArrayLike, layer: str, base: int = 2) -> Fixed:
+    """A constant at these exponents, rounded to nearest, in the narrowest type that suits it."""
+    exponents = compacted(np.asarray(exponents, np.int64))
+    values = np.broadcast_to(values, np.broadcast_shapes(values.shape, exponents.shape))
+    return Fixed.of(rounded_constant(values, exponents, layer, base), exponents, base)
+
+
+def rounded_constant(values: Array, exponents: Ints, layer: str, base: int) -> Tensor:
+    """values × base^exponents, rounded. Large ones go by blocks, to need no whole copy."""
+    factors = np.asarray(float(base) ** exponents)
+    peak = max(peak_of(block) for block in _blocks(values, factors))
+    if not peak < 2**63:
+        raise NoRoomError(f"A constant of node '{layer}' does not fit in int64 at its scale.")
+    dtype = narrow.type_for(Interval(-round(peak), round(peak)), values.size)
+    if values.dtype.kind == "i" and exponents.min() >= 0 and factors.max() < 2**63:
+        integers = np.asarray(values * np.int64(base) ** exponents, dtype)
+    else:
+        parts = [np.rint(block).astype(dtype) for block in _blocks(values, factors)]
+        integers = np.concatenate(parts) if len(parts) > 1 else np.asarray(parts[0])
+    return Tensor(values.shape, Interval.of(integers), value=integers, layer=layer)
+
+
+def _blocks(values: Array, factors: Reals) -> Iterator[Reals]:
+    count = min(values.size // _BLOCK, *values.shape[:1], values.size)
+    arrays = np.broadcast_arrays(values, factors)
+    parts = (np.array_split(x, count) if count > 1 else [x] for x in arrays)
+    return map(np.multiply, *parts)
+
+
+def exact_exponent(
+    values: Array, at_most: ArrayLike | None = None, base: int = 2, *, bits: int = 24
+) -> Ints:
+    """The least exponent from 0 up that makes all `values` integers, but no more than `at_most`.
+
+    By default that is the exponent at which the largest of them has `bits`, as a float32 does.
+    """
+    at_most = bits - octave(peak_of(values) or 1) if at_most is None else at_most
+    most, exponent = int(min(np.max(at_most), _MOST_EXACT)), 0
+    flat = values.reshape(-1) if values.flags.c_contiguous else values.T.reshape(-1)
+    for part in (flat[start : start + _BLOCK] for start in range(0, flat.size, _BLOCK)):
+        if not _are_integers(part, float(base) ** most):
+            return np.asarray(at_most, np.int64)
+        while exponent < most and not _are_integers(part, float(base) ** exponent):
+            exponent += 1
+    return compacted(np.minimum(exponent, at_most))
+
+
+def _are_integers(values: Array, scale: float) -> bool:
+    with np.errstate(over="ignore"):
+        scaled = values * np.float64(scale)
+    return bool(((scaled == np.rint(scaled)) & np.isfinite(scaled)).all())
 
 
 def peak_of(values: Array) -> float:
@@ -28,97 +223,22 @@ def peak_of(values: Array) -> float:
     return max(-float(values.min(initial=0)), float(values.max(initial=0)))
 
 
-def exact_scale(values: Array, at_most: Fraction, base: int = 2) -> Fraction:
-    """The least power of `base` from 1 up that makes `values` integers, or else `at_most`."""
-
-    def is_integer(part: Array, scale: Fraction) -> bool:
-        scaled = part * float(scale)
-        return bool(((scaled == np.rint(scaled)) & np.isfinite(scaled)).all())
-
-    scale, flat = Fraction(1), values.reshape(-1)
-    for part in (flat[start : start + _BLOCK] for start in range(0, flat.size, _BLOCK)):
-        if not is_integer(part, at_most):
-            return at_most
-        while scale < at_most and not is_integer(part, scale):
-            scale *= base
-        if scale >= at_most:
-            break
-    return min(scale, at_most)
+def octave(magnitude: float) -> int:
+    """The least k for which 2^k is not below a positive magnitude."""
+    mantissa, exponent = math.frexp(magnitude)
+    return exponent - (mantissa == 0.5)
 
 
-def encoding_of(value: Value, scale: Fraction) -> Encoding:
-    """The encoding of a port that holds the value at `scale`, with its columns' factors."""
-    if value.factors is None:
-        return Encoding(int(scale)) if 1 <= scale < 2**63 else Encoding.of([scale])
-    axis = int(np.argmax(value.factors.shape or (1,))) - max(value.factors.ndim, 1)
-    return Encoding.of(value.factors.ravel() * float(scale), axis)
+def compacted(array: Array) -> Array:
+    """The array with length 1 on every axis along which it only repeats, or no axes if on all."""
+    if not array.size or not array.ndim or array.min() == array.max():
+        return np.asarray(array.max(initial=0) if not array.size else array.flat[0])
+    for axis in range(array.ndim):
+        if array.shape[axis] > 1 and (array == (first := array.take([0], axis))).all():
+            array = first
+    return array
 
 
-def scaled(values: Array, scale: Fraction, layer: str) -> Tensor:
-    """A constant at `scale`, rounded to nearest."""
-    ends = np.array([values.min(), values.max()] if values.size else [0, 0])
-    if not peak_of(ends) * float(scale) < 2**63:
-        raise NoRoomError(f"A constant of node '{layer}' does not fit in int64 at its scale.")
-    interval = Interval.of(_integers(ends, scale, np.int64))
-    integers = _integers(values, scale, narrow.type_for(interval, values.size))
-    return Tensor(values.shape, interval, value=integers, scale=scale, layer=layer)
-
-
-def _integers(values: Array, scale: Fraction, dtype: DTypeLike) -> Ints:
-    """Rounded a block at a time, since a large temporary array costs more than the arithmetic."""
-    if values.dtype.kind == "i" and scale.denominator == 1 and scale < 2**63:
-        return np.asarray(values * int(scale), dtype)
-    flat, result = values.reshape(-1), np.empty(values.size, dtype)
-    for start in range(0, values.size, _BLOCK):
-        result[start : start + _BLOCK] = np.rint(flat[start : start + _BLOCK] * float(scale))
-    return result.reshape(values.shape)
-
-
-def follow(op: Op, x: Tensor, *others: Tensor, scale: Fraction | None = None) -> Tensor:
-    """Apply `op` within x's layer, at x's scale unless another is given."""
-    result = apply(op, x, *others, scale=scale or x.scale, layer=x.layer)
-    result.source = x.source
-    return result
-
-
-def convert(x: Tensor, scale: Fraction, *, into_bias: bool = False) -> Tensor:
-    """x at another scale: exact if that is finer, else rounded to nearest.
-
-    With `into_bias`, x has no other reader, so its own bias may carry the rounding.
-    """
-    if scale == x.scale:
-        return x
-    if scale > x.scale:
-        return follow(ops.Mul(), x, _integer(int(scale / x.scale), x), scale=scale)
-    divisor = int(x.scale / scale)
-    if divisor >= 2**63 and x.interval.peak < 2**62:
-        return follow(ops.Mul(), x, constant(0), scale=scale)
-    half = _integer(divisor, x).interval.high // 2
-    if into_bias and isinstance(x.op, ops.Conv | ops.MatMul):
-        a, b, bias = x.operands
-        if bias.value is not None and bias.interval + Interval(half, half) in INT64:
-            shifted = replace(constant(bias.value + half), scale=bias.scale, layer=bias.layer)
-            rounded = apply(x.op, a, b, shifted, scale=x.scale, layer=x.layer)
-            rounded.source = x.source
-            return follow(ops.Rescale(divisor), rounded, scale=scale)
-    return follow(ops.Rescale(divisor), follow(ops.Add(), x, constant(half)), scale=scale)
-
-
-def check(
-    x: Tensor, bounds: Interval, headroom: float | None = None, peak: float | None = None
-) -> Tensor:
-    """x, checked to lie in `bounds`."""
-    subject = x.source or x.layer
-    both = x.interval & bounds
-    if both.low > both.high:
-        raise ModelError(
-            f"No value of '{subject}' can lie in the range that node '{x.layer}' needs.",
-            "Check the model, and that the data or --input-range suit it.",
-        )
-    return follow(ops.RangeCheck(bounds & INT64, subject, headroom, peak), x)
-
-
-def _integer(value: int, beside: Tensor) -> Tensor:
-    if value >= 2**63:
-        raise NoRoomError(f"Node '{beside.layer}' needs a change of scale beyond int64.")
-    return constant(value)
+def with_rank(array: Array, rank: int) -> Array:
+    """The array with the leading axes of length 1 that broadcasting would add."""
+    return array.reshape((1,) * (rank - array.ndim) + array.shape)

@@ -1,7 +1,14 @@
-"""Fits a function of one integer with as few straight segments as an error bound allows."""
+"""Fits a function of one integer with straight segments, within an error bound.
 
+Uneven segments are found greedily: each runs on while one line from its first point stays within
+the bound (Sklansky and Gonzalez, "Fast polygonal approximation of digitized curves", 1980). They
+need the fewest rows. Segments of one width need more rows but fewer constraints for each value, and
+a row for every integer needs the fewest constraints of all.
+"""
+
+import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from fractions import Fraction
 from functools import cached_property, lru_cache
 
@@ -10,13 +17,20 @@ import numpy as np
 from jst.int64.graph import NoRoomError
 from jst.int64.interval import Interval
 from jst.int64.ops import Piecewise
-from jst.quantize.planning.fixed import peak_of, power_of_two
+from jst.quantize.planning.fixed import ROOM, peak_of
 from jst.tensors import Array, Ints, Reals
 
 _MAX_POINTS = 2**20
 _SHORT, _LONGEST = 12, 4095  # segments, counted in points of a curve
 _CACHED = 256
 _NEARLY = 0.9
+_STEEP = 2**-10  # A rise of less than this share of the result is harmless, however large.
+_DIRECT, _EVEN, _UNEVEN = 2, 5, 8
+"""The constraints for one value, by the kind of its table. A row costs one."""
+_FEWEST_ROWS, _MOST_ROWS = 64, 2**20
+
+Table = tuple[Piecewise, int]
+"""A table, and the exponent of its results."""
 
 
 @dataclass(frozen=True)
@@ -57,42 +71,40 @@ class Curve:
         """The integers that the curve covers."""
         return Interval.of(self.xs)
 
-    def tolerable_step(self, within: Interval) -> float:
-        """How far x may move inside `within` before the target moves by its slack."""
-        inside = (self.xs[1:] >= within.low) & (self.xs[:-1] <= within.high)
-        rates = np.abs(np.diff(self.ys)) / np.diff(self.xs) / self.target.slack(self.ys[1:])
-        steepest = float(rates[inside].max(initial=0))
-        return 1 / steepest if steepest else np.inf
 
-
-def survey(target: Target, domain: Interval, seen: Interval | None) -> Curve | None:
+def survey(
+    target: Target, domain: Interval, seen: Interval, step: int = 1, rise: float = math.inf
+) -> Curve | None:
     """The stretch of `domain` on which the target is defined, or None if there is none.
 
-    Of several stretches, the one with most of `seen` is taken, else the best resolved.
+    It counts as undefined where it moves by more than `rise` over a `step` on both sides, which a
+    jump does not. Of several stretches, the one with most of `seen` is taken.
     """
     curve = _outline(target, domain)
-    probes = curve.xs
-    if seen is not None:
-        probes = np.linspace(seen.low, seen.high, 4097).astype(np.int64)
-        probes = np.clip(probes, domain.low, domain.high)
-        missed = _strays(target, target.at(probes), np.interp(probes, curve.xs, curve.ys), 1 / 2)
-        if missed.any():
-            curve = Curve(target, _refine(target, _union(curve.xs, probes[missed])))
+    # A narrow feature may lie between the outline's points. Probes tell only whole bits of `seen`.
+    reach = 2 ** seen.peak.bit_length()
+    probes = np.clip(np.linspace(-reach, reach, 8193).astype(np.int64), domain.low, domain.high)
+    missed = _strays(target, target.at(probes), np.interp(probes, curve.xs, curve.ys), 1 / 2)
+    if missed.any():
+        curve = Curve(target, _refine(target, _union(curve.xs, probes[missed])))
     xs, defined = curve.xs, ~np.isnan(curve.ys)
-    if defined.all():
-        return curve
-    if not defined.any():
-        return None
+    if rise < math.inf:
+        sides = (np.abs(target.at(xs + by) - curve.ys) for by in (-step, step))
+        defined &= ~(np.fmin(*sides) > np.maximum(rise, _STEEP * np.abs(curve.ys)))
+    if defined.all() or not defined.any():
+        return curve if defined.any() else None
     stretch = np.where(defined, np.cumsum(~defined) + 1, 0)
-    votes = np.bincount(stretch[np.searchsorted(xs, probes)], minlength=stretch.max() + 1)
+    visited = np.clip(np.linspace(seen.low, seen.high, 4097), domain.low, domain.high)
+    places = np.searchsorted(xs, visited).clip(0, len(xs) - 1)
+    votes = np.bincount(stretch[places], minlength=stretch.max() + 1)
     scores = votes + np.bincount(stretch) / (len(xs) + 1)
     chosen = np.flatnonzero(stretch == 1 + np.argmax(scores[1:]))
     return _part(curve, int(chosen[0]), int(chosen[-1]) + 1)
 
 
 @lru_cache(_CACHED)
-def fit(curve: Curve, base: int) -> tuple[Piecewise, Fraction]:
-    """The table, and the scale of its results: a power of `base` that makes slopes integers."""
+def fit(curve: Curve, base: int) -> Table:
+    """The fewest segments, at a power of `base` that makes their slopes integers."""
     starts, slopes = _segments(curve)
     edges = np.append(curve.xs[starts], curve.xs[-1] + 1)
     values = curve.ys[starts]
@@ -100,16 +112,58 @@ def fit(curve: Curve, base: int) -> tuple[Piecewise, Fraction]:
     units = np.where(slopes == 0, 1, np.diff(edges.astype(np.float64)))
     tightest = np.minimum.reduceat(curve.target.slack(curve.ys), starts)
     needed = float((4 * units / tightest).max())
-    scale = Fraction(base) ** int(np.ceil(np.log(needed) / np.log(base)))
-    if peak_of(curve.ys) * scale >= 2**60:
+    scale = float(base) ** (exponent := math.ceil(math.log(needed, base)))
+    if peak_of(curve.ys) * scale >= 2 ** (ROOM - 1):
         raise NoRoomError("A table's results do not fit in int64.")
-    columns = [np.rint(column * float(scale)).astype(np.int64) for column in (values, slopes)]
-    return Piecewise(edges, *columns), scale
+    columns = [np.rint(column * scale).astype(np.int64) for column in (values, slopes)]
+    return Piecewise(edges, *columns), exponent
 
 
-def rounded_up(magnitude: float) -> float:
-    """The next power of two. Targets that differ little thus become equal, and share a table."""
-    return 2 * float(power_of_two(np.nextafter(magnitude, 0)))
+def fit_evenly(curve: Curve, domain: Interval, count: int) -> Table | None:
+    """The cheapest table over `domain` for `count` values, unless uneven segments cost less.
+
+    It may reach a little beyond the domain.
+    """
+    span = domain.high - domain.low + 1
+    if table := fit_directly(curve, domain, count):
+        return table
+    for bits in reversed(range((span // _FEWEST_ROWS).bit_length())):
+        if span >> bits > min((_UNEVEN - _EVEN) * count // 2, _MOST_ROWS):
+            break
+        if table := _fit_chords(curve, domain, 1 << bits):
+            return table
+    return None
+
+
+def fit_directly(curve: Curve, domain: Interval, count: int) -> Table | None:
+    """A row for every integer of `domain`, if `count` values pay for so many."""
+    affordable = domain.high - domain.low < min((_EVEN - _DIRECT) * count, _MOST_ROWS)
+    return _fit_chords(curve, domain, 1) if affordable else None
+
+
+@lru_cache(_CACHED)
+def _fit_chords(curve: Curve, domain: Interval, width: int) -> Table | None:
+    """Chords, each moved so that its error averages zero, if they follow the whole curve."""
+    target = replace(curve.target, limit=2 * curve.target.limit)
+    edges = np.arange(domain.low // width, domain.high // width + 2) * width
+    first, middle, last = (target.at(edges[:-1] + at) for at in (0, width // 2, width - 1))
+    if np.isnan(first + middle + last).any():
+        return None
+    # A slope's rounding errs by a quarter of the width, and may take half of the slack.
+    scale = 2.0 ** (exponent := math.ceil(math.log2(width / 2 / target.slack(first).min())))
+    if peak_of(np.append(first, last)) * scale >= 2 ** (ROOM - 1):
+        return None
+    rise = (last - first) / max(width - 1, 1)
+    bulge = middle - (first + rise * (width // 2))
+    slopes = np.rint(rise * scale)
+    centres = (first + last) / 2 + bulge * 2 / 3
+    values = np.rint(centres * scale - slopes * (width - 1) / 2)
+    table = Piecewise(edges, values.astype(np.int64), slopes.astype(np.int64))
+    inside = curve.xs[(curve.xs >= edges[0]) & (curve.xs < edges[-1])]
+    probes = np.concatenate([inside, edges[:-1], edges[:-1] + width // 2, edges[1:] - 1])
+    true = target.at(probes)
+    errors = np.abs(table.evaluate(probes) / scale - true)
+    return (table, exponent) if (errors <= 1.001 * target.slack(true)).all() else None
 
 
 @lru_cache(_CACHED)

@@ -1,146 +1,136 @@
-"""Builds the int64 graph, rounding a value only when a reader needs it narrow or room runs out."""
+"""Builds the int64 graph, one real value after another.
 
-from collections.abc import Callable
+Rounding is what costs constraints. So a value is held as it was computed, and is rounded only when
+a reader needs it narrow or int64 runs out of room.
+"""
+
+from contextlib import suppress
 from dataclasses import replace
-from fractions import Fraction
-from typing import Any
+
+import numpy as np
 
 from jst.int64 import ops
-from jst.int64.graph import Graph, NoRoomError, Port, Tensor, transposed, widened
-from jst.quantize.optimize.rewrite import readers_of
-from jst.quantize.planning import fixed
-from jst.quantize.planning.inputs import plan_input, plan_words
-from jst.quantize.planning.ordinals import plan_ordinals, reals_of
+from jst.int64.graph import Graph, NoRoomError, Port, transposed, widened
+from jst.quantize.planning.fixed import ROOM, Fixed, exact_exponent, fixed_constant, with_rank
+from jst.quantize.planning.inputs import plan_input
 from jst.quantize.planning.precision import Precision
-from jst.quantize.planning.rules import rule_for
-from jst.quantize.planning.scope import Scope
-from jst.quantize.real import Function, RealGraph, Value
-from jst.tensors import TensorSpec
+from jst.quantize.planning.rules import Form, Scope
+from jst.quantize.real import Function, Value
+from jst.tensors import Ints, TensorSpec
 
 _PRODUCTS = (ops.Conv, ops.MatMul, ops.Mul, Function)
+_EXACT_IN_BLAS = 2**52  # Products stay below this where rounding can see to it.
 
 
 class Planner:
-    """Holds the int64 tensors that stand for each real value."""
+    """Holds the int64 tensors that stand for each real value, and the `graph` that they make."""
 
-    def __init__(self, graph: RealGraph, precision: Precision) -> None:
-        self._graph, self._precision = graph, precision
-        self._readers = readers_of(graph)
-        self._held: dict[Value, Tensor] = {}
-        self._rounded: dict[Value, Tensor] = {}
-        self._checked: dict[Value, Tensor] = {}
-
-    def plan(self) -> Graph:
-        """The int64 graph."""
+    def __init__(self, precision: Precision) -> None:
+        self.precision, model = precision, precision.analysis.graph
+        self._tensors: dict[tuple[Value, Form], Fixed] = {}
         inputs = []
-        for spec, value in self._graph.inputs.items():
-            port, tensor = self._input(spec, value)
-            self._held[value] = self._rounded[value] = self._checked[value] = tensor
+        for spec, value in model.inputs.items():
+            port, tensors = plan_input(spec, value, precision)
+            self._tensors |= {(each, form): x for each, x in tensors.items() for form in Form}
             inputs.append(port)
-        for value in self._graph.values():
+        for value in model.values():
             if value.op is not None:
                 self._build(value)
             elif value.tied:
                 self._tie(value, value.tied)
-        outputs = [self._output(*pair) for pair in self._graph.outputs.items()]
-        return Graph(tuple(inputs), tuple(outputs))
+        outputs = [self._output(*pair) for pair in model.outputs.items()]
+        self.graph = _with_factors(Graph(tuple(inputs), tuple(outputs)))
 
-    def held(self, value: Value) -> Tensor:
-        """The value as it was computed."""
-        return self._held[value]
+    def get(self, value: Value, form: Form = Form.HELD) -> Fixed:
+        """The tensor that stands for a value, in that form."""
+        if (value, form) not in self._tensors:
+            make = self._round if form is Form.ROUNDED else self._check
+            self._tensors[value, form] = make(value)
+        return self._tensors[value, form]
 
-    def rounded(self, value: Value) -> Tensor:
-        """The value at its working scale or coarser. Rounding brings a range check, for free."""
-        if value not in self._rounded:
-            self._round(value, alone=len(self._readers[value]) == 1)
-        return self._rounded[value]
+    def _round(self, value: Value, *, alone: bool = False) -> Fixed:
+        x, precision = self._tensors[value, Form.HELD], self.precision
+        exponents = np.minimum(x.exponents, precision.exponents(value))
+        # A table's rows are narrow already, and two spare bits cost less than a rounding.
+        spare = 2 * (isinstance(x.op, ops.Piecewise) and not precision.rescales_products)
+        if value.integer or np.max(x.exponents - exponents) <= spare:
+            return x
+        precision.spend(value, exponents)
+        alone = alone or len(precision.analysis.readers[value]) == 1
+        # The check is stated even where these weights prove it, so that a circuit with hidden
+        # weights tells nothing by its absence. With fixed weights the circuit leaves it out.
+        return precision.check(value, x.at(exponents, into_bias=alone))
 
-    def checked(self, value: Value) -> Tensor:
-        """The value rounded, and in any case checked against its range."""
-        x = self.rounded(value)
-        if value not in self._checked:
-            bounds = self._precision.bounds(value, x.scale)
-            # As in `_round`, what the weights prove is no reason to leave a check out.
-            stated = bounds is None or (isinstance(x.op, ops.RangeCheck) and x.op.bounds in bounds)
-            self._checked[value] = x if stated else self._precision.check(value, x)
-        return self._checked[value]
+    def _check(self, value: Value) -> Fixed:
+        x = self.get(value, Form.ROUNDED)
+        bounds = self.precision.bounds(value, x.exponents)
+        stated = bounds is None or (isinstance(x.op, ops.RangeCheck) and x.op.bounds in bounds)
+        return x if stated else self.precision.check(value, x)
 
-    def _input(self, spec: TensorSpec, value: Value) -> tuple[Port, Tensor]:
-        if spec.name in self._graph.words:
-            return plan_words(spec, self._graph.words[spec.name], value.shape)
-        exact = self._graph.ordinals.get(spec)
-        if exact is None:
-            return plan_input(spec, value, self._readers, self._precision)
-        given = self._precision.options.input_range
-        port, ordinals = plan_ordinals(spec, value.shape, exact.missing, given)
-        self._held[exact.value] = self._rounded[exact.value] = self._checked[exact.value] = ordinals
-        if not self._readers[value]:
-            return port, ordinals
-        return reals_of(port, ordinals, *plan_input(spec, value, self._readers, self._precision))
+    def _build(self, value: Value) -> None:
+        x = self._attempt(value, Form.HELD)
+        product = isinstance(value.op, _PRODUCTS) and not value.integer
+        product = product and not (x is not None and self._only_selects(value, x))
+        if x is None or (product and x.interval.peak > _EXACT_IN_BLAS):
+            last = Scope(value, Form.CHECKED, self.get, self.precision)
+            x = self._attempt(value, Form.ROUNDED) or last.build()
+        operands = [self._tensors.get((each, form)) for each in value.operands for form in Form]
+        if x.layer == value.layer and x not in operands:
+            x.source = value.source
+        self._tensors[value, Form.HELD] = x
+        if product and value.layer in self.precision.options.no_rescale:
+            self._tensors[value, Form.ROUNDED] = x
+        elif product and (self.precision.rescales_products or x.interval.peak > _EXACT_IN_BLAS):
+            x = self._round(value, alone=True)
+            self._tensors |= {(value, Form.HELD): x, (value, Form.ROUNDED): x}
+
+    def _attempt(self, value: Value, form: Form) -> Fixed | None:
+        with suppress(NoRoomError):
+            return Scope(value, form, self.get, self.precision).build()
+        return None
+
+    def _only_selects(self, value: Value, x: Fixed) -> bool:
+        """Whether a product negates or masks its operand. Comparisons need that to be exact."""
+        reals = [self._tensors.get((y, Form.HELD)) for y in value.operands if not y.integer]
+        if not isinstance(value.op, ops.Mul) or len(reals) != 1 or reals[0] is None:
+            return False
+        same = (x.exponents == reals[0].exponents).all()
+        return bool(same) and x.interval.peak <= reals[0].interval.peak
 
     def _tie(self, value: Value, table: Value) -> None:
         """The table is rounded once, and the weights that are tied to it are a view of it."""
         assert table.constant is not None
-        if table not in self._held:
-            scale = self._precision.tied_scale(table)
-            self._held[table] = fixed.scaled(table.constant, scale, table.layer)
-        x = self._held[table] if value is table else transposed(self._held[table])
-        self._held[value] = self._rounded[value] = self._checked[value] = x
-
-    def _round(self, value: Value, *, alone: bool) -> None:
-        x, scale = self._held[value], self._precision.scale(value)
-        if not value.integer and x.scale > scale:
-            # Stated even where these weights prove it, so that a circuit with hidden weights
-            # tells nothing by its absence. With fixed weights the circuit leaves it out.
-            x = self._precision.check(value, fixed.convert(x, scale, into_bias=alone))
-        self._rounded[value] = x
-
-    def _build(self, value: Value) -> None:
-        product = isinstance(value.op, _PRODUCTS) and not value.integer
-        x = self._attempt(value, self.held)
-        product = product and not (x is not None and self._only_selects(value, x))
-        if x is None or (product and x.interval.peak > self._precision.room(value)):
-            x = self._attempt(value, self.rounded) or self._apply_rule(value, self.checked)
-        if x.layer == value.layer and x not in map(self._held.get, value.operands):
-            x.source = value.source
-        self._held[value] = x
-        if product and self._settles(value, x):
-            self._round(value, alone=True)
-            self._held[value] = self._rounded[value]
-
-    def _only_selects(self, value: Value, x: Tensor) -> bool:
-        """Whether a product negates or masks its operand. Comparisons need that to be exact."""
-        reals = [self._held.get(operand) for operand in value.operands if not operand.integer]
-        if not isinstance(value.op, ops.Mul) or len(reals) != 1 or reals[0] is None:
-            return False
-        return x.scale == reals[0].scale and x.interval.peak <= reals[0].interval.peak
-
-    def _settles(self, value: Value, x: Tensor) -> bool:
-        """Whether a product is rounded at once, for all its readers."""
-        if value.layer in self._precision.options.no_rescale:
-            self._rounded[value] = x
-            return False
-        return self._precision.rescales_products or x.interval.peak > self._precision.room(value)
-
-    def _attempt(self, value: Value, fetch: Callable[[Value], Tensor]) -> Tensor | None:
-        try:
-            return self._apply_rule(value, fetch)
-        except NoRoomError:
-            return None
-
-    def _apply_rule(self, value: Value, fetch: Callable[[Value], Tensor]) -> Tensor:
-        op: Any = value.op
-        scope = Scope(value, self._precision, fetch, self.rounded, self.checked)
-        return rule_for(op)(scope, op)
+        x = self._tensors.get((table, Form.HELD))
+        x = x or fixed_constant(table.constant, self.precision.tied_exponent(table), table.layer)
+        self._tensors[table, Form.HELD] = x
+        self._tensors.setdefault((value, Form.HELD), Fixed.of(transposed(x), x.exponents))
 
     def _output(self, spec: TensorSpec, value: Value) -> Port:
         if value.constant is not None:
-            finest = fixed.power_of_two(2**40 / (fixed.peak_of(value.constant) or 1))
-            scale = fixed.exact_scale(value.constant, max(finest, Fraction(1)))
-            x = replace(widened(fixed.scaled(value.constant, scale, spec.name)), source=spec.name)
+            exponent = np.maximum(exact_exponent(value.constant, bits=40), 0)
+            x = Fixed.of(widened(fixed_constant(value.constant, exponent, spec.name)), exponent)
+            x.source = spec.name
         else:
-            x = self._held[value]
-            if value.factors is None and x.interval.peak / x.scale < 2**62:
-                x = fixed.convert(x, max(x.scale, Fraction(1)))
-        words = self._graph.words.get(spec.name, ())
-        return Port(spec, replace(fixed.encoding_of(value, x.scale), words=words), x)
+            x = self.get(value)
+            kept = int(np.argmax(with_rank(x.exponents, value.rank).shape or (1,)))
+            x = x.flat(*(axis for axis in range(value.rank) if axis != kept))
+            if not x.exponents.ndim and x.interval.peak / x.scale < 2**ROOM:
+                x = x.at(np.maximum(x.exponents, 0))
+        words = self.precision.analysis.graph.words.get(spec.name, ())
+        return Port(spec, replace(x.encoding, words=words), x)
+
+
+def _with_factors(graph: Graph) -> Graph:
+    """Note by how much the columns of each named tensor exceed its `scale`, for messages.
+
+    The notes go by name. The last tensor of a name keeps it, and any unlike one before it does not.
+    """
+    shifts: dict[str, Ints] = {}
+    for x in reversed(graph.tensors):
+        if isinstance(x, Fixed) and x.op is not None:
+            own, is_check = x.exponents - x.exponents.min(), isinstance(x.op, ops.RangeCheck)
+            x.source = x.source or (x.layer if is_check and own.ndim else "")
+            while x.source and not np.array_equal(shifts.setdefault(x.source, own), own):
+                x.source = f"{x.source}'" if is_check else ""
+    factors = {name: (2.0**own).tolist() for name, own in shifts.items() if own.ndim}
+    return replace(graph, notes={"column_factors": factors} if factors else {})

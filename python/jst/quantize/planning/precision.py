@@ -1,277 +1,440 @@
-"""The two ways to choose scales and checked ranges. They only choose; intervals prove."""
+"""From gains to scales and checked ranges. These are only choices: intervals prove them safe.
+
+The squared tolerance is a budget of noise, and a rounding with step d spends gain × d²/12 of it. A
+bit costs about the same on every element, so the total cost is least when each value's share of the
+budget is in proportion to its size (reverse water-filling: Cover and Thomas, "Elements of
+Information Theory", 10.3.3). Hence one rule for activations, weights and tables:
+
+    exponent = ⌈ ½ log2(gain / (12 × share × tolerance²)) + level ⌉
+
+`level` is the one number that the search varies. Whatever is stored or checked is rounded to whole
+bits, so that it tells no more than that of the calibration data.
+"""
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from dataclasses import dataclass
-from fractions import Fraction
+from dataclasses import dataclass, field
+from functools import cached_property
 
-from jst.int64 import ops
-from jst.int64.graph import Tensor
+import numpy as np
+
+from jst.errors import ModelError
+from jst.int64 import narrow, ops
 from jst.int64.interval import Interval
 from jst.int64.movement import Movement
-from jst.quantize.calibration import Ranges
-from jst.quantize.optimize.rewrite import readers_of
+from jst.quantize import real
+from jst.quantize.calibration import Calibration, Observed
 from jst.quantize.options import QuantizeOptions
-from jst.quantize.planning.fixed import check, exact_scale, peak_of, power_of_two
-from jst.quantize.planning.sharp import (
-    before_rounding,
-    divisors,
-    faint_rows,
-    jumps,
-    row_factors,
-    sums_of_leaves,
-    upstream,
-)
-from jst.quantize.real import RealGraph, Value
-from jst.tensors import Array
+from jst.quantize.planning.fixed import Fixed, compacted, exact_exponent, octave, peak_of
+from jst.quantize.planning.sensitivity import NEARER, Sensitivity
+from jst.quantize.real import Readers, RealGraph, Value
+from jst.tensors import Array, Ints, Reals
 
 BLIND_LIMIT = 8192.0
 """The checked magnitude of every tensor when there is no data."""
 
-_SHARP_BITS = 24  # a float32's precision, for values that decide a rounding or a comparison
-_SHARP_TABLE_BITS = 16
-_SMALL_SHARE, _SMALL_BONUS = 64, 4  # a tensor this much smaller than the largest gets more bits
-_USUAL_DEPTH = 2048
-_MOST_INPUT_BITS = 36
-_MANY_BITS = 20
-_MOST_SPREAD, _MOST_FAINT = 20, 8
-# Products stay below this where rounding can see to it: BLAS is exact there, and sums have room.
-_COMFORT, _CRAMPED = 2**52, 2**60
-_CRAMPED_SIZE = 2**12
-_NOISE_UNITS = 255  # no checked range is so tight that rounding alone could break it
+_FEWEST_BITS, _MOST_BITS = 8, 48  # of a value's peak, and of the largest weight
+_FLOAT32_BITS = 24
+_DIVISOR_STEPS = 256
+_SAVING_BY_WEIGHTS, _SAVING_ELSEWHERE = 0.5, 5.0  # the bits that scales by column have to save
+_LEAST_SHARE = 1 / 8  # of an equal share, so that a tiny tensor does not get a great many bits
+_MOST_FILLED = 3  # the bits that are added to fill a limb
+_ROUNDED = (ops.Conv, ops.MatMul, real.Function, real.Quotient, real.Round, real.Centre)
+_UNSEEN = Observed(-1, *(np.array(x) for x in (-1.0, 1.0, 0.0, 1.0, 0.0)))
 
 
 @dataclass(frozen=True)
-class Widths:
-    """A layer's precision in bits.
+class Offsets:
+    """The bits by which `jst autotune` moves a layer away from the rule.
 
-    Its observed peak gets `activations` bits, rescaling a product drops about `weights` bits,
-    and tables are true to `tables` bits. `rescale` says whether a wide operand is rounded
-    before the layer multiplies it; None decides by cost.
+    `rescale` says whether a wide operand is rounded before the layer multiplies it.
+    None decides by cost.
     """
 
-    activations: int
-    weights: int
-    tables: int
+    activations: int = 0
+    weights: int = 0
+    tables: int = 0
     rescale: bool | None = None
 
-    @classmethod
-    def of(cls, bits: int) -> "Widths":
-        """Widths at which, with the default headroom, quotient and remainder share a table."""
-        return cls(bits, bits + 2, bits)
+
+@dataclass(frozen=True)
+class Setting:
+    """A point of the search. Range checks are widened to whole limbs of `limb` bits, if near."""
+
+    level: float = 0.0
+    limb: int = 0
+    layers: Mapping[str, Offsets] = field(default_factory=dict)
 
 
-class Precision(ABC):
-    """What the planner asks about each value."""
+@dataclass(frozen=True)
+class Analysis:
+    """A lowered model, with all that is known of its values before any scale is chosen."""
+
+    graph: RealGraph
+    options: QuantizeOptions
+    seen: Calibration
+    blind: bool
+    """Whether the samples were random, so that they say nothing of the ranges to check."""
+    sensitivity: Sensitivity = field(default_factory=Sensitivity)
+    _shifts: dict[Value, Ints] = field(default_factory=dict, init=False)
+
+    @cached_property
+    def readers(self) -> Readers:
+        """What reads each value."""
+        return self.graph.readers()
+
+    @property
+    def is_uniform(self) -> bool:
+        """Whether all tensors have one scale, as far as that is accurate."""
+        return self.blind or self.options.scale_exponent is not None
+
+    def observed(self, value: Value) -> Observed:
+        """What the samples showed of a value. Without any, it is taken to be about 1."""
+        return self.seen.get(value, _UNSEEN)
+
+    def top(self, value: Value) -> float:
+        """A value's observed peak, rounded up to whole bits."""
+        return 2.0 ** octave(self.observed(value).peak)
+
+    def limit(self, value: Value) -> float | None:
+        """The magnitude that a check keeps below, or None if only derived ranges may be used."""
+        if isinstance(headroom := self.options.headroom, str):
+            return None
+        return BLIND_LIMIT if self.blind else self.top(value) * 2.0 ** max(octave(headroom), 1)
+
+    def gains(self, value: Value) -> Reals:
+        """The gain of each of a value's columns."""
+        return self.sensitivity.gains.get(value, np.zeros(()))
+
+    def share(self, value: Value) -> float:
+        """The part of the budget for a rounding of this value."""
+        return max(value.size / self.rounded_size, _LEAST_SHARE / (len(self.rounded_values) or 1))
+
+    def shifts(self, value: Value) -> Ints:
+        """By how many bits each column's scale exceeds the tensor's. Its range narrows as much."""
+        if value not in self._shifts:
+            one_range = value.op is None and self.options.input_range is not None
+            free = value.op is not None and self._feeds_only_weights(value)
+            saving = _SAVING_BY_WEIGHTS if free else _SAVING_ELSEWHERE
+            saving = math.inf if one_range or self.is_uniform else saving
+            self._shifts[value] = _even_out(self.observed(value).sizes, self.gains(value), saving)
+        return self._shifts[value]
+
+    def sink(self, value: Value) -> Value:
+        """The value at which a product comes to be rounded, after sums, pools and movement."""
+        while len(readers := self.readers[value]) == 1 and (reader := readers[0]) is not None:
+            if not isinstance(reader.op, ops.Add | ops.MaxPool | Movement | real.Round):
+                break
+            value = reader
+        return value
+
+    @cached_property
+    def compared_inputs(self) -> list[Value]:
+        """The real inputs that a comparison reads through sums and factors alone."""
+        found: set[Value] = set()
+        for x in reversed(self.graph.values()):
+            linear = x in found and isinstance(x.op, ops.Add | ops.Mul | Movement)
+            if linear or isinstance(x.op, real.Step):
+                found.update(each for each in x.operands if not each.integer)
+        return [x for x in self.graph.inputs.values() if x in found]
+
+    @cached_property
+    def rounded_values(self) -> list[Value]:
+        """The values that lead to a rounding: inputs, and the results of products and tables."""
+        values = (x for x in self.graph.values() if x.constant is None and not x.integer)
+        return [x for x in values if x.op is None or isinstance(x.op, _ROUNDED)]
+
+    @cached_property
+    def rounded_size(self) -> int:
+        """The number of their elements."""
+        return sum(x.size for x in self.rounded_values) or 1
+
+    def _feeds_only_weights(self, value: Value) -> bool:
+        """Whether constant weights take the value's scales out again, which costs nothing."""
+        pending, passes = [value], (ops.Relu, ops.MaxPool, ops.Add, ops.Max, Movement)
+        visited: set[Value | None] = set()
+        while pending:
+            for reader in set(self.readers[pending.pop()]) - visited:
+                visited.add(reader)
+                if reader is not None and isinstance(reader.op, passes):
+                    pending.append(reader)
+                elif reader is None or not _has_own_weights(reader):
+                    return False
+        return True
+
+
+def _has_own_weights(x: Value) -> bool:
+    weights = [each for each in x.operands[:2] if each.constant is not None and not each.tied]
+    return isinstance(x.op, ops.Conv | ops.MatMul) and bool(weights)
+
+
+def _even_out(sizes: Reals, gains: Reals, least_saving: float) -> Ints:
+    """Shifts that give a sensitive column a finer scale, if that saves so many bits.
+
+    A column keeps more than its own size, which is less certain than the tensor's. Beyond that, it
+    keeps all the range that adds little to the noise.
+    """
+    top = 2.0 ** octave(float(sizes.max()) or 1)
+    own = np.minimum(1.5 * np.where(sizes > 0, sizes, top), top)
+    with np.errstate(all="ignore"):
+        harmless = np.sqrt(np.mean(gains * own**2) / gains) / 2
+    shifts = np.floor(np.log2(top / np.fmin(np.maximum(harmless, own), top))).clip(0, 200)
+    saves = np.sum(gains * 4.0**-shifts) < np.sum(gains * np.ones_like(shifts)) * 4.0**-least_saving
+    return compacted(shifts.astype(np.int64) * saves)
+
+
+class Precision:
+    """What the planner asks about each value, at one setting. It adds up the noise spent."""
 
     base = 2
     rescales_products = False
 
-    def __init__(self, ranges: Ranges, options: QuantizeOptions, blind_limit: float) -> None:
-        self.ranges, self.options, self.blind_limit = ranges, options, blind_limit
-        self.headroom = None if isinstance(options.headroom, str) else options.headroom
+    def __init__(self, analysis: Analysis, setting: Setting) -> None:
+        self.analysis, self.options, self.setting = analysis, analysis.options, setting
+        self._spent: dict[tuple[Value, str], float] = {}
 
-    def peak(self, value: Value) -> float | None:
-        """The observed magnitude, with 1 for a value that was always zero."""
-        return (self.ranges[value].peak or 1.0) if value in self.ranges else None
+    @property
+    def predicted_error(self) -> float:
+        """The root of the noise that the roundings so far add to the outputs."""
+        return math.sqrt(sum(self._spent.values()))
+
+    def spend(self, value: Value, exponents: Ints) -> Ints:
+        """Record that a value is rounded at these exponents, and return them."""
+        gains = self.analysis.gains(value)
+        steps = float(self.base) ** (-2.0 * exponents)
+        self._spent[value, "value"] = float(np.mean(gains * steps)) * gains.size / 12
+        return exponents
+
+    def offsets(self, value: Value) -> Offsets:
+        """Those of the value's layer. An input's layer has the input's name."""
+        return self.setting.layers.get(value.layer, Offsets())
 
     def limit(self, value: Value) -> float | None:
-        """The magnitude to check, or None where only derived ranges may be relied on."""
-        peak = self.peak(value)
-        if self.headroom is None:
-            return None
-        return self.blind_limit if peak is None else peak * self.headroom
+        """As `Analysis.limit`."""
+        return self.analysis.limit(value)
 
-    def bounds(self, value: Value, scale: Fraction) -> Interval | None:
-        """The limit in integers, rounded up to whole bits, which are cheapest to check."""
-        limit = self.limit(value)
-        if limit is None:
+    def bounds(self, value: Value, exponents: Ints) -> Interval | None:
+        """The limit in integers, for the value at these exponents. It is whole bits."""
+        if (limit := self.limit(value)) is None:
             return None
-        units = math.ceil(Fraction(limit) * scale) - (value not in self.ranges)
-        top = max(2 ** units.bit_length() - 1, _NOISE_UNITS)
+        scale = float(self.base) ** int(np.max(exponents - self.analysis.shifts(value)))
+        top = 2 ** max(octave(limit * scale), _FEWEST_BITS) - 1
         return Interval(-top, top)
 
-    def check(self, value: Value, x: Tensor) -> Tensor:
-        """x, which stands for the value, checked against its bounds."""
-        bounds, peak = self.bounds(value, x.scale), self.peak(value)
-        headroom = None if peak is None else self.headroom
-        return x if bounds is None else check(x, bounds, headroom, peak)
+    def check(self, value: Value, x: Fixed, bounds: Interval | None = None) -> Fixed:
+        """x, which stands for the value, checked against its own bounds or those given."""
+        bounds, headroom = bounds or self.bounds(value, x.exponents), self.options.headroom
+        if bounds is None or isinstance(headroom, str):
+            return x
+        if self.analysis.blind:
+            return x.checked(bounds)
+        lift = np.max(x.exponents - self.analysis.shifts(value)) - x.exponents.min()
+        return x.checked(bounds, headroom, self.analysis.top(value) * 2.0 ** int(lift))
 
-    @abstractmethod
-    def scale(self, value: Value) -> Fraction:
-        """The scale that the value is rounded to, when it is."""
+    def restrict(self, reader: Value, x: Fixed, bounds: Interval, purpose: str) -> Fixed:
+        """x, checked against bounds that its reader's arithmetic needs."""
+        if x.interval not in bounds and self.limit(reader) is None:
+            raise ModelError(
+                f"The input range does not prove that node '{reader.layer}' {purpose}.",
+                "Narrow --input-range, or give --headroom a number.",
+            )
+        return x if x.interval in bounds else x.checked(bounds)
 
-    @abstractmethod
-    def weight_scale(self, product: Value, weights: Array, x: Value, held: Tensor) -> Fraction:
-        """The scale of the constant by which `product` multiplies x, which is held as given."""
+    def least_divisor(self, value: Value, x: Fixed) -> int:
+        """The least |x| that is accepted as a divisor: any nearer to 0 has too few digits."""
+        steps = _DIVISOR_STEPS * float(self.base) ** -self.exponents(value)
+        nearest = self.analysis.observed(value).nearest / NEARER
+        least = np.minimum(steps, np.where(nearest > 0, nearest, steps))
+        units = float(np.min(least * float(self.base) ** x.exponents))
+        return 1 if value.integer else int(max(2 ** (octave(units) - 1), 1))
 
-    @abstractmethod
-    def table_bits(self, value: Value) -> int:
-        """The relative precision of the table that computes the value."""
+    def exponents(self, value: Value, *, flat: bool = False) -> Ints:
+        """The exponents at which a value is rounded, when it is. `flat` asks for just one."""
+        analysis = self.analysis
+        shifts = np.zeros((), np.int64) if flat else analysis.shifts(value)
+        gain = float(np.sum(analysis.gains(value) * 4.0**-shifts))
+        exponent = self._needed(value, gain, analysis.top(value))
+        if value in analysis.compared_inputs:  # They share a scale, so that equal ones stay equal.
+            tops = (analysis.top(x) for x in analysis.compared_inputs)
+            least = min(top for top in tops if top * 64 >= analysis.top(value))
+            exponent = max(exponent, _FLOAT32_BITS - octave(least))
+        readers = [type(x.op) for x in analysis.readers[value] if x is not None]
+        if (limit := self.limit(value)) is not None and real.Function not in readers:
+            exponent += self._filling(octave(limit) + exponent + (ops.Relu not in readers))
+        return np.asarray(shifts + exponent + self.offsets(value).activations)
 
-    def tied_scale(self, table: Value) -> Fraction:
-        """The scale of an embedding table that also serves as weights."""
-        return self.scale(table)
+    def rounds_operand(self, product: Value, x: Value, held: Fixed) -> bool:
+        """Whether to round x before it meets weights.
 
-    def rounds_operand(self, product: Value, x: Value, held: Tensor) -> bool:
-        """Whether to round x before `product` multiplies it by constants."""
-        return False
+        Otherwise its extra bits have to be checked on every element of the product.
+        """
+        if (choice := self.offsets(product).rescale) is not None:
+            return choice
+        excess = int(np.min(held.exponents - (exponents := self.exponents(x))))
+        bits = octave(self.analysis.top(x)) + int(exponents.min())
+        cheaper = excess * product.size > (bits + excess) * x.size / 2
+        return cheaper and not isinstance(product.op, ops.Mul)
 
-    def keeps_digits(self, value: Value) -> bool:
-        """Whether its operands are rounded no more than int64 demands, whatever that costs."""
-        return False
+    def factor_exponents(self, product: Value, x: Fixed, factors: Array) -> Ints:
+        """The exponents of the constants by which `product` multiplies x, element by element."""
+        if product.integer:
+            return np.zeros((), np.int64)
+        gains = self.analysis.sensitivity.factors.get(product, np.zeros(()))
+        few = 1 < factors.size <= max(*factors.shape, 1024) and not self.analysis.is_uniform
+        shifts = _even_out(np.abs(factors), gains, 3) if few else np.zeros((), np.int64)
+        gain = float(np.sum(gains * 4.0**-shifts))
+        exponent = self._for_weights(product, gain, peak_of(factors), x.exponents + shifts)
+        exponents = exact_exponent(factors, shifts + exponent, self.base)
+        exact = not (factors * float(self.base) ** exponents % 1).any()
+        self._spent[product, "weights"] = 0 if exact else gain * 4.0**-exponent / 12
+        return exponents
 
-    def room(self, product: Value) -> int:
-        """The magnitude beyond which a product is rounded at once."""
-        return _CRAMPED if self.keeps_digits(product) else _COMFORT
+    def weight_exponents(
+        self, product: Value, weights: Array, peaks: Reals, inner: Ints, outer: Ints
+    ) -> tuple[Ints, Ints]:
+        """For a sum over weights: their exponents by output channel, and what the result's gain.
 
-    def table_floor(self, value: Value) -> float:
-        """The result down to which a table's error is relative."""
-        seen, peak = self.ranges.get(value), self.peak(value) or 1.0
-        nearest = max(seen.low, -seen.high) if seen else 0.0
-        # A result that keeps clear of zero, such as 1/√x, is usually a factor.
-        return nearest if nearest > peak / 1024 else peak
+        The operand has the exponents `outer`, and `inner` more by channel. `weights` have taken
+        `inner` out already, and `peaks` are their largest for each output channel, shaped as the
+        result. The two answers differ where lower exponents let a channel fit in 16 bits.
+        """
+        sink = self.analysis.sink(product)
+        choices = (self.analysis.shifts(x) for x in (sink, product))
+        shifts = next((s for s in choices if s.shape == peaks.shape), np.zeros((), np.int64))
+        gain = self._weight_gain(product, inner, shifts)
+        exponent = self._for_weights(product, gain, peak_of(peaks * 2.0**shifts), outer + shifts)
+        if (exact := exact_exponent(weights, exponent + 1, self.base)) <= exponent:
+            return exact, exact
+        wanted = np.asarray(shifts + exponent)
+        exponents = self._narrowed(product, inner, wanted, peaks, weights.size)
+        self._spent[product, "weights"] = self._weight_gain(product, inner, exponents) / 12
+        return exponents, wanted
+
+    def tied_exponent(self, table: Value) -> Ints:
+        """The one exponent of an embedding table whose transpose also serves as weights."""
+        assert table.constant is not None
+        peak, zero = peak_of(table.constant), np.zeros((), np.int64)
+        readers = [x for x in self.analysis.graph.values() if table in (y.tied for y in x.operands)]
+        products = [x for x in readers if isinstance(x.op, ops.MatMul)]
+        needs = [self._needed(x, self._weight_gain(x, zero, zero), peak) for x in products]
+        needs += [int(self.exponents(x, flat=True)) for x in readers if x not in products]
+        narrowest = int(_narrow_exponents(np.array(peak)))
+        exponent = min(max(needs), narrowest) if max(needs) <= narrowest + 2 else max(needs)
+        for x in products:
+            self._spent[x, "weights"] = self._weight_gain(x, zero, np.array(exponent)) / 12
+        return exact_exponent(table.constant, exponent)
+
+    def table_accuracy(
+        self, value: Value, gain: float, relative: float, top: float
+    ) -> tuple[float, float]:
+        """A table of results up to `top` may err by precision × max(|f|, floor). These two."""
+        more = self.offsets(value).tables
+        bits = min(self._needed(value, relative, 1) + 1 + more, _FLOAT32_BITS + 2)
+        exponent = self._needed(value, gain, top) + 1 + more
+        floor = 2.0 ** (bits - exponent)
+        self._spent[value, "table"] = (gain * 4.0**-exponent + relative * 4.0**-bits) / 6
+        return 2.0**-bits, floor
+
+    def _needed(self, value: Value, gain: float, peak: float, resolved: float = 0) -> int:
+        """The rule, for numbers up to `peak` that have this gain and the value's share.
+
+        Whatever the gain, the peak or else `resolved` keeps a few bits.
+        """
+        budget = 12 * self.analysis.share(value) * self.options.tolerance**2
+        exponent = math.log2(max(gain, 1e-300) / budget) / 2 + self.setting.level
+        fewest, most = _FEWEST_BITS - octave(resolved or peak or 1), _MOST_BITS - octave(peak or 1)
+        return math.ceil(min(max(exponent, fewest), most))
+
+    def _filling(self, width: int) -> int:
+        """The bits that a range check of this width has to spare in its last limb."""
+        spare = -width % self.setting.limb if self.setting.limb and width > 0 else 0
+        return spare if spare <= _MOST_FILLED else 0
+
+    def _for_weights(self, product: Value, gain: float, peak: float, others: Ints) -> int:
+        """The exponent of weights, whose bits become the remainder when the product is rounded."""
+        # Weights that vanish beside their bias need no digits, and would leave it no room.
+        vanishing = self.analysis.top(product) * 2.0 ** (int(others.min()) - _MOST_BITS)
+        exponent = self._needed(product, gain, peak, max(peak, vanishing))
+        sink = self.analysis.sink(product)
+        rounded_at = self.exponents(sink) - self.offsets(sink).activations
+        remainder = exponent + int(others.min() - rounded_at.min())
+        return exponent + self._filling(remainder) + self.offsets(product).weights
+
+    def _weight_gain(self, product: Value, inner: Ints, exponents: Ints) -> float:
+        """The summed gain of a product's weights, each times its squared step."""
+        groups, worst = getattr(product.op, "group", 1), 0.0
+        for spread, gains in self.analysis.sensitivity.energies.get(product, ()):
+            sides = (spread * 4.0 ** inner.ravel(), gains * 4.0 ** -exponents.ravel())
+            ins, outs = (side.reshape(*side.shape[:2], groups, -1).sum(-1) for side in sides)
+            worst = max(worst, float(np.nan_to_num(ins * outs, posinf=0).sum((1, 2)).max()))
+        return worst
+
+    def _narrowed(self, product: Value, inner: Ints, wanted: Ints, peaks: Reals, size: int) -> Ints:
+        """Exponents at which many weights fit in 16 bits, unless that far exceeds their budget."""
+        if size < narrow.LARGE:
+            return wanted
+        lower = np.minimum(wanted, _narrow_exponents(peaks))
+        budget = 12 * self.analysis.share(product) * self.options.tolerance**2
+        allowed = 16 * budget * 4.0**-self.setting.level
+        return compacted(lower) if self._weight_gain(product, inner, lower) <= allowed else wanted
+
+
+def _narrow_exponents(peaks: Reals) -> Ints:
+    return np.asarray(15 - np.frexp(peaks * (1 + 2.0**-14))[1], np.int64)
 
 
 class Uniform(Precision):
-    """One scale for every tensor."""
+    """One scale S for every tensor, and S² for biases.
+
+    Unless the user chose S, a tensor for which it is too coarse gets what the rule asks.
+    """
 
     rescales_products = True
 
-    def __init__(
-        self, ranges: Ranges, options: QuantizeOptions, blind_limit: float = BLIND_LIMIT
-    ) -> None:
-        super().__init__(ranges, options, blind_limit)
-        self.base = options.scale_base
-        exponent = options.scale_exponent
-        if exponent is None:
-            exponent = max(1, round(18 / math.log2(self.base)))
-        self.unit = Fraction(self.base) ** exponent
+    def __init__(self, analysis: Analysis, setting: Setting, blind_limit: float) -> None:
+        super().__init__(analysis, setting)
+        self.base, self.blind_limit = self.options.scale_base, blind_limit
+        given = self.options.scale_exponent
+        self.unit = max(1, round(18 / math.log2(self.base))) if given is None else given
 
-    def scale(self, value: Value) -> Fraction:
-        return self.unit
+    def limit(self, value: Value) -> float | None:
+        limit = super().limit(value)
+        return limit and (self.blind_limit if self.analysis.blind else limit)
 
-    def weight_scale(self, product: Value, weights: Array, x: Value, held: Tensor) -> Fraction:
-        if weights.dtype.kind == "i":
-            return Fraction(1)
-        return self.unit**2 if x.integer else self.unit
+    def exponents(self, value: Value, *, flat: bool = False) -> Ints:
+        gain = float(np.sum(self.analysis.gains(value)))
+        return self._at_least(1, self._needed(value, gain, self.analysis.top(value)))
 
-    def table_bits(self, value: Value) -> int:
-        return min(max(int(self.unit).bit_length(), 8), _SHARP_TABLE_BITS)
+    def rounds_operand(self, product: Value, x: Value, held: Fixed) -> bool:
+        return False
 
+    def factor_exponents(self, product: Value, x: Fixed, factors: Array) -> Ints:
+        gain = float(np.sum(self.analysis.sensitivity.factors.get(product, 0)))
+        return self._of_weights(product, factors, gain)
 
-class Calibrated(Precision):
-    """A power of two for each tensor, from its observed range and its layer's widths."""
+    def weight_exponents(
+        self, product: Value, weights: Array, peaks: Reals, inner: Ints, outer: Ints
+    ) -> tuple[Ints, Ints]:
+        exponents = self._of_weights(product, weights, self._weight_gain(product, inner, inner))
+        return exponents, exponents
 
-    def __init__(
-        self,
-        graph: RealGraph,
-        ranges: Ranges,
-        options: QuantizeOptions,
-        depths: Mapping[str, int],
-        widths: Widths,
-        layers: Mapping[str, Widths] | None = None,
-    ) -> None:
-        super().__init__(ranges, options, BLIND_LIMIT)
-        self.default, self.layers = widths, layers or {}
-        self._depths, self._readers = depths, readers_of(graph)
-        values = graph.values()
-        self._deciding = upstream(values, jumps(values, ranges))
-        self._sharp = before_rounding(values) | sums_of_leaves(values, ranges) | self._deciding
-        self._divisors = divisors(values)
-        self._row_factors, self._faint = row_factors(values, ranges), faint_rows(values, ranges)
-        self._small = max(value.size for value in ranges) // _SMALL_SHARE
-        compared = [x for x in graph.inputs.values() if x in self._sharp]
-        self._compared_peak = max((ranges[x].peak for x in compared), default=0.0)
+    def table_accuracy(
+        self, value: Value, gain: float, relative: float, top: float
+    ) -> tuple[float, float]:
+        usual = 2.0 ** -min(max(int(self.unit * math.log2(self.base)) + 1, 8), 16), 0.5
+        if self.options.scale_exponent is not None:
+            return usual
+        precision, floor = super().table_accuracy(value, gain, relative, top)
+        return min(precision, usual[0]), min(floor * max(precision / usual[0], 1), usual[1])
 
-    def widths(self, value: Value) -> Widths:
-        """The widths of the value's layer. An input's layer has the input's name."""
-        return self.layers.get(value.layer, self.default)
+    def _of_weights(self, product: Value, weights: Array, gain: float) -> Ints:
+        if weights.dtype.kind == "i" or product.integer:
+            return np.zeros((), np.int64)
+        units = 1 + any(x.integer and x.constant is None for x in product.operands)
+        needed = self._needed(product, gain, peak_of(weights)) if gain else 0
+        return self._at_least(units, int(exact_exponent(weights, needed)))
 
-    def scale(self, value: Value) -> Fraction:
-        bits = self.widths(value).activations + max(self._bonus(value), self._spread(value))
-        finer = min(bits + value.extra_bits, _MOST_INPUT_BITS)
-        return self._scale(value, max(bits, finer, _SHARP_BITS if value in self._sharp else 0))
-
-    def weight_scale(self, product: Value, weights: Array, x: Value, held: Tensor) -> Fraction:
-        # The weights' rounding errors add up as the square root of the number of terms.
-        deep = max(self._depths.get(product.layer, 1) / _USUAL_DEPTH, 1)
-        bits = self.widths(product).weights + int(math.log2(deep) / 2)
-        x_scale = min(held.scale, self._scale(x, self.widths(x).activations))
-        wanted = self.scale(self._sink(product)) * 2**bits / x_scale
-        unit = power_of_two(1 / (peak_of(weights) or 1))
-        if product in self._sharp:
-            least = most = max(bits, _SHARP_BITS + 1)
-        else:
-            least, most = bits - 3, bits + 10
-        scale = min(max(wanted, unit * 2**least), unit * 2**most)
-        # Weights that vanish beside their bias need no digits, and would leave it no room.
-        scale = min(scale, power_of_two(_CRAMPED / 8 / (self.peak(product) or 1)) / x_scale)
-        return exact_scale(weights, scale if weights.dtype.kind == "f" else max(scale, Fraction(1)))
-
-    def tied_scale(self, table: Value) -> Fraction:
-        assert table.constant is not None
-        unit = power_of_two(1 / peak_of(table.constant))
-        return exact_scale(table.constant, unit * 2 ** self.widths(table).weights)
-
-    def table_bits(self, value: Value) -> int:
-        bits = min(self.widths(value).tables + self._bonus(value) // 2, _SHARP_BITS)
-        return max(bits, _SHARP_TABLE_BITS) if value in self._sharp else bits
-
-    def rounds_operand(self, product: Value, x: Value, held: Tensor) -> bool:
-        """Extra bits left on x have to be checked on every element of the product instead."""
-        widths = self.widths(product)
-        if widths.rescale is not None:
-            return widths.rescale
-        if isinstance(product.op, ops.Mul):
-            return False
-        excess = math.log2(held.scale / self.scale(x))
-        return excess * product.size > (widths.activations + excess) * x.size / 2
-
-    def keeps_digits(self, value: Value) -> bool:
-        """A need for many bits shows that samples differ widely in size, or in small digits."""
-        many = self.widths(value).activations >= _MANY_BITS
-        return (many or value in self._deciding) and value.size <= _CRAMPED_SIZE
-
-    def table_floor(self, value: Value) -> float:
-        seen = self.ranges[value]
-        if value in self._row_factors:
-            return max(seen.low, seen.peak / 2**_MOST_SPREAD)
-        if value in self._divisors and seen.low <= seen.peak / 1024 and seen.low > 0:
-            return max(seen.low, seen.peak / 2**_SHARP_BITS)
-        return super().table_floor(value)
-
-    def _bonus(self, value: Value) -> int:
-        return _SMALL_BONUS if value.size <= self._small else 0
-
-    def _spread(self, value: Value) -> int:
-        """The bits by which a value's least row falls short of its largest."""
-        if value not in self._row_factors:
-            return min(int(math.log2(max(self._faint.get(value, 1), 1))), _MOST_FAINT)
-        seen = self.ranges[value]
-        return int(math.log2(seen.peak / max(seen.low, seen.peak / 2**_MOST_SPREAD)))
-
-    def _scale(self, value: Value, bits: int) -> Fraction:
-        peak = self.peak(value) or 1.0
-        reader = self._only_reader(value)
-        if reader is not None and isinstance(reader.op, ops.Relu):
-            peak = min(peak, max(8 * self.ranges[reader].peak, peak / 1024))
-        if value.op is None and value in self._sharp and self._compared_peak <= 64 * peak:
-            peak = max(peak, self._compared_peak)  # one scale, so that equal inputs stay equal
-        return Fraction(2) ** (bits - math.frexp(peak)[1])
-
-    def _only_reader(self, value: Value) -> Value | None:
-        readers = self._readers[value]
-        return readers[0] if len(readers) == 1 else None
-
-    def _sink(self, value: Value) -> Value:
-        """The value in which a product ends up being rounded."""
-        ceiling = 4 * self.ranges[value].peak
-        for _ in range(8):
-            reader = self._only_reader(value)
-            passes = reader and isinstance(reader.op, ops.Add | ops.MaxPool | Movement)
-            if reader is None or not passes or self.ranges[reader].peak > ceiling:
-                break
-            value = reader
-        return value
+    def _at_least(self, units: int, bits: int) -> Ints:
+        """The exponent of S^units, or of a finer power of the base if that has too few bits."""
+        needed = math.ceil(bits / math.log2(self.base)) * (self.options.scale_exponent is None)
+        return np.asarray(max(units * self.unit, needed), np.int64)

@@ -1,138 +1,250 @@
-"""Finds the fewest bits at which the int64 model stays within the tolerance."""
+"""Finds the cheapest setting of the rule at which the int64 model stays within the tolerance.
+
+The gains only share the budget out. How much of it can be spent is measured, on some of the samples
+and on probes. A second number, the width of a limb, then fits widths to the provers' range tables.
+"""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import cache
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from jst import progress
+from jst.int64 import ops
+from jst.int64.graph import Graph, NoRoomError
 from jst.quantize.calibration import calibrate
-from jst.quantize.optimize.balance import balance
-from jst.quantize.optimize.columns import Columns
-from jst.quantize.planning.precision import Widths
-from jst.quantize.planning.study import Study
-from jst.quantize.planning.trial import Outcome, Trial, blends_of
-from jst.quantize.real import Value
+from jst.quantize.optimize.fuse import fuse_tables
+from jst.quantize.options import QuantizeOptions
+from jst.quantize.planning.planner import Planner
+from jst.quantize.planning.precision import BLIND_LIMIT, Analysis, Precision, Setting, Uniform
+from jst.quantize.planning.sensitivity import measure_sensitivity
+from jst.quantize.planning.trial import Outcome, Trial
+from jst.quantize.probes import Box, draw_probes
+from jst.quantize.real import RealGraph
 from jst.tensors import Sample
 
-FEWEST_BITS, FIRST_BITS, MOST_BITS = 8, 12, 28
-MARGIN = 0.6
+MARGIN = 0.75
 """The share of the tolerance that the search spends. New samples do a little worse."""
-RISKY = 4
-"""The estimate of flipped comparisons errs high by about this factor."""
 
-_SEARCH_SAMPLES, _BALANCE_SAMPLES = 64, 8
-_SEARCH_WEIGHTS = 2**28  # a larger model is tried on fewer samples, and at fewer widths
-_BALANCE_BITS = 14
-_MOST_FLIP_BITS = 4
-_TINY_MODEL, _TINY_FLIP_BITS = 32, 5  # tensors this narrow can afford more bits for a label
-_LAST_RESORTS = (20, 22, 24, 26, 28)
-
-
-def fewest_bits(study: Study, samples: Sequence[Sample]) -> tuple[int, Outcome]:
-    """The activation bits to use: the fewest that meet the margin, else the most accurate."""
-    weights = sum(x.size for x in study.graph.values() if x.constant is not None)
-    count = min(max(_SEARCH_WEIGHTS // max(weights, 1), _BALANCE_SAMPLES), _SEARCH_SAMPLES)
-    chosen, goal = _spread(samples, count), study.options.tolerance * MARGIN
-    trial = Trial(study, chosen, blends_of(study, chosen))
-
-    @cache
-    def outcome_at(bits: int) -> Outcome:
-        outcome = trial.run(Widths.of(bits))
-        progress.note(f"Trying {bits} bits: error {max(outcome.error, outcome.own_error):.2g}")
-        return outcome
-
-    def error_at(bits: int) -> float:
-        return _error(outcome_at(bits), study, len(chosen))
-
-    last_resorts = () if study.graph.quantized else _LAST_RESORTS
-    bits = _descend(error_at, goal, last_resorts, thorough=count == _SEARCH_SAMPLES)
-    risk = outcome_at(bits).flip_risk
-    spare = _TINY_FLIP_BITS if _is_tiny(study) else 0
-    if risk > goal / 2**spare and not study.graph.quantized:
-        more = min(math.ceil(math.log2(risk / goal)), _MOST_FLIP_BITS) + spare
-        for finer in (min(bits + more, MOST_BITS), *_LAST_RESORTS[-2:]):
-            helps = outcome_at(finer).flip_risk < 0.8 * outcome_at(bits).flip_risk
-            if helps and error_at(finer) <= max(goal, error_at(bits)):
-                bits = finer
-            if outcome_at(bits).flip_risk <= RISKY * study.options.tolerance:
-                break
-    return bits, outcome_at(bits)
+LOWEST, HIGHEST = -4.0, 16.0
+_TRUST = 0.4  # The gains are those of the worst sample in every column at once, so they err high.
+_FEWEST, _MOST_SAMPLES, _MOST_PROBES = 6, 48, 128
+_WORK = 2**24  # for one pass over the samples, in elements
+_CHEAP = 2**19  # the work of one sample up to which several limbs are tried
+_FEW_VALUES = 100
+_JUMP_MARGIN = 2
+_LIMBS = range(6, 23)
 
 
-def _is_tiny(study: Study) -> bool:
-    reals = (x for x in study.graph.values() if x.constant is None and not x.integer)
-    return max((x.size for x in reals), default=0) <= _TINY_MODEL
+@dataclass(frozen=True)
+class Candidate:
+    """A planned model and how it did. Its `load` is 1 where it spends just what it may."""
+
+    setting: Setting
+    planner: Planner
+    load: float
+
+    def cost(self) -> float:
+        """About what a proof takes, or infinity if the load is too high."""
+        return min(_costs(self.planner.graph).values()) if self.load <= 1 else math.inf
 
 
-def with_column_scales(
-    study: Study, columns: Mapping[Value, Columns], samples: Sequence[Sample]
-) -> Study:
-    """The study with scales by column, if a table needs them or they save two bits.
+class Search:
+    """Analyses a model on its samples, and plans it at the settings that it tries.
 
-    They are not free: each column's checked range narrows to suit its own peak.
+    With `blind`, the samples are random ones that stand in for data.
     """
-    balanced = balance(study.graph, columns, ports=study.options.input_range is None)
-    if balanced is None:
-        return study
-    if not balanced.needed:
-        plain_error = _first_error(study, samples)
-        if plain_error <= study.options.tolerance * MARGIN * 2.0 ** (FIRST_BITS - _BALANCE_BITS):
-            return study
-        if any(x.factors is not None for x in balanced.graph.inputs.values()):
-            # Saving bits is no reason to refuse an input that one range for all would hold.
-            balanced = balance(study.graph, columns, ports=False)
-            if balanced is None:
-                return study
-    other = replace(study, graph=balanced.graph, ranges=calibrate(balanced.graph, samples))
-    if balanced.needed:
-        return other
-    # A handful of samples makes any columns look unlike.
-    saving = 4 if len(samples) >= _BALANCE_SAMPLES else 256
-    error = _first_error(other, samples)
-    return other if error < math.inf and not plain_error <= saving * error else study
+
+    def __init__(
+        self, graph: RealGraph, samples: Sequence[Sample], options: QuantizeOptions, *, blind: bool
+    ) -> None:
+        seen = calibrate(graph, samples)
+        fuse_tables(graph, {} if blind else seen)
+        self.analysis, self._work = Analysis(graph, options, seen, blind), _work(graph)
+        count = max(_WORK // self._work, _FEWEST)
+        self._samples = _spread(samples, min(count, _MOST_SAMPLES))
+        self._probe_count = min(count, _MOST_PROBES) if samples and not graph.quantized else 0
+        own = Trial(graph, self._samples)
+        self.yardsticks = own.yardsticks
+        self.jumps = _JUMP_MARGIN * own.jumpiness(graph) if graph.quantized and samples else 0.0
+        """How far an already quantized model's own roundings move its outputs."""
+        del own
+        if samples:
+            explored = [*self._samples, *self.probes(seed=0)]
+            limit, tolerance = self.analysis.limit, options.tolerance
+            gains = measure_sensitivity(graph, seen, explored, self.yardsticks, limit, tolerance)
+            self.analysis = replace(self.analysis, sensitivity=gains)
+
+    @property
+    def allowed(self) -> float:
+        """The tolerance, or for an already quantized model the size of its own jumps."""
+        return max(self.analysis.options.tolerance, self.jumps)
+
+    def probes(self, seed: int) -> list[Sample]:
+        """Probes within the inputs' checked ranges, as far as those are known yet."""
+        return draw_probes(self._samples, _box(self.analysis), self._probe_count, seed)
+
+    def plan(self, setting: Setting) -> Planner:
+        """The model at a setting. Without data, its limit is halved until int64 has room."""
+        analysis, limit = self.analysis, BLIND_LIMIT
+        while analysis.is_uniform:
+            try:
+                return Planner(Uniform(analysis, setting, limit))
+            except NoRoomError:
+                if not analysis.blind or isinstance(analysis.options.headroom, str) or limit <= 8:
+                    raise
+                limit /= 2
+        return Planner(Precision(analysis, setting))
+
+    def best(self) -> Candidate:
+        """The cheapest candidate within the budget, or else the most accurate."""
+        trial = Trial(self.analysis.graph, self._samples, self.probes(seed=1), self.yardsticks)
+        if self.analysis.options.scale_exponent is not None:
+            return self._tried(Setting(), trial)
+        if self.analysis.is_uniform:
+            return self._lowest(Setting(LOWEST), trial)
+        first = self._lowest(Setting(), trial)
+        if first.load > 1 or self.analysis.rounded_size < _FEW_VALUES:
+            return first
+        # Where the others have bits to spare, the widest checks may fit a narrower limb.
+        limb = min(costs := _costs(first.planner.graph), key=costs.__getitem__)
+        for each in (limb - 1, limb, limb - 2)[: 3 if self._work <= _CHEAP else 1]:
+            start = Setting(first.setting.level - 0.5, each)
+            first = min(first, self._lowest(start, trial), key=Candidate.cost)
+        return first
+
+    def unseen(self, seed: int) -> Trial:
+        """A trial on probes that the search has not used."""
+        return Trial(self.analysis.graph, (), self.probes(seed + 2), self.yardsticks)
+
+    def load(self, planner: Planner, trial: Trial) -> tuple[Outcome, float]:
+        """How a planned model does, and the share of its budget that it takes.
+
+        That is the larger of what is measured and what the gains predict: samples can be blind.
+        """
+        outcome = trial.run(planner.graph, planner.get, strict=not self.analysis.blind)
+        analysis = self.analysis
+        # A tiny model gets more bits, which cost nothing beside the fixed part of a proof.
+        thrift = (
+            1 if analysis.is_uniform else min(max(analysis.rounded_size / _FEW_VALUES, 1 / 16), 1)
+        )
+        predicted = (
+            _TRUST * planner.precision.predicted_error / (analysis.options.tolerance * thrift)
+        )
+        return outcome, max(outcome.error / self.allowed, predicted) / MARGIN
+
+    def _tried(self, setting: Setting, trial: Trial) -> Candidate:
+        planner = self.plan(setting)
+        outcome, load = self.load(planner, trial)
+        if self._work > _CHEAP:
+            progress.note(f"Trying {typical_bits(planner)} bits: error {outcome.error:.2g}")
+        return Candidate(setting, planner, load)
+
+    def _lowest(self, start: Setting, trial: Trial) -> Candidate:
+        """Bracket the lowest level that passes, guessing that each level halves the error."""
+        step = 0.25 if self._work <= _CHEAP else 0.5
+        low, high, level = LOWEST, HIGHEST, start.level
+        best: Candidate | None = None
+        stride, failed = step, None
+        while low <= high:
+            try:
+                found = self._tried(replace(start, level=level), trial)
+            except NoRoomError:
+                if best is None and level <= LOWEST:
+                    raise
+                high, level = level - step, max(level - 4, low)
+                continue
+            best = found if best is None or _rank(found) < _rank(best) else best
+            load = found.load
+            del found
+            if 0.6 < load <= 1 and self._work > _CHEAP:
+                break
+            low, high = (level + step, high) if load > 1 else (low, level - step)
+            # Where the error does not follow the level, the steps double.
+            stride = 2 * stride if (load > 1) == failed else step
+            guess = abs(math.log2(load)) if 0 < load < math.inf else 4
+            failed, jump = load > 1, max(round(guess / step) * step, stride)
+            level = min(max(level + (jump if failed else -jump), low), high)
+        assert best is not None
+        return best
 
 
-def _first_error(study: Study, samples: Sequence[Sample]) -> float:
-    chosen = _spread(samples, _BALANCE_SAMPLES)
-    outcome = Trial(study, chosen, blends_of(study, chosen)).run(Widths.of(_BALANCE_BITS))
-    study.forget()
-    return max(outcome.error, outcome.own_error)
+def _rank(candidate: Candidate) -> tuple[float, float]:
+    """Lower is better. Of those that fail, more bits count only where they help by much."""
+    load = candidate.load
+    octaves = 0 if load <= 1 else math.ceil(2 * math.log2(load)) if load < math.inf else math.inf
+    return octaves, candidate.setting.level
+
+
+def typical_bits(planner: Planner) -> int:
+    """The bits of a rounded value's observed peak, for the median element."""
+    precision = planner.precision
+    analysis = precision.analysis
+    values = [x for x in analysis.rounded_values if x in analysis.seen]
+    bits = [math.log2(analysis.top(x)) + precision.exponents(x).min() for x in values]
+    order, sizes = np.argsort(bits), np.array([x.size for x in values])
+    middle = np.searchsorted(np.cumsum(sizes[order]), sizes.sum() / 2)
+    return int(bits[order[middle]]) if values else 0
+
+
+def _costs(graph: Graph) -> dict[int, int]:
+    """For each width of a limb, about how many cells, lookups and rows the range checks take."""
+    widths: Counter[int] = Counter()
+    rectified = {x.operands[0] for x in graph.tensors if isinstance(x.op, ops.Relu)}
+    rows = 0
+    for x in graph.tensors:
+        match x.op:
+            case ops.Rescale(divisor):
+                widths[min(divisor - 1, x.operands[0].interval.peak).bit_length()] += x.size
+            case ops.RangeCheck(bounds):
+                widths[bounds.peak.bit_length() + (x not in rectified)] += x.size
+            case ops.Max() | ops.MaxPool():
+                compared = x.operands[0]
+                widths[compared.interval.signed_bits] += max(compared.size - x.size, x.size)
+            case ops.Piecewise(edges):
+                rows += len(edges)
+
+    def cost(limb: int) -> int:
+        tables = {limb, *(width % limb for width in widths)}
+        limbs = sum(count * -(-width // limb) for width, count in widths.items())
+        return rows + 2 * limbs + sum(2**width for width in tables)
+
+    return {limb: cost(limb) for limb in _LIMBS}
+
+
+def _box(analysis: Analysis) -> Box:
+    """Each column's checked range. Before the gains have settled those, it is by its own size."""
+    box = {}
+    for spec, x in analysis.graph.inputs.items():
+        seen, limit = analysis.observed(x), analysis.limit(x)
+        if spec.name in analysis.graph.words:
+            continue
+        if given := analysis.options.input_range:
+            box[spec.name] = np.array(given[0]), np.array(given[1])
+        elif x.integer:
+            box[spec.name] = seen.lows, seen.highs
+        elif limit is not None:
+            by_size = np.minimum(4 * seen.sizes / analysis.top(x), 1) if not analysis.blind else 1
+            share = 2.0 ** -analysis.shifts(x) if analysis.sensitivity.gains else by_size
+            box[spec.name] = -limit * np.asarray(share), limit * np.asarray(share)
+    return box
+
+
+def _work(graph: RealGraph) -> int:
+    """The elements that one sample takes. BLAS makes a term cheap, and an output is judged too."""
+    work = 1 + 16 * sum(x.size for x in graph.outputs.values())
+    for x in graph.values():
+        terms = 0
+        if isinstance(x.op, ops.Conv | ops.MatMul):
+            a, b, _ = x.operands
+            terms = math.prod(b.shape[1:]) if isinstance(x.op, ops.Conv) else a.shape[-1]
+        work += x.size * (64 + terms) // 64 if x.op is not None else 0
+    return work
 
 
 def _spread(samples: Sequence[Sample], most: int) -> list[Sample]:
-    count = min(len(samples), most)
+    """Up to `most` of the samples. A quarter of them stays unused, unless they are few."""
+    count = min(len(samples), max(len(samples) * 3 // 4, _FEWEST), most)
     return [samples[index * len(samples) // count] for index in range(count)]
-
-
-def _error(outcome: Outcome, study: Study, samples: int) -> float:
-    """The worst of many columns in many samples is cautious enough to need no margin."""
-    if study.graph.quantized:
-        return outcome.error
-    return max(outcome.error, outcome.own_error * (MARGIN if samples >= _SEARCH_SAMPLES else 1))
-
-
-def _descend(
-    error_at: Callable[[int], float], goal: float, last_resorts: Sequence[int], *, thorough: bool
-) -> int:
-    """Bracket the answer, guessing that each bit halves the error. NaN means too many bits."""
-    errors: dict[int, float] = {}
-    low, high, bits = FEWEST_BITS, MOST_BITS, FIRST_BITS
-    while low <= high:
-        error = errors[bits] = error_at(bits)
-        if error > goal:
-            low = bits + 1
-        elif error > goal / 2 and not thorough:
-            break
-        else:
-            high = bits - 1
-        jump = round(math.log2(error / goal)) if 0 < error < math.inf else 4 if error > 0 else -4
-        bits = min(max(bits + jump, low), high)
-    # Near int64's limit more bits can do harm, so a jump may have passed over the answer.
-    for bits in last_resorts:
-        if not any(error <= goal for error in errors.values()):
-            errors[bits] = error_at(bits)
-    passing = [bits for bits, error in errors.items() if error <= goal]
-    finite = {bits: error for bits, error in errors.items() if error < math.inf}
-    close = [bits for bits, error in finite.items() if error <= 1.25 * min(finite.values())]
-    return min(passing or close or [FIRST_BITS])

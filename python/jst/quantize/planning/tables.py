@@ -1,137 +1,149 @@
-"""Chooses the domain, the input precision and the accuracy of a function's table."""
+"""Computes a function by a table: its domain, the precision of its operand, and its kind."""
 
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from fractions import Fraction
+
+import numpy as np
 
 from jst.errors import ModelError
-from jst.int64.graph import NoRoomError, Tensor, constant
+from jst.int64 import ops
+from jst.int64.graph import NoRoomError, apply, constant
 from jst.int64.interval import Interval
-from jst.int64.ops import Max, RangeCheck
-from jst.quantize.planning import fixed, piecewise
-from jst.quantize.planning.even import fit_directly, fit_evenly
-from jst.quantize.planning.piecewise import Curve, Target, rounded_up
-from jst.quantize.planning.scope import Scope
-from jst.quantize.real import Function
-from jst.quantize.rows import decay
-from jst.tensors import Reals
+from jst.quantize.planning import piecewise
+from jst.quantize.planning.fixed import ROOM, Fixed, octave
+from jst.quantize.planning.piecewise import Curve, Table, Target
+from jst.quantize.planning.precision import Precision
+from jst.quantize.real import Function, Value, decay
+from jst.tensors import Array
 
-_WIDEST = Interval(-(2**61), 2**61)
-_ENOUGH_BITS = 16
+_WIDEST = Interval(-(2**ROOM), 2**ROOM)
 _MANY_VALUES = 1024
+_GROUP_BITS = 8  # Columns whose scales differ by more get tables of their own.
+_SPARE_BITS = 3  # An operand that is no more than this finer than it needs to be is not rounded.
+
+Pick = Callable[[Array], Array]
 
 
-def tabulate(scope: Scope, op: Function) -> Tensor:
-    """f(x) by a table over all that x can be, or else over as far as f stays within its limit.
+def tabulate(value: Value, op: Function, x: Fixed, precision: Precision) -> Fixed:
+    """f(x) over all that x can be, or else as far as f stays within its limit and is not too steep.
 
     So a saturating function saturates, and any other gives a range error that names x.
     """
-    (operand,) = scope.value.operands
+    groups = precision.analysis.shifts(value.operands[0]) // _GROUP_BITS
     try:
-        x, curve = _finest_curve(scope, op.f, scope.fetch(operand))
-        if even := _evenly(scope, x, curve):
-            return even
-        table, scale = piecewise.fit(curve, scope.precision.base)
+        result = x.by_group(groups, lambda part, pick: _Table(value, op, precision, pick).of(part))
     except NoRoomError as error:
-        raise NoRoomError(f"Node '{scope.value.layer}': {error}") from error
-    inside = scope.restrict(x, curve.domain, "stays where its function is finite")
-    if inside is not x and isinstance(inside.op, RangeCheck):
-        inside.op = replace(inside.op, subject=f"{inside.op.subject} (into {scope.value.layer})")
-    return scope.apply(table, inside, scale=scale)
+        raise NoRoomError(f"Node '{value.layer}': {error}") from error
+    result.layer = value.layer
+    return result
 
 
-def _evenly(scope: Scope, x: Tensor, curve: Curve) -> Tensor | None:
-    """f(x) by even segments, if x has enough values to pay for their rows.
+class _Table:
+    """The table for the columns that `pick` takes from an array."""
 
-    A function that saturates keeps all of x's interval. Any other gets x's checked range.
-    """
-    precision, (operand,) = scope.precision, scope.value.operands
-    if x.size < _MANY_VALUES or precision.rescales_products or precision.headroom is None:
-        return None
-    if curve.target.f is decay and (clamped := _clamped_decay(scope, x, curve)):
-        return clamped
-    saturates = x.interval in curve.domain
-    bounds = x.interval if saturates else precision.bounds(operand, x.scale)
-    assert bounds is not None
-    if (fitted := fit_evenly(curve, bounds & curve.domain & x.interval, x.size)) is None:
-        return None
-    table, scale = fitted
-    if not saturates:
-        domain = Interval(int(table.edges[0]), int(table.edges[-1]) - 1)
-        x = fixed.check(x, domain, precision.headroom, precision.peak(operand))
-    return scope.apply(table, x, scale=scale)
-
-
-def _clamped_decay(scope: Scope, x: Tensor, curve: Curve) -> Tensor | None:
-    """One lookup in the short stretch below 0 where the exponential does not round to 0."""
-    vanishes = math.log(curve.target.precision * curve.target.floor / 4)
-    low = math.floor(vanishes * x.scale)
-    domain = Interval(low, -low // 32)  # Where int64 is cramped, x and its maximum round apart.
-    if x.interval.low >= domain.low or not (fitted := fit_directly(curve, domain, x.size)):
-        return None
-    table, scale = fitted
-    clamped = scope.apply(Max(), x, constant(domain.low), scale=x.scale)
-    return scope.apply(table, fixed.check(clamped, domain), scale=scale)
-
-
-def _finest_curve(scope: Scope, f: Callable[[Reals], Reals], x: Tensor) -> tuple[Tensor, Curve]:
-    """The operand and the curve, each only as much coarser as int64 needs to hold the table."""
-    value, precision = scope.value, scope.precision
-    bits, scale = precision.table_bits(value), x.scale
-    while True:
-        coarse = _coarsened(scope, x, _curve(scope, f, x, bits))
-        coarse = coarse if coarse.scale <= scale else fixed.convert(x, scale)
-        curve = _curve(scope, f, coarse, bits)
-        try:
-            piecewise.fit(curve, scope.precision.base)
-        except NoRoomError:
-            if not precision.keeps_digits(value):
-                raise
-            if bits > _ENOUGH_BITS:
-                bits = max(bits - 4, _ENOUGH_BITS)
-            elif (scale := coarse.scale / 4) < precision.scale(value.operands[0]):
-                raise
-        else:
-            return coarse, curve
-
-
-def _target(scope: Scope, f: Callable[[Reals], Reals], scale: Fraction, bits: int) -> Target:
-    value, precision = scope.value, scope.precision
-    limit = precision.limit(value) or (precision.peak(value) or 1.0) * 2**20
-    floor = precision.table_floor(value)
-    return Target(f, scale, 2.0**-bits, rounded_up(floor) / 2, rounded_up(limit))
-
-
-def _observed(scope: Scope, x: Tensor) -> Interval | None:
-    seen = scope.precision.ranges.get(scope.value.operands[0])
-    if seen is None:
-        return None
-    return Interval(math.floor(seen.low * x.scale), math.ceil(seen.high * x.scale)) & _WIDEST
-
-
-def _curve(scope: Scope, f: Callable[[Reals], Reals], x: Tensor, bits: int) -> Curve:
-    if x.interval not in _WIDEST:
-        raise NoRoomError("A table's operand does not fit in int64.")
-    # Operands of like width get one domain, so that they can share a table.
-    top = 2 ** (4 * math.ceil(x.interval.peak.bit_length() / 4)) - 1
-    domain = Interval(-top if x.interval.low < 0 else 0, top if x.interval.high > 0 else 0)
-    curve = piecewise.survey(
-        _target(scope, f, x.scale, bits), domain & _WIDEST, _observed(scope, x)
-    )
-    if curve is None:
-        raise ModelError(
-            f"Node '{scope.value.layer}' has no finite result in the range of its operand.",
-            "Check the data, or --cut-at an earlier tensor.",
+    def __init__(self, value: Value, op: Function, precision: Precision, pick: Pick) -> None:
+        (self._operand,), analysis = value.operands, precision.analysis
+        self._value, self._f, self._precision, self._pick = value, op.f, precision, pick
+        self._seen = analysis.observed(self._operand)
+        self._exponent = int(pick(precision.exponents(self._operand)).max())
+        self._gain = self._total(analysis.gains(value))
+        relative = self._total(analysis.sensitivity.relative.get(value, np.zeros(())))
+        top = 2.0 ** octave(float(pick(analysis.observed(value).sizes).max()))
+        limit = precision.limit(value) or analysis.top(value) * 2**20
+        self._limit = (
+            limit if analysis.is_uniform else limit * min(2 * top / analysis.top(value), 1)
         )
-    return curve
+        self._accuracy = precision.table_accuracy(value, self._gain, relative, top)
 
+    def of(self, x: Fixed) -> Fixed:
+        """The table applied. Its operand loses low bits for as long as int64 cannot hold it."""
+        precision, exponent = self._precision, int(x.exponents.max())
+        exact = self._operand.integer or precision.rescales_products
+        if not exact and exponent > self._exponent + _SPARE_BITS:
+            exponent = self._exponent
+        while True:
+            coarse = x.at(exponent)
+            try:
+                result = self._applied(coarse, self._curve(coarse))
+            except NoRoomError:
+                if exact or exponent < self._exponent - 2 * _GROUP_BITS:
+                    raise
+                exponent -= 2
+            else:
+                if exponent < x.exponents.max():
+                    shifts = precision.analysis.shifts(self._operand)
+                    precision.spend(self._operand, shifts + exponent - self._pick(shifts).max())
+                return result
 
-def _coarsened(scope: Scope, x: Tensor, curve: Curve) -> Tensor:
-    """x without the low bits that the function cannot tell apart."""
-    if scope.value.operands[0].integer or scope.precision.rescales_products:
-        return x
-    seen = _observed(scope, x) or curve.domain
-    step = max(curve.tolerable_step(curve.domain), curve.tolerable_step(seen) / 256)
-    step = min(step, x.interval.peak / 256)
-    return x if step < 16 else fixed.convert(x, x.scale / fixed.power_of_two(step))
+    def _total(self, by_column: Array) -> float:
+        flags = np.arange(by_column.size).reshape(by_column.shape)
+        return float(by_column.ravel()[np.unique(self._pick(flags))].sum())
+
+    def _curve(self, x: Fixed) -> Curve:
+        if x.interval not in _WIDEST:
+            raise NoRoomError("A table's operand does not fit in int64.")
+        # Operands of like width get one domain, so that they can share a table.
+        top = 2 ** (4 * math.ceil(x.bits / 4)) - 1
+        domain = Interval(-top if x.interval.low < 0 else 0, top if x.interval.high > 0 else 0)
+        ends = self._pick(self._seen.lows).min(), self._pick(self._seen.highs).max()
+        seen = Interval(*(int(end * float(x.scale)) for end in ends)) & _WIDEST
+        target = Target(self._f, x.scale, *self._accuracy, self._limit)
+        curve = piecewise.survey(target, domain & _WIDEST, seen, *self._steepest(x))
+        if curve is None:
+            raise ModelError(
+                f"Node '{self._value.layer}' has no finite result in the range of its operand.",
+                "Check the data, or --cut-at an earlier tensor.",
+            )
+        return curve
+
+    def _steepest(self, x: Fixed) -> tuple[int, float]:
+        """A step of the operand as it is rounded, and how far the function may rise over it.
+
+        Beyond the slopes that the gains stand for, one step must not move the outputs too far.
+        """
+        analysis, step = self._precision.analysis, float(x.base) ** -self._exponent
+        slopes = analysis.sensitivity.steepest.get(self._value)
+        if slopes is None or self._operand.integer or analysis.limit(self._value) is None:
+            return 1, math.inf
+        harmless = 2 * analysis.options.tolerance / (math.sqrt(self._gain) or 1e-150)
+        rise = max(float(self._pick(slopes).max()) * step, harmless)
+        return max(round(step * x.scale), 1), 2.0 ** octave(rise)
+
+    def _applied(self, x: Fixed, curve: Curve) -> Fixed:
+        precision = self._precision
+        if x.size >= _MANY_VALUES and not precision.rescales_products:
+            bounds = precision.bounds(self._operand, x.exponents)
+            if bounds and (result := self._clamped(x, curve) or self._evenly(x, curve, bounds)):
+                return result
+        inside = precision.restrict(
+            self._value, x, curve.domain, "stays where its function is finite"
+        )
+        if inside is not x and isinstance(inside.op, ops.RangeCheck):
+            inside.op = replace(
+                inside.op, subject=f"{inside.op.subject} (into {self._value.layer})"
+            )
+        return self._read(piecewise.fit(curve, x.base), inside)
+
+    def _evenly(self, x: Fixed, curve: Curve, bounds: Interval) -> Fixed | None:
+        """By even segments. A function that saturates keeps all of x's interval."""
+        saturates = x.interval in curve.domain
+        domain = (x.interval if saturates else bounds) & curve.domain & x.interval
+        if (table := piecewise.fit_evenly(curve, domain, x.size)) is None:
+            return None
+        edges = Interval(int(table[0].edges[0]), int(table[0].edges[-1]) - 1)
+        return self._read(table, x if saturates else self._precision.check(self._operand, x, edges))
+
+    def _clamped(self, x: Fixed, curve: Curve) -> Fixed | None:
+        """One lookup in the short stretch below 0 where the exponential does not round to 0."""
+        low = math.floor(math.log(curve.target.precision * curve.target.floor / 4) * x.scale)
+        domain = Interval(low, -low // 32)  # Where int64 is cramped, x and its maximum round apart.
+        if self._f is not decay or x.interval.low >= low:
+            return None
+        if (table := piecewise.fit_directly(curve, domain, x.size)) is None:
+            return None
+        clamped = apply(ops.Max(), x, constant(low), layer=self._value.layer)
+        return self._read(table, Fixed.of(clamped, x.exponents).checked(domain))
+
+    def _read(self, table: Table, x: Fixed) -> Fixed:
+        return Fixed.of(apply(table[0], x, layer=self._value.layer), table[1], x.base)

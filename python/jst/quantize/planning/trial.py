@@ -1,160 +1,199 @@
-"""Tries widths on some samples, against the real graph in float64."""
+"""Tries a planned graph on samples and probes, against the real graph in float64."""
 
-import math
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from jst.data.metrics import ErrorMeter
-from jst.encoding import Encoding
-from jst.errors import DataError, OutOfRangeError
-from jst.int64.graph import NoRoomError, Port
-from jst.quantize.batches import evaluate_all
-from jst.quantize.calibration import trace_all
-from jst.quantize.planning.precision import Widths
-from jst.quantize.planning.saturation import last_functions, unseen_slope
-from jst.quantize.planning.sharp import jumps
-from jst.quantize.planning.study import Study
-from jst.quantize.real import Function, Quotient, RealGraph, Step, Value
-from jst.quantize.vocabulary import changed_tokens, token_scores
-from jst.tensors import Array, Sample, TensorSpec
+from jst.data.sizes import ColumnMeter, Yardstick
+from jst.encoding import EXACT_IN_FLOAT
+from jst.int64.graph import Graph, walk
+from jst.quantize.calibration import (
+    all_of_sample,
+    batches,
+    evaluate_batch,
+    is_valid,
+    trace_batch,
+)
+from jst.quantize.measure import token_scores
+from jst.quantize.planning.fixed import Fixed
+from jst.quantize.real import Floor, RealGraph, Step, Value
+from jst.tensors import Array, Reals, Sample
 
-_ENOUGH_BLENDS = 63
-_LARGEST_DECISION = 4096  # more comparisons at once are an activation or a mask
-_TIE = 2.0**-20  # a margin this small for its tensor is rounding noise in the float model too
+NUDGE = 1 / 8
+"""The share of a step by which a quantized model's roundings are moved, to see it jump."""
 
-Arrays = Mapping[Value, Array]
+_CLOSE_SHARE = 0.25
+_TIE = 2.0**-20  # A margin this small for its tensor is rounding noise in the float model too.
+_JUMPING_SHARE = 0.05  # In a model that compares or floors, so many probes may lie on a jump.
+_BAND_MARGIN = 2
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What some widths give. Errors are NaN if int64 has no room, and infinite out of range."""
+    """How an int64 graph did in a `Trial`."""
 
     error: float
-    """As a share of the peak of each output, and of each value that decides a label."""
-    own_error: float
-    """As a share of the size of each output column, in a typical sample."""
+    """The worst by the yardsticks, or the share of labels or tokens that change.
+
+    It is infinite if a calibration sample is out of range.
+    """
+    probes: int = 0
+    """How many probes were in range."""
     flip_risk: float = 0.0
     """A high estimate of the share of comparisons that fall the other way on new samples."""
+    bands: Mapping[str, float] = field(default_factory=dict)
+    """By layer, how near a tie a comparison or a floor may differ from the float model's."""
 
 
 class Trial:
-    """Some samples, and what the real graph makes of them."""
+    """Some calibration samples and probes, and what the real graph makes of them in float64.
 
-    def __init__(self, study: Study, samples: Sequence[Sample], blends: Sequence[Sample] = ()):
-        self._study, self._required = study, len(samples)
-        outputs = study.graph.outputs.values()
-        self._outputs = [x for x in study.watched if x in outputs]
-        steps = (x for x in study.graph.values() if isinstance(x.op, Step))
-        self._margins = [
-            x
-            for step in steps
-            for x in step.operands
-            if not x.integer and 0 < x.size <= _LARGEST_DECISION
-        ]
-        self._jumps = {x.operands[0] for x in jumps(study.graph.values(), study.ranges)}
-        functions = [] if study.graph.quantized else last_functions(study.graph)
-        watched = [*study.watched, *self._margins, *(x.operands[0] for x in functions)]
-        self._names = {x: f"\0{i}" for i, x in enumerate(watched)}
-        self._tokens = token_scores(study.graph.values(), self._outputs)
-        self._samples = [*samples, *blends]
-        self._wanted = self._references()
-        self._slopes = [
-            (x.operands[0], unseen_slope(x, [wanted[x.operands[0]] for wanted in self._wanted]))
-            for x in functions
-        ]
-
-    def run(self, widths: Widths) -> Outcome:
-        """Plan at these widths, and run every sample. Blends may be out of range."""
-        try:
-            pairs = self._results(widths)
-        except NoRoomError:
-            return Outcome(math.nan, math.nan)
-        except OutOfRangeError:
-            return Outcome(math.inf, math.inf)
-        deciders, outputs = ErrorMeter(), ErrorMeter()
-        for wanted, got in pairs:
-            deciders.add(
-                *({self._names[x]: y[x] for x in self._study.watched} for y in (wanted, got))
-            )
-            outputs.add(self._as_outputs(wanted), self._as_outputs(got))
-        risks = (_flip_risk(x, pairs, each_counts=x in self._jumps) for x in self._margins)
-        hidden = (slope * _usual_error(x, pairs) for x, slope in self._slopes if slope)
-        tokens = (changed_tokens((_own(x, a), _own(x, b)) for a, b in pairs) for x in self._tokens)
-        own_error = max([outputs.result().strict_error, *hidden, *tokens])
-        return Outcome(deciders.result().error, own_error, max(risks, default=0.0))
-
-    def _references(self) -> list[Arrays]:
-        rows: dict[Value, list[Array]] = {x: [] for x in self._names}
-        for value, array in trace_all(self._study.graph, self._samples):
-            if value in rows:
-                rows[value] += map(np.asarray, array)
-        return [{x: rows[x][index] for x in rows} for index in range(len(self._samples))]
-
-    def _as_outputs(self, arrays: Arrays) -> dict[str, Array]:
-        return {self._names[x]: _own(x, arrays) for x in self._outputs}
-
-    def _results(self, widths: Widths) -> list[tuple[Arrays, Arrays]]:
-        (graph, planner), real = self._study.planned(widths), np.dtype(np.float64)
-        ports = {
-            x: Port(TensorSpec(name, real, x.shape), Encoding(), planner.held(x))
-            for x, name in self._names.items()
-        }
-        graph = replace(graph, outputs=(*graph.outputs, *ports.values()))
-        pairs: list[tuple[Arrays, Arrays]] = []
-        for index, (_, results) in enumerate(evaluate_all(graph, self._samples)):
-            if results is not None:
-                got = {x: results[p.spec.name] / float(p.tensor.scale) for x, p in ports.items()}
-                pairs.append((self._wanted[index], got))
-            elif index < self._required:
-                raise OutOfRangeError(f"Sample {index} is out of range.")
-        return pairs
-
-
-def _own(value: Value, arrays: Arrays) -> Array:
-    """The model's own value, without its columns' factors."""
-    return arrays[value] if value.factors is None else arrays[value] / value.factors
-
-
-def _usual_error(value: Value, pairs: Sequence[tuple[Arrays, Arrays]]) -> float:
-    gaps = [np.abs(got[value] - wanted[value]).max(initial=0) for wanted, got in pairs]
-    return float(np.quantile(gaps, 0.9, method="lower"))
-
-
-def _flip_risk(
-    margin: Value, pairs: Sequence[tuple[Arrays, Arrays]], *, each_counts: bool
-) -> float:
-    """Few samples show few flips. But each shows how much of its margin the error takes."""
-    wanted, got = (np.array([pair[side][margin].ravel() for pair in pairs]) for side in (0, 1))
-    clear = np.abs(wanted) > _TIE * np.median(np.abs(wanted), axis=0)
-    taken = np.minimum(np.abs(got - wanted) / np.where(clear, np.abs(wanted), np.inf), 1)
-    return float((taken.max(axis=1) if each_counts else taken).mean())
-
-
-def blends_of(study: Study, samples: Sequence[Sample]) -> list[Sample]:
-    """Mixtures of two samples, for models with a function such as Softmax.
-
-    Such a function hides the error wherever it saturates, as it does on most real samples.
-    Mixtures are ambiguous, so they find its steep part, which new samples will find too.
+    Errors are judged by `yardsticks`, which the samples set unless they are given.
     """
-    graph = study.graph
-    reals = {spec.name for spec, value in graph.inputs.items() if not value.integer}
-    curved = any(isinstance(value.op, Function | Quotient) for value in graph.values())
-    if not curved or graph.quantized or not reals:
-        return []
-    # Where samples are few, each is mixed with several others.
-    distances = range(1, 4 if 8 < len(samples) <= _ENOUGH_BLENDS else 2)
-    pairs = [pair for d in distances for pair in zip(samples, samples[d:], strict=False)]
-    blends: list[Sample] = [
-        {**a, **{n: (0.53 * a[n] + 0.47 * b[n]).astype(a[n].dtype) for n in reals}}
-        for a, b in pairs[: max(len(samples), _ENOUGH_BLENDS)]
+
+    def __init__(
+        self,
+        graph: RealGraph,
+        samples: Sequence[Sample],
+        probes: Sequence[Sample] = (),
+        yardsticks: Mapping[Value, Yardstick] | None = None,
+    ) -> None:
+        values, outputs = graph.values(), graph.outputs
+        self._outputs = [
+            x for x in dict.fromkeys(outputs.values()) if x.constant is None and x.size
+        ]
+        self._tokens = token_scores(values, self._outputs)
+        self._jumps = _jumps(graph)
+        self._watched = list({*self._outputs, *(x.operands[0] for x in self._jumps)})
+        wanted, valid = trace_valid(graph, [*samples, *probes], self._watched)
+        self._samples = [x for x, keep in zip([*samples, *probes], valid, strict=True) if keep]
+        self._wanted, self._required = wanted, int(valid[: len(samples)].sum())
+        labels = {x for spec, x in outputs.items() if spec.dtype.kind in "biuOU"}
+        labels -= {x for spec, x in outputs.items() if graph.quantized and spec.dtype.itemsize <= 2}
+        quantities = (x for x in self._outputs if x not in labels and self._required)
+        self.yardsticks = yardsticks or {
+            x: _yardstick(wanted[x][: self._required]) for x in quantities
+        }
+
+    def run(self, graph: Graph, held: Callable[[Value], Fixed], *, strict: bool = True) -> Outcome:
+        """Run a graph whose tensors `held` gives. If `strict`, only probes may be out of range."""
+        tensors, parts = {x: held(x) for x in self._watched}, []
+        for batch in batches(graph.tensors, self._samples):
+            parts.append(evaluate_batch(graph, batch, set(tensors.values())))
+        kept = np.concatenate([np.zeros(0, bool), *(in_range for _, in_range in parts)])
+        if strict and not kept[: self._required].all():
+            return Outcome(np.inf)
+        if not kept.any():
+            return Outcome(0.0)
+        pairs = {
+            x: (self._wanted[x][kept], y.real(np.concatenate([p[y] for p, _ in parts])[kept]))
+            for x, y in tensors.items()
+        }
+        samples = int(kept[: self._required].sum())
+        errors = [self._error(x, *pairs[x], samples) for x in self._outputs]
+        errors += [changed_tokens(*pairs[x]) for x in self._tokens]
+        bands: dict[str, float] = {}
+        for x in self._jumps:
+            wanted, got = pairs[x.operands[0]]
+            band = float(f"{_BAND_MARGIN * np.abs(got - wanted).max():.2g}")
+            bands[x.layer] = max(bands.get(x.layer, 0.0), band)
+        risks = [_flip_risk(*pairs[x.operands[0]]) for x in self._jumps if isinstance(x.op, Step)]
+        bands = {layer: band for layer, band in bands.items() if band}
+        return Outcome(
+            max(errors, default=0.0), int(kept.sum()) - samples, max(risks, default=0.0), bands
+        )
+
+    def jumpiness(self, graph: RealGraph) -> float:
+        """The real graph's error against itself, when floors' operands move by up to `NUDGE`."""
+        random = np.random.default_rng(0)
+        floored = {x.operands[0] for x in graph.values() if isinstance(x.op, Floor)}
+        rows: dict[Value, list[Array]] = {x: [] for x in self._outputs}
+        for batch in batches(graph.values(), self._samples):
+            for x, array in trace_batch(graph, batch):
+                if x in rows:
+                    rows[x].append(array.copy())
+                if x in floored and array.flags.writeable:
+                    array += random.uniform(-NUDGE, NUDGE, array.shape)
+        count = len(self._samples)
+        errors = (self._error(x, self._wanted[x], np.concatenate(rows[x]), count) for x in rows)
+        return max(errors, default=0.0)
+
+    def _error(self, x: Value, wanted: Reals, got: Reals, samples: int) -> float:
+        """The first `samples` are no probes."""
+        if x not in self.yardsticks:
+            differ = (wanted != got).reshape(len(wanted), -1).mean(axis=1)
+            return float(
+                max(differ[:samples].mean() if samples else 0, differ.mean() - _JUMPING_SHARE)
+            )
+        errors = np.abs(got - wanted) / self.yardsticks[x].sizes(wanted)
+        by_sample = errors.reshape(len(errors), -1).max(axis=1)
+        probes = np.sort(by_sample[samples:])[::-1]
+        excused = int(np.ceil(len(probes) * _JUMPING_SHARE)) if self._jumps else 0
+        return float(max(by_sample[:samples].max(initial=0), probes[excused:].max(initial=0)))
+
+
+def trace_valid(
+    graph: RealGraph, samples: Sequence[Sample], watched: Collection[Value] = ()
+) -> tuple[dict[Value, Reals], Array]:
+    """The `watched` values on the samples for which the model is defined, and flags for those."""
+    rows: dict[Value, list[Array]] = {x: [np.zeros((0, *x.shape))] for x in watched}
+    flags = [np.zeros(0, bool)]
+    for batch in batches(graph.values(), samples):
+        flags.append(np.ones(len(batch), bool))
+        for x, array in trace_batch(graph, batch):
+            flags[-1] &= is_valid(x, array)
+            if (
+                x.integer and array.dtype.kind == "f"
+            ):  # The int64 graph is exact where float64 is not.
+                flags[-1] &= all_of_sample(np.abs(array) < EXACT_IN_FLOAT)
+            if x in rows:
+                rows[x].append(array)
+    valid = np.concatenate(flags)
+    return {x: np.concatenate(rows.pop(x))[valid] for x in list(rows)}, valid
+
+
+def _yardstick(outputs: Reals) -> Yardstick:
+    meter = ColumnMeter("", faint=True)
+    for output in outputs:
+        meter.add(np.asarray(output), np.asarray(output))
+    return meter.yardstick()
+
+
+def _jumps(graph: RealGraph) -> list[Value]:
+    """The floors and comparisons of rounded values at which an output jumps.
+
+    Those are the model's own comparisons and what decides a label, but not the signs that some
+    continuous operators are built from.
+    """
+    labels = [x for x in graph.outputs.values() if x.integer]
+    deciding = set(walk(labels, {x for x in graph.values() if not x.integer}))
+    return [
+        x
+        for x in graph.values()
+        if isinstance(x.op, Floor | Step) and x.size and not x.operands[0].integer
+        if (isinstance(x.op, Step) and x.op.label) or x in deciding or isinstance(x.op, Floor)
+        if not graph.quantized
     ]
-    return blends if _are_finite(graph, blends) else [x for x in blends if _are_finite(graph, [x])]
 
 
-def _are_finite(graph: RealGraph, samples: Sequence[Sample]) -> bool:
-    with suppress(DataError):
-        return all(np.isfinite(array).all() for _, array in trace_all(graph, samples))
-    return False
+def _flip_risk(wanted: Reals, got: Reals) -> float:
+    """Few samples show few flips. But each shows how much of its margin the error takes."""
+    clear = np.abs(wanted) > _TIE * np.median(np.abs(wanted), axis=0)
+    return float(
+        np.minimum(np.abs(got - wanted) / np.where(clear, np.abs(wanted), np.inf), 1).mean()
+    )
+
+
+def changed_tokens(wanted: Reals, got: Reals) -> float:
+    """The expected share of positions with another winner, from right and rounded scores.
+
+    Few positions show few changes. But they show how dense close races are, and by how much a
+    lead moves: half of the races that are closer than that go the other way.
+    """
+    wanted, got = (x.reshape(-1, x.shape[-1]) for x in (wanted, got))
+    second, first = np.array([np.argpartition(row, -2)[-2:] for row in wanted]).T
+    rows = np.arange(len(wanted))
+    right, rounded = (x[rows, first] - x[rows, second] for x in (wanted, got))
+    close = np.quantile(right, _CLOSE_SHARE)
+    return float(np.abs(rounded - right).mean() / 2 * _CLOSE_SHARE / close) if close else 0.0

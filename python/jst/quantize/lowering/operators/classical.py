@@ -16,8 +16,7 @@ from jst.quantize.lowering.operators.normalization import unit_length
 from jst.quantize.lowering.origins import banded
 from jst.quantize.lowering.registry import ML, Node, lowers
 from jst.quantize.lowering.softmax import softmax
-from jst.quantize.real import UnsupportedError, Value
-from jst.quantize.rows import decay
+from jst.quantize.real import UnsupportedError, Value, decay
 from jst.tensors import Reals
 
 _ZERO = 1e-7

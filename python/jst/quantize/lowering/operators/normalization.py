@@ -8,7 +8,7 @@ from functools import cache
 
 import numpy as np
 
-from jst.quantize import rows
+from jst.quantize import real
 from jst.quantize.algebra import conv, function, reshape, step
 from jst.quantize.lowering.compare import absolute
 from jst.quantize.lowering.layout import along, axis_of, mean, total
@@ -54,8 +54,8 @@ def _layer(
 
 @lowers("RMSNormalization", ignores=["stash_type"])
 def _root_mean_square(x: Value, scale: Value, *, axis: int = -1, epsilon: float = 1e-5) -> Value:
-    table = rows.rounded(_as_rows(x, axis_of(axis, x.rank)))
-    return _scaled_rows(table, _inverse_root(rows.mean_square(table), epsilon), x) * scale
+    table = real.rounded(_as_rows(x, axis_of(axis, x.rank)))
+    return _scaled_rows(table, _inverse_root(real.mean_square(table), epsilon), x) * scale
 
 
 @lowers("InstanceNormalization")
@@ -88,8 +88,8 @@ def _local_response(
 
 def _standard_rows(x: Value, first: int, epsilon: float) -> tuple[Value, Value]:
     """x with mean 0 and variance 1 over the axes from `first` on, and each row's factor."""
-    table = rows.centred(_as_rows(x, first))
-    inverse = _inverse_root(rows.mean_square(table), epsilon)
+    table = real.centred(_as_rows(x, first))
+    inverse = _inverse_root(real.mean_square(table), epsilon)
     return _scaled_rows(table, inverse, x), inverse
 
 
@@ -99,7 +99,7 @@ def _as_rows(x: Value, first: int) -> Value:
 
 def _scaled_rows(table: Value, factors: Value, like: Value) -> Value:
     """Rounded before the gain, which then costs nothing: it folds into weights, or joins a sum."""
-    return reshape(rows.rounded(table * factors), like.shape)
+    return reshape(real.rounded(table * factors), like.shape)
 
 
 def _standardize(x: Value, axes: Sequence[int], epsilon: float) -> tuple[Value, Value, Value]:

@@ -1,5 +1,3 @@
-from types import SimpleNamespace
-
 import pytest
 
 from jst.proving import machine
@@ -13,7 +11,7 @@ def test_sizes(text, size):
 
 
 def test_the_default_does_not_follow_the_machine(monkeypatch):
-    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=900))
+    monkeypatch.setattr("os.sysconf", lambda name: 30)
     assert machine.memory_budget(None) == 8e9
 
 
@@ -37,5 +35,5 @@ def test_memory_is_the_least_of_the_machines_and_every_enclosing_cgroups(
         (tmp_path / name).write_text(f"{text}\n")
     monkeypatch.setattr(machine, "_MEMBERSHIPS", tmp_path / "membership")
     monkeypatch.setattr(machine, "_CGROUPS", tmp_path)
-    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=900))
+    monkeypatch.setattr("os.sysconf", lambda name: 30)
     assert machine.machine_memory() == limit

@@ -1,42 +1,58 @@
 """The `jst` command. Command modules import the API only when they run, so help is instant."""
 
 import gc
+import importlib
 import io
 import sys
-from collections.abc import Callable
 from typing import Annotated
 
 import typer
 
 from jst import __version__
-from jst.cli import autocast, autotune, ceremony, compare, quantize, regions, surgery
-from jst.cli.deploy import calldata, commit, confirm, export
-from jst.cli.explore import check, demo, inspect, run
 from jst.cli.frame import CheckingCommand, Command, Group
-from jst.cli.output import Report
-from jst.cli.proofs import compile_, prove, setup, verify, witness
 
 _DEPLOY = "Deploying"
-_PANELS: dict[str, list[Callable[..., Report]]] = {
-    "From a model to a proof, in order": [
-        *(demo, check, quantize.quantize, run, compare.compare),
-        *(compile_, witness, setup, prove, verify),
-    ],
-    _DEPLOY: [commit, export, confirm, calldata],
-    "Tools": [inspect, regions.regions, autotune.autotune, surgery.surgery, autocast.autocast],
+_PANELS = {
+    "From a model to a proof, in order": (
+        "explore.demo explore.check quantize.quantize explore.run compare.compare "
+        "compile.compile_ proofs.witness proofs.setup proofs.prove proofs.verify"
+    ),
+    _DEPLOY: "deploy.commit deploy.export deploy.confirm deploy.calldata",
+    "Tools": "explore.inspect regions.regions autotune.autotune surgery.surgery autocast.autocast",
+}
+_COMMANDS = {
+    function.rstrip("_"): (panel, module, function)
+    for panel, places in _PANELS.items()
+    for module, function in (place.split(".") for place in places.split())
 }
 
-app = typer.Typer(
-    cls=Group,
-    no_args_is_help=True,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
-for _panel, _functions in _PANELS.items():
-    for _function in _functions:
-        _kind = CheckingCommand if _function is verify else Command
-        app.command(_function.__name__.rstrip("_"), cls=_kind, rich_help_panel=_panel)(_function)
-app.add_typer(ceremony.app, name="ceremony", rich_help_panel=_DEPLOY)
+
+def _make_app(only: str | None = None) -> typer.Typer:
+    """The command line. If it is `only` for one command, the others are not even imported."""
+    app = typer.Typer(
+        cls=Group,
+        no_args_is_help=True,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    app.callback()(_root)
+    for name in [only] if only else _COMMANDS:
+        panel, module, function = _COMMANDS[name]
+        run = getattr(importlib.import_module(f"{__name__}.{module}"), function)
+        kind = CheckingCommand if name == "verify" else Command
+        app.command(name, cls=kind, rich_help_panel=panel)(run)
+    if not only:
+        from jst.cli import ceremony
+
+        app.add_typer(ceremony.app, name="ceremony", rich_help_panel=_DEPLOY)
+    return app
+
+
+def __getattr__(name: str) -> typer.Typer:
+    """`app` is the whole command line."""
+    if name != "app":
+        raise AttributeError(name)
+    return _make_app()
 
 
 def _print_version(wanted: bool) -> None:
@@ -45,7 +61,6 @@ def _print_version(wanted: bool) -> None:
         raise typer.Exit
 
 
-@app.callback()
 def _root(
     context: typer.Context,
     debug: Annotated[bool, typer.Option("--debug", hidden=True)] = False,
@@ -61,10 +76,11 @@ def main() -> None:
     """Run the command line."""
     # Looking for cycles among freshly imported modules, and again at exit, takes a tenth of a
     # small proof's time.
-    gc.set_threshold(50_000)
+    gc.set_threshold(200_000)
     if isinstance(sys.stdout, io.TextIOWrapper):  # A pipe on Windows may have no Unicode.
         sys.stdout.reconfigure(errors="backslashreplace")
+    only = next((word for word in sys.argv[1:2] if word in _COMMANDS), None)
     try:
-        app(prog_name="jst")
+        _make_app(only)(prog_name="jst")
     finally:
         gc.freeze()

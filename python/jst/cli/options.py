@@ -1,7 +1,7 @@
 """Parameters that several commands share."""
 
 import inspect
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -118,6 +118,16 @@ SampleIndex = Annotated[
 CalibrationData = Annotated[
     Path | None, typer.Option("-d", "--calibration-data", help="Typical inputs.")
 ]
+
+
+def by_name(given: Sequence[str], flag: str) -> dict[str | None, str]:
+    """The values of a repeated [NAME=]VALUE flag. The one without a name is under None."""
+    found: dict[str | None, str] = {}
+    for text in given:
+        name, equals, value = text.rpartition("=")
+        if found.setdefault(name if equals else None, value) != value:
+            raise typer.BadParameter(f"{flag} has two values{f' for {name!r}' * bool(equals)}.")
+    return found
 
 
 def compile_command(model: Path, counter: str) -> list[object]:

@@ -12,8 +12,6 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, TypeVar
 
-import psutil
-
 from jst import progress
 from jst.artifacts.folder import Folder, read_folder
 from jst.errors import JstError, ProverError
@@ -180,6 +178,8 @@ def _usable_folder(path: Path, digest: str, worker: Any) -> Folder:
 @contextmanager
 def _ending_provers_once(cancelled: Callable[[], bool]) -> Iterator[None]:
     """Dask cannot stop a task that has begun, so end the provers that the block has started."""
+    import psutil  # Only workers need it, and it is slow to load.
+
     process, over = psutil.Process(), threading.Event()
     earlier = set(process.children())
 

@@ -1,12 +1,12 @@
 """What a machine has room for."""
 
+import os
 import re
 import shutil
+import sys
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from pathlib import Path
-
-import psutil
 
 from jst.artifacts.folder import Folder
 from jst.errors import JstError
@@ -19,7 +19,11 @@ _MEMBERSHIPS, _CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 
 def machine_memory() -> int:
     """The bytes that this machine has, or that this process's container or job may use."""
-    limits = [psutil.virtual_memory().total]
+    if sys.platform == "win32":
+        import psutil
+
+        return int(psutil.virtual_memory().total)
+    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for path in _limit_files():
         with suppress(ValueError, OSError):  # Without a limit it is missing, or says "max".
             limits.append(int(path.read_text()))
@@ -27,7 +31,7 @@ def machine_memory() -> int:
 
 
 def _limit_files() -> Iterator[Path]:
-    """Those of this process's cgroup and of each above it: psutil reads none, and Dask the root."""
+    """Those of this process's cgroup and of each above it. Dask reads only the root's."""
     lines = ["0::/", "0:memory:/"]
     with suppress(OSError):
         lines += _MEMBERSHIPS.read_text().splitlines()

@@ -161,8 +161,8 @@ def test_a_folder_holds_large_weights_once():
 @pytest.mark.parametrize(
     ("words", "packages", "most"),
     [
-        ("prove -c t -i all.npy --sample 0 -p p.json", {"numpy", "ml_dtypes", "psutil"}, 100),
-        ("verify -c t -p p.json", set(), 70),
+        ("prove -c t -i all.npy --sample 0 -p p.json", {"numpy", "ml_dtypes"}, 80),
+        ("verify -c t -p p.json", set(), 55),
     ],
 )
 def test_proving_and_verifying_import_little(words, packages, most):

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from jst.data.metrics import ErrorMeter
-from jst.data.ranges import Range, collect_ranges
+from jst.tools.ranges import Range, collect_ranges
 
 
 def test_ranges_cover_all_samples_and_keep_the_first_shape():

@@ -8,7 +8,6 @@ import pytest
 import jst
 from jst.autotune.objective import Point, stage_of
 from jst.autotune.store import PatternCache
-from jst.data.ranges import Range
 from jst.data.samples import random_samples
 from jst.graph.io import check_model, input_specs, load_model, to_proto
 from jst.graph.nodes import all_values
@@ -17,6 +16,7 @@ from jst.tools.latency import objective
 from jst.tools.latency.insert import Inserter
 from jst.tools.latency.objective import choose_parent, mutate
 from jst.tools.latency.points import Edge, EligibleEdges, imported_tensors, read
+from jst.tools.ranges import Range
 from tests.autotune.helpers import images, leaves, model_of, residual_net
 from tests.graph.helpers import normal, ops, parse, run_plain
 

@@ -13,7 +13,6 @@ import onnx_ir as ir
 
 from jst import progress
 from jst.data.metrics import Accuracy
-from jst.data.ranges import collect_ranges
 from jst.data.samples import DataSource, read_samples
 from jst.errors import ModelError
 from jst.graph.edit import UniqueNames
@@ -30,6 +29,7 @@ from jst.tools.autocast.rules import Verdict, classify
 from jst.tools.autocast.sanitize import sanitize
 from jst.tools.autocast.tolerance import Trials
 from jst.tools.equivalence import Baseline, Run, runner
+from jst.tools.ranges import collect_ranges
 
 _log = logging.getLogger(__name__)
 

@@ -10,11 +10,11 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 
-from jst.data.ranges import Range
 from jst.graph.constants import array_of, tensor_of
 from jst.graph.nodes import FLOATS, is_op, schema_of, subgraphs
 from jst.graph.traits import reduction_depth
 from jst.tools.autocast.options import AutocastOptions
+from jst.tools.ranges import Range
 
 _log = logging.getLogger(__name__)
 

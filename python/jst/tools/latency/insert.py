@@ -9,7 +9,6 @@ import numpy as np
 import onnx_ir as ir
 
 from jst.autotune.options import AutotuneOptions
-from jst.data.ranges import Range, collect_ranges
 from jst.data.values import is_float
 from jst.graph.constants import constant_of
 from jst.graph.edit import Builder, UniqueNames, drop_if_unused
@@ -25,6 +24,7 @@ from jst.graph.runtime import Session, make_loadable, resolve_providers
 from jst.graph.traits import PRODUCTS
 from jst.tensors import Array, Sample
 from jst.tools.latency.points import Edge, EligibleEdges, may_be_quantized, read
+from jst.tools.ranges import Range, collect_ranges
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from typing import NamedTuple
 import onnx_ir as ir
 
 from jst.autotune.objective import Plan, Point, Scheme
-from jst.data.ranges import Range
 from jst.data.reading import listed
 from jst.graph.constants import tensor_of
 from jst.graph.io import ModelSource, load_model
 from jst.graph.nodes import FLOATS, all_values, input_at, is_op, made_by, use_count
 from jst.graph.regions import Match, RegionType
 from jst.graph.traits import NEVER_QUANTIZED, PRODUCTS
+from jst.tools.ranges import Range
 
 _log = logging.getLogger(__name__)
 

@@ -17,10 +17,10 @@ from jst.data.values import is_float
 from jst.errors import DataError, ModelError
 from jst.graph.io import ModelSource, input_specs, load_model
 from jst.graph.passes.inputs import empty_inputs, fix_inputs
+from jst.graph.passes.nonfinite import expects_nonfinite
 from jst.graph.prepare import prepare
 from jst.quantize.calibration import trace_real
 from jst.quantize.lowering import find_problems, lower, supported_operators
-from jst.quantize.lowering.tracing import may_handle_missing
 from jst.quantize.measure import Reference, float_session
 from jst.quantize.optimize.rewrite import simplify
 from jst.quantize.options import QuantizeOptions
@@ -83,7 +83,7 @@ def start_job(source: ModelSource, data: DataSource | None, options: QuantizeOpt
     shapes = dict(options.input_shapes)
     fixed = fixed_values(options.fix_inputs, input_specs(model)) if options.fix_inputs else {}
     if data is not None:
-        common: dict[str, Any] = {"fixed": fixed, "missing": may_handle_missing(model)}
+        common: dict[str, Any] = {"fixed": fixed, "missing": expects_nonfinite(model)}
         specs = [replace(x, **common) for x in input_specs(model, shapes) if x.name not in fixed]
         samples = read_samples(data, specs)
         shapes = {**_common_shapes(samples), **shapes}

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnx_ir as ir
 
-from jst.graph.passes.nonfinite import expects_nonfinite, keeps_nan
+from jst.graph.passes.nonfinite import keeps_nan
 from jst.int64.graph import walk
 from jst.int64.movement import Movement
 from jst.quantize.lowering.layout import positions
@@ -135,11 +135,6 @@ class Origins:
         )
         bits = 32 if source == ir.DataType.FLOAT else 64
         return Monotone(self.of(tensor, x), bits, step.f, constants, np.where(slope < 0, -1, 1))
-
-
-def may_handle_missing(model: ir.Model) -> bool:
-    """Whether NaN may have a meaning in some input. Only lowering tells in which."""
-    return expects_nonfinite(model)
 
 
 def _step(node: ir.Node, x: ir.Value | None, source: ir.DataType, dtype: np.dtype) -> _Step | None:

@@ -35,7 +35,7 @@ pub const MASK_ROWS: usize = 2;
 /// A row must hold the pads, and the error of a fold grows with its length.
 pub const LOG_ROWS: RangeInclusive<usize> = 12..=19;
 /// Each row adds an element to each opened column, and so 1.8 kB to a proof.
-const USUAL_ROWS: usize = 128;
+const USUAL_ROWS: usize = 96;
 const TAIL_INVERSE_RATE: usize = 8;
 
 /// The codes, and where the groups lie.

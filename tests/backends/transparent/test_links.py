@@ -9,9 +9,7 @@ import pytest
 
 import jst
 from jst.artifacts.folder import read_folder
-from jst.artifacts.stored import StoredSlice
 from jst.backends.transparent import driver
-from jst.circuit.program import Commitment
 from jst.slicing.assemble import LINKS
 from tests.commands import edit, ok, refused
 from tests.quantize.helpers import normal, parse
@@ -46,8 +44,8 @@ def here(compiled, tmp_path, monkeypatch):
 
 def test_large_links_are_committed_and_cost_less_than_their_hashes(compiled):
     folder, count = read_folder(Path("c")), len(compiled["slices"])
-    programs = [StoredSlice(folder, number).program for number in range(count)]
-    ends = [sum(isinstance(x, Commitment) for x in each.instructions) for each in programs]
+    systems = [folder.slice_files(number).system.read_bytes() for number in range(count)]
+    ends = [system.count(b'{"salt":') for system in systems]
     assert count > 1 and min(ends) > 0
     hashed = 4 * SIZE * SIZE * 956 // (8 * 4)  # Four values to an element, and eight to a block.
     assert compiled["layers"][LINKS] < sum(ends) * hashed // 2

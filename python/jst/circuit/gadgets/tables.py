@@ -20,7 +20,7 @@ from jst.tensors import Array, Ints
 _ROWS_WORTH_A_SEGMENT = 4
 """A lookup by segment costs about this many constraints more than a direct one."""
 _ROWS_WORTH_A_CLAMP = 2
-_MOST_ROWS = 1 << 21
+_MOST_ROWS = 1 << 20
 """However many values would pay for a longer table, the verifier has to read it."""
 
 

@@ -148,6 +148,19 @@ def test_a_long_mask_goes_by_tiles(is_open, kept):
     assert max(gathers) <= 128 * 128 // 4
 
 
+@pytest.mark.parametrize(
+    ("masking", "kept"), [("Add(s, bias)", 528 * 16**2), ("Identity(s)", 512**2)]
+)
+def test_long_attention_rounds_its_scores_alone_and_divides_its_results(masking, kept):
+    bias = np.where(np.tri(512), 0, LOWEST).astype(np.float32)
+    guarded = "p = Softmax(m) n = IsNaN(p) g = Where(n, zero, p) y = MatMul(g, x)"
+    body, sample = f"{SCORES} m = {masking} {guarded}", {"x": normal(1, 512, 4)}
+    graph = agrees(body, sample, others(1, 512, 4, count=3), bias=bias, zero=0.0)
+    assert [size for size in sizes(graph, ops.Rescale) if size > 512 * 4] == [kept]
+    assert sizes(graph, ops.Divide) == [512 * 4]
+    holds_in_the_narrow_field(graph, sample)
+
+
 def test_the_ranking_of_many_rows_comes_before_their_softmax():
     sample = {"x": normal(8, 8) * np.float32(8)}
     body = "p = Softmax(x) v, y = TopK(p, k)"
@@ -177,7 +190,8 @@ def test_a_large_exponential_is_one_lookup():
     sample = {"x": normal(8, 32, 4)}
     graph = agrees(f"{SCORES} y = Softmax(s)", sample, others(8, 32, 4))
     (table,) = (tensor.op for tensor in graph.tensors if isinstance(tensor.op, ops.Piecewise))
-    assert set(np.diff(table.edges)) == {1}
+    assert set(np.diff(table.edges)[1:]) == {1} and table.slopes[0] == 0
+    assert 8 * 32 * 32 not in sizes(graph, ops.Max)
     holds_in_the_narrow_field(graph, sample)
 
 

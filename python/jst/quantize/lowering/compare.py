@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from jst.int64 import ops
 from jst.quantize.algebra import concat, maximum, relu, require, reshape, step, take
 from jst.quantize.lowering.dtypes import HUGE
 from jst.quantize.lowering.layout import along, broadcast_to, largest, total
-from jst.quantize.real import Operand, UnsupportedError, Value, lift
+from jst.quantize.real import Operand, Step, UnsupportedError, Value, WideMul, lift
 
 
 @dataclass(eq=False, repr=False)
@@ -47,6 +48,9 @@ def one_hot(index: Value, count: int) -> Value:
 def where(condition: Value, a: Operand, b: Operand) -> Value:
     """a where the condition is 1, and b where it is 0."""
     a, b = lift(a), lift(b)
+    if isinstance(b.op, WideMul) and a.constant is not None and _is_zeros_after(condition, b):
+        # Attention guards its shares against NaN, which they never are here.
+        return broadcast_to(b, np.broadcast_shapes(a.shape, b.shape))
     if condition.constant is None and (a.constant is None) == (b.constant is None):
         return b + condition * (a - b)
     return condition * a + (1 - condition) * b
@@ -64,6 +68,14 @@ def forbid(flags: Value, subject: str) -> Value:
 def zeros_after(x: Value) -> Value:
     """Zeros that depend on x, so that x is computed, and is an error where it is not finite."""
     return step(x) * 0
+
+
+def _is_zeros_after(zeros: Value, x: Value) -> bool:
+    if not isinstance(zeros.op, ops.Mul) or zeros.shape != x.shape:
+        return False
+    sign, factor = zeros.operands
+    is_sign = isinstance(sign.op, Step) and sign.operands[0] is x
+    return is_sign and factor.constant is not None and not factor.constant.any()
 
 
 def minimum(a: Operand, b: Operand) -> Value:

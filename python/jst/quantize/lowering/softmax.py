@@ -38,6 +38,9 @@ from jst.tensors import Array, Ints, Reals, Shape
 _MANY = 8
 """With so many rows of this length, it pays to divide once for each row."""
 
+_LONG = 512
+"""From this length on, half of a row of scores outnumbers a head's values several times."""
+
 _BANDS = 32
 """A mask is cut into this many bands of rows at least, so partial tiles waste 1/32 at most."""
 
@@ -69,6 +72,8 @@ def _masked_softmax(x: Value, is_open: Array) -> Value:
     scores = tiles.of(x)
     powers = function(decay, scores - tiles.spread(tiles.largest(scores)))
     summed = maximum(tiles.total(powers), 1)
+    if x.shape[-1] >= _LONG:  # The product with the values will take the division over.
+        return apply(WideMul(), tiles.among_zeros(powers), 1 / reshape(summed, (*x.shape[:-1], 1)))
     return tiles.among_zeros(rounded(apply(WideMul(), powers, tiles.spread(1 / summed))))
 
 

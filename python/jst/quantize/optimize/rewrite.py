@@ -13,8 +13,10 @@ from jst.int64 import movement, ops
 from jst.int64.narrow import are_tied
 from jst.quantize.algebra import reshape
 from jst.quantize.optimize.norms import gather_norms
-from jst.quantize.real import Readers, RealGraph, Round, Value, apply, lift
+from jst.quantize.real import Quotient, Readers, RealGraph, Round, Value, WideMul, apply, lift
 from jst.tensors import Array, Shape
+
+_SCORES_WORTH_A_DIVISION = 4
 
 
 def simplify(graph: RealGraph, *, calibrated: bool = False) -> None:
@@ -28,6 +30,8 @@ def simplify(graph: RealGraph, *, calibrated: bool = False) -> None:
             pass
         if calibrated and not _hoist_factor(value, readers):
             _join_factors(value, readers)
+        if calibrated:
+            _divide_last(value, readers)
         computed = [operand for operand in value.operands if operand.constant is None]
         if len(computed) == 1 and len(readers[computed[0]]) == 1:
             any(rule(value, computed[0]) for rule in _RULES)
@@ -159,6 +163,27 @@ def _join_factors(value: Value, readers: Readers) -> None:
             _become(left, left, first[0], np.array(power))
             _become(value, value, left, second[0], bias)
             readers[second[0]].append(value)
+
+
+def _divide_last(value: Value, readers: Readers) -> None:
+    """(p × 1/s) @ v = (p @ v) / s, for one s in each row of p, if that leaves far fewer to round.
+
+    This is attention on a long text: its shares then need no product and no rounding.
+    """
+    if not isinstance(value.op, ops.MatMul):
+        return
+    shares, values, bias = value.operands
+    if not isinstance(shares.op, WideMul) or len(readers[shares]) > 1:
+        return
+    powers, inverse = shares.operands
+    by_row = isinstance(inverse.op, Quotient) and inverse.shape == (*powers.shape[:-1], 1)
+    unbiased = bias.constant is not None and not bias.constant.any()
+    if by_row and unbiased and shares.size >= _SCORES_WORTH_A_DIVISION * value.size:
+        one, summed = inverse.operands
+        if one.constant is not None and (one.constant == 1).all():
+            weighted = apply(value.op, powers, values, bias)
+            weighted.layer, readers[weighted] = value.layer, [value]
+            value.op, value.operands = Quotient(), (weighted, summed)
 
 
 def _pool_first(value: Value, inner: Value) -> bool:

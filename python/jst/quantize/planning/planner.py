@@ -10,7 +10,8 @@ from dataclasses import replace
 import numpy as np
 
 from jst.int64 import ops
-from jst.int64.graph import Graph, NoRoomError, Port, transposed, widened
+from jst.int64.graph import Graph, NoRoomError, Port, Tensor, transposed, widened
+from jst.int64.movement import Movement
 from jst.quantize.planning.fixed import ROOM, Fixed, exact_exponent, fixed_constant, with_rank
 from jst.quantize.planning.inputs import plan_input
 from jst.quantize.planning.precision import Precision
@@ -52,7 +53,7 @@ class Planner:
         x, precision = self._tensors[value, Form.HELD], self.precision
         exponents = np.minimum(x.exponents, precision.exponents(value))
         # A table's rows are narrow already, and two spare bits cost less than a rounding.
-        spare = 2 * (isinstance(x.op, ops.Piecewise) and not precision.rescales_products)
+        spare = 2 * (_is_tabled(x) and not precision.rescales_products)
         if value.integer or np.max(x.exponents - exponents) <= spare:
             return x
         precision.spend(value, exponents)
@@ -118,6 +119,15 @@ class Planner:
                 x = x.at(np.maximum(x.exponents, 0))
         words = self.precision.analysis.graph.words.get(spec.name, ())
         return Port(spec, replace(x.encoding, words=words), x)
+
+
+def _is_tabled(x: Tensor) -> bool:
+    """Whether the tensor holds a table's results, wherever they have moved, and constants."""
+    front = {x}
+    while front and all(isinstance(each.op, Movement | ops.Piecewise) for each in front):
+        moved = (each for each in front if isinstance(each.op, Movement))
+        front = {source for each in moved for source in each.operands if source.value is None}
+    return not front
 
 
 def _with_factors(graph: Graph) -> Graph:

@@ -8,7 +8,7 @@ import numpy as np
 
 from jst.errors import ModelError
 from jst.int64 import ops
-from jst.int64.graph import NoRoomError, apply, constant
+from jst.int64.graph import NoRoomError, apply
 from jst.int64.interval import Interval
 from jst.quantize.planning import piecewise
 from jst.quantize.planning.fixed import ROOM, Fixed, octave
@@ -135,15 +135,18 @@ class _Table:
         return self._read(table, x if saturates else self._precision.check(self._operand, x, edges))
 
     def _clamped(self, x: Fixed, curve: Curve) -> Fixed | None:
-        """One lookup in the short stretch below 0 where the exponential does not round to 0."""
+        """A flat segment where the exponential rounds to 0, and then one for each integer."""
         low = math.floor(math.log(curve.target.precision * curve.target.floor / 4) * x.scale)
         domain = Interval(low, -low // 32)  # Where int64 is cramped, x and its maximum round apart.
         if self._f is not decay or x.interval.low >= low:
             return None
         if (table := piecewise.fit_directly(curve, domain, x.size)) is None:
             return None
-        clamped = apply(ops.Max(), x, constant(low), layer=self._value.layer)
-        return self._read(table, Fixed.of(clamped, x.exponents).checked(domain))
+        near, exponent = table
+        # A flat segment of whole bits shares its range table.
+        first = low + 1 - 2 ** (low - x.interval.low).bit_length()
+        whole = replace(near, edges=np.append(first, near.edges[1:]))
+        return self._read((whole, exponent), x.checked(Interval(first, domain.high)))
 
     def _read(self, table: Table, x: Fixed) -> Fixed:
         return Fixed.of(apply(table[0], x, layer=self._value.layer), table[1], x.base)

@@ -22,7 +22,7 @@ from jst.quantize.verdict import judge, worst_outlier
 
 _log = logging.getLogger(__name__)
 _DEFAULTS = QuantizeOptions()
-_MORE_LEVELS = (0, 0.5, 1.5, 3, 6, 10)
+_MORE_LEVELS = (0, 0.25, 0.75, 1.5, 3, 6, 10)
 
 
 @dataclass(frozen=True)

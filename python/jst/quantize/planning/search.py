@@ -7,11 +7,14 @@ and on probes. A second number, the width of a limb, then fits widths to the pro
 import math
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from jst import progress
+from jst.backends import count_constraints
+from jst.errors import ModelError
 from jst.int64 import ops
 from jst.int64.graph import Graph, NoRoomError
 from jst.quantize.calibration import calibrate
@@ -29,7 +32,8 @@ MARGIN = 0.75
 """The share of the tolerance that the search spends. New samples do a little worse."""
 
 LOWEST, HIGHEST = -4.0, 16.0
-_TRUST = 0.4  # The gains are those of the worst sample in every column at once, so they err high.
+_TRUST = (6, 12, 25, 50, 100, 10_000), (6.4, 3.2, 1.6, 0.8, 0.4, 0.25)
+"""By a model's rounded elements, the factor at which the predicted error counts."""
 _FEWEST, _MOST_SAMPLES, _MOST_PROBES = 6, 48, 128
 _WORK = 2**24  # for one pass over the samples, in elements
 _CHEAP = 2**19  # the work of one sample up to which several limbs are tried
@@ -45,10 +49,6 @@ class Candidate:
     setting: Setting
     planner: Planner
     load: float
-
-    def cost(self) -> float:
-        """About what a proof takes, or infinity if the load is too high."""
-        return min(_costs(self.planner.graph).values()) if self.load <= 1 else math.inf
 
 
 class Search:
@@ -108,12 +108,22 @@ class Search:
         first = self._lowest(Setting(), trial)
         if first.load > 1 or self.analysis.rounded_size < _FEW_VALUES:
             return first
-        # Where the others have bits to spare, the widest checks may fit a narrower limb.
-        limb = min(costs := _costs(first.planner.graph), key=costs.__getitem__)
-        for each in (limb - 1, limb, limb - 2)[: 3 if self._work <= _CHEAP else 1]:
-            start = Setting(first.setting.level - 0.5, each)
-            first = min(first, self._lowest(start, trial), key=Candidate.cost)
+        limbs = _likely_limbs(first.planner.graph)[: 3 if self._work <= _CHEAP else 1]
+        for limb in limbs:
+            other = self._lowest(Setting(first.setting.level - 0.5, limb), trial)
+            first = min(first, other, key=self._cost)
         return first
+
+    def _cost(self, candidate: Candidate) -> float:
+        """The default backend's constraints, or for a large model an estimate of its checks."""
+        graph = candidate.planner.graph
+        if candidate.load > 1:
+            return math.inf
+        if self._work > _CHEAP:
+            return min(_costs(graph).values())
+        with suppress(ModelError):  # `compile` will say what is wrong.
+            return sum(count_constraints(graph).values())
+        return math.inf
 
     def unseen(self, seed: int) -> Trial:
         """A trial on probes that the search has not used."""
@@ -126,13 +136,10 @@ class Search:
         """
         outcome = trial.run(planner.graph, planner.get, strict=not self.analysis.blind)
         analysis = self.analysis
-        # A tiny model gets more bits, which cost nothing beside the fixed part of a proof.
-        thrift = (
-            1 if analysis.is_uniform else min(max(analysis.rounded_size / _FEW_VALUES, 1 / 16), 1)
-        )
-        predicted = (
-            _TRUST * planner.precision.predicted_error / (analysis.options.tolerance * thrift)
-        )
+        # A gain is that of the worst sample in every column at once, so it errs the higher the
+        # larger the model is. A tiny model's bits cost nothing beside the fixed part of a proof.
+        trust = 0.4 if analysis.is_uniform else np.interp(analysis.rounded_size, *_TRUST)
+        predicted = float(trust) * planner.precision.predicted_error / analysis.options.tolerance
         return outcome, max(outcome.error / self.allowed, predicted) / MARGIN
 
     def _tried(self, setting: Setting, trial: Trial) -> Candidate:
@@ -189,8 +196,14 @@ def typical_bits(planner: Planner) -> int:
     return int(bits[order[middle]]) if values else 0
 
 
-def _costs(graph: Graph) -> dict[int, int]:
-    """For each width of a limb, about how many cells, lookups and rows the range checks take."""
+def _likely_limbs(graph: Graph) -> list[int]:
+    """The best limbs first. Where others have bits to spare, the widest check can lose one."""
+    now, narrower = _costs(graph), _costs(graph, fewer=1)
+    return sorted(_LIMBS, key=lambda limb: now[limb] + 3 * narrower[limb])
+
+
+def _costs(graph: Graph, fewer: int = 0) -> dict[int, int]:
+    """By the width of a limb, about what the range checks would cost with `fewer` bits each."""
     widths: Counter[int] = Counter()
     rectified = {x.operands[0] for x in graph.tensors if isinstance(x.op, ops.Relu)}
     rows = 0
@@ -207,8 +220,8 @@ def _costs(graph: Graph) -> dict[int, int]:
                 rows += len(edges)
 
     def cost(limb: int) -> int:
-        tables = {limb, *(width % limb for width in widths)}
-        limbs = sum(count * -(-width // limb) for width, count in widths.items())
+        tables = {limb, *((width - fewer) % limb for width in widths)}
+        limbs = sum(count * -((fewer - width) // limb) for width, count in widths.items())
         return rows + 2 * limbs + sum(2**width for width in tables)
 
     return {limb: cost(limb) for limb in _LIMBS}

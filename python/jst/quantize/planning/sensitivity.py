@@ -288,9 +288,9 @@ class _Backward:
         # One that is flat below zero, as 1/√variance is, is steep just where it ends.
         one_sided = far[0] == ys[np.abs(xs).argmin()] and seen.low >= 0
         if levels_off and not one_sided and top <= (self._limit(x) or np.inf):
-            # At a tie, a Softmax is far less steep than its exponential.
+            # At a tie, a Softmax is a quarter as steep as its exponential.
             slope = float(np.max(np.abs(np.diff(ys)) / np.diff(xs)))
-            self._saturating[x] = slope / 3 if is_softmax else slope
+            self._saturating[x] = slope / 4 if is_softmax else slope
         else:
             if seen.low * seen.high > 0 and not np.isfinite(op.evaluate(np.zeros(1))).all():
                 self._poles.add(x)
@@ -309,7 +309,9 @@ class _Backward:
 
     def _steep_slope(self, x: Value) -> Reals:
         slope = self._slope(x, self._arrays)
-        return np.copysign(np.sqrt(slope**2 + self._saturating.get(x, 0) ** 2 / x.size), slope)
+        if x not in self._saturating:
+            return slope
+        return slope + self._signs(slope.shape) * self._saturating[x] / math.sqrt(x.size)
 
 
 def _rounds(reader: Value, x: Value) -> bool:

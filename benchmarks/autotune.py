@@ -23,12 +23,12 @@ import resnet18
 import jst
 from jst.autotune.objective import pattern_stages
 from jst.autotune.options import Backend, Budget
-from jst.data.metrics import ErrorMeter
 from jst.data.samples import read_samples
 from jst.graph.io import input_specs, load_model
 from jst.graph.prepare import prepare
 from jst.graph.regions import find_regions
 from jst.graph.runtime import Session
+from jst.metrics import ErrorMeter
 from jst.tensors import Sample
 from jst.tools.latency.objective import side_by_side
 

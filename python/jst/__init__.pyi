@@ -51,9 +51,7 @@ from .artifacts.statement import Statement as Statement
 from .autotune.options import AutotuneOptions as AutotuneOptions
 from .circuit.layout import Visibility as Visibility
 from .data.images import Images as Images
-from .data.metrics import Accuracy as Accuracy
 from .data.reading import TableFile as TableFile
-from .data.sizes import WorstCase as WorstCase
 from .errors import DataError as DataError
 from .errors import FormatError as FormatError
 from .errors import InvalidProofError as InvalidProofError
@@ -62,6 +60,8 @@ from .errors import ModelError as ModelError
 from .errors import OutOfRangeError as OutOfRangeError
 from .errors import ProverError as ProverError
 from .graph.regions import RegionPattern as RegionPattern
+from .metrics import Accuracy as Accuracy
+from .metrics import WorstCase as WorstCase
 from .quantize.options import QuantizeOptions as QuantizeOptions
 from .report.comparison import Comparison as Comparison
 from .tools.autocast.options import AutocastOptions as AutocastOptions

@@ -3,7 +3,7 @@ import math
 import numpy as np
 import pytest
 
-from jst.data.metrics import ErrorMeter
+from jst.metrics import ErrorMeter
 from jst.tools.ranges import Range, collect_ranges
 
 

@@ -52,8 +52,10 @@ def random_network(random):
 def checked_range(graph):
     """The largest magnitude that each element of the input may have."""
     (port,) = graph.inputs
-    check = next(x for x in made_by(graph, ops.RangeCheck) if x.operands[0] is port.tensor)
-    return check.op.bounds.high / np.broadcast_to(port.scale, port.tensor.shape)
+    checks = [x for x in made_by(graph, ops.RangeCheck) if x.op.subject == port.spec.name]
+    if not (checks := [x for x in checks if x.op.peak or not port.encoding.ordinal]):
+        return np.full(port.tensor.shape, 1e12)  # It is only compared, and may be any float.
+    return checks[0].op.bounds.high / np.broadcast_to(port.scale, port.tensor.shape)
 
 
 def across_the_range(graph, calibration, random, count=240):

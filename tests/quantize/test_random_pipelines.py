@@ -1,13 +1,9 @@
-"""Random scikit-learn pipelines on awkward tables: each is right on unseen rows, or says so."""
+"""Random scikit-learn pipelines on awkward tables: each is right on new rows, or refuses them."""
 
-import logging
 import os
 import warnings
-from unittest import mock
 
 import numpy as np
-from hypothesis import Phase, event, given, settings
-from hypothesis import strategies as st
 from skl2onnx import to_onnx
 from skl2onnx.common.data_types import FloatTensorType
 from sklearn import (
@@ -28,6 +24,7 @@ from sklearn.pipeline import make_pipeline
 from jst import ModelError, OutOfRangeError
 from jst.int64.evaluate import evaluate
 from tests.quantize.helpers import faults, quantized
+from tests.quantize.test_promise import across_the_range
 
 SHAPES = {
     "normal": lambda random, count: random.normal(size=count),
@@ -87,40 +84,40 @@ def in_range(graph, row):
     return True
 
 
-@settings(max_examples=int(os.environ.get("JST_EXAMPLES", "20")), phases=[Phase.generate])
-@given(
-    columns=st.lists(
-        st.tuples(st.sampled_from(list(SHAPES)), st.integers(-6, 9)), min_size=2, max_size=5
-    ),
-    scaler=st.sampled_from(list(SCALERS)),
-    estimator=st.sampled_from(list(ESTIMATORS)),
-    count=st.sampled_from([24, 80]),
-    outlier=st.sampled_from([1, 1, 30, 1000]),
-    missing=st.booleans(),
-    seed=st.integers(0, 999),
-)
-def test_no_error_is_silent(columns, scaler, estimator, count, outlier, missing, seed):
+def rows_checked(seed):
+    """Quantize a random pipeline, and count the new rows that it gets right. None may be wrong."""
     random = np.random.default_rng(seed)
+    shapes = random.choice(list(SHAPES), random.integers(2, 6))
+    columns = [(shape, int(random.integers(-6, 10))) for shape in shapes]
+    scaler, estimator = random.choice(list(SCALERS)), list(ESTIMATORS)[seed % len(ESTIMATORS)]
+    count, outlier = random.choice([24, 80]), random.choice([1, 1, 30, 1000])
+    missing = bool(random.integers(2))
     rows, signal = table(columns, TRAINING + count + UNSEEN, random)
     rows[random.random(rows.shape) < 0.1 * missing] = np.nan
     steps = [*[impute.SimpleImputer()] * missing, SCALERS[scaler](), ESTIMATORS[estimator]()]
     model = exported(steps, rows[:TRAINING], signal[:TRAINING])
     calibration, unseen = rows[TRAINING:-UNSEEN, None], rows[-UNSEEN:, None]
     calibration[3, 0, : random.choice([1, len(columns)])] *= outlier
-
-    with mock.patch.object(logging.getLogger("jst.quantize.verdict"), "warning") as warning:
-        try:
-            graph = quantized(model, calibration).graph
-        except (ModelError, OutOfRangeError):
-            graph = None
-    said = [call.args[0] % call.args[1:] for call in warning.call_args_list]
-    if graph is None or any("is an outlier" not in text for text in said):
-        event("refused" if graph is None else "warned")
+    if constant := random.random() < 0.4:
+        calibration[:, 0, -1] = np.nanmax(unseen[:, 0, -1])
+    try:
+        graph = quantized(model, calibration).graph
+    except (ModelError, OutOfRangeError):
         # Unlike sizes alone are no excuse. But unscaled rows that tie in a large column differ
-        # by a distance too small for one scale.
-        ties = missing and (scaler, estimator) == ("none", "neighbours")
-        assert outlier > 1 or ties or {shape for shape, _ in columns} - {"normal", "skewed"}
-        return
+        # by a distance too small for int64.
+        ties = (missing or constant) and (scaler, estimator) == ("none", "neighbours")
+        assert outlier > 1 or ties or set(shapes) - {"normal", "skewed"}, seed
+        return 0
     accepted = [row for row in unseen if in_range(graph, row)]
-    assert len(accepted) >= 0.8 * UNSEEN
-    assert not faults(model, graph, accepted)
+    assert constant or len(accepted) >= 0.8 * UNSEEN, seed
+    assert not accepted or not faults(model, graph, accepted), seed
+    far = across_the_range(graph, calibration, random, UNSEEN // 2)
+    far = [row for row in far if in_range(graph, row)]
+    assert not faults(model, graph, [*accepted, *far]), seed
+    return len(accepted) + len(far)
+
+
+def test_no_error_is_silent():
+    seeds = int(os.environ.get("JST_EXAMPLES", "27"))
+    counts = [rows_checked(seed) for seed in range(seeds)]
+    assert np.count_nonzero(counts) >= 0.8 * seeds and sum(counts) >= 150 * seeds

@@ -9,11 +9,11 @@ from typing import Any
 
 import onnx
 
-from jst.data.metrics import Accuracy
 from jst.data.samples import DataSource
 from jst.errors import JstError
 from jst.files import StrPath, refuse_overwrite, write_bytes
 from jst.graph.io import ModelSource, save_model, weight_bytes, weight_files
+from jst.metrics import Accuracy
 from jst.tools.autocast.options import AutocastOptions
 from jst.tools.autocast.pipeline import mix_precision, with_zipmaps
 

@@ -11,12 +11,12 @@ from numpy.typing import ArrayLike
 from jst.autotune.constraints.tune import tune_constraints
 from jst.autotune.options import AutotuneOptions
 from jst.data.fixed import fixed_values
-from jst.data.metrics import Accuracy
 from jst.data.samples import DataSource
 from jst.errors import JstError, ModelError
 from jst.files import StrPath, refuse_overwrite
 from jst.graph.io import ModelSource, input_specs, load_model, weight_files
 from jst.int64.file import is_int64_model, save_graph
+from jst.metrics import Accuracy
 from jst.quantize.job import prepare_for_lowering, with_constants
 from jst.quantize.lowering import Problem, find_problems
 from jst.quantize.options import QuantizeOptions

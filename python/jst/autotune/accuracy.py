@@ -14,9 +14,9 @@ from operator import attrgetter
 import numpy as np
 
 from jst.autotune.objective import Measurement
-from jst.data.metrics import Accuracy, ErrorMeter, class_scores
 from jst.data.values import is_float
 from jst.errors import DataError, JstError
+from jst.metrics import Accuracy, ErrorMeter, class_scores
 from jst.quantize.planning.search import MARGIN
 from jst.tensors import Array, Reals, Sample
 

@@ -24,8 +24,8 @@ from jst.autotune.objective import (
 )
 from jst.autotune.options import AutotuneOptions
 from jst.autotune.store import PatternCache, Record, State, cache_beside
-from jst.data.metrics import Accuracy
 from jst.files import write_bytes
+from jst.metrics import Accuracy
 
 MOST_DUPLICATES = 100
 

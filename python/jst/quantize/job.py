@@ -2,13 +2,15 @@
 
 import difflib
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 import onnx_ir as ir
+from threadpoolctl import threadpool_limits
 
 from jst import progress
 from jst.data.fixed import fixed_values
@@ -76,6 +78,14 @@ class Job:
         return np.array(words)[array.astype(int)] if words else array.astype(spec.dtype)
 
 
+@contextmanager
+def one_thread() -> Iterator[None]:
+    """BLAS's idle threads spin, which takes many times the work where the cores are shared."""
+    with threadpool_limits(1):
+        yield
+
+
+@one_thread()
 def start_job(source: ModelSource, data: DataSource | None, options: QuantizeOptions) -> Job:
     """Do all that comes before the choice of scales."""
     model = load_model(source)

@@ -5,7 +5,6 @@ from typing import Any
 
 from onnx_ir.passes.common import InlinePass
 
-from jst.data.metrics import Accuracy, ErrorMeter
 from jst.encoding import Encoding
 from jst.graph.edit import UniqueNames
 from jst.graph.io import ModelSource, load_model
@@ -16,6 +15,7 @@ from jst.graph.runtime import Session
 from jst.int64 import ops
 from jst.int64.evaluate import evaluate
 from jst.int64.graph import Graph
+from jst.metrics import Accuracy, ErrorMeter
 from jst.quantize.calibration import (
     Node,
     batches,

@@ -1,18 +1,15 @@
 """The quantizer from end to end: search, check on what the search did not see, and judge."""
 
-import logging
 import math
 from dataclasses import dataclass, replace
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
-from jst.data.metrics import Accuracy
 from jst.data.samples import DataSource
 from jst.errors import JstError, OutOfRangeError
 from jst.graph.io import ModelSource
 from jst.int64.graph import Graph, NoRoomError
-from jst.quantize.job import Job, start_job
+from jst.metrics import Accuracy
+from jst.quantize.job import Job, one_thread, start_job
 from jst.quantize.measure import measure
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.planning.planner import Planner
@@ -20,7 +17,6 @@ from jst.quantize.planning.precision import Setting, Uniform
 from jst.quantize.planning.search import HIGHEST, typical_bits
 from jst.quantize.verdict import judge, worst_outlier
 
-_log = logging.getLogger(__name__)
 _DEFAULTS = QuantizeOptions()
 _MORE_LEVELS = (0, 0.25, 0.75, 1.5, 3, 6, 10)
 
@@ -44,11 +40,10 @@ def quantize_graph(
     model: ModelSource, data: DataSource | None = None, options: QuantizeOptions = _DEFAULTS
 ) -> Quantized:
     """Quantize with a scale per tensor if there is data and no exponent, else with one scale."""
-    # BLAS's idle threads spin, which takes many times the work where the cores are shared.
-    with threadpool_limits(1):
-        return finish_job(start_job(model, data, options))
+    return finish_job(start_job(model, data, options))
 
 
+@one_thread()
 def finish_job(job: Job) -> Quantized:
     """Choose the scales, and measure the result against the float model."""
     try:
@@ -68,13 +63,11 @@ def finish_job(job: Job) -> Quantized:
 def _checked(job: Job) -> Quantized:
     """The search's result, or a finer one if it fails on all the samples or on new probes."""
     search, best, failure = job.search, None, None
-    found = search.best()
-    first, planners = found.setting, [found.planner]
-    del found  # One large model in memory is enough.
+    first = search.best()
     for turn, more in enumerate(_MORE_LEVELS if job.options.scale_exponent is None else (0,)):
         try:
             setting = replace(first, level=min(first.level + more, HIGHEST))
-            result = verified(job, planners.pop() if planners else search.plan(setting), turn)
+            result = verified(job, search.plan(setting), turn)
         except (NoRoomError, OutOfRangeError) as error:
             failure = failure or error
             continue
@@ -103,8 +96,8 @@ def _accuracy(job: Job, graph: Graph) -> Accuracy | None:
 def verified(job: Job, planner: Planner, seed: int = 0) -> Quantized:
     """A planned model, measured on all the samples and on probes that no search has used."""
     graph = replace(planner.graph, notes=planner.graph.notes | _notes(job, planner))
-    accuracy = _accuracy(job, graph)
     unseen = job.search.unseen(seed).run(graph, planner.get)
+    accuracy = _accuracy(job, graph)
     figures = {
         "calibration_error": accuracy.strict_error if accuracy else math.inf,
         "probe_error": unseen.error if unseen.probes else math.inf,

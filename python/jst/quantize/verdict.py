@@ -8,10 +8,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from jst.data.metrics import Accuracy
-from jst.data.sizes import usual_peaks
 from jst.errors import ModelError
 from jst.int64.graph import Graph
+from jst.metrics import Accuracy, usual_peaks
 from jst.quantize.job import Job
 from jst.quantize.measure import float_session, meter_for
 from jst.quantize.real import RealGraph

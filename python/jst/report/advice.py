@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jst.data.metrics import Accuracy
+from jst.metrics import Accuracy
 from jst.quantize.measure import describe_bands
 from jst.report.layers import Layer
 

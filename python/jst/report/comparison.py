@@ -8,13 +8,12 @@ import onnx_ir as ir
 
 from jst import progress
 from jst.backends import DEFAULT_COUNTER, count_constraints
-from jst.data.metrics import Accuracy, class_scores
-from jst.data.sizes import WorstCase
 from jst.data.values import is_text
 from jst.errors import DataError, ModelError, OutOfRangeError
 from jst.graph.io import input_specs
 from jst.int64.evaluate import evaluate
 from jst.int64.graph import Graph
+from jst.metrics import Accuracy, WorstCase, class_scores
 from jst.quantize.job import prepare_for_lowering
 from jst.quantize.measure import float_session, meter_for, real_outputs
 from jst.report.advice import advise, worst_layer

@@ -7,12 +7,12 @@ import numpy as np
 import onnx_ir as ir
 
 from jst import progress
-from jst.data.metrics import Accuracy, ErrorMeter
 from jst.data.samples import random_samples
 from jst.data.values import is_float
 from jst.errors import ModelError
 from jst.graph.io import input_specs
 from jst.graph.reference import open_session
+from jst.metrics import Accuracy, ErrorMeter
 from jst.tensors import Array, Sample, TensorSpec
 
 ENOUGH_SAMPLES = 8

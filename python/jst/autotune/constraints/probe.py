@@ -5,12 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from jst.data.metrics import class_scores
 from jst.encoding import Encoding
 from jst.graph.nodes import is_op
 from jst.int64.evaluate import evaluate
 from jst.int64.graph import Port, walk
 from jst.int64.movement import Movement
+from jst.metrics import class_scores
 from jst.quantize.calibration import trace_real
 from jst.quantize.job import Job
 from jst.quantize.planning.planner import Planner

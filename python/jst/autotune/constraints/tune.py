@@ -17,7 +17,7 @@ from jst.data.samples import DataSource
 from jst.errors import JstError, OutOfRangeError
 from jst.graph.io import ModelSource
 from jst.int64.graph import Graph
-from jst.quantize.job import Job, start_job
+from jst.quantize.job import Job, one_thread, start_job
 from jst.quantize.measure import measure
 from jst.quantize.options import QuantizeOptions
 from jst.quantize.pipeline import finish_job, verified
@@ -26,6 +26,7 @@ from jst.tensors import Sample
 _log = logging.getLogger(__name__)
 
 
+@one_thread()
 def tune_constraints(
     model: ModelSource,
     data: DataSource | None,

@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -44,11 +45,12 @@ _LIMBS = range(6, 23)
 
 @dataclass(frozen=True)
 class Candidate:
-    """A planned model and how it did. Its `load` is 1 where it spends just what it may."""
+    """How a setting did. Its `load` is 1 where it spends just what it may."""
 
     setting: Setting
-    planner: Planner
     load: float
+    costs: tuple[dict[int, int], dict[int, int]]
+    """As `_costs`, now and with one bit less. The model itself may be too large to keep."""
 
 
 class Search:
@@ -98,31 +100,29 @@ class Search:
                 limit /= 2
         return Planner(Precision(analysis, setting))
 
-    def best(self) -> Candidate:
-        """The cheapest candidate within the budget, or else the most accurate."""
-        trial = Trial(self.analysis.graph, self._samples, self.probes(seed=1), self.yardsticks)
+    def best(self) -> Setting:
+        """The cheapest setting within the budget, or else the most accurate."""
         if self.analysis.options.scale_exponent is not None:
-            return self._tried(Setting(), trial)
+            return Setting()
+        trial = Trial(self.analysis.graph, self._samples, self.probes(seed=1), self.yardsticks)
         if self.analysis.is_uniform:
-            return self._lowest(Setting(LOWEST), trial)
+            return self._lowest(Setting(LOWEST), trial).setting
         first = self._lowest(Setting(), trial)
         if first.load > 1 or self.analysis.rounded_size < _FEW_VALUES:
-            return first
-        limbs = _likely_limbs(first.planner.graph)[: 3 if self._work <= _CHEAP else 1]
-        for limb in limbs:
-            other = self._lowest(Setting(first.setting.level - 0.5, limb), trial)
-            first = min(first, other, key=self._cost)
-        return first
+            return first.setting
+        # Where other checks have bits to spare, the widest can often lose one.
+        now, narrower = first.costs
+        limbs = sorted(_LIMBS, key=lambda limb: now[limb] + 3 * narrower[limb])
+        starts = (Setting(first.setting.level - 0.5, limb) for limb in limbs)
+        others = [self._lowest(x, trial) for x in islice(starts, 3 if self._work <= _CHEAP else 1)]
+        return min([first, *(x for x in others if x.load <= 1)], key=self._cost).setting
 
     def _cost(self, candidate: Candidate) -> float:
         """The default backend's constraints, or for a large model an estimate of its checks."""
-        graph = candidate.planner.graph
-        if candidate.load > 1:
-            return math.inf
         if self._work > _CHEAP:
-            return min(_costs(graph).values())
+            return min(candidate.costs[0].values())
         with suppress(ModelError):  # `compile` will say what is wrong.
-            return sum(count_constraints(graph).values())
+            return sum(count_constraints(self.plan(candidate.setting).graph).values())
         return math.inf
 
     def unseen(self, seed: int) -> Trial:
@@ -147,7 +147,7 @@ class Search:
         outcome, load = self.load(planner, trial)
         if self._work > _CHEAP:
             progress.note(f"Trying {typical_bits(planner)} bits: error {outcome.error:.2g}")
-        return Candidate(setting, planner, load)
+        return Candidate(setting, load, (_costs(planner.graph), _costs(planner.graph, fewer=1)))
 
     def _lowest(self, start: Setting, trial: Trial) -> Candidate:
         """Bracket the lowest level that passes, guessing that each level halves the error."""
@@ -165,7 +165,6 @@ class Search:
                 continue
             best = found if best is None or _rank(found) < _rank(best) else best
             load = found.load
-            del found
             if 0.6 < load <= 1 and self._work > _CHEAP:
                 break
             low, high = (level + step, high) if load > 1 else (low, level - step)
@@ -194,12 +193,6 @@ def typical_bits(planner: Planner) -> int:
     order, sizes = np.argsort(bits), np.array([x.size for x in values])
     middle = np.searchsorted(np.cumsum(sizes[order]), sizes.sum() / 2)
     return int(bits[order[middle]]) if values else 0
-
-
-def _likely_limbs(graph: Graph) -> list[int]:
-    """The best limbs first. Where others have bits to spare, the widest check can lose one."""
-    now, narrower = _costs(graph), _costs(graph, fewer=1)
-    return sorted(_LIMBS, key=lambda limb: now[limb] + 3 * narrower[limb])
 
 
 def _costs(graph: Graph, fewer: int = 0) -> dict[int, int]:

@@ -23,8 +23,8 @@ from typing import Any
 
 import numpy as np
 
-from jst.data.sizes import Yardstick
 from jst.int64 import movement, ops
+from jst.metrics import Yardstick
 from jst.quantize import real
 from jst.quantize.calibration import (
     Calibration,

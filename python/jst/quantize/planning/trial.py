@@ -5,9 +5,9 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from jst.data.sizes import ColumnMeter, Yardstick
 from jst.encoding import EXACT_IN_FLOAT
 from jst.int64.graph import Graph, walk
+from jst.metrics import ColumnMeter, Yardstick
 from jst.quantize.calibration import (
     all_of_sample,
     batches,
@@ -126,7 +126,8 @@ class Trial:
             return float(
                 max(differ[:samples].mean() if samples else 0, differ.mean() - _JUMPING_SHARE)
             )
-        errors = np.abs(got - wanted) / self.yardsticks[x].sizes(wanted)
+        errors = np.abs(errors := got - wanted, out=errors)
+        errors /= self.yardsticks[x].sizes(wanted)
         by_sample = errors.reshape(len(errors), -1).max(axis=1)
         probes = np.sort(by_sample[samples:])[::-1]
         excused = int(np.ceil(len(probes) * _JUMPING_SHARE)) if self._jumps else 0

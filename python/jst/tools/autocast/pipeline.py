@@ -12,7 +12,6 @@ import onnx
 import onnx_ir as ir
 
 from jst import progress
-from jst.data.metrics import Accuracy
 from jst.data.samples import DataSource, read_samples
 from jst.errors import ModelError
 from jst.graph.edit import UniqueNames
@@ -22,6 +21,7 @@ from jst.graph.normalize import DropDanglingOutputs
 from jst.graph.passes.cleanup import RemoveDeadCode
 from jst.graph.passes.shapes import InferShapes
 from jst.graph.runtime import resolve_providers
+from jst.metrics import Accuracy
 from jst.tensors import Sample
 from jst.tools.autocast.convert import convert
 from jst.tools.autocast.options import AutocastOptions

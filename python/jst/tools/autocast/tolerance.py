@@ -16,13 +16,13 @@ import numpy as np
 import onnx_ir as ir
 
 from jst import progress
-from jst.data.metrics import Accuracy
 from jst.errors import ModelError
 from jst.graph.constants import constant_of, tensor_of
 from jst.graph.edit import Builder, UniqueNames
 from jst.graph.io import load_model
 from jst.graph.nodes import all_values, input_at, is_op, required_input
 from jst.graph.reference import RoundAfterEachNode
+from jst.metrics import Accuracy
 from jst.tools.autocast.convert import convert
 from jst.tools.autocast.options import TOLERANCES, AutocastOptions
 from jst.tools.autocast.rules import Verdict

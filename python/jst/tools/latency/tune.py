@@ -10,12 +10,12 @@ from jst.autotune.objective import Plan
 from jst.autotune.options import AutotuneOptions
 from jst.autotune.search import Search, Tuned, conclude
 from jst.autotune.store import PatternCache, State, data_fingerprint, model_fingerprint
-from jst.data.metrics import ErrorMeter
 from jst.data.samples import DataSource, random_samples, read_samples
 from jst.errors import JstError
 from jst.graph.io import ModelSource, input_specs, load_model
 from jst.graph.passes.inputs import FixInputShapes
 from jst.graph.runtime import Session
+from jst.metrics import ErrorMeter
 from jst.quantize.options import QuantizeOptions
 from jst.tensors import Sample
 from jst.tools.equivalence import worst_error

@@ -7,12 +7,12 @@ from dataclasses import dataclass, replace
 import onnx_ir as ir
 
 from jst import progress
-from jst.data.metrics import Accuracy
 from jst.data.samples import DataSource, read_samples
 from jst.errors import ModelError
 from jst.graph.io import check_model, input_specs, load_model
 from jst.graph.nodes import all_values, describe, is_op, static_shape
 from jst.graph.passes.base import why_left
+from jst.metrics import Accuracy
 from jst.tensors import Sample
 from jst.tools.equivalence import Baseline, worst_error
 from jst.tools.surgery.hardware import Violation, find_violations

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from jst.data.metrics import ErrorMeter
+from jst.metrics import ErrorMeter
 
 
 def measured(wanted, got):

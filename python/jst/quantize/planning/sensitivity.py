@@ -12,6 +12,7 @@ and the worst sample counts.
 A slope says nothing where the model is flat or jumps, so three rules stand in:
 
 - A Relu's channel that seldom fired has slope ½, so its gain comes from the weights after it.
+  Likewise a factor that was always 0 counts at half the size that it could have.
 - A function that saturates is taken to have one element at its steepest.
 - At a comparison or a floor the slope is 1 / margin, up to what float32 itself can tell apart.
 """
@@ -198,6 +199,7 @@ class _Backward:
             case ops.Max():
                 return [lambda: g * self._wins(x, 0, a >= b), lambda: g * self._wins(x, 1, a < b)]
             case ops.Mul():
+                a, b = map(self._awake, x.operands, (a, b))
                 for constant, other in zip(x.operands, (b, a), strict=True):
                     if constant.constant is not None and not x.integer:
                         self._keep(self.found.factors, x, sum_to(g * other, constant.shape) ** 2)
@@ -225,6 +227,13 @@ class _Backward:
             return x.floats
         broadcasts = isinstance(reader, ops.Elementwise | ops.MatMul)
         return widened(self._arrays[x], rank) if broadcasts else self._arrays[x]
+
+    def _awake(self, x: Value, array: Array) -> Array:
+        """A factor's values. A column that was always 0, as a rare flag is, may not stay so."""
+        seen = self._seen.get(x)
+        if seen is None or not x.size or seen.nonzero.all():
+            return array
+        return np.where((seen.nonzero == 0) & (array == 0), seen.sizes / 2, array)
 
     def _wins(self, x: Value, side: int, wins: Array) -> Array:
         """The slope of a maximum. A column that a constant always beat may still wake."""
@@ -265,7 +274,9 @@ class _Backward:
             return
         operand = a if a.constant is None else b
         axis = 2 if isinstance(x.op, ops.Conv) else -1 if operand is a else -2
-        ins, outs = (np.moveaxis(each, axis, -1) for each in (self._arrays[operand], g))
+        ins, outs = (
+            np.moveaxis(each, axis, -1) for each in (self._awake(operand, self._arrays[operand]), g)
+        )
         ins, outs = (each.reshape(len(g), -1, each.shape[-1]) for each in (ins, outs))
         taps = math.prod(x.op.window.kernel) if isinstance(x.op, ops.Conv) else 1
         spread = np.stack(

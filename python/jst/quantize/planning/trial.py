@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from jst.encoding import EXACT_IN_FLOAT
+from jst.int64 import ops
 from jst.int64.graph import Graph, walk
 from jst.metrics import ColumnMeter, Yardstick
 from jst.quantize.calibration import (
@@ -164,11 +165,12 @@ def _yardstick(outputs: Reals) -> Yardstick:
 def _jumps(graph: RealGraph) -> list[Value]:
     """The floors and comparisons of rounded values at which an output jumps.
 
-    Those are the model's own comparisons and what decides a label, but not the signs that some
-    continuous operators are built from.
+    Those are the model's own comparisons and what decides a label or an index, but not the signs
+    that some continuous operators are built from.
     """
-    labels = [x for x in graph.outputs.values() if x.integer]
-    deciding = set(walk(labels, {x for x in graph.values() if not x.integer}))
+    selections = (x for x in graph.values() if isinstance(x.op, ops.Lookup | ops.MatMul))
+    choices = [*graph.outputs.values(), *(each for x in selections for each in x.operands)]
+    deciding = set(walk(choices, {x for x in graph.values() if not x.integer}))
     return [
         x
         for x in graph.values()

@@ -5,7 +5,7 @@ import pytest
 
 from jst.circuit.layout import Visibility
 from jst.int64.evaluate import evaluate
-from tests.circuit.facts.helpers import FIELDS
+from tests.circuit.facts.helpers import FIELDS, echo
 from tests.circuit.helpers import privates_of
 from tests.int64.helpers import passing_sample, random_graph
 from tests.slicing.helpers import Cut
@@ -27,3 +27,15 @@ def test_slices_state_what_numpy_finds(seed, field):
     cut = Cut(graph, Visibility(weights=weights, reveal=expected), seed=seed, field=FIELDS[field])
     claim = cut.subject.layout.read(cut.publics(privates_of(cut.subject, graph, sample)))
     assert claim.values == {"revealed": {k: np.ravel(v).tolist() for k, v in expected.items()}}
+
+
+@pytest.mark.parametrize("field", FIELDS)
+@pytest.mark.parametrize("seed", range(3))
+def test_winners_among_many_classes_are_cut_by_rows(seed, field):
+    x = np.random.default_rng(seed).integers(-20, 21, (2, 5, 90))
+    graph, expected = echo(x.shape), {"argmax(y)": x, "argmax(y[1, 1::2, 3:])": x[1, 1::2, 3:]}
+    cut = Cut(graph, Visibility(reveal=expected), seed=seed, field=FIELDS[field])
+    claim = cut.subject.layout.read(cut.publics(privates_of(cut.subject, graph, {"x": x})))
+    assert claim.values == {
+        "revealed": {text: part.argmax(-1).ravel().tolist() for text, part in expected.items()}
+    }

@@ -138,6 +138,8 @@ class Value:
     `layer` is the ONNX node that it came from, and `source` the ONNX tensor that it equals.
     """
 
+    __match_args__ = ("op", "operands")
+
     shape: Shape
     op: RealOp | None = None
     operands: tuple["Value", ...] = ()

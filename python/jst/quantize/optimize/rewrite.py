@@ -1,6 +1,7 @@
 """Rewrites of the real graph that keep its meaning and make the circuit cheaper.
 
-Each changes a value in place, so that what reads it is unaffected.
+Each rule states its equation, matches its left side as `Value(op, operands)`, and changes that
+value in place, so that what reads it is unaffected. It returns whether it did.
 """
 
 import math
@@ -8,65 +9,266 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+from numpy import ndarray
 
-from jst.int64 import movement, ops
-from jst.int64.narrow import are_tied
+from jst.int64.movement import Reshape, Transpose
+from jst.int64.narrow import are_tied, can_be_tied
+from jst.int64.ops import Add, Conv, Lookup, MatMul, MaxPool, Mul, Relu
+from jst.quantize import real
 from jst.quantize.algebra import reshape
-from jst.quantize.optimize.norms import gather_norms
-from jst.quantize.real import Quotient, Readers, RealGraph, Round, Value, WideMul, apply, lift
+from jst.quantize.real import Function, Quotient, Readers, RealGraph, Round, Value, apply, lift
 from jst.tensors import Array, Shape
+
+Rule = Callable[[Value, Readers], bool]
 
 _SCORES_WORTH_A_DIVISION = 4
 
 
 def simplify(graph: RealGraph, *, calibrated: bool = False) -> None:
-    """Merge each value with an operand that only it reads, wherever a rule allows."""
-    if calibrated:
-        _tie_weights(graph)
-        gather_norms(graph)
-    readers = graph.readers()
+    """Apply the rules to each value, operands first. Some need a scale for each tensor."""
     for value in graph.values():
-        while _absorb_operand(value, readers, freely=calibrated):
-            pass
-        if calibrated and not _hoist_factor(value, readers):
-            _join_factors(value, readers)
-        if calibrated:
-            _divide_last(value, readers)
-        computed = [operand for operand in value.operands if operand.constant is None]
-        if len(computed) == 1 and len(readers[computed[0]]) == 1:
-            any(rule(value, computed[0]) for rule in _RULES)
-
-
-def _tie_weights(graph: RealGraph) -> None:
-    """Mark weights that are an embedding table's transpose. Nothing is folded into either."""
-    values, readers = graph.values(), graph.readers()
-    tables = [
-        (x, x.constant)
-        for x in values
-        if x.constant is not None and not x.integer
-        if all(reader and isinstance(reader.op, ops.Lookup) for reader in readers[x])
+        if isinstance(value.op, Add | Mul) and value.operands[0].constant is not None:
+            value.operands = value.operands[::-1]  # The patterns have constants on the right.
+    first: list[Rule] = [_tie_weights, _gather_norm] if calibrated else []
+    second: list[Rule] = [_absorb_operand, _hoist_factor, _join_factors, _divide_last]
+    always: list[Rule] = [
+        _absorb_dequantized,
+        _fold_bias,
+        _fold_factor,
+        _merge_factors,
+        _pool_first,
     ]
-    for value in values:
-        weights = _real_weights(value) if isinstance(value.op, ops.MatMul) else None
-        for table, rows in tables:
-            if weights is not None and are_tied(rows, weights):
+    for rules in (first, [*second, *always] if calibrated else always):
+        readers = graph.readers()
+        for value in graph.values():
+            while any(rule(value, readers) for rule in rules):
+                pass
+
+
+def _fold_bias(value: Value, readers: Readers) -> bool:
+    """(x @ w + b) + c = x @ w + (b + c)."""
+    match value:
+        case Value(
+            Add(), (Value(Conv() | MatMul(), (x, w, b)) as inner, Value(constant=ndarray() as c))
+        ):
+            addend = _along(c, 1, value) if isinstance(inner.op, Conv) else c
+            if addend is not None and _only_feeds(inner, value, readers):
+                return _become(value, inner, x, w, b + addend)
+    return False
+
+
+def _fold_factor(value: Value, readers: Readers) -> bool:
+    """(x @ w + b) × c = x @ (w × c) + b × c, for one c per output channel."""
+    match value:
+        case Value(Mul(), (Value(op, (x, _, b)) as inner, Value(constant=ndarray() as c))):
+            w, is_conv = _real_weights(inner), isinstance(op, Conv)
+            factor = _along(c, 1 if is_conv else value.rank - 1, value)
+            if w is not None and factor is not None and _only_feeds(inner, value, readers):
+                spread = factor.reshape(-1, *[1] * (w.ndim - 1)) if is_conv else factor
+                return _become(value, inner, x, _times(w, spread), b * factor)
+    return False
+
+
+def _merge_factors(value: Value, readers: Readers) -> bool:
+    """(x × b) × c = x × (b × c), for real b and c."""
+    match value:
+        case Value(Mul(), (Value(Mul(), (x, Value(constant=ndarray() as b))) as inner, c)):
+            if c.constant is not None and not value.integer and len(readers[inner]) == 1:
+                return _become(value, value, x, c.constant.astype(np.float64) * b)
+    return False
+
+
+def _hoist_factor(value: Value, readers: Readers) -> bool:
+    """move(x @ w + b) × c = move(x @ (w × c) + b × c), as for the queries of attention."""
+    if (found := _scalar_factor(value)) is None:
+        return False
+    path, factor = [found[0]], found[1]
+    while isinstance(path[-1].op, Reshape | Transpose):
+        path.append(path[-1].operands[0])
+    *moves, product = path
+    weights = _real_weights(product)
+    if not moves or weights is None or any(len(readers[step]) != 1 for step in path):
+        return False
+    x, _, bias = product.operands
+    _become(product, product, x, _times(weights, factor), bias * factor)
+    for step in path:
+        step.source = ""
+    return _become(value, moves[0], *moves[0].operands)
+
+
+def _join_factors(value: Value, readers: Readers) -> bool:
+    """(a × c) @ (b × d) = (a × cd) @ b, if cd is a power of two in float32 and so costs nothing."""
+    match value:
+        case Value(MatMul(), (left, right, bias)) if len(readers[left]) == 1:
+            (a, c), (b, d) = (_scalar_factor(x) or (x, 0.0) for x in (left, right))
+            if c * d > 0 and math.isclose(
+                c * d, power := 2.0 ** round(math.log2(c * d)), rel_tol=2**-22
+            ):
+                left.source = ""
+                readers[b].append(value)
+                return _become(left, left, a, np.array(power)) and _become(
+                    value, value, left, b, bias
+                )
+    return False
+
+
+def _divide_last(value: Value, readers: Readers) -> bool:
+    """(p × 1/s) @ v = (p @ v) / s, for one s in each row of p, if that leaves far fewer to round.
+
+    This is attention on a long text: its shares then need no product and no rounding.
+    """
+    match value:
+        case Value(
+            MatMul(), (Value(real.WideMul(), (p, Value(Quotient(), (one, s)))) as shares, v, bias)
+        ):
+            plain = _is_all(one, 1) and _is_all(bias, 0) and s.shape == (*p.shape[:-1], 1)
+            worthwhile = shares.size >= _SCORES_WORTH_A_DIVISION * value.size
+            if plain and worthwhile and len(readers[shares]) == 1:
+                weighted = apply(MatMul(), p, v, bias)
+                weighted.layer, readers[weighted] = value.layer, [value]
+                value.op, value.operands = Quotient(), (weighted, s)
+                return True
+    return False
+
+
+def _pool_first(value: Value, readers: Readers) -> bool:
+    """pool(relu(x)) = relu(pool(x)), which leaves fewer elements to round.
+
+    Overlapping windows stay last: they compare so often that narrow operands matter more.
+    """
+    match value:
+        case Value(MaxPool(window) as op, (Value(Relu(), (x,)) as inner,)):
+            apart = all(a <= b for a, b in zip(window.spans, window.strides, strict=True))
+            if apart and len(readers[inner]) == 1:
+                pooled = apply(op, x)
+                pooled.layer, pooled.source = value.layer, value.source
+                return _become(value, inner, pooled)
+    return False
+
+
+def _absorb_operand(value: Value, readers: Readers, *, freely: bool = True) -> bool:
+    """(x × c) @ w = x @ (c × w) and (x + c) @ w = x @ w + c @ w, so x needs no new rounding."""
+    if (weights := _real_weights(value)) is None:
+        return False
+    operand, _, bias = value.operands
+    match step := operand.operands[0] if isinstance(operand.op, Reshape) else operand:
+        case Value(Mul() | Add(), (x, Value(constant=ndarray() as c)), integer=False):
+            alone = len(readers[step]) == len(readers[operand]) == 1
+        case _:
+            return False
+    if x.shape != step.shape or not (x.integer or (freely and (alone or _is_rounded(x)))):
+        return False
+    is_conv, adds = isinstance(value.op, Conv), isinstance(step.op, Add)
+    spread = np.broadcast_to(c, x.shape).reshape(operand.shape)
+    by_channel = _along(spread, 1 if is_conv else operand.rank - 1, operand)
+    if by_channel is None or (adds and isinstance(value.op, Conv) and any(value.op.window.pads)):
+        return False
+    spread = per_filter(by_channel, weights.shape) if is_conv else by_channel[:, None]
+    moved = reshape(x, operand.shape)
+    if moved is not x:
+        moved.layer, readers[moved] = operand.layer, [value]
+    if not alone:
+        readers[x].append(value)
+    if not adds:
+        return _become(value, value, moved, _times(weights, spread), bias)
+    terms = weights * spread
+    shift = terms.reshape(len(terms), -1).sum(1) if is_conv else terms.sum(-2, keepdims=True)
+    return _become(value, value, moved, weights, bias + shift)
+
+
+def _absorb_dequantized(value: Value, readers: Readers) -> bool:
+    """The same for an x of integers alone. With one scale, other weights may come out tiny."""
+    return _absorb_operand(value, readers, freely=False)
+
+
+def _gather_norm(value: Value, readers: Readers) -> bool:
+    """x × f(mean(x²)) and x / f(mean(x²)), over the last axis, are an RMSNorm: round it once."""
+    match value:
+        case Value(Mul() | Quotient() as op, (x, factor), integer=False):
+            x, factor = (factor, x) if isinstance(op, Mul) and x.size < factor.size else (x, factor)
+            if x.shape == value.shape and (mean := _mean_square_behind(factor, x)):
+                rows, factor = real.rounded(x), factor if isinstance(op, Mul) else 1 / factor
+                product = rows * factor
+                for new in (rows, factor, product):
+                    new.layer = new.layer or value.layer
+                mean.op, mean.operands = real.MeanSquare(), (rows,)
+                value.op, value.operands = Round(), (product,)
+                return True
+    return False
+
+
+def _mean_square_behind(factor: Value, x: Value) -> Value | None:
+    """The mean of x², if the factor is an elementwise function of it."""
+    while factor.shape == (*x.shape[:-1], 1) != x.shape and not x.integer:
+        computed = [each for each in factor.operands if each.constant is None]
+        if len(computed) != 1 or not isinstance(factor.op, Add | Mul | Quotient | Function):
+            break
+        match factor.op, _unshaped(computed[0]):
+            case Mul(), Value(MatMul(), (terms, ones, bias)) if ones.shape == (x.shape[-1], 1):
+                square = _unshaped(terms)
+                is_sum = _is_all(ones, 1) and _is_all(bias, 0) and isinstance(square.op, Mul)
+                if (
+                    is_sum
+                    and square.operands == (x, x)
+                    and _is_all(factor.operands[1], 1 / ones.size)
+                ):
+                    return factor
+        (factor,) = computed
+    return None
+
+
+def _tie_weights(value: Value, readers: Readers) -> bool:
+    """x @ tableᵀ, for an embedding table, is stored once. So nothing is folded into either."""
+    weights = _real_weights(value) if isinstance(value.op, MatMul) else None
+    if weights is not None and can_be_tied(weights.shape):
+        for table in (x for x in readers if x.shape == weights.shape[::-1] and not x.integer):
+            looked_up = all(x and isinstance(x.op, Lookup) for x in readers[table])
+            if (rows := table.constant) is not None and looked_up and are_tied(rows, weights):
                 x, old, bias = value.operands
                 table.tied = table
-                value.operands = x, replace(old, constant=rows.T, tied=table), bias
+                return _become(value, value, x, replace(old, constant=rows.T, tied=table), bias)
+    return False
 
 
-def _constant_operand(value: Value, op: type) -> Array | None:
-    if not isinstance(value.op, op):
-        return None
-    return next((x.constant for x in value.operands if x.constant is not None), None)
+def _become(value: Value, like: Value, *operands: Value | Array) -> bool:
+    value.op, value.layer, value.operands = like.op, like.layer, tuple(map(lift, operands))
+    return True
+
+
+def _only_feeds(inner: Value, value: Value, readers: Readers) -> bool:
+    return inner.shape == value.shape and len(readers[inner]) == 1
 
 
 def _real_weights(value: Value) -> Array | None:
     """A contraction's constant weights, unless they are tied, or an exact sum or selection."""
-    if not isinstance(value.op, ops.Conv | ops.MatMul) or value.operands[1].tied:
-        return None
-    weights = value.operands[1].constant
-    return weights if weights is not None and weights.dtype.kind == "f" else None
+    match value:
+        case Value(Conv() | MatMul(), (_, Value(constant=ndarray() as w, tied=None), _)):
+            return w if w.dtype.kind == "f" else None
+    return None
+
+
+def _scalar_factor(value: Value) -> tuple[Value, float] | None:
+    """x and c, if the value is x × c for one real number c."""
+    match value:
+        case Value(Mul(), (Value(integer=False) as x, Value(constant=ndarray(size=1) as c))):
+            return (x, float(c.item())) if x.shape == value.shape else None
+    return None
+
+
+def _is_rounded(x: Value) -> bool:
+    """Whether x is a rounded value times constants, so that any reader may start from that."""
+    match x:
+        case Value(Reshape(), (inner,)) | Value(Mul(), (inner, Value(constant=ndarray()))):
+            return _is_rounded(inner)
+    return isinstance(x.op, Round)
+
+
+def _is_all(value: Value, number: float) -> bool:
+    return value.constant is not None and bool((value.constant == number).all())
+
+
+def _unshaped(value: Value) -> Value:
+    return _unshaped(value.operands[0]) if isinstance(value.op, Reshape) else value
 
 
 def _along(constant: Array, axis: int, value: Value) -> Array | None:
@@ -81,189 +283,8 @@ def _times(weights: Array, factors: Array | float) -> Array:
     return np.asarray((weights * np.asarray(factors)).astype(weights.dtype, copy=False))
 
 
-def _become(value: Value, inner: Value, *operands: Value | Array) -> bool:
-    value.op, value.layer = inner.op, inner.layer
-    value.operands = tuple(lift(operand) for operand in operands)
-    return True
-
-
-def _fold_bias(value: Value, inner: Value) -> bool:
-    """(x @ w + b) + c = x @ w + (b + c)."""
-    addend = _constant_operand(value, ops.Add)
-    if addend is None or value.shape != inner.shape:
-        return False
-    if isinstance(inner.op, ops.Conv):
-        addend = _along(addend, 1, value)
-    if addend is None or not isinstance(inner.op, ops.Conv | ops.MatMul):
-        return False
-    x, w, bias = inner.operands
-    return _become(value, inner, x, w, bias + addend)
-
-
-def _fold_factor(value: Value, inner: Value) -> bool:
-    """(x @ w + b) × c = x @ (w × c) + b × c, for one c per output channel."""
-    factor, weights = _constant_operand(value, ops.Mul), _real_weights(inner)
-    if factor is None or weights is None or value.shape != inner.shape:
-        return False
-    is_conv = isinstance(inner.op, ops.Conv)
-    factor = _along(factor, 1 if is_conv else value.rank - 1, value)
-    if factor is None:
-        return False
-    spread = factor.reshape(-1, *[1] * (weights.ndim - 1)) if is_conv else factor
-    x, _, bias = inner.operands
-    return _become(value, inner, x, _times(weights, spread), bias * factor)
-
-
-def _merge_factors(value: Value, inner: Value) -> bool:
-    """(x × b) × c = x × (b × c), for real b and c."""
-    outer, first = _constant_operand(value, ops.Mul), _constant_operand(inner, ops.Mul)
-    if outer is None or first is None or value.integer:
-        return False
-    x = next(operand for operand in inner.operands if operand.constant is None)
-    return _become(value, value, x, outer.astype(np.float64) * first)
-
-
-def _scalar_factor(value: Value) -> tuple[Value, float] | None:
-    """x and c, if the value is x × c for one real number c."""
-    factor = _constant_operand(value, ops.Mul)
-    if factor is None or factor.size != 1 or value.integer:
-        return None
-    x = next(operand for operand in value.operands if operand.constant is None)
-    return (x, float(factor.item())) if x.shape == value.shape and not x.integer else None
-
-
-def _hoist_factor(value: Value, readers: Readers) -> bool:
-    """move(x @ w + b) × c = move(x @ (w × c) + b × c), as for the queries of attention."""
-    if (found := _scalar_factor(value)) is None:
-        return False
-    path, factor = [found[0]], found[1]
-    while isinstance(path[-1].op, movement.Reshape | movement.Transpose):
-        path.append(path[-1].operands[0])
-    *moves, product = path
-    weights = _real_weights(product)
-    if not moves or weights is None or any(len(readers[step]) != 1 for step in path):
-        return False
-    x, _, bias = product.operands
-    _become(product, product, x, _times(weights, factor), bias * factor)
-    for step in path:
-        step.source = ""
-    return _become(value, moves[0], *moves[0].operands)
-
-
-def _join_factors(value: Value, readers: Readers) -> None:
-    """(a × c) @ (b × d) = (a × cd) @ b, if cd is a power of two in float32 and so costs nothing."""
-    if not isinstance(value.op, ops.MatMul):
-        return
-    left, right, bias = value.operands
-    first, second = _scalar_factor(left), _scalar_factor(right)
-    if first and second and len(readers[left]) == 1 and (product := first[1] * second[1]) > 0:
-        power = 2.0 ** round(math.log2(product))
-        if math.isclose(product, power, rel_tol=2**-22):
-            left.source = ""
-            _become(left, left, first[0], np.array(power))
-            _become(value, value, left, second[0], bias)
-            readers[second[0]].append(value)
-
-
-def _divide_last(value: Value, readers: Readers) -> None:
-    """(p × 1/s) @ v = (p @ v) / s, for one s in each row of p, if that leaves far fewer to round.
-
-    This is attention on a long text: its shares then need no product and no rounding.
-    """
-    if not isinstance(value.op, ops.MatMul):
-        return
-    shares, values, bias = value.operands
-    if not isinstance(shares.op, WideMul) or len(readers[shares]) > 1:
-        return
-    powers, inverse = shares.operands
-    by_row = isinstance(inverse.op, Quotient) and inverse.shape == (*powers.shape[:-1], 1)
-    unbiased = bias.constant is not None and not bias.constant.any()
-    if by_row and unbiased and shares.size >= _SCORES_WORTH_A_DIVISION * value.size:
-        one, summed = inverse.operands
-        if one.constant is not None and (one.constant == 1).all():
-            weighted = apply(value.op, powers, values, bias)
-            weighted.layer, readers[weighted] = value.layer, [value]
-            value.op, value.operands = Quotient(), (weighted, summed)
-
-
-def _pool_first(value: Value, inner: Value) -> bool:
-    """Pooling commutes with Relu and with rounding, and leaves them fewer elements.
-
-    Overlapping windows stay last: they compare so often that narrow operands matter more.
-    """
-    if not isinstance(value.op, ops.MaxPool) or not isinstance(inner.op, ops.Relu):
-        return False
-    window = value.op.window
-    if any(span > stride for span, stride in zip(window.spans, window.strides, strict=True)):
-        return False
-    pooled = apply(value.op, inner.operands[0])
-    pooled.layer, pooled.source = value.layer, value.source
-    return _become(value, inner, pooled)
-
-
-def _absorb_operand(value: Value, readers: Readers, *, freely: bool) -> bool:
-    """(x × c) @ w = x @ (c × w) and (x + c) @ w = x @ w + c @ w, so that x needs no new rounding.
-
-    Unless `freely`, only dequantized integers are taken in: weights may come out tiny.
-    """
-    weights = _real_weights(value)
-    if weights is None:
-        return False
-    operand, _, bias = value.operands
-    step = operand.operands[0] if isinstance(operand.op, movement.Reshape) else operand
-    factor, addend = _constant_operand(step, ops.Mul), _constant_operand(step, ops.Add)
-    constant = addend if factor is None else factor
-    if constant is None or step.integer:
-        return False
-    x = next(each for each in step.operands if each.constant is None)
-    alone = len(readers[step]) == len(readers[operand]) == 1
-    if x.shape != step.shape or not (x.integer or (freely and (alone or _is_rounded(x)))):
-        return False
-    spread = _per_weight(np.broadcast_to(constant, x.shape).reshape(operand.shape), value)
-    if spread is None:
-        return False
-    moved = reshape(x, operand.shape)
-    if moved is not x:
-        moved.layer, readers[moved] = operand.layer, [value]
-    if not alone:
-        readers[x].append(value)
-    if factor is not None:
-        return _become(value, value, moved, _times(weights, spread), bias)
-    if not isinstance(value.op, ops.Conv):
-        return _become(
-            value, value, moved, weights, bias + (weights * spread).sum(-2, keepdims=True)
-        )
-    shift = (weights * spread).reshape(len(weights), -1).sum(1)
-    return not any(value.op.window.pads) and _become(value, value, moved, weights, bias + shift)
-
-
-def _is_rounded(x: Value) -> bool:
-    """Whether x is a rounded value times constants, so that any reader may start from that."""
-    while isinstance(x.op, movement.Reshape) or _constant_operand(x, ops.Mul) is not None:
-        x = next(operand for operand in x.operands if operand.constant is None)
-    return isinstance(x.op, Round)
-
-
-def _per_weight(constant: Array, contraction: Value) -> Array | None:
-    """For each weight, the element of `constant` that it meets, if that is always the same."""
-    operand, weights, _ = contraction.operands
-    if isinstance(contraction.op, ops.Conv):
-        channels = _along(constant, 1, operand)
-        return None if channels is None else per_filter(channels, weights.shape)
-    features = _along(constant, operand.rank - 1, operand)
-    return None if features is None else features[:, None]
-
-
 def per_filter(channels: Array, weights: Shape) -> Array:
     """A number for each input channel, laid out to broadcast over a convolution's weights."""
     filters, depth, *kernel = weights
     groups = channels.reshape(-1, depth, *[1] * len(kernel))
     return np.repeat(groups, filters // len(groups), axis=0)
-
-
-_RULES: tuple[Callable[[Value, Value], bool], ...] = (
-    _fold_bias,
-    _fold_factor,
-    _merge_factors,
-    _pool_first,
-)

@@ -24,6 +24,7 @@ MODELS = {
     ),
     "gpt2": ("openai-community/gpt2", "AutoModelForCausalLM", 16),
     "gpt2-128": ("openai-community/gpt2", "AutoModelForCausalLM", 128),
+    "gpt2-1024": ("openai-community/gpt2", "AutoModelForCausalLM", 1024),
     "smollm2": ("HuggingFaceTB/SmolLM2-135M-Instruct", "AutoModelForCausalLM", 16),
     "dinov2": ("facebook/dinov2-small", "AutoModel", 224),
 }
@@ -56,11 +57,14 @@ def export(name: str, folder: Path) -> None:
 
 
 def _tokens(tokenizer: Any, half: int, length: int) -> dict[str, Any]:
-    """Half of each set is everyday sentences, which are padded, and half is Python's manual."""
+    """Half of each set is Python's manual, which fills the length, and half is padded sentences."""
     everyday = Path(__file__).with_name("sentences.txt").read_text().splitlines()[half::2]
     paragraphs = {" ".join(part.split()) for text in topics.values() for part in text.split("\n\n")}
     prose = sorted(part for part in paragraphs if re.fullmatch(r"[A-Z][^>=|]{200,}", part))
-    texts = everyday + random.Random(0).sample(prose[half::2], SAMPLES - len(everyday))
+    prose, rng = prose[half::2], random.Random(0)
+    starts = rng.sample(prose, SAMPLES - len(everyday))
+    # A paragraph has more than 20 tokens.
+    texts = everyday + [" ".join([start, *rng.sample(prose, length // 20)]) for start in starts]
     tokenizer.pad_token = tokenizer.pad_token or tokenizer.eos_token
     batch = tokenizer(texts, padding="max_length", truncation=True, max_length=length)
     return {key: np.array(rows, np.int64) for key, rows in batch.items()}

@@ -21,6 +21,8 @@ use serde_json::{Value, json};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+const NOT_LOADED: &str = "No such system is loaded";
+
 #[derive(Deserialize)]
 struct Request {
     id: Option<String>,
@@ -32,10 +34,12 @@ struct Request {
 #[derive(Deserialize)]
 #[serde(tag = "command", rename_all = "lowercase")]
 enum Command {
-    /// Opens one more system of the circuit with this digest, for as long as the process lives.
+    /// Opens one more system of the circuit with this digest.
     ///
     /// Its own SHA-256 must be `digest`, if that is given.
     Load { system: PathBuf, copy: Option<FileCopy>, circuit: String, digest: Option<String> },
+    /// Forgets all systems. The next proof gets this one's memory, which is far cheaper than new.
+    Unload,
     /// The bytes are the private tensors, each with so many little-endian int64. So are the reply's
     /// bytes the results. With `dry`, the constraints are checked and no proof is made.
     Prove { number: usize, privates: Vec<(String, usize)>, dry: bool },
@@ -54,8 +58,12 @@ struct FileCopy {
     size: usize,
 }
 
-/// The systems in the order of their loading, each with its circuit's digest.
-type Loaded = Vec<(System<'static>, String)>;
+/// A system with its circuit's digest. It borrows the `_file`, which is dropped after it.
+struct Loaded {
+    system: System<'static>,
+    circuit: String,
+    _file: Box<dyn AsRef<[u8]>>,
+}
 
 fn main() -> Result<(), Box<dyn Error>> {
     #[cfg(all(unix, target_arch = "x86_64", not(target_feature = "avx2")))]
@@ -113,21 +121,25 @@ fn end_with_parent() {
 }
 
 fn answer(
-    loaded: &mut Loaded,
+    loaded: &mut Vec<Loaded>,
     command: Command,
     bytes: &[u8],
     results: &mut Vec<Vec<i64>>,
 ) -> Result<Value, String> {
     match command {
         Command::Load { system: path, copy, circuit, digest } => {
-            let system = open(&path, copy, digest)
+            let opened = open(&path, copy, circuit, digest)
                 .map_err(|e| format!("Cannot read {}: {e}", path.display()))?;
-            let reply = json!({ "security_bits": security_bits(&system) });
-            loaded.push((system, circuit));
+            let reply = json!({ "security_bits": security_bits(&opened.system) });
+            loaded.push(opened);
             Ok(reply)
         }
+        Command::Unload => {
+            loaded.clear();
+            Ok(json!({}))
+        }
         Command::Prove { number, privates, dry } => {
-            let (system, circuit) = loaded.get(number).ok_or("No such system is loaded")?;
+            let Loaded { system, circuit, .. } = loaded.get(number).ok_or(NOT_LOADED)?;
             let started = Instant::now();
             let mut values = bytes.as_chunks().0.iter().map(|&value| i64::from_le_bytes(value));
             let tensor = |(name, len)| (name, values.by_ref().take(len).collect());
@@ -148,7 +160,7 @@ fn answer(
             }))
         }
         Command::Verify { number, publics } => {
-            let (system, circuit) = loaded.get(number).ok_or("No such system is loaded")?;
+            let Loaded { system, circuit, .. } = loaded.get(number).ok_or(NOT_LOADED)?;
             let statement = Statement { label: circuit.as_bytes(), publics: &publics };
             Ok(match verify(system, statement, bytes) {
                 Ok(()) => json!({ "valid": true }),
@@ -161,19 +173,21 @@ fn answer(
 fn open(
     path: &Path,
     copy: Option<FileCopy>,
+    circuit: String,
     digest: Option<String>,
-) -> Result<System<'static>, Box<dyn Error>> {
+) -> Result<Loaded, Box<dyn Error>> {
     // A file may change under a mapping, so what is to have a digest is read into memory.
-    let bytes: &[u8] = match (&copy, &digest) {
-        (None, Some(_)) => fs::read(path)?.leak(),
-        _ => Box::leak(Box::new(map(path, copy)?)),
+    let file: Box<dyn AsRef<[u8]>> = match (&copy, &digest) {
+        (None, Some(_)) => Box::new(fs::read(path)?),
+        _ => Box::new(map(path, copy)?),
     };
-    let system = System::open(bytes)?;
+    // SAFETY: the bytes stay where they are when the box moves, and `Loaded` keeps them alive.
+    let system = System::open(unsafe { &*std::ptr::from_ref((*file).as_ref()) })?;
     let found: String = system.digest.iter().map(|byte| format!("{byte:02x}")).collect();
     if digest.is_some_and(|wanted| wanted != found) {
         return Err("it has another digest".into());
     }
-    Ok(system)
+    Ok(Loaded { system, circuit, _file: file })
 }
 
 fn map(path: &Path, copy: Option<FileCopy>) -> io::Result<Mmap> {

@@ -134,7 +134,7 @@ class Solver(Protocol):
     """The prover of a backend that `solves`. It needs no stored program."""
 
     def load(self, files: SliceFiles) -> None:
-        """As `Prover.load`."""
+        """As `Prover.load`, in place of any earlier slice."""
 
     def solve(self, privates: "Mapping[str, Array]", *, prove: bool) -> Proved | None:
         """As `Prover.prove`. Without `prove` it checks the constraints, and the proof is empty."""

@@ -100,6 +100,13 @@ class Process:
                 raise
             return reply
 
+    def unprepare(self, command: str) -> None:
+        """Undo all preparations, which a running child does by this `command`."""
+        with self._lock():
+            self._copies, self._preparations = [], []
+            if self._child is not None and self._child.is_idle():
+                self.ask(command)
+
     def ask(self, command: str, values: bytes = b"", **arguments: Any) -> Reply:
         """Send a request and wait for its reply."""
         with self._lock():

@@ -65,6 +65,13 @@ class SliceProver:
         """End the process."""
         self._prover.close()
 
+    def turn_to(self, number: int) -> bool:
+        """Hold that slice instead, if the process can. Its memory is far cheaper than new pages."""
+        if number != self.number and isinstance(self._prover, Solver):
+            with self._lock():
+                self.number, self._keys = number, None
+        return number == self.number
+
     def check(self, privates: "Mapping[str, Array]") -> Proved:
         """The public values and results, with no proof. Raises UnsatisfiedError."""
         assert isinstance(self._prover, Solver)
@@ -111,7 +118,7 @@ class Slices:
         self._prover: SliceProver | None = None
 
     def __getitem__(self, number: int) -> SliceProver:
-        if self._prover is not None and self._prover.number != number:
+        if self._prover is not None and not self._prover.turn_to(number):
             self.close()
         self._prover = self._prover or SliceProver(self._folder, number, self._keys)
         return self._prover

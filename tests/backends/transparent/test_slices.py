@@ -3,7 +3,9 @@
 import base64
 import json
 import shutil
+import subprocess
 from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -78,6 +80,14 @@ def test_slices_fit_prove_the_output_and_are_as_secure_as_the_weakest(compiled):
     theirs = json.loads(Path("q.json").read_text())["slices"][0]
     mixed = edit("p.json", lambda record: record["slices"][0].update(theirs))
     assert "does not go on" in refused("verify", "-c", "v", "-p", mixed)
+
+
+def test_one_process_proves_all_slices(monkeypatch):
+    popen = Mock(wraps=subprocess.Popen)
+    monkeypatch.setattr(subprocess, "Popen", popen)
+    jst.prove("c", "x.npy", "p.json")
+    assert popen.call_count == 1
+    assert ok("verify", "-c", "c", "-p", "p.json")["valid"]
 
 
 def test_a_loaded_prover_and_verifier_outlast_the_files_of_their_slices():

@@ -78,6 +78,7 @@ class RustProver(_Rust):
     """A process that holds one slice's system. It solves the witness, and verifies its proofs."""
 
     def load(self, files: SliceFiles) -> None:
+        self.unprepare("unload")
         self.open_system(files)
 
     def request(self, privates: "Mapping[str, Array]", *, prove: bool) -> Reply:

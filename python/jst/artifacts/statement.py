@@ -77,7 +77,8 @@ class Statement:
         for word, section, values in sides:
             if values is None:
                 continue
-            forms: Record = {word: values, f"rescaled_{word}": _rescaled(section, values)}
+            lists = {name: list(x) for name, x in values.items()}
+            forms: Record = {word: lists, f"rescaled_{word}": _rescaled(section, lists)}
             names = [name for name in section.names if name in values]
             record |= {key: list(chain(*map(form.get, names))) for key, form in forms.items()}
             record[section.role] = {

@@ -1,7 +1,8 @@
 """A run of the model with all that is secret about it, and its file."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any, cast
 
 import msgspec
 import numpy as np
@@ -15,6 +16,7 @@ from jst.files import StrPath
 from jst.tensors import Array, Ints
 
 WITNESS = Format("witness", 1, "Make it again with `jst witness`.", private=True)
+MOST_LISTED = 1 << 22
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,8 @@ class Witness:
 
     def write(self, path: StrPath, manifest: Manifest) -> None:
         """Write a file that only its owner can read."""
-        fields = {"circuit": manifest.digest, "inputs": self.inputs, "outputs": self.outputs}
+        outputs = {name: list(values) for name, values in self.outputs.items()}
+        fields = {"circuit": manifest.digest, "inputs": self.inputs, "outputs": outputs}
         extras = {key: x for key, x in (("facts", self.facts), ("context", self.context)) if x}
         WITNESS.write(path, fields | extras | {"openings": openings_to_json(self.openings)})
 
@@ -55,9 +58,35 @@ class Witness:
             return cls(inputs, outputs, openings, facts, context)
 
 
-def flat(tensors: Mapping[str, Ints]) -> Flat:
-    """Arrays as lists."""
-    return {name: values.ravel().tolist() for name, values in tensors.items()}
+class _Unlisted(Sequence[int]):
+    """An array that reads as a list, which would take five times its memory."""
+
+    def __init__(self, values: Ints) -> None:
+        self._values = np.ascontiguousarray(values, np.int64).ravel()
+
+    def __len__(self) -> int:
+        return len(self._values)
+
+    def __getitem__(self, index: Any) -> Any:
+        return self._values[index].tolist()
+
+    def __iter__(self) -> Iterator[int]:
+        return iter(self._values.data)
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Ints:
+        return np.array(self._values, dtype, copy=copy)
+
+    def __eq__(self, other: Any) -> bool:
+        return np.array_equal(self._values, other)
+
+
+def flat(tensors: Mapping[str, Ints], private: Collection[str] = ()) -> Flat:
+    """Arrays as lists. Very long `private` ones, such as a text's logits, only read as lists."""
+    long = {name for name in private if tensors[name].size > MOST_LISTED}
+    return {
+        name: cast(list[int], _Unlisted(x)) if name in long else x.ravel().tolist()
+        for name, x in tensors.items()
+    }
 
 
 def shaped(section: Section, values: Mapping[str, Ints | list[int]]) -> dict[str, Ints]:

@@ -65,7 +65,8 @@ class Compiled:
 
     def with_outputs(self, witness: Witness, results: Mapping[str, Ints]) -> Witness:
         """The whole witness. The facts are worked out here, so that `confirm` tests the circuit."""
-        outputs, facts = flat(results), {}
+        hidden = (x for x in self.layout.outputs.parts if x.visibility == "private")
+        outputs, facts = flat(results, [name for x in hidden for name in x.names]), {}
         if texts := self.layout.visibility.reveal:
             from jst.circuit.facts import fact_values
 

@@ -62,6 +62,19 @@ def test_outputs_come_from_the_solver(flags):
         assert prover.make_proof("other.npy").statement.outputs == {"y": wanted[1]}
 
 
+def test_a_long_private_output_reads_as_a_list(monkeypatch):
+    monkeypatch.setattr("jst.artifacts.witness.MOST_LISTED", 1)
+    save_checked_sums()
+    np.save("good.npy", np.array([[3, -1, 0]]))
+    ok("compile", "sums.onnx", "-c", "t", "--reveal", "argmax(y)")
+    statement = jst.prove("t", "good.npy", "p.json", "out.json").statement
+    y = statement.outputs["y"]
+    assert not isinstance(y, list) and y == [2, 4] and y != [2] and (y[1], y[:1]) == (4, [2])
+    assert statement.rescaled_outputs == {"y": [2, 4]}
+    assert ok("witness", "-c", "t", "-i", "good.npy", "-w", "w.json")["output"] == [2, 4]
+    assert ok(*PROVE, "-w", "w.json")["revealed"] == [[1]]
+
+
 def test_the_model_does_not_run_for_a_fact_about_gathered_outputs():
     save_checked_sums()
     np.save("good.npy", np.array([[3, -1, 0]]))

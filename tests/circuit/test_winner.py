@@ -3,11 +3,11 @@
 import numpy as np
 import pytest
 
+from jst.artifacts.witness import private_values
 from jst.backends.transparent import Transparent
 from jst.backends.transparent.poseidon2 import GOLDILOCKS
 from jst.circuit.check import violations
 from jst.circuit.gadgets.winner import Square, Winner
-from jst.circuit.narrow import private_values
 from jst.circuit.solve import public_values, solve
 from jst.int64 import ops
 from jst.int64.graph import apply
@@ -56,7 +56,7 @@ def test_pointing_at_any_other_place_is_refused_unless_it_states_the_same(functi
         values = solve(program, privates, forge)
         if not list(violations(program, values)):
             accepted[place] = public_values(program, values)
-    assert list(accepted) == ([1] if function is winner else [1, 5, 10, 17, 18, 19])
+    assert list(accepted) == ([1] if function is winner else [1, 5, 10, 17])
     assert all(stated == accepted[1] for stated in accepted.values())
 
 
@@ -65,3 +65,17 @@ def test_a_long_row_costs_little_more_than_a_lookup_for_each_value(function):
     graph = graph_of(lambda x: apply(function(x).op, x, layer="row"), (0, 255), shape=(1, 4, 10**4))
     costs = Transparent().count(compile_graph(graph, field=GOLDILOCKS).program)
     assert 4 * 10**4 < costs["row"] < 1.1 * 4 * 10**4
+
+
+def test_the_filling_does_not_win_a_row_of_the_least_values():
+    x = np.full((1, 1, 18), -9)
+    graph, square = graph_of(winner, (-9, 9), shape=x.shape), Square(x.size)
+    circuit = compile_graph(graph, field=GOLDILOCKS)
+    program, privates = circuit.program, privates_of(circuit, graph, {"x0": x})
+    assert square.lines * square.width > x.size
+    assert claim_of(circuit, privates).values["outputs"] == {"y0": [0]}
+
+    def last(advice, honest):
+        return np.ones_like(honest) if advice.hint == "winner/1" else honest
+
+    assert list(violations(program, solve(program, privates, last)))

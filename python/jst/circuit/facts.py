@@ -26,12 +26,13 @@ import numpy as np
 
 from jst.circuit.field import MOST_BITS
 from jst.circuit.gadgets.winner import Square, Winner
+from jst.circuit.integers import compact
 from jst.encoding import Encoding
 from jst.errors import JstError, ModelError
 from jst.int64 import movement, ops
 from jst.int64.graph import Graph, Op, Port, Tensor, constant, walk
 from jst.int64.interval import INT64, Interval
-from jst.tensors import Array, Ints, TensorSpec
+from jst.tensors import Array, Shape, TensorSpec
 
 _INTEGER = r"[+-]?[0-9]{1,18}"
 _DECIMAL = r"[+-]?(?:[0-9]{1,400}(?:\.[0-9]{0,400})?|\.[0-9]{1,400})(?:[eE][+-]?[0-9]{1,3})?"
@@ -42,6 +43,8 @@ _LIST = rf"\[ *{_INTEGER}(?: *, *{_INTEGER})* *\]"
 _ENTRY = rf"(?:{_LIST}|{_SLICE}|{_INTEGER}|\.\.\.|None)"
 _INDEX = rf"\[ *{_ENTRY}(?: *, *{_ENTRY})*(?: *,)? *\]"
 _FORMS = "Write argmax(T), T >= C, T > C, T <= C, T < C or T, where C is a decimal number"
+
+Entry = int | slice | list[int] | EllipsisType | None
 
 LAYER = "(revealed)"
 _FEW_CLASSES = 64
@@ -75,20 +78,31 @@ RELATIONS: dict[str, Callable[[Fraction, Fraction], bool]] = {
 
 @dataclass(frozen=True, eq=False)
 class Part:
-    """The elements of an output at row-major `positions`."""
+    """The elements of an output that numpy's `indices` give, one after another."""
 
     port: Port
-    positions: Ints
+    indices: list[tuple[Entry, ...]]
+
+    @property
+    def shape(self) -> Shape:
+        """The shape of these elements."""
+        return self.spread(np.array(False)).shape
 
     @property
     def scales(self) -> Array:
         """The scale of each element, as Python's numbers."""
-        scale = np.array(self.port.encoding.broadcast_scale, object)
-        return self.of(np.broadcast_to(scale, self.port.tensor.shape))
+        return self.spread(np.array(self.port.encoding.broadcast_scale, object))
 
     def of(self, whole: Array) -> Array:
         """These elements of an array that has the output's size."""
-        return np.ravel(whole)[self.positions.ravel()].reshape(self.positions.shape)
+        return self.spread(np.reshape(whole, self.port.tensor.shape))
+
+    def spread(self, values: Array) -> Array:
+        """These elements of `values`, broadcast to the output. Only a list of rows makes a copy."""
+        values = np.broadcast_to(values, self.port.tensor.shape)
+        for index in self.indices:
+            values = np.asarray(values[index], values.dtype)
+        return values
 
     def reals(self, output: Array) -> list[Fraction]:
         """What these elements of `output` stand for, flat."""
@@ -117,16 +131,17 @@ class ArgMax:
 
     def values(self, output: Array) -> list[int]:
         """The fact's flat integers. Across scales, floats pick the few that need a close look."""
-        count = self.part.positions.shape[-1]
+        xs, scales = self.part.of(output), self.part.scales
         if not isinstance(self.part.port.encoding.scale, tuple):
-            return list(self.part.of(output).reshape(-1, count).argmax(1).tolist())
-        xs, scales = (each.reshape(-1, count) for each in (self.part.of(output), self.part.scales))
-        rough = xs.astype(float) / scales.astype(float)
-        close = np.isclose(rough, rough.max(1, keepdims=True), rtol=1e-9, atol=1e-300)
-        return [
-            max(np.flatnonzero(near).tolist(), key=lambda i: x.item(i) / Fraction(scale.item(i)))
-            for x, scale, near in zip(xs, scales, close, strict=True)
-        ]
+            return list(xs.argmax(-1).ravel().tolist())
+        floats = np.broadcast_to(compact(scales).astype(float), xs.shape)
+
+        def winner(row: tuple[int, ...]) -> int:
+            x, scale, rough = xs[row], scales[row], xs[row].astype(float) / floats[row]
+            near = np.flatnonzero(np.isclose(rough, rough.max(), rtol=1e-9, atol=1e-300))
+            return int(max(near, key=lambda i: x.item(i) / Fraction(scale.item(i))))
+
+        return list(map(winner, np.ndindex(xs.shape[:-1])))
 
 
 @dataclass(frozen=True)
@@ -154,7 +169,7 @@ def parse(text: str, outputs: Sequence[Port]) -> Fact:
     if len(readings) != 1:
         raise _unreadable(text, [port for port, _ in readings], outputs)
     port, match = readings[0]
-    part, found = Part(port, _positions(text, port, match["indices"])), match.groupdict()
+    part, found = _part(text, port, match["indices"]), match.groupdict()
     if not found.get("argmax") and not found.get("relation"):
         return Itself(text, part)
     if port.encoding.words or port.encoding.ordinal:
@@ -165,7 +180,7 @@ def parse(text: str, outputs: Sequence[Port]) -> Fact:
         )
     if found.get("relation"):
         return Comparison(text, part, found["relation"], Fraction(found["threshold"]))
-    if not part.positions.shape:
+    if not part.shape:
         raise _refusal(text, "a single value has no last axis", "Give one index fewer.")
     return ArgMax(text, part)
 
@@ -180,21 +195,20 @@ def _matches(text: str, name: str) -> Iterator[re.Match[str]]:
     return (match for form in forms if (match := re.fullmatch(form, text)))
 
 
-def _positions(text: str, port: Port, indices: str) -> Ints:
-    positions = np.arange(port.tensor.size).reshape(port.tensor.shape)
+def _part(text: str, port: Port, indices: str) -> Part:
+    entries = (re.findall(_ENTRY, index[1:-1]) for index in re.findall(_INDEX, indices))
+    part = Part(port, [tuple(map(_entry, each)) for each in entries])
     remedy = f"'{port.spec.name}' has the shape {list(port.tensor.shape)}."
     try:
-        for index in re.findall(_INDEX, indices):
-            entries = re.findall(_ENTRY, index[1:-1])
-            positions = np.asarray(positions[tuple(map(_entry, entries))])
+        size = math.prod(part.shape)
     except (IndexError, ValueError) as error:
         raise _refusal(text, str(error).strip(), remedy) from error
-    if not positions.size:
+    if not size:
         raise _refusal(text, "it selects no value", remedy)
-    return positions
+    return part
 
 
-def _entry(text: str) -> int | slice | list[int] | EllipsisType | None:
+def _entry(text: str) -> Entry:
     text = text.replace(" ", "")
     if text.startswith("["):
         return [int(each) for each in text[1:-1].split(",")]
@@ -243,10 +257,11 @@ def _port_of(fact: Fact) -> Port:
     if isinstance(fact, ArgMax):
         return _port(fact.text, np.dtype(np.int64), Encoding(), _arg_max(_on_one_scale(part)))
     x, encoding = _select(part), part.port.encoding
+    shape = x.shape
     if isinstance(encoding.scale, tuple):
-        x = _apply(movement.Reshape((x.size,)), x)
+        shape = (x.size,)
         encoding = replace(encoding, scale=Encoding.of(part.scales.ravel()).scale, axis=-1)
-    return _port(fact.text, part.port.spec.dtype, encoding, x)
+    return _port(fact.text, part.port.spec.dtype, encoding, _apply(movement.Reshape(shape), x))
 
 
 def _port(name: str, dtype: np.dtype[np.generic], encoding: Encoding, x: Tensor) -> Port:
@@ -262,9 +277,9 @@ def _compare(fact: Comparison) -> Tensor:
         least = math.ceil(exact) if fact.relation in (">=", "<") else math.floor(exact) + 1
         return min(max(least, x.interval.low), x.interval.high + 1)
 
-    scales = fact.part.scales
+    scales = compact(fact.part.scales)
     edges = {scale: edge(scale) for scale in set(scales.flat)}
-    sign = _add(x, -np.array([edges[scale] for scale in scales.flat], object).reshape(x.shape))
+    sign = _add(x, np.array([-edges[scale] for scale in scales.flat], object).reshape(scales.shape))
     while sign.interval not in Interval(-1, 0):
         sign = _apply(ops.Rescale(_WORD), sign)
     holds = _add(sign, 1) if fact.relation.startswith(">") else _multiply(sign, -1)
@@ -278,8 +293,8 @@ def _compare(fact: Comparison) -> Tensor:
 
 def _on_one_scale(part: Part) -> Tensor:
     """The part, times the least integers that give all of its columns the same scale."""
-    scales = part.scales
-    if (scales == scales[..., :1]).all():
+    scales = compact(part.scales)
+    if scales.shape[-1] == 1:
         return _select(part)
     units = {scale: 1 / Fraction(scale) for scale in set(scales.flat)}
     common = Fraction(
@@ -319,14 +334,16 @@ def _within(x: Tensor, count: int) -> Tensor:
 
 def _select(part: Part) -> Tensor:
     """By axes, if the part is some rows of each: that needs no index for each element."""
-    x, flat = part.port.tensor, part.positions.ravel()
-    places = np.unravel_index(flat, x.shape) if x.shape else ()
-    rows = [np.flatnonzero(np.bincount(each)) for each in places]
-    if math.prod(map(len, rows)) != flat.size or (np.diff(flat) <= 0).any():
-        return _apply(movement.Take(0, part.positions), _apply(movement.Reshape((x.size,)), x))
-    for axis, kept in enumerate(rows):
-        x = _apply(movement.Take(axis, kept), x) if len(kept) < x.shape[axis] else x
-    return _apply(movement.Reshape(part.positions.shape), x)
+    x = part.port.tensor
+    places = [compact(part.spread(each)) for each in np.indices(x.shape, sparse=True)]
+    varying = [axis for each in places for axis, size in enumerate(each.shape) if size > 1]
+    if varying != [axis for axis, size in enumerate(part.shape) if size > 1]:
+        positions = part.of(np.arange(x.size))
+        return _apply(movement.Take(0, positions), _apply(movement.Reshape((x.size,)), x))
+    for axis, kept in enumerate(map(np.ravel, places)):
+        if not np.array_equal(kept, np.arange(x.shape[axis])):
+            x = _apply(movement.Take(axis, kept), x)
+    return x if x.shape == part.shape else _apply(movement.Reshape(part.shape), x)
 
 
 def _add(x: Tensor, numbers: Array | int) -> Tensor:

@@ -36,6 +36,15 @@ def held(values: Array) -> Array:
     return values if values.size >= LARGE and is_narrow(values) else array(values)
 
 
+def compact(values: Array) -> Array:
+    """The smallest array of the same rank that broadcasts to `values`."""
+    for axis in range(values.ndim if values.size else 0):
+        first = values[(slice(None),) * axis + (slice(1),)]
+        if values.strides[axis] == 0 or np.all(values == first):
+            values = first
+    return values
+
+
 def reduced(values: Array, prime: int) -> Array:
     """The values modulo `prime`, as the signed integers nearest to zero."""
     half = prime // 2

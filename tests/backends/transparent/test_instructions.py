@@ -49,7 +49,7 @@ class Sample(Builder):
             assert publics == public_values(program, values)
             assert both.verify(proof, publics)
 
-    def rejects_each_forged_advice(self):
+    def rejects_each_forged_advice(self, place=-1):
         """The lowering's own advice too. All that follows a forged cell is solved from it."""
         system = lower(self.finish())
         tensors = system.tensors
@@ -63,7 +63,7 @@ class Sample(Builder):
 
                 def forge(each, honest, target=target):
                     forged = np.array(honest, object)
-                    forged.flat[-1] += each is target
+                    forged.flat[place] += each is target
                     return forged
 
                 assert not both.accepts(with_advice(tensors, self.privates, forge))
@@ -137,6 +137,16 @@ def test_a_layer_that_one_equation_reads_has_no_cells():
     sample = Sample()
     sample.assert_zero(sample.secret(3, 40) @ sample.numbers(40, 50) * 3 + 1)
     assert sample.size(Size.CELLS) == 3 * 40
+
+
+@pytest.mark.parametrize("place", [0, 49, 50, -1])
+def test_a_padded_layer_has_its_cells_once_and_none_can_be_forged(place):
+    sample = Sample()
+    layer = sample.secret(3, 40) @ sample.numbers(40, 50) + 1
+    sample.show(sample.concatenate([layer, sample.numbers(3, 14)], 1))
+    assert sample.size(Size.CELLS) == 3 * 40 + 3 * 64
+    sample.agrees()
+    sample.rejects_each_forged_advice(place)
 
 
 def test_movement_and_broadcasting():

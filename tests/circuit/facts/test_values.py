@@ -1,6 +1,7 @@
 """Facts are exact in both fields, and argmax is cheap."""
 
 import math
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -92,3 +93,13 @@ def test_argmax_takes_about_one_range_check_for_each_class(field):
         if isinstance(each, p.AssertRange) and layer == "(revealed)"
     ]
     assert 50256 <= sum(checks) <= 1.1 * 50257
+
+
+@pytest.mark.parametrize("text", ["argmax(y)", "argmax(y[0, 5:, ::2])", "y[..., -1] > 3"])
+def test_a_fact_needs_no_memory_for_each_element(text):
+    graph = echo((1, 512, 5001), scale=(1, 2, 4) * 1667)
+    tracemalloc.start()
+    fact_ports(graph, [text])
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2 * 512 * 5001

@@ -13,9 +13,10 @@ from typing import Any
 
 import numpy as np
 
-from jst.backends.transparent.system import LookupTable, System, compact, mixes
+from jst.backends.transparent.system import LookupTable, System, mixes
 from jst.circuit import integers
 from jst.circuit import program as p
+from jst.circuit.integers import compact
 from jst.int64 import movement
 from jst.int64.narrow import LARGE, are_tied
 from jst.tensors import Array, Shape

@@ -10,7 +10,7 @@ from jst.backends.base import SHARED, Commitments, Estimate
 from jst.backends.costs import Sizes
 from jst.backends.process import speedup
 from jst.backends.transparent.lower import cheapest, lower
-from jst.backends.transparent.system import compact
+from jst.circuit.integers import compact
 from jst.circuit.program import Advice, Commitment, Constant, Private, Program, Select, reads
 from jst.tensors import Array, Ints
 

@@ -23,13 +23,14 @@ from jst.backends.transparent.system import (
     LookupTable,
     Multiplication,
     System,
-    compact,
     mixes,
 )
 from jst.circuit import integers
 from jst.circuit import program as p
 from jst.circuit.builder import ONE, ZERO, Builder, Wire
+from jst.circuit.integers import compact
 from jst.circuit.program import AssertRange, Program, Ref
+from jst.int64.movement import Concat, Slice
 from jst.tensors import Array
 from jst_ops.window import Window
 
@@ -95,6 +96,8 @@ class _Lowering:
             self.moved[old] = self._advice(definition)
         elif isinstance(definition, p.Combine) and constrained:
             self._sum(old, definition)
+        elif isinstance(definition, p.Select) and constrained and self._pads_open(definition):
+            self._padded(old, definition)
         else:
             new = self._closed if constrained else self.moved.__getitem__
             self.moved[old] = self.builder.emit(p.renumbered(definition, new))
@@ -138,6 +141,30 @@ class _Lowering:
         if products:
             self.open[old] = _Open(rest, products)
 
+    def _pads_open(self, select: p.Select) -> bool:
+        first, *others = select.sources
+        are_fixed = all(isinstance(self.instructions[old], p.Constant) for old in others)
+        return isinstance(select.route, Concat) and first in self.open and are_fixed
+
+    def _padded(self, old: Ref, select: p.Select) -> None:
+        """Give the cells to the padded tensor, and equate each stretch of them with its source.
+
+        Claims on it then need no way back through the padding to rows of odd length, which would
+        take a weight for each element.
+        """
+        assert isinstance(select.route, Concat)
+        cells = self._cells(self.builder.emit(p.renumbered(select, self.moved.__getitem__)))
+        self.moved[old], axis, start = cells.ref, select.route.axis, 0
+        for source in select.sources:
+            count, total = self.program.shape(source)[axis], self._take(source)
+            own = self.builder.select(Slice(axis, start, count), cells)
+            self._equate(_Open(total.rest - own, total.products))
+            start += count
+
+    def _take(self, old: Ref) -> _Open:
+        """The tensor as an equation may read it, once."""
+        return self.open.pop(old) if old in self.open else _Open(self._wire(old), {})
+
     def _scaled(self, old: Ref, factor: Array, total: p.Combine) -> dict[Ref, Array] | None:
         """The products of an open term times `factor`, if an equation can still hold them."""
         products = self.open[old].products.items()
@@ -148,7 +175,7 @@ class _Lowering:
     def _assert(self, assertion: p.Assertion) -> None:
         match assertion:
             case p.AssertZero(x):
-                self._equate(self.open.pop(x) if x in self.open else _Open(self._wire(x), {}))
+                self._equate(self._take(x))
             case p.AssertBilinear(p.Elementwise(), a, b, c):
                 self._multiply(self._wire(a), self._wire(b), self._wire(c))
             case p.AssertBilinear(form, a, b, c):

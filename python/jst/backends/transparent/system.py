@@ -5,8 +5,6 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from jst.circuit import program as p
 from jst.circuit.program import Program, Ref
 from jst.tensors import Array
@@ -111,12 +109,3 @@ def mixes(product: p.Product, b: p.Instruction) -> bool:
     if not (isinstance(product.form, p.Contraction) and isinstance(b, p.Constant)):
         return False
     return len(b.shape) == 2 and 0 < math.prod(b.shape) <= _MOST_MIXED * sum(b.shape)
-
-
-def compact(values: Array) -> Array:
-    """The smallest array of the same rank that broadcasts to `values`."""
-    for axis in range(values.ndim if values.size else 0):
-        first = values[(slice(None),) * axis + (slice(1),)]
-        if values.strides[axis] == 0 or np.all(values == first):
-            values = first
-    return values

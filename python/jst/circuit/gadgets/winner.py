@@ -6,6 +6,7 @@ the row is laid out as a square: bits pick one of its lines, and further bits an
 line. Each choice is a matrix product, so n values take about 7√n constraints besides their checks.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -27,7 +28,7 @@ _MARGINS = 8
 
 @dataclass(frozen=True)
 class Square:
-    """A row of `count` values as `lines` lines of `width`. Its last value fills the last line."""
+    """A row of `count` values as `lines` lines of `width`. The last line is filled up."""
 
     count: int
 
@@ -61,7 +62,7 @@ class Square:
 
 def largest(x: Bounded) -> Wire:
     """The maximum of each row of x [R, n], as [R, 1]."""
-    top = _point(x)[0]
+    top = _point(_squares(x))[0]
     assert_natural(top - x.wire, x.interval.high - x.interval.low)
     return top
 
@@ -92,15 +93,14 @@ def winner(op: Winner, call: Call) -> Bounded:
 
     t is −1 on the lines before the chosen one and 1 on those after it, less 1 in the columns before
     the chosen one. So it lies from −2 to 1, and is negative just at the earlier places. Those must
-    hold less than m, and the others may equal it. The filling repeats an earlier place, and so
-    cannot win.
+    hold less than m, and the others may equal it. The filling comes last and exceeds no value, so
+    it cannot win. Its margins are checked too, since a verifier is slow on rows of odd length.
     """
     (x,) = call.operands
-    count = x.wire.shape[-1]
-    rows = x.wire.reshape(-1, count)
-    top, lines, columns = _point(Bounded(rows, x.interval))
+    count, squares = x.wire.shape[-1], _squares(x)
+    top, lines, columns = _point(squares)
     tie = (1 - lines[:, :-1] - lines[:, 1:])[:, :, None] - columns[:, None, 1:]
-    margins = 2 * (top - rows) + tie.reshape(rows.shape[0], -1)[:, :count]
+    margins = 2 * (top[:, None] - squares.wire) + tie
     assert_natural(margins, 2 * (x.interval.high - x.interval.low) + 1)
     line, column = (bits[:, 1:].dot(np.ones(bits.shape[1] - 1, int)) for bits in (lines, columns))
     return call.result((line * Square(count).width + column).reshape(*call.tensor.shape))
@@ -112,13 +112,20 @@ def _winner_peak(op: Winner, tensor: Tensor, peaks: Sequence[int]) -> int:
     return Square(x.shape[-1]).peak(x.interval, peaks[0])
 
 
-def _point(x: Bounded) -> tuple[Wire, Wire, Wire]:
-    """Any element [R, 1] of each row, honestly the first largest, and the bits of both choices."""
-    (rows, count), builder = x.wire.shape, x.wire.builder
+def _squares(x: Bounded) -> Bounded:
+    """Each row as its `Square`, filled with the least value that x can have."""
+    (*rows, count), builder = x.wire.shape, x.wire.builder
     square = Square(count)
-    filling = x.wire[:, -1:].broadcast((rows, -count % square.width))
-    chosen, choices = builder.concatenate([x.wire, filling], 1), []
-    for options in (square.lines, square.width):
+    filling = builder.lift(x.interval.low).broadcast((*rows, -count % square.width))
+    filled = builder.concatenate([x.wire, filling], len(rows))
+    return Bounded(filled.reshape(-1, square.lines, square.width), x.interval)
+
+
+def _point(x: Bounded) -> tuple[Wire, Wire, Wire]:
+    """An element [R, 1] of each square, honestly the first largest, and both choices' bits."""
+    (rows, *sides), builder = x.wire.shape, x.wire.builder
+    square, chosen, choices = Square(math.prod(sides)), x.wire, []
+    for options in sides:
         chosen, bits = _choose(chosen.reshape(rows, options, -1))
         if builder.field.is_narrow and square.overflows(x.interval):
             builder.assert_range(chosen, x.interval.low, x.interval.high)

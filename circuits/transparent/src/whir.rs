@@ -66,16 +66,24 @@ impl Proof {
     }
 }
 
+fn variables(system: &System) -> usize {
+    eq::variables(RESERVED + system.cell_count()).max(*SIZES.start())
+}
+
+/// The bits of security of such proofs, if the system accepts any.
+///
+/// A forger picks the protocol. So a system that is newer than this one, and has no honest proof in
+/// it, accepts none. Nor does one with links, whose roots would go unchecked.
+pub fn security_bits(system: &System) -> Option<f64> {
+    let (is_old, variables) = (system.version == 1, variables(system));
+    let is_served = is_old && system.index.links.is_empty() && SIZES.contains(&variables);
+    is_served.then(|| bits_with(system, error(variables))).filter(|&bits| bits >= LEAST_BITS)
+}
+
 /// As `proof::verify`.
 pub fn verify(system: &System, statement: Statement, proof: &[u8]) -> Result<(), Refusal> {
-    let variables = eq::variables(RESERVED + system.cell_count()).max(*SIZES.start());
-    // This protocol would leave a link's root unchecked.
-    if !system.index.links.is_empty() {
-        return Err(Refusal::Encoding);
-    }
-    if !SIZES.contains(&variables) || bits_with(system, error(variables)) < LEAST_BITS {
-        return Err(Refusal::Unsupported);
-    }
+    security_bits(system).ok_or(Refusal::Encoding)?;
+    let variables = variables(system);
     let (mut transcript, publics) = start(PROTOCOL, system, statement)?;
     let proof = Some(decode(proof)?).filter(Proof::has_single_roots);
     let Proof { root, messages, opening } = proof.ok_or(Refusal::Encoding)?;

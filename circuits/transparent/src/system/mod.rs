@@ -162,6 +162,8 @@ pub struct System<'a> {
     pub(crate) index: Index,
     /// The SHA-256 of its bytes.
     pub digest: [u8; 32],
+    /// The version of its format.
+    pub(crate) version: u32,
     constants: &'a [u8],
 }
 
@@ -177,7 +179,7 @@ impl<'a> System<'a> {
         let index = serde_json::from_slice(index).map_err(|e| format!("it is malformed ({e})"))?;
         // In pieces, since WebAssembly's engines switch to optimized code only between calls.
         let hash = bytes.chunks(1 << 16).fold(Sha256::new(), Sha256::chain_update);
-        Ok(Self { index, digest: hash.finalize().into(), constants })
+        Ok(Self { index, digest: hash.finalize().into(), version, constants })
     }
 
     /// The bytes of a system with this index, in version 1 of the format.

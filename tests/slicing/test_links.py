@@ -128,6 +128,34 @@ def test_a_committed_link_ties_each_value_and_checks_no_range_again(seed):
     assert tried
 
 
+@pytest.mark.parametrize("tiles", [1, 2])
+def test_what_a_receiver_inherits_its_sender_has_checked(tiles):
+    """Each step is a slice, so an input leaves its owner before its range check and its table."""
+    table = constant(np.arange(4) ** 2)
+
+    def reread(x):
+        early = apply(ops.Add(), x, x)
+        return apply(ops.Add(), early, apply(ops.Lookup(), checked(x, 0, 3), table))
+
+    def everywhere(steps):
+        return range(1, len(steps))
+
+    graph = graph_of(reread, (-7, 9), shape=(2,))
+    cut = Cut(
+        graph, Visibility(), tiles=tiles, ends=everywhere, field=GOLDILOCKS, least_committed=1
+    )
+    assert cut.publics({"x0": np.array([0, 3])})
+    for x in ([-1, 3], [0, 4], [10, 0], [2**40, 0]):
+        for each, _, values in cut.solved({"x0": np.array(x)}):
+            broken = [each.program.instructions[ref] for ref in violations(each.program, values)]
+            assert not any(isinstance(one, InheritRange) for one in broken)
+            if broken:
+                break
+        assert broken
+    written = [one for each in cut.slices for one in each.program.instructions]
+    assert sum(isinstance(one, InheritRange) for one in written) > 2
+
+
 def test_a_range_is_inherited_only_through_a_stated_commitment():
     builder = Builder(GOLDILOCKS)
     salt, x = builder.private("salt", (4,)), builder.private("x", (3,))

@@ -171,6 +171,10 @@ def _slices(root):
     ]:
         content = _edited(root, "sliced", lambda x, y=last: x.update(slices=x["slices"][:2] + y))
         yield name, _sliced(content, "invalid", reason)
+    for name, order in [("slices swapped", (0, 2, 1)), ("slice repeated", (0, 1, 1))]:
+        moved = [again[number] for number in order]
+        content = _edited(root, "again", lambda x, y=moved: x.update(slices=y))
+        yield name, _sliced(content, "invalid", "Slice [12] ")
 
 
 def _expectations(root):

@@ -70,16 +70,26 @@ def test_a_proof_verifies_and_its_slices_join_no_other_job(compiled):
     assert "not valid" in refused("verify", "-c", "v", "-p", claimed)
 
 
-def test_the_web_verifier_compares_the_roots():
+def test_both_verifiers_compare_the_roots_and_tie_them_to_each_slice():
     need_export("transparent")
     for name in ("p.json", "q.json"):
         ok("prove", "-c", "c", "-i", "x.npy", "-p", name)
     ok("export", "-c", "c", "--format", "web", "-o", "site")
     theirs = json.loads(Path("q.json").read_text())["slices"][0]
     mixed = edit("p.json", lambda record: record["slices"][0].update(theirs))
-    jobs = [{"folder": "site", "proof": str(x), "expected": {}} for x in ("p.json", mixed)]
-    honest, forged = judge("node", Path.cwd(), jobs)
-    assert honest["valid"] and "does not go on" in json.dumps(forged)
+
+    # Every end states the other job's root, so the slices join.
+    text = Path("p.json").read_text()
+    ours = json.loads(text)["slices"][0]
+    for word, other in zip(ours["public"][-4:], theirs["public"][-4:], strict=True):
+        text = text.replace(word, other)
+    Path(restated := "restated.json").write_text(text)
+    assert "not valid" in refused("verify", "-c", "c", "-p", restated)
+
+    jobs = [{"folder": "site", "proof": x, "expected": {}} for x in ("p.json", mixed, restated)]
+    honest, *forged = judge("node", Path.cwd(), jobs)
+    assert honest["valid"] and "does not go on" in json.dumps(forged[0])
+    assert "not valid" in json.dumps(forged[1])
 
 
 def test_a_witness_is_checked_across_the_links():

@@ -10,7 +10,7 @@
 //! slice's own tensors fold to v, so they are the committed ones.
 
 pub mod sponge;
-mod store;
+pub mod store;
 
 use std::ops::Range;
 
@@ -203,7 +203,10 @@ impl Openings {
         }
         #[cfg(test)]
         let states = ch.script.forge_states(states);
-        let (trace, cells) = stores.and_then(|_| store::solve_hashing(hashing, &states)).unzip();
+        let solved = stores.and_then(|_| store::solve_hashing(hashing, &states));
+        #[cfg(test)]
+        let solved = solved.map(|solved| ch.script.forge_outputs(solved));
+        let (trace, cells) = solved.unzip();
         let hashing_start = commitment.extend(ch, &cells.unwrap_or_default());
 
         let mut claims = Claims::new(hashing);

@@ -82,7 +82,7 @@ impl Chain {
         let (axis, mut sources) = (self.rng.random_range(0..shape.len()), vec![x]);
         let (len, room) = (shape[axis], MOST_ELEMENTS / Axis::of(&shape, axis).size_with(1));
         let count = self.side().min(room.max(1));
-        let route = match self.rng.random_range(0..7) {
+        let route = match self.rng.random_range(0..10) {
             0 => {
                 shape.shuffle(&mut self.rng);
                 json!("Reshape")
@@ -110,10 +110,34 @@ impl Chain {
                 let indices = self.constant(vec![count], 0, len as i32);
                 json!({ "Take": { "axis": axis, "indices": indices } })
             }
-            _ => {
-                let [other, a, b, offset] = [(); 4].map(|()| self.part_of(&shape));
-                let [a, b, offset] = [a, b, offset].map(|shape| self.constant(shape, -999, 999));
-                let terms = [(x, a), (self.private(other), b)];
+            5 if 2 * len <= room => {
+                // Two windows of x that overlap, side by side.
+                shape[axis] = len - len / 3;
+                let window = |start| {
+                    let route = json!({ "Slice": { "axis": axis, "start": start, "step": 1 } });
+                    json!({ "Move": { "sources": [x], "route": route } })
+                };
+                sources = [len / 3, 0].map(|start| self.add(shape.clone(), window(start))).into();
+                shape[axis] *= 2;
+                json!({ "Concat": { "axis": axis } })
+            }
+            6 if shape[shape.len() - 1] <= 17 => {
+                let from = shape.pop().unwrap();
+                shape.push(self.rng.random_range(1..=from));
+                let matrix = self.constant(vec![from, shape[shape.len() - 1]], -2, 3);
+                return self.add(shape, json!({ "Mix": { "x": x, "matrix": matrix } }));
+            }
+            kind => {
+                if kind == 7 {
+                    // x itself is broadcast, along an axis of one entry or a new first one.
+                    match len {
+                        1 => shape[axis] = count,
+                        _ => shape.insert(0, count.min(room / len).max(1)),
+                    }
+                }
+                let [other, a, b, c, offset] = [(); 5].map(|()| self.part_of(&shape));
+                let [a, b, c, offset] = [a, b, c, offset].map(|x| self.constant(x, -999, 999));
+                let terms = [(x, a), (self.private(other), b), (x, c)];
                 return self.add(shape, json!({ "Combine": { "terms": terms, "offset": offset } }));
             }
         };
@@ -154,7 +178,7 @@ fn claim(rng: &mut StdRng, shape: &[usize]) -> (Weights, Vec<E>) {
 
 #[test]
 fn claims_on_tensors_become_the_same_claims_on_cells() {
-    for seed in 0..300 {
+    for seed in 0..400 {
         let mut chain = Chain::random(seed);
         let bytes = chain.bytes();
         let system = System::open(&bytes).unwrap();
@@ -172,10 +196,12 @@ fn claims_on_tensors_become_the_same_claims_on_cells() {
         let mut covector = E::zero_vec(len);
         let total = prover.spell_out(&mut covector).constant;
         assert_eq!(dot(&covector, &cells) - total, expected, "seed {seed}");
-        let point = random(&mut chain.rng, eq::variables(len));
-        let (same_total, at_point) = verifier.evaluate(&point, 0);
+        let first = chain.rng.random_range(0..=len) * chain.rng.random_range(0..2);
+        let point = random(&mut chain.rng, eq::variables(first + len));
+        let (same_total, at_point) = verifier.evaluate(&point, first);
         assert_eq!(same_total.constant, total, "seed {seed}");
-        assert_eq!(at_point, dot(&eq::table(&point, E::ONE)[..len], &covector), "seed {seed}");
+        let expected = dot(&eq::table(&point, E::ONE)[first..][..len], &covector);
+        assert_eq!(at_point, expected, "seed {seed}");
     }
 }
 

@@ -10,12 +10,12 @@ use rand::SeedableRng;
 use rand::rngs::StdRng;
 use serde_json::json;
 
-use super::Place;
 use super::sample::{LABEL, Privates, Prover, private, statement};
+use super::{Place, Step};
 use crate::argument::Plan;
 use crate::argument::channel::Check;
-use crate::field::F;
-use crate::proof::{Proof, decode};
+use crate::field::{E, F};
+use crate::proof::{Proof, decode, hear};
 use crate::reusable::Tie;
 use crate::reusable::sponge::{CAPACITY, Permutations, STATES, WIDTH};
 use crate::solve::{signed, solve};
@@ -137,6 +137,21 @@ fn cells_that_are_not_the_folded_ones() {
     });
 }
 
+/// No other claim reads y and `zeros`, and the public sums of x stay as they are.
+#[test]
+fn other_cells_in_any_linked_tensor_and_errors_that_would_cancel() {
+    let (x, y, zeros) = (1, 61, 64);
+    let pairs = [(x + 58, x + 59), (x + 3, x + 11), (y, y + 2), (zeros + 1, zeros + 2), (y, zeros)];
+    for (up, down) in pairs {
+        stopped_only_by(Tie::Copies, || {
+            let mut prover = prover(3);
+            prover.witness.secret.cells[up] += F::ONE;
+            prover.witness.secret.cells[down] -= F::ONE;
+            prover
+        });
+    }
+}
+
 #[test]
 fn a_folded_row_that_is_neither() {
     let mut prover = prover(3);
@@ -170,6 +185,46 @@ fn an_early_block_that_the_leaf_does_not_cover() {
         prover.script.forger = Some(Box::new(|states| states[0][CAPACITY] += F::ONE));
         prover
     });
+}
+
+#[test]
+fn a_permutation_that_ends_as_if_it_had_another_input() {
+    let mut prover = prover(3);
+    prover.script.forger = Some(Box::new(|states| states[0][CAPACITY] += F::ONE));
+    prover.script.keeps_outputs = true;
+    let attempt = prover.prove();
+    assert_eq!(attempt.faults(), [Check::Hidden]);
+    assert_eq!(attempt.broken, [Check::Multiplications]);
+}
+
+#[test]
+fn a_nonce_before_the_fold_or_the_positions_that_has_not_done_its_work() {
+    for nonce in 0..2 {
+        let mut prover = prover(3);
+        prover.script.lie = Some((nonce, E::ONE));
+        assert_eq!(prover.prove().faults(), [Check::Grinding]);
+    }
+}
+
+/// A vector that is committed after the challenge that tests it could be chosen to pass, and no
+/// forger that ignores the challenges would show that.
+#[test]
+fn each_root_is_sent_before_the_challenges_that_test_it() {
+    use Step::{Challenge, Hash, Message};
+
+    let (attempt, parameters) = (prover(3).prove(), Plan::new(&SLICE).parameters);
+    let heard = hear(&SLICE, statement(&attempt.publics), attempt.proof).unwrap().script.steps;
+    let runs: Vec<_> = heard.chunk_by(Step::eq).map(|run| (run[0], run.len())).collect();
+    // Roots, the grinding, and then so many challenges.
+    let tested = |roots, drawn| [(Hash, roots), (Challenge, 1), (Message, 1), (Challenge, drawn)];
+    let (cells_and_links, folded_rows) = (tested(3, 2 * 3), tested(1, 2 * 222));
+    assert_eq!(runs[..9], [&cells_and_links[..], &folded_rows, &[(Hash, 1)]].concat());
+
+    let queries = parameters.code.queries;
+    let tail = runs.iter().rposition(|&run| run == (Hash, 1)).unwrap();
+    assert_eq!(runs[tail..][..5], [&tested(1, queries)[..], &[(Hash, 3 * queries)]].concat());
+    let last_row = [(Message, parameters.tail.dimension), (Challenge, 1), (Message, 1)];
+    assert!(runs.ends_with(&[&last_row[..], &[(Challenge, 111), (Hash, 111)]].concat()));
 }
 
 /// Both links have one column of eight zeros.

@@ -17,6 +17,8 @@ use crate::commitment::tree::Digest;
 use crate::field::{E, F};
 use crate::reusable::Tie;
 use crate::reusable::sponge::WIDTH;
+use crate::reusable::store::solve_hashing;
+use crate::system::Values;
 
 /// A vector that a test may have the prover get wrong.
 #[derive(Clone, Copy, PartialEq)]
@@ -29,6 +31,14 @@ pub enum Place {
     Tail,
     /// The folded rows of the links.
     Folded,
+}
+
+/// One step of the conversation. Roots and salts are hashes.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Step {
+    Hash,
+    Message,
+    Challenge,
 }
 
 /// Changes the states of the sponges that hash the links' columns.
@@ -46,20 +56,28 @@ pub struct Script {
     /// One is added to this element of a vector.
     pub bent: Option<(Place, usize)>,
     pub forger: Option<Forger>,
+    /// The last S-boxes give what they would have given without the `forger`.
+    pub keeps_outputs: bool,
+    honest_states: Vec<[F; WIDTH]>,
+    /// What has been sent and drawn, in order.
+    pub steps: Vec<Step>,
     /// Both sides leave this claim out.
     pub omitted: Option<Tie>,
 }
 
 impl Script {
     pub fn challenge(&mut self) -> Option<E> {
+        self.steps.push(Step::Challenge);
         self.challenges.as_mut().map(|rng| rng.random())
     }
 
-    pub fn message(&self, number: usize, honest: E) -> E {
+    pub fn message(&mut self, number: usize, honest: E) -> E {
+        self.steps.push(Step::Message);
         honest + self.lie.filter(|&(at, _)| at == number).map_or(E::ZERO, |(_, error)| error)
     }
 
-    pub fn hash(&self, number: usize, mut hash: Digest) -> Digest {
+    pub fn hash(&mut self, number: usize, mut hash: Digest) -> Digest {
+        self.steps.push(Step::Hash);
         hash[0] ^= u8::from(self.false_hash == Some(number));
         hash
     }
@@ -72,9 +90,22 @@ impl Script {
         values
     }
 
-    pub fn forge_states(&self, mut states: Vec<[F; WIDTH]>) -> Vec<[F; WIDTH]> {
+    pub fn forge_states(&mut self, mut states: Vec<[F; WIDTH]>) -> Vec<[F; WIDTH]> {
+        self.honest_states.clone_from(&states);
         self.forger.iter().for_each(|forge| forge(&mut states));
         states
+    }
+
+    pub fn forge_outputs<'a>(&self, solved: (Values<'a>, Vec<F>)) -> (Values<'a>, Vec<F>) {
+        let (mut trace, mut cells) = solved;
+        if self.keeps_outputs {
+            let (mut honest, own) = solve_hashing(trace.system, &self.honest_states).unwrap();
+            let last = trace.system.index.multiplications.last().unwrap().c.unwrap();
+            let start = cells.len() - trace.system.len(last);
+            cells[start..].copy_from_slice(&own[start..]);
+            trace.solved[last] = honest.solved.swap_remove(last);
+        }
+        (trace, cells)
     }
 }
 

@@ -68,28 +68,30 @@ fn every_size_has_100_bits_and_a_random_coefficient_for_each_query() {
 }
 
 #[test]
-fn a_leaf_covers_every_row_of_its_column_and_its_salt() {
-    let code = Code { dimension: 2, length: 4, queries: 1 };
+fn a_leaf_covers_its_salt_and_every_row_of_its_column_each_time_that_it_is_drawn() {
+    let (code, twice) = (Code { dimension: 2, length: 4, queries: 2 }, &[3, 3][..]);
     for count in [1, 24, 25, 100] {
         let rows = vec![[&[F::ONE][..], &[]]; count];
         let root = |seed| {
             let mut ch = channel(Pads::unknown());
             let encoded = Encoded::new(&code, &rows, 1, [seed; 32]);
-            let opened = (&[3][..], vec![vec![F::ONE; count]]);
+            let opened = (twice, vec![vec![F::ONE; count]; 2]);
             Matrix::send(&mut ch, count, Some(encoded)).open(&mut ch, &code, opened, Check::Path);
             ch.proof
         };
         let failed = |proof| {
             let mut ch = Channel::verifier(Transcript::from_hasher(vec![], Blake3), proof);
-            Matrix::send(&mut ch, count, None).open(&mut ch, &code, (&[3], vec![]), Check::Path);
+            Matrix::send(&mut ch, count, None).open(&mut ch, &code, (twice, vec![]), Check::Path);
             ch.failed
         };
         assert_eq!(failed(root(0)), []);
         assert_ne!(root(0).hashes[0], root(1).hashes[0]);
         for row in 0..count {
-            let mut proof = root(0);
-            proof.elements[row] += F::ONE;
-            assert_eq!(failed(proof), [Check::Path]);
+            for changed in [&[row][..], &[count + row], &[row, count + row]] {
+                let mut proof = root(0);
+                changed.iter().for_each(|&at| proof.elements[at] += F::ONE);
+                assert_eq!(failed(proof), [Check::Path]);
+            }
         }
     }
 }

@@ -37,7 +37,7 @@ _TRUST = (6, 12, 25, 50, 100, 10_000), (6.4, 3.2, 1.6, 0.8, 0.4, 0.25)
 """By a model's rounded elements, the factor at which the predicted error counts."""
 _FEWEST, _MOST_SAMPLES, _MOST_PROBES = 6, 48, 128
 _WORK = 2**24  # for one pass over the samples, in elements
-_MOST_WORK = 2**30  # Past this a sample has so many elements that fewer samples show as much.
+_MOST_WORK = 2**32  # for a trial's samples, since it keeps all their outputs
 _CHEAP = 2**19  # the work of one sample up to which several limbs are tried
 _FEW_VALUES = 100
 _JUMP_MARGIN = 2
@@ -66,7 +66,8 @@ class Search:
         seen = calibrate(graph, samples)
         fuse_tables(graph, {} if blind else seen)
         self.analysis, self._work = Analysis(graph, options, seen, blind), _work(graph)
-        count = max(_WORK // self._work, min(_MOST_WORK // self._work, _FEWEST), 1)
+        wanted = max(_WORK // self._work, _FEWEST)
+        count = min(wanted, max(_MOST_WORK // self._work, 1))
         self._samples = _spread(samples, min(count, _MOST_SAMPLES))
         self._probe_count = min(count, _MOST_PROBES) if samples and not graph.quantized else 0
         own = Trial(graph, self._samples)
@@ -75,7 +76,7 @@ class Search:
         """How far an already quantized model's own roundings move its outputs."""
         del own
         if samples:
-            explored = [*self._samples, *self.probes(seed=0)]
+            explored = [*_spread(samples, min(wanted, _MOST_SAMPLES)), *self.probes(seed=0)]
             limit, tolerance = self.analysis.limit, options.tolerance
             gains = measure_sensitivity(graph, seen, explored, self.yardsticks, limit, tolerance)
             self.analysis = replace(self.analysis, sensitivity=gains)

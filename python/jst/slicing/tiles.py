@@ -19,6 +19,8 @@ from jst.tensors import Ints
 
 _CONSTANT_SHARE = Fraction(1, 64)
 """A fixed weight takes this much of the memory that a value takes."""
+_LONG_ROW = 1 << 12
+"""A layer that makes one value of so many, as argmax does, has its operand tiled as finely."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +75,11 @@ class Tiling:
         self._depths: dict[Tensor, int] = {}
         self.pieces: list[Piece] = []
         self.depth: list[int] = []
+        counts = dict(counts)
+        for tensor in filter(counts.__contains__, tensors):
+            for x in tensor.operands:
+                if x in counts and x.size >= _LONG_ROW * tensor.size:
+                    counts[x] = max(counts[x], counts[tensor])
         for tensor in tensors:
             deepest = max((self._depths[x] for x in tensor.operands), default=0)
             self._depths[tensor] = deepest + (tensor in counts)

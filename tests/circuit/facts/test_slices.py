@@ -3,11 +3,16 @@
 import numpy as np
 import pytest
 
+from jst.circuit.gadgets.winner import Winner
 from jst.circuit.layout import Visibility
+from jst.int64 import ops
 from jst.int64.evaluate import evaluate
+from jst.int64.graph import apply, constant, walk
+from jst.slicing.parts import Views
+from jst.slicing.tiles import Tiling
 from tests.circuit.facts.helpers import FIELDS, echo
 from tests.circuit.helpers import privates_of
-from tests.int64.helpers import passing_sample, random_graph
+from tests.int64.helpers import checked_input, passing_sample, random_graph
 from tests.slicing.helpers import Cut
 
 
@@ -39,3 +44,11 @@ def test_winners_among_many_classes_are_cut_by_rows(seed, field):
     assert claim.values == {
         "revealed": {text: part.argmax(-1).ravel().tolist() for text, part in expected.items()}
     }
+
+
+def test_the_scores_of_long_rows_are_tiled_as_their_winners_are():
+    _, x = checked_input("x", (1024, 8), (-9, 9), dtype=np.int64)
+    scores = apply(ops.MatMul(), x, constant(np.ones((8, 5001), int)), constant(0))
+    winners = apply(Winner(), scores)
+    pieces = Tiling(walk([winners]), Views(), {scores: 1, winners: 2}).pieces
+    assert [piece.reads[0] for piece in pieces[2:]] == [piece.makes for piece in pieces[:2]]

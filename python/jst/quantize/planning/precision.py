@@ -20,6 +20,7 @@ import numpy as np
 
 from jst.errors import ModelError
 from jst.int64 import narrow, ops
+from jst.int64.graph import NoRoomError
 from jst.int64.interval import Interval
 from jst.int64.movement import Movement
 from jst.quantize import real
@@ -198,6 +199,11 @@ class Precision:
         """The root of the noise that the roundings so far add to the outputs."""
         return math.sqrt(sum(self._spent.values()))
 
+    @property
+    def caution(self) -> float:
+        """The factor by which ranges keep further from poles, so that more bits help there too."""
+        return 2.0 ** math.ceil(max(self.setting.level, 0))
+
     def spend(self, value: Value, exponents: Ints) -> Ints:
         """Record that a value is rounded at these exponents, and return them."""
         gains = self.analysis.gains(value)
@@ -227,6 +233,8 @@ class Precision:
         if bounds is None or isinstance(headroom, str):
             return x
         if self.analysis.blind:
+            if x.interval.low > bounds.high or x.interval.high < bounds.low:
+                raise NoRoomError(f"Node '{value.layer}' has values that are too large for int64.")
             return x.checked(bounds)
         lift = np.max(x.exponents - self.analysis.shifts(value)) - x.exponents.min()
         return x.checked(bounds, headroom, self.analysis.top(value) * 2.0 ** int(lift))
@@ -242,7 +250,7 @@ class Precision:
 
     def least_divisor(self, value: Value, x: Fixed) -> int:
         """The least |x| that is accepted as a divisor: any nearer to 0 has too few digits."""
-        steps = _DIVISOR_STEPS * float(self.base) ** -self.exponents(value)
+        steps = self.caution * _DIVISOR_STEPS * float(self.base) ** -self.exponents(value)
         nearest = self.analysis.observed(value).nearest / NEARER
         least = np.minimum(steps, np.where(nearest > 0, nearest, steps))
         units = float(np.min(least * float(self.base) ** x.exponents))

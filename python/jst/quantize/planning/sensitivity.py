@@ -199,7 +199,9 @@ class _Backward:
             case ops.Max():
                 return [lambda: g * self._wins(x, 0, a >= b), lambda: g * self._wins(x, 1, a < b)]
             case ops.Mul():
-                a, b = map(self._awake, x.operands, (a, b))
+                # A square that woke would lift the sum under a root off its steep start.
+                if x.operands[0] is not x.operands[1]:
+                    a, b = map(self._awake, x.operands, (a, b))
                 for constant, other in zip(x.operands, (b, a), strict=True):
                     if constant.constant is not None and not x.integer:
                         self._keep(self.found.factors, x, sum_to(g * other, constant.shape) ** 2)
@@ -305,8 +307,10 @@ class _Backward:
         else:
             if seen.low * seen.high > 0 and not np.isfinite(op.evaluate(np.zeros(1))).all():
                 self._poles.add(x)
-            nearest_zero = np.clip(0, seen.lows, seen.highs)[None]
-            visited = np.concatenate([np.linspace(seen.lows, seen.highs, 65), nearest_zero])
+            # A floor under a logarithm hides its steepest part between zero and any even step.
+            fading = [np.maximum(seen.highs, 0) * 2.0**-k for k in range(6, 64)]
+            fading = [np.clip(each, seen.lows, seen.highs) for each in (*fading, 0)]
+            visited = np.concatenate([np.linspace(seen.lows, seen.highs, 65), fading])
             slopes = np.abs(_slope_at(op, visited, seen.sizes * 2.0**-60))
             self.found.steepest[x] = STEEPER * np.maximum(slopes.max(0), self._gentle(x))
 
@@ -332,9 +336,13 @@ def _rounds(reader: Value, x: Value) -> bool:
 
 
 def _slope_at(op: real.Function, xs: Reals, sizes: Reals, ys: Reals | None = None) -> Reals:
-    """The slope over a short step away from zero, or toward it where the function ends."""
+    """The slope over a short step away from zero, or toward it where the function ends.
+
+    No rounding is finer than that step, so a root is no steeper just beside zero.
+    """
     ys = op.evaluate(xs) if ys is None else ys
-    step = np.where(xs == 0, sizes, xs) * 2.0**-20
+    step = np.copysign(np.maximum(np.abs(xs), sizes * 2.0**-20), xs)
+    step = np.where(xs == 0, sizes, step) * 2.0**-20
     slopes = (op.evaluate(xs + step) - ys) / step
     if np.isnan(slopes).any():
         slopes = np.where(np.isnan(slopes), (ys - op.evaluate(xs - step)) / step, slopes)

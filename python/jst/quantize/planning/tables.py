@@ -107,7 +107,7 @@ class _Table:
         if slopes is None or self._operand.integer or analysis.limit(self._value) is None:
             return 1, math.inf
         harmless = 2 * analysis.options.tolerance / (math.sqrt(self._gain) or 1e-150)
-        rise = max(float(self._pick(slopes).max()) * step, harmless)
+        rise = max(float(self._pick(slopes).max()) * step, harmless / self._precision.caution)
         return max(round(step * x.scale), 1), 2.0 ** octave(rise)
 
     def _applied(self, x: Fixed, curve: Curve) -> Fixed:

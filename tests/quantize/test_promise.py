@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 
-from jst import OutOfRangeError
+from jst import ModelError, OutOfRangeError
 from jst.int64 import ops
 from jst.int64.evaluate import evaluate
 from jst.int64.file import to_proto
@@ -141,6 +141,24 @@ def test_without_data_small_weights_get_a_finer_scale(bias):
     assert graph.inputs[0].scale == 2**18
 
 
+def scaler_model(head):
+    body = f"c = Sub(x, mean) s = Mul(c, k) z = MatMul(s, w) {head}"
+    constants = {"mean": [2020, 60_000], "k": [0.5, 5.15e-5], "w": [[2], [-1.5]]}
+    return parse(f"(float[1,2] x) => (y) {{ {body} }}", **constants)
+
+
+def test_without_data_a_scaler_that_leaves_no_room_asks_for_data():
+    with pytest.raises(ModelError, match=r"let data \(-d\) set the scales"):
+        quantized(scaler_model("q = Mul(z, z) n = Neg(q) y = Exp(n)"))
+
+
+def test_without_data_a_model_is_tried_where_its_own_scaler_points():
+    """Around 0 it is saturated, which hides that its small factor has few digits at 2^18."""
+    model = scaler_model("y = Sigmoid(z)")
+    xs = np.c_[np.linspace(2012, 2020, 40), np.linspace(500, 3000, 40)][:, None]
+    assert error_on(model, quantized(model).graph, xs) <= 0.005
+
+
 def test_series_of_all_sizes_are_each_right_by_their_own():
     model = parse(
         """(float[1,16] x) => (y) {
@@ -171,6 +189,38 @@ def test_the_log_spectra_of_loud_and_quiet_clips():
     assert error_on(model, graph, normal(40, 4, 32, seed=1) * loudness) <= 0.005
     with pytest.raises(OutOfRangeError):
         run(graph, normal(4, 32) * 1e-6)
+
+
+def spectrum_model(tail, floor):
+    angles = 2 * np.pi * np.outer(np.arange(32), np.arange(17)) / 32
+    power = "re = MatMul(x, cos) im = MatMul(x, sin) a = Mul(re, re) b = Mul(im, im) p = Add(a, b)"
+    text = f"(float[4,32] x) => (y) {{ {power} {tail} y = Log(floored) }}"
+    return parse(text, cos=np.cos(angles), sin=np.sin(angles), floor=floor)
+
+
+LOUDNESS = np.r_[0, np.geomspace(4e-3, 0.2, 29)]
+WITH_SILENCE = np.float32(normal(30, 4, 32, seed=1) * LOUDNESS[:, None, None])
+
+
+def test_silence_in_calibration_makes_every_fainter_clip_right():
+    model = spectrum_model("floored = Max(p, floor)", 1e-10)
+    graph = quantized(model, WITH_SILENCE).graph
+    for loudness in (0.1, 1e-3, 1e-5, 1e-6, 0):
+        assert error_on(model, graph, loudness * normal(8, 4, 32, seed=1)) <= ABOUT_THE_TOLERANCE
+
+
+def test_a_model_that_would_be_wrong_just_above_silence_is_refused():
+    model = spectrum_model("size = Sqrt(p) floored = Add(size, floor)", 1e-10)
+    with pytest.raises(ModelError, match="above the tolerance"):
+        quantized(model, WITH_SILENCE)
+
+
+def test_magnitudes_are_right_from_silence_up():
+    """The sine at frequency 0 is a column that is always 0, and is squared under the root."""
+    model = spectrum_model("size = Sqrt(p) floored = Add(size, floor)", 1e-3)
+    graph = quantized(model, WITH_SILENCE).graph
+    for loudness in (0.1, 1e-3, 1e-5, 1e-8, 0):
+        assert error_on(model, graph, loudness * normal(8, 4, 32, seed=1)) <= ABOUT_THE_TOLERANCE
 
 
 def test_a_stream_stays_right_when_its_state_is_fed_back():

@@ -26,8 +26,10 @@ from jst.quantize.lowering import find_problems, lower, supported_operators
 from jst.quantize.measure import Reference, float_session
 from jst.quantize.optimize.rewrite import simplify
 from jst.quantize.options import QuantizeOptions
+from jst.quantize.planning.precision import BLIND_LIMIT
 from jst.quantize.planning.search import Search
 from jst.quantize.planning.trial import trace_valid
+from jst.quantize.probes import unscaled
 from jst.quantize.real import RealGraph
 from jst.tensors import Array, FixedInputs, Sample, Shape, TensorSpec
 
@@ -113,9 +115,15 @@ def start_job(source: ModelSource, data: DataSource | None, options: QuantizeOpt
 
 
 def _random_samples(graph: RealGraph, options: QuantizeOptions) -> Sequence[Sample]:
-    """From the input range. Without one, from −1 to 1, or else positive, or else above 1."""
+    """From the input range. Without one, from −1 to 1, or else positive, or else above 1.
+
+    Half of them are what the model's own scaler expects, if it has one.
+    """
     low, high = options.input_range or (-1.0, 1.0)
     drawn = random_samples(list(graph.inputs), _RANDOM_SAMPLES, low=low, high=high)
+    standard = random_samples(list(graph.inputs), _RANDOM_SAMPLES // 2, seed=1)
+    ends = options.input_range or (-BLIND_LIMIT / 2, BLIND_LIMIT / 2)
+    drawn = [*unscaled(graph, standard, *ends), *drawn][:_RANDOM_SAMPLES]
     for shift in (None,) if options.input_range else (None, 0, 1):
         samples: list[Sample] = [
             {

@@ -1,6 +1,7 @@
 """The error of an int64 graph: against the float model in ONNX Runtime."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from itertools import compress
 from typing import Any
 
 from onnx_ir.passes.common import InlinePass
@@ -60,12 +61,14 @@ def meter_for(graph: Graph) -> ErrorMeter:
     )
 
 
-def measure(graph: Graph, reference: Reference, samples: Collection[Sample]) -> Accuracy:
-    """Compare the two on every sample. Raises OutOfRangeError."""
+def measure(
+    graph: Graph, reference: Reference, samples: Collection[Sample], *, strict: bool = True
+) -> Accuracy:
+    """Compare the two on every sample. One that is out of range is an error only if `strict`."""
     meter, ports = meter_for(graph), {port.spec.name: port.tensor for port in graph.outputs}
     for batch in batches(graph.tensors, samples, "Measuring the error"):
         arrays, in_range = evaluate_batch(graph, batch, set(ports.values()))
-        for index, sample in enumerate(batch):
+        for index, sample in compress(enumerate(batch), in_range | strict):
             outputs = {name: arrays[x][index] for name, x in ports.items()}
             outputs = outputs if in_range[index] else evaluate(graph, sample)
             meter.add(reference(sample), real_outputs(graph, outputs))

@@ -87,7 +87,7 @@ def _accuracy(job: Job, graph: Graph) -> Accuracy | None:
     if not job.search.analysis.blind:
         return measure(graph, job.reference, job.samples)
     try:
-        accuracy = measure(graph, job.reference, job.samples)
+        accuracy = measure(graph, job.reference, job.samples, strict=False)
     except JstError:  # Random inputs need not be ones that the model takes.
         return None
     return accuracy if accuracy.samples and math.isfinite(accuracy.error) else None

@@ -6,11 +6,15 @@ the right result for each, and one that fails a range check is passed over.
 """
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 
 import numpy as np
 
 from jst.data.values import is_float
+from jst.int64 import ops
+from jst.int64.movement import Movement
+from jst.quantize.calibration import trace_batch
+from jst.quantize.real import Between, RealGraph, Value
 from jst.tensors import Array, Reals, Sample
 
 Box = Mapping[str, tuple[Reals, Reals]]
@@ -29,6 +33,45 @@ def draw_probes(samples: Sequence[Sample], box: Box, count: int, seed: int) -> l
         kind = _KINDS[index % len(_KINDS)]
         probes.append({name: draw.input(kind, a[name], b[name], box.get(name)) for name in a})
     return probes
+
+
+def unscaled(
+    graph: RealGraph, samples: Sequence[Sample], low: float, high: float
+) -> Iterator[Sample]:
+    """The inputs from `low` to `high` that the model's own scaler, if any, turns into the samples.
+
+    A model that opens with (year − 2020) / 3 expects years. On numbers around 0 it is saturated or
+    out of range, and shows nothing of its errors. Runs on 0, on 1 and on numbered inputs give the
+    offset, the slope and the source of each value that is only a scaled input.
+    """
+    numbers = {spec.name: x for spec, x in graph.inputs.items() if spec.name not in graph.words}
+    ends = np.cumsum([0, *(x.size for x in numbers.values())])
+
+    def named(flat: Array) -> dict[str, Array]:
+        parts = zip(numbers.items(), np.split(flat, ends[1:]), strict=False)
+        return {name: part.reshape(x.shape) for (name, x), part in parts}
+
+    front = set[Value]()
+    for x in graph.values():
+        linear = x.op is None or isinstance(x.op, ops.Add | Movement | Between)
+        if isinstance(x.op, ops.Mul):
+            linear = any(each.constant is not None or each.integer for each in x.operands)
+        if linear and front.issuperset(x.operands):
+            front.add(x)
+    scaled = {x for x in front if isinstance(x.op, ops.Add | ops.Mul) and not x.integer}
+    centres, spreads, places = np.zeros(ends[-1]), np.ones(ends[-1]), np.arange(ends[-1])
+    runs = [{**samples[0], **named(x)} for x in (centres, spreads, places + 0.5)]
+    for x, (offset, one, numbered) in trace_batch(graph, runs) if scaled else ():
+        if x in scaled:
+            with np.errstate(all="ignore"):
+                source = np.round((numbered - offset) / (one - offset) - 0.5, 2)
+            found = np.isin(source, places)
+            at, slopes = source[found].astype(int), (one - offset)[found]
+            centres[at], spreads[at] = -offset[found] / slopes, 1 / np.abs(slopes)
+    centre, spread = named(centres), named(spreads)
+    for sample in samples if centres.any() or (spreads != 1).any() else ():
+        moved = {n: np.clip(centre[n] + spread[n] * sample[n], low, high) for n in numbers}
+        yield {**sample, **{n: np.asarray(x).astype(sample[n].dtype) for n, x in moved.items()}}
 
 
 class _Draw:
@@ -83,8 +126,9 @@ def _anywhere(draw: _Draw, x: Reals, y: Reals, low: Reals, high: Reals) -> Reals
 
 
 def _vanish(draw: _Draw, x: Reals, y: Reals, low: Reals, high: Reals) -> Reals:
-    """Some elements fall toward zero, where a root, a logarithm or a quotient is steep."""
-    return np.where(draw.some(x), x * 2 ** (-_OCTAVES_TO_ZERO * draw.size), x)
+    """Some elements or all fall toward zero, where a root, a logarithm or a quotient is steep."""
+    falling = draw.some(x) | (draw.share < 1 / 2)
+    return np.where(falling, x * 2 ** (-_OCTAVES_TO_ZERO * draw.size), x)
 
 
 _KINDS: tuple[_Kind, ...] = (_blend, _scale, _stray, _blend, _anywhere, _scale, _stray, _vanish)

@@ -308,8 +308,8 @@ class _Backward:
             if seen.low * seen.high > 0 and not np.isfinite(op.evaluate(np.zeros(1))).all():
                 self._poles.add(x)
             # A floor under a logarithm hides its steepest part between zero and any even step.
-            fading = [np.maximum(seen.highs, 0) * 2.0**-k for k in range(6, 64)]
-            fading = [np.clip(each, seen.lows, seen.highs) for each in (*fading, 0)]
+            shares = np.append(np.exp2(-np.arange(6, 64)), 0)
+            fading = np.multiply.outer(shares, seen.highs).clip(seen.lows, seen.highs)
             visited = np.concatenate([np.linspace(seen.lows, seen.highs, 65), fading])
             slopes = np.abs(_slope_at(op, visited, seen.sizes * 2.0**-60))
             self.found.steepest[x] = STEEPER * np.maximum(slopes.max(0), self._gentle(x))

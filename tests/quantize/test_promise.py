@@ -256,6 +256,17 @@ def test_a_stream_stays_right_when_its_state_is_fed_back():
         assert ports["y"].decode(outputs["y"]) == pytest.approx(wanted, abs=ABOUT_THE_TOLERANCE)
 
 
+def test_a_state_is_held_to_a_smaller_error_since_its_errors_add_up():
+    text = """(float[1,128] x, float[1,128] state) => (y, next) {
+        new = Tanh(x) next = Add(state, new) y = ReduceMean(next) }"""
+    model, xs = parse(text), normal(40, 1, 128)
+    samples = [{"x": x, "state": state} for x, state in zip(xs, 4 * xs[::-1], strict=True)]
+    graph, state = quantize_graph(model, samples).graph, np.zeros((1, 128), np.float32)
+    for _ in range(16):
+        state = graph.outputs[1].decode(evaluate(graph, {"x": xs[0], "state": state})["next"])
+    assert state == pytest.approx(16 * np.tanh(xs[0]), abs=0.04)
+
+
 @pytest.mark.parametrize(
     "body",
     [

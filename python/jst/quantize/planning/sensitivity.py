@@ -43,6 +43,7 @@ STEEPER, NEARER = 64, 8
 """How much steeper a function may get, and how much nearer to 0 a divisor, than in calibration."""
 
 _SELDOM = 1 / 8
+_REMEMBERED = 8  # the steps of a stream over which the errors of its state are taken to add up
 _POLE_STEPS = 32  # A divisor's error stays under this part of it.
 _FLIPS_PER_TOLERANCE = 1 / 4  # the share of labels that may change, as a share of the tolerance
 _FLOAT32_SLOPE = 2.0**22  # times the tolerance, over a value's size: this asks for about 24 bits
@@ -98,6 +99,8 @@ class _Backward:
         self._outputs, self._seen, self._limit = graph.outputs.values(), seen, limit
         self._tolerance, self._random = tolerance, np.random.default_rng(0)
         self._readers = graph.readers()
+        is_stream = min(len(graph.inputs), len(graph.outputs)) > 1
+        self._state_shapes = {x.shape for x in graph.inputs.values() if is_stream and not x.integer}
         self._arrays: dict[Value, Array] = {}
         self._inexact: set[Value] = set()
         self._saturating: dict[Value, float] = {}
@@ -147,13 +150,17 @@ class _Backward:
             yield all_of_sample(np.abs(self._slope(x, arrays)) <= self.found.steepest[x])
 
     def _seed(self, x: Value, yardstick: Yardstick | None, stake: float) -> Reals:
-        """Cotangents that weigh an output's error against its energy, in each sample's sizes."""
+        """Cotangents that weigh an output's error against its energy, in each sample's sizes.
+
+        One of several outputs that has the shape of an input may be fed back, so it weighs more.
+        """
         y = self._arrays[x]
         noise, axes = self._random.normal(size=y.shape), tuple(range(1, y.ndim))
         noise /= np.sqrt(np.mean(noise**2, axes, keepdims=True))
         if yardstick is None:
             return noise * stake / math.sqrt(x.size)
         sizes = yardstick.sizes(y)
+        noise *= _REMEMBERED if x.shape in self._state_shapes else 1
         energy = np.sum((y / sizes) ** 2, axes, keepdims=True)
         return np.asarray(noise / sizes / np.sqrt(np.maximum(energy, 1)))
 

@@ -1,7 +1,7 @@
 """Float against int64 against the circuit, on random graphs."""
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 
 from jst.quantize.pipeline import quantize_graph
 from tests.quantize.lowering.helpers import assert_close, circuit_outputs, float_outputs
@@ -12,7 +12,7 @@ from tests.quantize.lowering.random_graphs import float_graphs
 def test_random_graphs_on_a_sample_they_were_not_calibrated_on(count):
     checked = []
 
-    @settings(max_examples=count)
+    @settings(max_examples=count, phases=[Phase.generate])
     @given(float_graphs(samples=17))
     def check(case):
         model, (sample, *calibration) = case

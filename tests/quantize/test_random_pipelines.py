@@ -84,6 +84,16 @@ def in_range(graph, row):
     return True
 
 
+def clear_of_ties(steps, training, rows, band):
+    """The rows whose third and fourth neighbours differ in squared distance by more than `band`."""
+    *before, _ = steps
+    known, asked = training, np.reshape(rows, (-1, training.shape[1]))
+    for step in before if rows else ():
+        known, asked = step.transform(known), step.transform(asked)
+    squares = np.sort(np.square(np.float64(asked)[:, None] - known).sum(-1))
+    return [row for row, x in zip(rows, squares, strict=True) if x[3] - x[2] > band + 1e-6 * x[3]]
+
+
 def rows_checked(seed):
     """Quantize a random pipeline, and count the new rows that it gets right. None may be wrong."""
     random = np.random.default_rng(seed)
@@ -110,10 +120,13 @@ def rows_checked(seed):
         return 0
     accepted = [row for row in unseen if in_range(graph, row)]
     assert constant or len(accepted) >= 0.8 * UNSEEN, seed
-    assert not accepted or not faults(model, graph, accepted), seed
     far = across_the_range(graph, calibration, random, UNSEEN // 2)
     far = [row for row in far if in_range(graph, row)]
-    assert not faults(model, graph, [*accepted, *far]), seed
+    if estimator == "neighbours":  # Neighbours that tie within the stated band may change places.
+        (band,) = graph.notes["bands"].values()
+        accepted, far = (clear_of_ties(steps, rows[:TRAINING], x, band) for x in (accepted, far))
+    for checked in (accepted, [*accepted, *far]):
+        assert not checked or not faults(model, graph, checked), seed
     return len(accepted) + len(far)
 
 

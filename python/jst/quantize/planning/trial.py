@@ -97,7 +97,10 @@ class Trial:
         bands: dict[str, float] = {}
         for x in self._jumps:
             wanted, got = pairs[x.operands[0]]
-            band = float(f"{_BAND_MARGIN * np.abs(got - wanted).max():.2g}")
+            # Where an earlier choice has flipped, the difference is no rounding error.
+            gaps = np.abs(got - wanted).reshape(len(got), -1).max(axis=1)
+            usual = np.quantile(gaps, 1 - _JUMPING_SHARE, method="lower")
+            band = float(f"{_BAND_MARGIN * usual:.2g}")
             bands[x.layer] = max(bands.get(x.layer, 0.0), band)
         risks = [_flip_risk(*pairs[x.operands[0]]) for x in self._jumps if isinstance(x.op, Step)]
         bands = {layer: band for layer, band in bands.items() if band}

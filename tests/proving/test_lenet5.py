@@ -40,8 +40,7 @@ def test_every_mode_proves_and_verifies(lenet5, models, tmp_path, mode):
     statement = jst.verify(
         verifier,
         proof,
-        data=None if mode[0] == "private" else data,
-        sample=3,
+        **({} if mode[0] == "private" else {"data": data, "sample": 3}),
         salt=result.salt,
         digests={"weights": compiled.weights_digest} if compiled.weights_digest else {},
     )

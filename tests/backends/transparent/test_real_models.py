@@ -48,7 +48,7 @@ def test_lenet5_with_hashed_weights(lenet5, models):
 def test_slices(models):
     folder = models / "tiny_vww"
     ok("quantize", folder / "model.onnx", "-d", folder / "calib.npz", "-o", "m.onnx")
-    assert len(proved("m.onnx", folder / "test.npz", "--max-memory", "140MB")["slices"]) > 1
+    assert len(proved("m.onnx", folder / "test.npz", "--max-memory", "100MB")["slices"]) > 1
 
 
 @pytest.mark.slow

@@ -22,6 +22,8 @@ RELEASED_CONSTRAINTS = {
 }
 """What the first release needed for each model."""
 GROWTH = {"lenet5": 1.03, "mnist8": 1.03, "tiny_resnet8": 1.03}
+# The first release's bits for these two were too few for inputs unlike the calibration samples.
+GROWTH |= {"mnist_cnn_bn": 1.3, "sklearn_mlp_digits": 1.3}
 OTHERS = [name for name in RELEASED_CONSTRAINTS if name != "lenet5"]
 
 

@@ -5,7 +5,7 @@ ALWAYS = {
         averagepool_1d_dilations_same_upper averagepool_1d_dilations_same_lower
         averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True
     """,
-    "takes values from": """
+    "but the data gives it": """
         cast_FLOAT_to_UINT4 cast_FLOAT16_to_UINT4 cast_FLOAT_to_INT4 cast_FLOAT16_to_INT4
         cast_FLOAT_to_UINT2 cast_FLOAT16_to_UINT2 cast_FLOAT_to_INT2 cast_FLOAT16_to_INT2
         castlike_FLOAT_to_UINT4 castlike_FLOAT16_to_UINT4 castlike_FLOAT_to_INT4
